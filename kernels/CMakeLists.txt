@@ -25,7 +25,7 @@ opkiln_library(ops
   SOURCES ops/activation.cc ops/arguments.cc ops/arithmetic.cc ops/conversion.cc ops/formats.cc
           ops/indexing.cc ops/logic.cc ops/math.cc ops/movement.cc ops/normalisation.cc
           ops/onnx_names.cc ops/operator.cc ops/quantisation.cc ops/reduction.cc ops/registry.cc
-          ops/shape.cc
+          ops/shape.cc ops/sliding.cc
   PUBLIC opkiln_dsl absl::flat_hash_map)
 opkiln_library(core
   SOURCES sim/chip.cc sim/core.cc sim/queues.cc sim/range_set.cc sim/trace.cc sim/unified_buffer.cc

@@ -1,0 +1,53 @@
+// How a window slides over an image: the geometry that convolutions and pools share.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "kernels/dsl/padding.h"
+#include "kernels/ops/operator.h"
+
+namespace opkiln {
+
+// Along one axis, tap t of result i reads element i × stride + t × dilation − before.
+struct Slide {
+  // Of the input, without its padding.
+  int64_t size = 0;
+  int64_t kernel = 1;
+  // These two are 1 where there is no second result, or no second tap, to step to.
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t before = 0;
+  int64_t after = 0;
+  int64_t output = 0;
+
+  // From a window's first tap to its last.
+  int64_t span() const { return (kernel - 1) * dilation + 1; }
+  // How far past the input the last window reads. That can be less than `after`, or with ceil_mode
+  // more.
+  int64_t overhang() const {
+    return output == 0 ? 0 : std::max<int64_t>((output - 1) * stride + span() - before - size, 0);
+  }
+};
+
+// One for each spatial axis.
+using Sliding = std::vector<Slide>;
+
+// auto_pad, dilations, pads and strides, then `others`.
+std::vector<AttributeDef> SlidingAttributes(std::vector<AttributeDef> others = {});
+
+// Reads those attributes, and ceil_mode if the operator has it. After a refusal it is empty.
+Sliding ReadSliding(const Arguments& in, const Shape& sizes, const Shape& kernel);
+
+// A list of `count` numbers from `least` to 2^31 − 1, so that no product of two overflows. They are
+// all `least` if the attribute is not given, or is refused.
+Shape ReadPerAxis(const Arguments& in, absl::string_view name, size_t count, int64_t least);
+
+// The padding that the windows read, for a tensor of `rank` axes of which `axes` are spatial.
+dsl::Borders BordersOf(const Sliding& sliding, const Shape& axes, size_t rank);
+
+// The stored axes that are neither batch nor channels. A fractal format has none.
+Shape SpatialAxes(const TensorDesc& desc);
+
+}  // namespace opkiln
