@@ -33,7 +33,7 @@ class Peer:
         return f"{self.name} {self.version}"
 
     def start(self) -> AbstractContextManager[Worker]:
-        _install()
+        install()
         module = f"bench.peers.{self.module}"
         return start_worker(self.name, PYTHON, "-s", "-m", module, environment=WARM_MALLOC)
 
@@ -53,7 +53,7 @@ FROM_PYPI = [
 ]
 
 
-def _install() -> None:
+def install() -> None:
     record = PREFIX / "installed"
     wanted = " ".join(FROM_CONDA_FORGE + FROM_PYPI)
     if record.exists() and record.read_text() == wanted:
