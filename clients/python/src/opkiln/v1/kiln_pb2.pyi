@@ -92,28 +92,32 @@ class Chunk(_message.Message):
     def __init__(self, tensor: _Optional[int] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class CompileRequest(_message.Message):
-    __slots__ = ["assembly", "call", "explain", "plan_only"]
+    __slots__ = ["assembly", "call", "explain", "graphviz", "plan_only"]
     ASSEMBLY_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
+    GRAPHVIZ_FIELD_NUMBER: _ClassVar[int]
     PLAN_ONLY_FIELD_NUMBER: _ClassVar[int]
     assembly: bool
     call: ExecuteRequest
     explain: bool
+    graphviz: bool
     plan_only: bool
-    def __init__(self, call: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., explain: bool = ..., assembly: bool = ..., plan_only: bool = ...) -> None: ...
+    def __init__(self, call: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., explain: bool = ..., assembly: bool = ..., plan_only: bool = ..., graphviz: bool = ...) -> None: ...
 
 class CompileResponse(_message.Message):
-    __slots__ = ["listings", "memory_bytes", "outputs", "stats"]
+    __slots__ = ["graphviz", "listings", "memory_bytes", "outputs", "stats"]
+    GRAPHVIZ_FIELD_NUMBER: _ClassVar[int]
     LISTINGS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
+    graphviz: str
     listings: _containers.RepeatedCompositeFieldContainer[Listing]
     memory_bytes: int
     outputs: _containers.RepeatedCompositeFieldContainer[Tensor]
     stats: Stats
-    def __init__(self, outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., memory_bytes: _Optional[int] = ..., listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ...) -> None: ...
+    def __init__(self, outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., memory_bytes: _Optional[int] = ..., listings: _Optional[_Iterable[_Union[Listing, _Mapping]]] = ..., graphviz: _Optional[str] = ...) -> None: ...
 
 class DeleteGraphRequest(_message.Message):
     __slots__ = ["name"]
@@ -150,7 +154,7 @@ class DeviceStatus(_message.Message):
     def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., vector_cores: _Optional[int] = ..., unified_buffer_bytes: _Optional[int] = ..., capacity_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., resident_bytes: _Optional[int] = ..., peak_bytes: _Optional[int] = ..., queue_depth: _Optional[int] = ..., busy_seconds: _Optional[float] = ...) -> None: ...
 
 class ExecuteRequest(_message.Message):
-    __slots__ = ["attrs", "engine", "graph", "inputs", "keep", "op", "out_dtype", "outputs", "soc", "timeout_seconds", "trace", "ttl_seconds"]
+    __slots__ = ["attrs", "engine", "graph", "inputs", "keep", "op", "out_dtype", "outputs", "soc", "time_kernels", "timeout_seconds", "trace", "ttl_seconds"]
     class AttrsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -168,6 +172,7 @@ class ExecuteRequest(_message.Message):
     OUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    TIME_KERNELS_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
     TTL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     attrs: _containers.MessageMap[str, Attribute]
@@ -179,10 +184,11 @@ class ExecuteRequest(_message.Message):
     out_dtype: str
     outputs: int
     soc: str
+    time_kernels: bool
     timeout_seconds: float
     trace: bool
     ttl_seconds: float
-    def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., attrs: _Optional[_Mapping[str, Attribute]] = ..., soc: _Optional[str] = ..., engine: _Optional[str] = ..., out_dtype: _Optional[str] = ..., outputs: _Optional[int] = ..., keep: bool = ..., ttl_seconds: _Optional[float] = ..., timeout_seconds: _Optional[float] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., trace: bool = ...) -> None: ...
+    def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., attrs: _Optional[_Mapping[str, Attribute]] = ..., soc: _Optional[str] = ..., engine: _Optional[str] = ..., out_dtype: _Optional[str] = ..., outputs: _Optional[int] = ..., keep: bool = ..., ttl_seconds: _Optional[float] = ..., timeout_seconds: _Optional[float] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., trace: bool = ..., time_kernels: bool = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
     __slots__ = ["outputs", "stats"]
@@ -225,48 +231,84 @@ class GetStatusResponse(_message.Message):
     def __init__(self, version: _Optional[str] = ..., replica: _Optional[str] = ..., uptime_seconds: _Optional[float] = ..., isa: _Optional[str] = ..., threads: _Optional[int] = ..., default_soc: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceStatus, _Mapping]]] = ..., caches: _Optional[_Iterable[_Union[CacheStatus, _Mapping]]] = ..., compiles: _Optional[int] = ..., handles: _Optional[int] = ..., plans: _Optional[_Iterable[_Union[PlanStatus, _Mapping]]] = ...) -> None: ...
 
 class Graph(_message.Message):
-    __slots__ = ["inputs", "nodes", "outputs"]
+    __slots__ = ["inputs", "nodes", "outputs", "weights"]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedCompositeFieldContainer[GraphInput]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     outputs: _containers.RepeatedCompositeFieldContainer[GraphOutput]
-    def __init__(self, inputs: _Optional[_Iterable[_Union[GraphInput, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[GraphOutput, _Mapping]]] = ...) -> None: ...
+    weights: _containers.RepeatedCompositeFieldContainer[GraphWeight]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[GraphInput, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[GraphOutput, _Mapping]]] = ..., weights: _Optional[_Iterable[_Union[GraphWeight, _Mapping]]] = ...) -> None: ...
 
 class GraphInfo(_message.Message):
-    __slots__ = ["bytes", "hash", "inputs", "names", "nodes", "outputs"]
+    __slots__ = ["bytes", "device", "hash", "inputs", "names", "nodes", "outputs", "read_only", "weight_bytes", "weights"]
     BYTES_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     HASH_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
     bytes: int
+    device: str
     hash: str
     inputs: _containers.RepeatedCompositeFieldContainer[GraphInput]
     names: _containers.RepeatedScalarFieldContainer[str]
     nodes: int
     outputs: _containers.RepeatedCompositeFieldContainer[GraphOutput]
-    def __init__(self, hash: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., inputs: _Optional[_Iterable[_Union[GraphInput, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[GraphOutput, _Mapping]]] = ..., nodes: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
+    read_only: bool
+    weight_bytes: int
+    weights: int
+    def __init__(self, hash: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., inputs: _Optional[_Iterable[_Union[GraphInput, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[GraphOutput, _Mapping]]] = ..., nodes: _Optional[int] = ..., bytes: _Optional[int] = ..., weights: _Optional[int] = ..., weight_bytes: _Optional[int] = ..., device: _Optional[str] = ..., read_only: bool = ...) -> None: ...
 
 class GraphInput(_message.Message):
-    __slots__ = ["dtype", "name"]
+    __slots__ = ["dtype", "name", "shape"]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
     dtype: str
     name: str
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ...) -> None: ...
+    shape: ShapePattern
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Union[ShapePattern, _Mapping]] = ...) -> None: ...
 
 class GraphOutput(_message.Message):
+    __slots__ = ["dtype", "name", "shape"]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    name: str
+    shape: ShapePattern
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Union[ShapePattern, _Mapping]] = ...) -> None: ...
+
+class GraphWeight(_message.Message):
+    __slots__ = ["name", "tensor"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    tensor: Tensor
+    def __init__(self, name: _Optional[str] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class KernelTime(_message.Message):
+    __slots__ = ["execute_ns", "nodes", "tiles"]
+    EXECUTE_NS_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    TILES_FIELD_NUMBER: _ClassVar[int]
+    execute_ns: int
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    tiles: int
+    def __init__(self, nodes: _Optional[_Iterable[str]] = ..., execute_ns: _Optional[int] = ..., tiles: _Optional[int] = ...) -> None: ...
+
+class ListGraphsRequest(_message.Message):
     __slots__ = ["name"]
     NAME_FIELD_NUMBER: _ClassVar[int]
     name: str
     def __init__(self, name: _Optional[str] = ...) -> None: ...
-
-class ListGraphsRequest(_message.Message):
-    __slots__ = []
-    def __init__(self) -> None: ...
 
 class ListGraphsResponse(_message.Message):
     __slots__ = ["graphs"]
@@ -293,6 +335,16 @@ class Listing(_message.Message):
     text: str
     title: str
     def __init__(self, title: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
+
+class LoadGraphRequest(_message.Message):
+    __slots__ = ["data", "name", "soc"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SOC_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    name: str
+    soc: str
+    def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Node(_message.Message):
     __slots__ = ["attrs", "inputs", "name", "op", "out_dtype", "outputs"]
@@ -369,12 +421,14 @@ class Profile(_message.Message):
     def __init__(self, cores: _Optional[int] = ..., buffer_peak_bytes: _Optional[int] = ..., buffer_capacity_bytes: _Optional[int] = ..., limiting_pipe: _Optional[str] = ..., busy_cycles: _Optional[_Mapping[str, int]] = ..., scalar_fallbacks: _Optional[_Iterable[str]] = ..., trace: _Optional[str] = ...) -> None: ...
 
 class PutGraphRequest(_message.Message):
-    __slots__ = ["graph", "name"]
+    __slots__ = ["graph", "name", "soc"]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    SOC_FIELD_NUMBER: _ClassVar[int]
     graph: Graph
     name: str
-    def __init__(self, graph: _Optional[_Union[Graph, _Mapping]] = ..., name: _Optional[str] = ...) -> None: ...
+    soc: str
+    def __init__(self, graph: _Optional[_Union[Graph, _Mapping]] = ..., name: _Optional[str] = ..., soc: _Optional[str] = ...) -> None: ...
 
 class PutGraphResponse(_message.Message):
     __slots__ = ["graph", "replica"]
@@ -396,14 +450,35 @@ class ReleaseResponse(_message.Message):
     released: int
     def __init__(self, released: _Optional[int] = ...) -> None: ...
 
+class SaveGraphRequest(_message.Message):
+    __slots__ = ["name"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class SaveGraphResponse(_message.Message):
+    __slots__ = ["data"]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class ShapePattern(_message.Message):
+    __slots__ = ["names", "sizes"]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class Stats(_message.Message):
-    __slots__ = ["cache", "compile_ns", "cycles", "device", "execute_ns", "graph", "profile", "queue_ns", "soc", "tiles"]
+    __slots__ = ["cache", "compile_ns", "cycles", "device", "execute_ns", "graph", "kernels", "profile", "queue_ns", "soc", "tiles"]
     CACHE_FIELD_NUMBER: _ClassVar[int]
     COMPILE_NS_FIELD_NUMBER: _ClassVar[int]
     CYCLES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     EXECUTE_NS_FIELD_NUMBER: _ClassVar[int]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
+    KERNELS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     QUEUE_NS_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
@@ -414,11 +489,12 @@ class Stats(_message.Message):
     device: str
     execute_ns: int
     graph: str
+    kernels: _containers.RepeatedCompositeFieldContainer[KernelTime]
     profile: Profile
     queue_ns: int
     soc: str
     tiles: int
-    def __init__(self, cache: _Optional[str] = ..., device: _Optional[str] = ..., soc: _Optional[str] = ..., tiles: _Optional[int] = ..., queue_ns: _Optional[int] = ..., compile_ns: _Optional[int] = ..., execute_ns: _Optional[int] = ..., cycles: _Optional[int] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., graph: _Optional[str] = ...) -> None: ...
+    def __init__(self, cache: _Optional[str] = ..., device: _Optional[str] = ..., soc: _Optional[str] = ..., tiles: _Optional[int] = ..., queue_ns: _Optional[int] = ..., compile_ns: _Optional[int] = ..., execute_ns: _Optional[int] = ..., cycles: _Optional[int] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., graph: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[KernelTime, _Mapping]]] = ...) -> None: ...
 
 class StreamRequest(_message.Message):
     __slots__ = ["call_id", "cancel", "chunks", "confirm", "header"]
