@@ -1,6 +1,7 @@
 """One call of an operator, as the driver describes it to a worker."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
@@ -19,13 +20,19 @@ class Tensor:
     dtype: str
     shape: tuple[int, ...]
     path: str
+    # A contender may prepare a weight in any way before it is timed.
+    is_weight: bool = False
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def bytes(self) -> int:
+        return self.elements * np.dtype(self.dtype).itemsize
 
     def allocate(self) -> Array:
-        """Zeros that start on a cache line, which NumPy's own arrays need not."""
-        size = int(np.prod(self.shape)) * np.dtype(self.dtype).itemsize
-        block = np.zeros(size + CACHE_LINE, np.uint8)
-        start = -block.ctypes.data % CACHE_LINE
-        return block[start : start + size].view(self.dtype).reshape(self.shape)
+        return aligned_zeros(self.shape, self.dtype)
 
     def read(self) -> Array:
         array = self.allocate()
@@ -37,6 +44,16 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class Node:
+    """A step of a chain. The chain's inputs are x0, x1 and so on, and its last node gives y."""
+
+    name: str
+    op: str
+    inputs: list[str]
+    attrs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Call:
     """An operator of ONNX's name and attributes, with its inputs and a place for its output."""
 
@@ -44,18 +61,31 @@ class Call:
     attrs: dict[str, Any]
     inputs: list[Tensor]
     output: Tensor
+    # Spells `op` out, if it is a chain of operators.
+    nodes: list[Node] = field(default_factory=list)
+    # The ONNX file that `op` stands for, if it is a model.
+    model: str = ""
 
     @classmethod
     def from_json(cls, call: dict[str, Any]) -> Self:
         *inputs, output = (
-            Tensor(tensor["dtype"], tuple(tensor["shape"]), tensor["path"])
+            Tensor(**{**tensor, "shape": tuple(tensor["shape"])})
             for tensor in [*call["inputs"], call["output"]]
         )
-        return cls(call["op"], call["attrs"], inputs, output)
+        nodes = [Node(**node) for node in call["nodes"]]
+        return cls(call["op"], call["attrs"], inputs, output, nodes, call["model"])
 
-    def on_one_element(self) -> Self:
-        return replace(
-            self,
-            inputs=[tensor.first_element() for tensor in self.inputs],
-            output=self.output.first_element(),
-        )
+    def on_one_element(self) -> "Call":
+        inputs = [tensor.first_element() for tensor in self.inputs]
+        if self.model:
+            return Call("Identity", {}, inputs, inputs[0])
+        attrs = {**self.attrs, "pads": [0] * 4} if "pads" in self.attrs else self.attrs
+        return replace(self, attrs=attrs, inputs=inputs, output=self.output.first_element())
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: str) -> Array:
+    """They start on a cache line, which NumPy's own arrays need not."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    block = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -block.ctypes.data % CACHE_LINE
+    return block[start : start + size].view(dtype).reshape(shape)

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,7 @@ NATIVE = ROOT / "build" / "bench"
 @dataclass(frozen=True)
 class Process:
     command: str
+    pid: int
     stdin: IO[str]
     stdout: IO[str]
     log: IO[str]
@@ -32,6 +34,24 @@ class Process:
             self.log.seek(0)
             raise RuntimeError(f"`{self.command}` ended without an answer:\n{self.log.read()}")
         return line
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Stops the process afterwards, so that no thread of it can spin in another's turn."""
+        os.kill(self.pid, signal.SIGCONT)
+        yield
+        os.kill(self.pid, signal.SIGSTOP)
+
+
+@contextmanager
+def on_cpus(count: int) -> Iterator[None]:
+    """Processes started meanwhile inherit so many CPUs, so no pool of threads can use another."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[-count:])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 @contextmanager
@@ -51,7 +71,7 @@ def start(*command: str | Path, environment: Mapping[str, str] | None = None) ->
         assert child.stdin
         assert child.stdout
         try:
-            yield Process(shlex.join(map(str, command)), child.stdin, child.stdout, log)
+            yield Process(shlex.join(map(str, command)), child.pid, child.stdin, child.stdout, log)
         finally:
             child.kill()
 

@@ -29,7 +29,7 @@ def resnet18() -> Path:
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         arrays, exported = Path(folder, "weights.npz"), Path(folder, path.name)
         np.savez(arrays, allow_pickle=False, **safetensors.numpy.load_file(weights))
-        export = [environment.PYTHON, "-s", "-m", "bench.peers.export_resnet18"]
+        export = [str(environment.PYTHON), "-s", "-m", "bench.peers.export_resnet18"]
         subprocess.run([*export, arrays, exported], cwd=_ROOT, check=True)
         exported.replace(path)
     return path

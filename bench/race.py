@@ -1,16 +1,50 @@
-"""Times workers against each other in short turns, so that a drifting host slows all alike."""
+"""Times contenders against each other in short turns, so that a drifting host slows all alike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from pathlib import Path
 from statistics import median
+from typing import Any, Protocol, TypeVar
 
-from bench.worker import Worker
+from bench.call import Array, Call, Tensor
+from bench.case import Case
+
+Key = TypeVar("Key")
 
 
-def race(workers: Sequence[Worker], rounds: int, turn_seconds: float) -> dict[str, float]:
-    """Each worker's nanoseconds for its loaded call: the median of its turns."""
-    turns: dict[str, list[float]] = {worker.name: [] for worker in workers}
+class Contender(Protocol):
+    """bench/worker.py describes each method."""
+
+    def load(self, call: Call) -> dict[str, Any]: ...
+    def time_ns(self, seconds: float) -> float: ...
+    def result(self, output: Tensor, /) -> Array: ...
+
+
+def race(contenders: Mapping[Key, Contender], rounds: int, turn_seconds: float) -> dict[Key, float]:
+    """Each one's nanoseconds for its loaded call: the median of its turns."""
+    keys = list(contenders)
+    turns: dict[Key, list[float]] = {key: [] for key in keys}
     for round_ in range(rounds):
-        first = round_ % len(workers)
-        for worker in [*workers[first:], *workers[:first]]:
-            turns[worker.name].append(worker.time_ns(turn_seconds))
-    return {name: median(times) for name, times in turns.items()}
+        first = round_ % len(keys)
+        for key in keys[first:] + keys[:first]:
+            turns[key].append(contenders[key].time_ns(turn_seconds))
+    return {key: median(times) for key, times in turns.items()}
+
+
+def compete(
+    entries: Mapping[Key, tuple[Contender, Case]], folder: Path, rounds: int, turn_seconds: float
+) -> dict[Key, float]:
+    """Races those that can run their case, and checks their last results."""
+    able: dict[Key, Contender] = {}
+    calls: dict[int, Call] = {}
+    for key, (contender, case) in entries.items():
+        if id(case) not in calls:
+            place = folder / f"case{len(calls)}"
+            place.mkdir(exist_ok=True)
+            calls[id(case)] = case.write(place)
+        if "unsupported" not in contender.load(calls[id(case)]):
+            able[key] = contender
+    times = race(able, rounds, turn_seconds)
+    for key, contender in able.items():
+        case = entries[key][1]
+        case.check(str(key), contender.result(calls[id(case)].output))
+    return times

@@ -13,6 +13,8 @@ class Target:
     ratio: float
     rule: Literal["at least", "at most"]
     limit: float
+    # For a speed-up over a peer that the chart shows.
+    charted: bool = False
 
     @property
     def holds(self) -> bool:
@@ -48,6 +50,10 @@ def figure(value: float) -> str:
 
 def microseconds(nanoseconds: float) -> str:
     return figure(nanoseconds / 1000)
+
+
+def threads(count: int) -> str:
+    return "1 thread" if count == 1 else f"{count} threads"
 
 
 def times(ratio: float) -> str:

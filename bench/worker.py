@@ -39,8 +39,9 @@ class Worker:
         return result
 
     def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
-        self.process.write_line(json.dumps(request))
-        return dict(json.loads(self.process.read_line()))
+        with self.process.turn():
+            self.process.write_line(json.dumps(request))
+            return dict(json.loads(self.process.read_line()))
 
 
 @contextmanager

@@ -7,8 +7,9 @@ import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from bench.worker import Worker, start_worker
+from bench.worker import start_worker
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 PREFIX = CACHE / "opkiln-bench" / "peers"
@@ -28,20 +29,25 @@ class Peer:
     name: str
     version: str
     module: str
+    uses_openmp: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
 
-    def start(self) -> AbstractContextManager[Worker]:
+    def start(self, threads: int = 1) -> AbstractContextManager[Any]:
         install()
+        # OpenMP's threads stay on their CPUs, and spin between calls.
+        openmp = {"OMP_NUM_THREADS": str(threads), "OMP_WAIT_POLICY": "active"}
+        if self.uses_openmp:
+            openmp["OMP_PROC_BIND"] = "close"
         module = f"bench.peers.{self.module}"
-        return start_worker(self.name, PYTHON, "-s", "-m", module, environment=WARM_MALLOC)
+        return start_worker(self.name, PYTHON, "-s", "-m", module, environment=WARM_MALLOC | openmp)
 
 
 ONNX_RUNTIME = Peer("ONNX Runtime", "1.32.0", "onnx_runtime")
-PYTORCH = Peer("PyTorch", "2.14.1", "pytorch")
+PYTORCH = Peer("PyTorch", "2.14.1", "pytorch", uses_openmp=True)
+ONEDNN = Peer("oneDNN", "3.13.4", "onednn", uses_openmp=True)
 XLA = Peer("XLA", "0.10.2", "xla")
-PEERS = [ONNX_RUNTIME, PYTORCH, XLA]
 
 # PyPI's PyTorch brings gigabytes of CUDA with it.
 FROM_CONDA_FORGE = ["python=3.13", "pip", f"pytorch-cpu={PYTORCH.version}"]

@@ -1,46 +1,43 @@
-"""ONNX Runtime: a model of one node, with its inputs and output bound in advance."""
+"""ONNX Runtime, with its inputs and output bound in advance."""
 
+import os
+import tempfile
+from pathlib import Path
 from typing import Any
 
-import numpy as np
+import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernelError
 
-from bench.call import Array, Call, Tensor
-from bench.peers.serve import UnsupportedError, serve
+from bench.call import Array, Call, aligned_zeros
+from bench.peers.onnx_models import element_type, model_of, part_of
+from bench.peers.serve import Kernel, UnsupportedError, serve
+
+ERRORS_ONLY = 3
 
 
-def element_type(dtype: str) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+def open_session(model: Any, threads: int = 1, save_to: str = "") -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.optimized_model_filepath = save_to
+    options.log_severity_level = ERRORS_ONLY
+    source = model if isinstance(model, str) else model.SerializeToString()
+    try:
+        return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    except NoKernelError as error:
+        raise UnsupportedError from error
 
 
-def one_node_model(call: Call) -> bytes:
-    def describe(name: str, tensor: Tensor) -> Any:
-        return helper.make_tensor_value_info(name, element_type(tensor.dtype), tensor.shape)
-
-    attrs, constants = dict(call.attrs), []
-    if "axes" in attrs:
-        constants.append(numpy_helper.from_array(np.array(attrs.pop("axes"), np.int64), "axes"))
-    if "to" in attrs:
-        attrs["to"] = element_type(attrs["to"])
-    inputs = [describe(f"x{index}", tensor) for index, tensor in enumerate(call.inputs)]
-    node = helper.make_node(call.op, [value.name for value in inputs + constants], ["y"], **attrs)
-    graph = helper.make_graph([node], call.op, inputs, [describe("y", call.output)], constants)
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 21)])
-    return bytes(model.SerializeToString())
+def evaluate(session: Any, array: Array) -> Array:
+    (result,) = session.run(None, {session.get_inputs()[0].name: array})
+    aligned = aligned_zeros(result.shape, result.dtype.name)
+    aligned[...] = result
+    return aligned
 
 
-class OnnxRuntimeKernel:
-    def __init__(self, call: Call) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        try:
-            self._session = onnxruntime.InferenceSession(
-                one_node_model(call), options, providers=["CPUExecutionProvider"]
-            )
-        except NoKernelError as error:
-            raise UnsupportedError from error
+class BoundSession:
+    def __init__(self, session: Any) -> None:
+        self._session = session
 
     def bind(self, inputs: list[Array], output: Array) -> None:
         def place(array: Array) -> tuple[str, int, int, tuple[int, ...], int]:
@@ -48,9 +45,10 @@ class OnnxRuntimeKernel:
 
         self._inputs, self._output = inputs, output  # The binding holds only their addresses.
         self._binding = self._session.io_binding()
-        for value, array in zip(self._session.get_inputs(), inputs, strict=True):
+        # Weights come last, and the session has them already.
+        for value, array in zip(self._session.get_inputs(), inputs, strict=False):
             self._binding.bind_input(value.name, *place(array))
-        self._binding.bind_output("y", *place(output))
+        self._binding.bind_output(self._session.get_outputs()[0].name, *place(output))
 
     def run(self) -> None:
         self._session.run_with_iobinding(self._binding)
@@ -59,5 +57,43 @@ class OnnxRuntimeKernel:
         return self._output
 
 
+class BlockedConv(BoundSession):
+    """A Conv as it runs inside a network, without the reorders to blocked channels and back."""
+
+    def __init__(self, model: Any, threads: int) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            path = str(Path(folder, "optimised.onnx"))
+            open_session(model, save_to=path)
+            optimised = onnx.load(path)
+        nodes = list(optimised.graph.node)
+        conv = [node.op_type for node in nodes].index("Conv")
+        super().__init__(open_session(part_of(optimised, [nodes[conv]]), threads))
+        self._before, self._after = (
+            [open_session(part_of(optimised, [node])) for node in part]
+            for part in (nodes[:conv], nodes[conv + 1 :])
+        )
+
+    def bind(self, inputs: list[Array], _output: Array) -> None:
+        image = inputs[0]
+        for session in self._before:
+            image = evaluate(session, image)
+        super().bind([image], evaluate(self._session, image))
+
+    def result(self) -> Array:
+        image = super().result()
+        for session in self._after:
+            image = evaluate(session, image)
+        return image
+
+
+def compile_call(call: Call) -> Kernel:
+    # The session that measures the overhead must have no pool of threads, which could spin.
+    threads = int(os.environ["OMP_NUM_THREADS"]) if call.output.elements > 1 else 1
+    if call.op == "Conv":
+        return BlockedConv(model_of(call), threads)
+    return BoundSession(open_session(call.model or model_of(call), threads))
+
+
 if __name__ == "__main__":
-    serve(OnnxRuntimeKernel)
+    onnxruntime.disable_telemetry_events()
+    serve(compile_call)

@@ -13,6 +13,8 @@ from typing import Any, Protocol
 from bench.call import Array, Call
 
 FEWEST_SAMPLES = 3
+# Only a shorter call feels what the one before it has left in the caches.
+SHORT_CALL_NS = 1_000_000
 
 
 class UnsupportedError(Exception):
@@ -47,10 +49,12 @@ class LoadedCall:
         whole: list[int] = []
         overhead: list[int] = []
         deadline = perf_counter_ns() + seconds * 1e9
+        run()  # Another contender has had the caches since the last turn.
         while len(whole) < FEWEST_SAMPLES or perf_counter_ns() < deadline:
             # Both timed calls follow a whole one, so the overhead includes the cache misses that
             # a large tensor causes in the interpreter.
-            run()
+            if whole and whole[-1] < SHORT_CALL_NS:
+                run()
             whole.append(_duration_ns(run))
             overhead.append(_duration_ns(run_overhead))
         return median(whole) - median(overhead)

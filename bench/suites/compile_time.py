@@ -11,8 +11,9 @@ from bench import report
 from bench.case import Case
 from bench.peers.environment import XLA
 from bench.process import start_opkiln
+from bench.settings import Settings
 from bench.worker import Worker
-from bench.workloads import WORKLOADS, Workload
+from bench.workloads.vector import WORKLOADS, Workload
 
 ELEMENTS = 2**16
 ROUNDS = 5
@@ -31,7 +32,8 @@ class Samples:
     plan_miss: list[int] = field(default_factory=list)
 
 
-def run(folder: Path, isa: str | None) -> list[report.Target]:
+def run(settings: Settings) -> list[report.Target]:
+    folder, isa = settings.folder, settings.isa
     samples = {workload.name: Samples() for workload in WORKLOADS}
     for _ in range(ROUNDS):
         # A kernel is cold only once in a process.
@@ -69,21 +71,21 @@ def measure(
     kiln: opkiln.Client, xla: Worker, workload: Workload, folder: Path, samples: Samples
 ) -> None:
     rows, columns = workload.shape(ELEMENTS)
-    case = Case(workload, (rows, columns))
+    case = workload.case((rows, columns))
     call = case.write(folder)
     samples.xla.append(xla.load(call)["compile_ns"])
     case.check(xla.name, xla.result(call.output))
     samples.cold.append(compile_ns(kiln, case, expected_cache="miss"))
     for step in range(1, NEW_SHAPES + 1):
-        reshaped = Case(workload, (rows + step, columns + step))
+        reshaped = workload.case((rows + step, columns + step))
         samples.plan_miss.append(compile_ns(kiln, reshaped, expected_cache="code"))
 
 
 def compile_ns(kiln: opkiln.Client, case: Case, expected_cache: str) -> int:
-    result = kiln.call(case.workload.op, *case.inputs, **case.workload.attrs)
+    result = kiln.call(case.op, *case.inputs, **case.attrs)
     case.check("opkiln", result.outputs[0])
     if result.stats.cache != expected_cache:
         raise RuntimeError(
-            f"{case.workload.name}: stats.cache is {result.stats.cache!r}, not {expected_cache!r}"
+            f"{case.name}: stats.cache is {result.stats.cache!r}, not {expected_cache!r}"
         )
     return result.stats.compile_ns

@@ -12,6 +12,7 @@ from typing import Any
 import opkiln
 from bench import report
 from bench.process import OPKILN, start, start_opkiln
+from bench.settings import Settings
 
 ROUNDS = 3
 SMALL = ["Add", "float32[256]", "float32[256]", "--rate", "1000", "--arrivals", "poisson"]
@@ -24,7 +25,8 @@ OVERLOAD_FACTOR = 10
 OVERLOAD_CLIENTS = 48
 
 
-def run(folder: Path, isa: str | None) -> list[report.Target]:
+def run(settings: Settings) -> list[report.Target]:
+    folder, isa = settings.folder, settings.isa
     return [*run_overload(isa), *run_neighbours(folder, isa)]
 
 

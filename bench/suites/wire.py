@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench import report
-from bench.case import Case
 from bench.process import NATIVE, start_opkiln, start_server
 from bench.race import race
+from bench.settings import Settings
 from bench.worker import Worker, start_worker
-from bench.workloads import ADD
+from bench.workloads.vector import ADD
 
 # Of each input.
 SIZES = {"16 MiB": 2**24, "1 MiB": 2**20, "1 KiB": 2**10}
@@ -20,7 +20,8 @@ TURN_SECONDS = 0.15
 ECHO = replace(ADD, formula=lambda first, _second: first)
 
 
-def run(folder: Path, isa: str | None) -> list[report.Target]:
+def run(settings: Settings) -> list[report.Target]:
+    folder, isa = settings.folder, settings.isa
     report.print_heading(
         "Wire",
         "Microseconds for a float32 Add over loopback, from the client's arrays to its array.",
@@ -51,12 +52,12 @@ def print_row(
 ) -> tuple[float, float]:
     """Returns the row's two ratios."""
     shape = (1, SIZES[size] // 4)
-    add = Case(ADD, shape)
-    cases = {opkiln: add, unary: add, raw: Case(ECHO, shape)}
+    add = ADD.case(shape)
+    cases = {opkiln: add, unary: add, raw: ECHO.case(shape)}
     call = add.write(folder)
     for worker in cases:
         worker.load(call)
-    times = race(list(cases), ROUNDS, TURN_SECONDS)
+    times = race({worker.name: worker for worker in cases}, ROUNDS, TURN_SECONDS)
     for worker, case in cases.items():
         case.check(worker.name, worker.result(call.output))
     ratios = times[unary.name] / times[opkiln.name], times[opkiln.name] / times[raw.name]

@@ -1,4 +1,4 @@
-"""What is measured, and NumPy's answer to each."""
+"""Work for the vector unit, and NumPy's answer to each."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from bench.call import Array
+from bench.case import Case
 
 # An input's shape within a workload of rows x columns. A mask is a matrix of bool.
 Operand = Literal["matrix", "mask", "row", "column"]
@@ -29,6 +30,18 @@ class Workload:
 
     def shape(self, elements: int) -> tuple[int, int]:
         return elements // self.columns, self.columns
+
+    def case(self, shape: tuple[int, int]) -> Case:
+        random = np.random.default_rng(0)
+        inputs = [self._draw(random, kind, *shape) for kind in self.operands]
+        exact = self.formula(*(array.astype(np.float64) for array in inputs))
+        out_dtype = self.out_dtype or self.dtype
+        return Case(self.name, self.op, inputs, exact.astype(np.float32), out_dtype, self.attrs)
+
+    def _draw(self, random: np.random.Generator, kind: Operand, rows: int, columns: int) -> Array:
+        size = {"row": (columns,), "column": (rows, 1)}.get(kind, (rows, columns))
+        values = random.standard_normal(size, np.float32)
+        return values > 0 if kind == "mask" else values.astype(self.dtype)
 
 
 def softmax(x: Array) -> Array:

@@ -1,0 +1,39 @@
+"""A table of opkiln's times beside its peers', and the targets that follow from it."""
+
+from statistics import geometric_mean
+
+from bench import report
+
+OPKILN = "opkiln"
+
+# Nanoseconds, by workload and then by contender.
+Times = dict[str, dict[str, float]]
+
+
+def print_comparison(names: list[str], times: Times) -> dict[str, float]:
+    """Returns opkiln's speed-up over the best peer at each workload that a peer can run."""
+    rival = "Best peer" if len(names) > 2 else names[1]
+    report.print_header("Workload", *names, f"{rival} / {OPKILN}")
+    speedups = {}
+    for workload, row in times.items():
+        cells = [report.microseconds(row[name]) if name in row else "-" for name in names]
+        if peers := [row[name] for name in names if name in row and name != OPKILN]:
+            speedups[workload] = min(peers) / row[OPKILN]
+        report.print_row(workload, *cells, report.times(speedups[workload]) if peers else "-")
+    if len(speedups) > 1:
+        mean = report.times(geometric_mean(speedups.values()))
+        report.print_row("**Geometric mean**", *[""] * len(names), f"**{mean}**")
+    return speedups
+
+
+def speedup_targets(
+    title: str, speedups: dict[str, float], *, mean: float, least: float
+) -> list[report.Target]:
+    if not speedups:
+        return []
+    ratios = speedups.values()
+    what = f"{title}: best peer / {OPKILN}"
+    return [
+        report.Target(what, geometric_mean(ratios), "at least", mean, charted=True),
+        report.Target(f"{what}, at worst", min(ratios), "at least", least),
+    ]

@@ -1,0 +1,75 @@
+"""MatMul and Conv in the real server, against the fastest peer, on one thread and on all."""
+
+from contextlib import ExitStack
+from statistics import geometric_mean
+
+from bench import report
+from bench.comparison import OPKILN, Times, print_comparison, speedup_targets
+from bench.peers.environment import ONEDNN, ONNX_RUNTIME, PYTORCH
+from bench.process import on_cpus
+from bench.race import Contender, compete
+from bench.resident import start_resident_caller
+from bench.settings import Settings
+from bench.workloads.cube import WORKLOADS
+
+ROUNDS = 7
+TURN_SECONDS = 0.025
+SCALING = 0.9  # Of the number of threads.
+
+
+def run(settings: Settings) -> list[report.Target]:
+    workloads = settings.workloads(WORKLOADS)
+    if not workloads:
+        return []
+    peers = settings.peers([ONEDNN, ONNX_RUNTIME, PYTORCH])
+    names = [OPKILN, *(peer.name for peer in peers)]
+    times: dict[int, Times] = {threads: {} for threads in settings.thread_counts}
+    with ExitStack() as stack:
+        contenders: dict[tuple[str, int], Contender] = {}
+        for threads in times:
+            with on_cpus(threads):
+                starts = [peer.start(threads) for peer in peers]
+                starts.insert(0, start_resident_caller(settings.isa, threads))
+                for name, start in zip(names, starts, strict=True):
+                    contenders[name, threads] = stack.enter_context(start)
+        for workload in workloads:
+            case = workload.case()
+            entries = {key: (contender, case) for key, contender in contenders.items()}
+            row = compete(entries, settings.folder, settings.rounds(ROUNDS), TURN_SECONDS)
+            for (name, threads), time in row.items():
+                times[threads].setdefault(workload.name, {})[name] = time
+
+    targets = []
+    for threads, table in times.items():
+        title = f"MatMul and Conv, {report.threads(threads)}"
+        report.print_heading(title, f"Microseconds, against {', '.join(map(str, peers))}.")
+        targets += speedup_targets(title, print_comparison(names, table), mean=1, least=0.9)
+    compute_bound = [workload.name for workload in workloads if workload.is_compute_bound]
+    if len(times) > 1 and compute_bound:
+        targets.append(print_scaling(names, compute_bound, times))
+    return targets
+
+
+def print_scaling(names: list[str], workloads: list[str], times: dict[int, Times]) -> report.Target:
+    threads = max(times)
+    scaling = {
+        name: geometric_mean(
+            times[1][workload][name] / times[threads][workload][name] for workload in known
+        )
+        for name in names
+        if (known := [workload for workload in workloads if name in times[1][workload]])
+    }
+    report.print_heading(
+        "Scaling",
+        f"The time on 1 thread over that on {threads}: the geometric mean of the rows above, "
+        "less the product of a single row, which memory bounds.",
+    )
+    report.print_header("Threads", *scaling)
+    report.print_row(f"1 to {threads}", *map(report.times, scaling.values()))
+    # Where CPUs share a core, no one can scale with their number.
+    best_peer = max((ratio for name, ratio in scaling.items() if name != OPKILN), default=threads)
+    limit = min(SCALING * threads, best_peer)
+    what = f"MatMul and Conv: 1 thread / {threads}"
+    if limit == best_peer:
+        what += ", against the peers' best scaling"
+    return report.Target(what, scaling[OPKILN], "at least", limit)

@@ -1,0 +1,1 @@
+"""What is measured, and an independent answer to each."""

@@ -1,0 +1,91 @@
+"""Matrix products and convolutions, with NumPy's answers in float64."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from bench.case import Case
+
+BY = "\N{MULTIPLICATION SIGN}"
+
+
+@dataclass(frozen=True)
+class MatMul:
+    dtype: str
+    rows: int
+    depth: int
+    columns: int
+
+    @property
+    def name(self) -> str:
+        return f"MatMul {self.dtype}, {self.rows}{BY}{self.depth}{BY}{self.columns}"
+
+    @property
+    def is_compute_bound(self) -> bool:
+        return self.rows > 1
+
+    def case(self) -> Case:
+        random = np.random.default_rng(0)
+        shapes = (self.rows, self.depth), (self.depth, self.columns)
+        if self.dtype == "int8":
+            op, out_dtype = "MatMulInteger", "int32"
+            # Without VNNI, the peers' sums saturate on weights of more than 7 bits.
+            a = random.integers(0, 256, shapes[0]).astype(np.uint8)
+            b = random.integers(-64, 64, shapes[1]).astype(np.int8)
+        else:
+            op, out_dtype = "MatMul", self.dtype
+            a, b = (random.standard_normal(shape).astype(self.dtype) for shape in shapes)
+        product = a.astype(np.float64) @ b.astype(np.float64)
+        return Case(self.name, op, [a, b], product, out_dtype, has_weights=True)
+
+
+@dataclass(frozen=True)
+class Conv:
+    """A float32 layer with a bias, on one square image, padded by half a window."""
+
+    window: int
+    channels: int
+    filters: int
+    size: int
+    stride: int = 1
+    is_compute_bound = True
+
+    @property
+    def name(self) -> str:
+        stride = f", stride {self.stride}" if self.stride > 1 else ""
+        image = f"{self.channels}{BY}{self.size}{BY}{self.size}"
+        return f"Conv {self.window}{BY}{self.window}, {image} to {self.filters}{stride}"
+
+    def case(self) -> Case:
+        random = np.random.default_rng(0)
+        window, pad = (self.window, self.window), self.window // 2
+        image = (1, self.channels, self.size, self.size)
+        x, weights, bias = inputs = [
+            random.standard_normal(shape, np.float32)
+            for shape in [image, (self.filters, self.channels, *window), (self.filters,)]
+        ]
+        padded = np.pad(x[0].astype(np.float64), [(0, 0), (pad, pad), (pad, pad)])
+        patches = sliding_window_view(padded, window, (1, 2))[:, :: self.stride, :: self.stride]
+        y = np.tensordot(weights, patches, ((1, 2, 3), (0, 3, 4))) + bias[:, None, None]
+        attrs = {"pads": [pad] * 4, "strides": [self.stride] * 2}
+        return Case(self.name, "Conv", inputs, y[None], "float32", attrs, has_weights=True)
+
+
+WORKLOADS: list[MatMul | Conv] = [
+    MatMul("float32", 1024, 1024, 1024),
+    MatMul("float32", 128, 384, 1536),
+    MatMul("float32", 1, 4096, 4096),
+    MatMul("float32", 197, 771, 333),
+    MatMul("bfloat16", 1024, 1024, 1024),
+    MatMul("int8", 1024, 1024, 1024),
+    Conv(3, 64, 64, 56),
+    Conv(3, 128, 128, 28),
+    Conv(3, 256, 256, 14),
+    Conv(3, 512, 512, 7),
+    Conv(3, 64, 128, 56, stride=2),
+    Conv(1, 256, 64, 56),
+    Conv(1, 64, 128, 56, stride=2),
+    Conv(7, 3, 64, 224, stride=2),
+    Conv(3, 40, 72, 37),
+]
