@@ -42,7 +42,7 @@ opkiln_library(ascendc
 opkiln_library(passes
   SOURCES passes/allocate.cc passes/bind.cc passes/check.cc passes/coerce.cc passes/convert.cc
           passes/fuse.cc passes/legalise.cc passes/lowering.cc passes/partition.cc passes/refine.cc
-          passes/schedule.cc passes/split_reductions.cc passes/tile.cc
+          passes/schedule.cc passes/shape_inputs.cc passes/split_reductions.cc passes/tile.cc
   PUBLIC opkiln_ops opkiln_sim)
 opkiln_library(jit
   SOURCES jit/accumulator.cc jit/backend.cc jit/cast.cc jit/isa.cc jit/jit.cc jit/loops.cc
