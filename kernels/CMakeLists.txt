@@ -9,7 +9,7 @@ opkiln_library(ir
           ir/window.cc
   PUBLIC opkiln_tensor)
 opkiln_library(dsl
-  SOURCES dsl/arithmetic.cc dsl/formats.cc dsl/formula.cc dsl/movement.cc dsl/padding.cc
+  SOURCES dsl/arithmetic.cc dsl/contraction.cc dsl/formats.cc dsl/formula.cc dsl/movement.cc dsl/padding.cc
           dsl/rounding.cc dsl/sweeps.cc dsl/value.cc
   PUBLIC opkiln_ir)
 opkiln_library(eval
@@ -25,7 +25,7 @@ opkiln_library(ops
   SOURCES ops/activation.cc ops/arguments.cc ops/arithmetic.cc ops/conversion.cc ops/formats.cc
           ops/indexing.cc ops/logic.cc ops/math.cc ops/movement.cc ops/normalisation.cc
           ops/onnx_names.cc ops/operator.cc ops/quantisation.cc ops/reduction.cc ops/registry.cc
-          ops/shape.cc ops/sliding.cc
+          ops/bytes.cc ops/convolution.cc ops/matrices.cc ops/shape.cc ops/sliding.cc
   PUBLIC opkiln_dsl absl::flat_hash_map)
 opkiln_library(core
   SOURCES sim/chip.cc sim/core.cc sim/queues.cc sim/range_set.cc sim/trace.cc sim/unified_buffer.cc
@@ -40,20 +40,21 @@ opkiln_library(ascendc
           sim/ascendc/transfers.cc sim/ascendc/vector_calls.cc sim/ascendc/vector_table.cc
   PUBLIC opkiln_sim)
 opkiln_library(passes
-  SOURCES passes/allocate.cc passes/bind.cc passes/check.cc passes/coerce.cc passes/convert.cc
+  SOURCES passes/allocate.cc passes/bind.cc passes/chain.cc passes/check.cc passes/coerce.cc passes/convert.cc
+          passes/cube_tiles.cc passes/epilogues.cc passes/prepare.cc
           passes/fuse.cc passes/legalise.cc passes/lowering.cc passes/partition.cc passes/refine.cc
           passes/schedule.cc passes/shape_inputs.cc passes/split_reductions.cc passes/tile.cc
   PUBLIC opkiln_ops opkiln_sim)
 opkiln_library(jit
-  SOURCES jit/accumulator.cc jit/backend.cc jit/cast.cc jit/isa.cc jit/jit.cc jit/loops.cc
+  SOURCES jit/accumulator.cc jit/backend.cc jit/cast.cc jit/cube.cc jit/isa.cc jit/jit.cc jit/loops.cc
           jit/map.cc jit/memory.cc jit/primitives.cc jit/reduce.cc jit/row.cc jit/scan.cc
           jit/sort.cc
   PUBLIC opkiln_ir
   PRIVATE LLVM)
 target_include_directories(opkiln_jit SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 opkiln_library(kernels
-  SOURCES compiler.cc engine.cc executable.cc
+  SOURCES compiler.cc engine.cc executable.cc tiles.cc
   PUBLIC opkiln_passes opkiln_jit)
 # That check looks for a signature before each function, which compiled kernels lack.
-set_source_files_properties(executable.cc PROPERTIES
+set_source_files_properties(tiles.cc PROPERTIES
                             COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>")

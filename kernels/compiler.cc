@@ -22,6 +22,8 @@ struct Pass {
   Level level;
   // Set if it is for one engine alone.
   std::optional<Engine> engine;
+  // If so, it is listed only when it has changed something.
+  bool is_rare = false;
 };
 
 constexpr auto kPasses = std::to_array<Pass>({
@@ -33,6 +35,8 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"Legalise", Legalise, Level::kLegalKernels, Engine::kSim},
     {"Tile", Tile, Level::kLaunches, Engine::kJit},
     {"Tile", TileForCores, Level::kLaunches, Engine::kSim},
+    {"Chain", Chain, Level::kLaunches, Engine::kJit, true},
+    {"Prepare", Prepare, Level::kLaunches, Engine::kJit, true},
     {"Allocate", Allocate, Level::kMemory},
 });
 
@@ -73,6 +77,7 @@ bool DecidesShape(const PlanRequest& request, size_t input) {
 void AppendInput(const Graph::Input& input, bool decides_shape, std::string& key) {
   const TensorDesc& desc = input.desc;
   key += ToString(desc);
+  if (input.is_resident) key += " resident";
   if (!decides_shape || !input.contents) return;
   for (int64_t i = 0; i < std::min(desc.elements(), kLongestList); ++i) {
     const Number number = LoadNumber(desc.dtype, input.contents->data() + i * SizeOf(desc.dtype));
@@ -109,14 +114,17 @@ std::string PlanKey(const PlanRequest& request) {
 absl::StatusOr<Plan> MakePlan(Graph graph, const Soc& soc, std::vector<Listing>* listings,
                               Engine engine) {
   if (listings) listings->push_back({"Graph", Print(graph)});
-  Compilation compilation{std::move(graph), soc};
+  Compilation compilation{std::move(graph), soc, engine};
   for (const Pass& pass : kPasses) {
     if (pass.engine.value_or(engine) != engine) continue;
     RETURN_IF_ERROR(pass.run(compilation));
     if (const absl::Status status = Verify(compilation, pass.level); !status.ok()) {
       return WithContext(absl::StrCat("the compiler's ", pass.name, " pass went wrong"), status);
     }
-    if (listings) listings->push_back({std::string(pass.name), Print(compilation, pass.level)});
+    if (!listings) continue;
+    std::string text = Print(compilation, pass.level);
+    if (pass.is_rare && text == listings->back().text) continue;
+    listings->push_back({std::string(pass.name), std::move(text)});
   }
   return std::move(compilation.plan);
 }

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
-#include "absl/container/inlined_vector.h"
 #include "kernels/tensor/status.h"
+#include "kernels/tiles.h"
 
 namespace opkiln {
 namespace {
 
-using Box = Launch::Box;
 using Size = Launch::Size;
 
 Buffer Scratch(int64_t bytes) {
@@ -16,43 +15,6 @@ Buffer Scratch(int64_t bytes) {
   thread_local Buffer scratch;
   if (scratch.size() < bytes) scratch = Buffer::Allocate(bytes);
   return {nullptr, scratch.data(), bytes};
-}
-
-// Calls the code once for each run of rows along the innermost row axis. Stops at a fault.
-bool RunBox(const Launch& launch, RoutineFunction function, absl::Span<const Buffer> buffers,
-            const Box& box, RoutineArguments arguments) {
-  absl::InlinedVector<RoutineOperand, 8> operands(launch.operands.size());
-  arguments.operands = operands.data();
-  arguments.steps = box.size.steps;
-  arguments.columns = box.size.columns;
-  const Shape& extents = launch.row_extents;
-  Shape index(extents.size());
-  int64_t rest = box.start.rows;
-  for (size_t axis = extents.size(); axis-- > 0; rest /= extents[axis]) {
-    index[axis] = rest % extents[axis];
-  }
-  const int64_t segment = box.start.steps / launch.tile.steps;
-  for (int64_t left = box.size.rows; left > 0; left -= arguments.rows) {
-    for (size_t i = 0; i < operands.size(); ++i) {
-      const Launch::Operand& operand = launch.operands[i];
-      int64_t offset = operand.offset + box.start.steps * operand.step_stride +
-                       segment * operand.segment_stride + box.start.columns * operand.column_stride;
-      for (size_t axis = 0; axis < index.size(); ++axis) {
-        offset += index[axis] * operand.row_strides[axis];
-      }
-      if (operand.buffer) offset += reinterpret_cast<intptr_t>(buffers[*operand.buffer].data());
-      operands[i] = {offset, operand.row_strides.back(), operand.step_stride,
-                     operand.column_stride};
-    }
-    arguments.rows = std::min(left, extents.back() - index.back());
-    if (!function(&arguments)) return false;
-    index.back() += arguments.rows;
-    for (size_t axis = index.size() - 1; axis > 0 && index[axis] == extents[axis]; --axis) {
-      index[axis] = 0;
-      ++index[axis - 1];
-    }
-  }
-  return true;
 }
 
 // Tiles before a whole multiple of this cover a prefix of every sequential operand. The strips of
@@ -75,39 +37,50 @@ int64_t StartOf(const Launch& launch, const Plan& plan, const Launch::Operand& o
 
 absl::Status Executable::RunTiles(size_t index, absl::Span<const Buffer> buffers, int64_t begin,
                                   int64_t end) const {
-  const Launch& launch = plan->launches[index];
-  const Buffer scratch = Scratch(launch.scratch_bytes());
+  const Launch& head = plan->launches[index];
+  const size_t last = index + head.followers;
+  const int64_t rows_bytes = head.followers > 0 ? plan->rows_bytes : 0;
+  int64_t scratch_bytes = 0;
+  for (size_t i = index; i <= last; ++i) {
+    scratch_bytes = std::max(scratch_bytes, plan->launches[i].scratch_bytes());
+  }
+  const Buffer scratch = Scratch(rows_bytes + scratch_bytes);
+  const TileMemory memory{*plan, buffers, scratch.data()};
   Fault fault{};
-  const RoutineArguments arguments{.scalars = launch.scalars.data(),
-                                   .library = MathLibrary(),
-                                   .fault = &fault,
-                                   .scratch = scratch.data(),
-                                   .scratch_line_bytes = launch.scratch_line_bytes};
-  const Size grid = launch.grid();
+  RoutineArguments arguments{
+      .library = MathLibrary(), .fault = &fault, .scratch = scratch.data() + rows_bytes};
+  const Size grid = head.grid();
   for (int64_t tile = begin; tile < end; ++tile) {
-    if (!RunBox(launch, code[index]->function(), buffers, launch.BoxOf(grid, tile), arguments)) {
-      return plan->Describe(fault);
+    for (size_t i = index; i <= last; ++i) {
+      const Launch& launch = plan->launches[i];
+      arguments.scalars = launch.scalars.data();
+      arguments.scratch_line_bytes = launch.scratch_line_bytes;
+      if (!RunTile(launch, code[i]->function(), memory, launch.BoxOf(grid, tile), arguments)) {
+        return plan->Describe(fault);
+      }
     }
   }
   return absl::OkStatus();
 }
 
 absl::Status Executable::Run(absl::Span<const Buffer> buffers) const {
-  for (size_t i = 0; i < code.size(); ++i) {
+  for (size_t i = 0; i < code.size(); i += 1 + plan->launches[i].followers) {
     RETURN_IF_ERROR(RunTiles(i, buffers, 0, plan->launches[i].tiles()));
   }
   return absl::OkStatus();
 }
 
 void AddBuffers(const Plan& plan, std::vector<Buffer>& buffers,
-                absl::FunctionRef<Buffer(int64_t)> allocate) {
+                absl::FunctionRef<Buffer(int64_t)> allocate, absl::Span<const Buffer> prepared) {
   const Buffer arena = plan.arena_bytes > 0 ? allocate(plan.arena_bytes) : Buffer();
+  buffers.resize(plan.buffers.size());
+  for (size_t i = 0; i < prepared.size(); ++i) buffers[plan.preparations[i].buffer] = prepared[i];
   for (size_t i = plan.inputs; i < plan.buffers.size(); ++i) {
-    const auto& [bytes, offset, contents] = plan.buffers[i];
+    const auto& [bytes, offset, contents, rows] = plan.buffers[i];
     if (contents) {
-      buffers.push_back(*contents);
-    } else {
-      buffers.push_back(offset ? arena.Slice(*offset, bytes) : allocate(bytes));
+      buffers[i] = *contents;
+    } else if (!rows && buffers[i].size() == 0) {
+      buffers[i] = offset ? arena.Slice(*offset, bytes) : allocate(bytes);
     }
   }
 }

@@ -27,9 +27,9 @@ struct Executable {
                                              const std::atomic<bool>& cancelled)>
       simulate;
 
-  // Runs the tiles from `begin` to `end` of launch `index` on the calling thread. Other threads may
-  // run its other tiles meanwhile. An index out of range is INVALID_ARGUMENT, and leaves the
-  // results unfinished.
+  // Runs the tiles from `begin` to `end` of launch `index` and its followers on the calling
+  // thread. Other threads may run its other tiles meanwhile. An index out of range is
+  // INVALID_ARGUMENT, and leaves the results unfinished.
   absl::Status RunTiles(size_t index, absl::Span<const Buffer> buffers, int64_t begin,
                         int64_t end) const;
 
@@ -38,8 +38,10 @@ struct Executable {
 };
 
 // Completes a list of the plan's inputs with its outputs, constants and intermediates.
+// `prepared` has those of its preparations that exist already, and an empty buffer for any other.
 void AddBuffers(const Plan& plan, std::vector<Buffer>& buffers,
-                absl::FunctionRef<Buffer(int64_t)> allocate);
+                absl::FunctionRef<Buffer(int64_t)> allocate,
+                absl::Span<const Buffer> prepared = {});
 
 // How many tiles, from the first, can run when only the first `filled` bytes of each buffer are
 // there.

@@ -14,7 +14,7 @@ opkiln_library(cache
   SOURCES cache/disk_cache.cc cache/kernel_cache.cc
   PUBLIC opkiln_host opkiln_kernels)
 opkiln_library(device
-  SOURCES device/device.cc device/device_pool.cc device/handle_table.cc device/rejection.cc
+  SOURCES device/device.cc device/device_pool.cc device/handle_table.cc device/prepared.cc device/rejection.cc
   PUBLIC opkiln_host opkiln_soc absl::flat_hash_map)
 opkiln_library(metrics
   SOURCES metrics/http_port.cc metrics/metrics.cc metrics/readings.cc
@@ -30,7 +30,7 @@ opkiln_library(plugin
   PUBLIC opkiln_host opkiln_kernels
   PRIVATE opkiln_ascendc opkiln_json_reader ${CMAKE_DL_LIBS})
 opkiln_library(exec
-  SOURCES exec/call.cc exec/execution.cc exec/executor.cc
+  SOURCES exec/call.cc exec/execution.cc exec/executor.cc exec/preparations.cc
   PUBLIC opkiln_graphs opkiln_metrics opkiln_plugin)
 
 opkiln_library(version SOURCES version.cc)

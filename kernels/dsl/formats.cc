@@ -2,6 +2,7 @@
 
 #include "kernels/dsl/arithmetic.h"
 #include "kernels/dsl/movement.h"
+#include "kernels/dsl/padding.h"
 #include "kernels/tensor/layout.h"
 
 namespace opkiln::dsl {
@@ -78,6 +79,11 @@ Value Relayout(Value x, const TensorDesc& from, const TensorDesc& to) {
   const Value plain = IsBlocked(from.format) ? Unblock(x, from) : x;
   if (IsBlocked(to.format)) return Block(plain, to);
   return Transpose(plain, Permutation(Original(from).format, to.format, plain.rank()));
+}
+
+Value InBlocks(Value x, size_t axis) {
+  const int64_t lanes = BlockLanes(x.dtype());
+  return SplitAxis(Completed(x, axis, lanes), axis, lanes);
 }
 
 Value ClearPadding(Value x, const TensorDesc& desc) {

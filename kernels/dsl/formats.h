@@ -9,6 +9,9 @@ namespace opkiln::dsl {
 // and is written as zeros.
 Value Relayout(Value x, const TensorDesc& from, const TensorDesc& to);
 
+// Blocks of channels and their lanes in place of `axis`. Zeros complete the last block.
+Value InBlocks(Value x, size_t axis);
+
 // The blocked `x`, with zeros for its padding.
 Value ClearPadding(Value x, const TensorDesc& desc);
 

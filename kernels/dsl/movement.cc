@@ -8,12 +8,6 @@
 namespace opkiln::dsl {
 namespace {
 
-// `x` as a window of something that is no view, so that views of views stay one.
-Piece Unwrap(Value x) {
-  if (x.stage().primitive != Primitive::kView) return {x, Window::Dense(x.shape())};
-  return {{x.builder(), *x.stage().source, x.dtype()}, x.stage().window};
-}
-
 bool IsDense(const Window& window, const Shape& shape) {
   return window.Broadcast(shape, shape.size()) ==
          Window::Dense(shape).Broadcast(shape, shape.size());
@@ -36,6 +30,11 @@ std::optional<Value> AsFill(Value x, const Shape& shape) {
 }
 
 }  // namespace
+
+Piece Unwrap(Value x) {
+  if (x.stage().primitive != Primitive::kView) return {x, Window::Dense(x.shape())};
+  return {{x.builder(), *x.stage().source, x.dtype()}, x.stage().window};
+}
 
 Value Reshape(Value x, const Shape& shape) {
   if (shape == x.shape()) return x;
@@ -82,6 +81,29 @@ Value Flip(Value x, size_t axis) { return Slice(x, axis, x.size(axis) - 1, x.siz
 Value Expand(Value x, const Shape& shape) {
   const auto [source, window] = Unwrap(x);
   return View(source, shape, window.Broadcast(x.shape(), shape.size()));
+}
+
+Value SplitAxis(Value x, size_t axis, int64_t inner) {
+  if (!x.builder().status.ok()) return x;
+  auto [source, window] = Unwrap(x);
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + axis, shape[axis] / inner);
+  shape[axis + 1] = inner;
+  window.strides.insert(window.strides.begin() + axis, window.strides[axis] * inner);
+  return View(source, shape, window);
+}
+
+Value Arrange(Value x, absl::string_view from, absl::string_view to) {
+  if (!x.builder().status.ok()) return x;
+  const auto [source, given] = Unwrap(x);
+  Shape shape;
+  Window window{.offset = given.offset};
+  for (char letter : to) {
+    const size_t axis = from.find(letter);
+    shape.push_back(axis < from.size() ? x.size(axis) : 1);
+    window.strides.push_back(axis < from.size() ? given.strides[axis] : 0);
+  }
+  return View(source, shape, window);
 }
 
 Value Assemble(const Shape& shape, const std::vector<Piece>& pieces) {

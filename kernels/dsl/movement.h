@@ -22,12 +22,19 @@ Value Transpose(Value x, const Shape& order);
 Value Slice(Value x, size_t axis, int64_t start, int64_t count, int64_t step = 1);
 Value Flip(Value x, size_t axis);
 Value Expand(Value x, const Shape& shape);
+// Two axes in place of one, of which the second has `inner` elements.
+Value SplitAxis(Value x, size_t axis, int64_t inner);
+// `from` has a letter for each axis of x, and `to` for each of the result. A letter that only one
+// of them has stands for an axis of size 1.
+Value Arrange(Value x, absl::string_view from, absl::string_view to);
 
 // Each piece is stored straight into its window of the result. Together they cover it exactly.
 struct Piece {
   Value value;
   Window window;
 };
+// `x` as a window of something that is no view, so that views of views stay one.
+Piece Unwrap(Value x);
 Value Assemble(const Shape& shape, const std::vector<Piece>& pieces);
 // The piece that puts `value` at `corner` of a tensor of `shape`.
 Piece At(const Shape& corner, const Shape& shape, Value value);

@@ -48,6 +48,12 @@ Value PadWith(Value x, const Borders& borders, Value fill) {
                   [&](const Shape&, const Shape& extents) { return Expand(fill, extents); });
 }
 
+Value Completed(Value x, size_t axis, int64_t grain) {
+  Borders borders{Shape(x.rank()), Shape(x.rank())};
+  borders.after[axis] = RoundUp(x.size(axis), grain) - x.size(axis);
+  return PadWith(x, borders, x.builder().Fill(int64_t{0}, x.dtype()));
+}
+
 Value PadFromInside(Value x, const Borders& borders, Continuation continuation) {
   return Surround(x, borders, [&](const Shape& corner, const Shape& extents) {
     Window window = Window::Dense(x.shape());

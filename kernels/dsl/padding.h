@@ -16,6 +16,9 @@ struct Borders {
 // `fill` is a scalar.
 Value PadWith(Value x, const Borders& borders, Value fill);
 
+// Zeros make the size of `axis` a multiple of `grain`.
+Value Completed(Value x, size_t axis, int64_t grain);
+
 // How a border continues [1 2 3]: as 3 3 3, as 2 1 2, or as 1 2 3.
 enum class Continuation : uint8_t { kEdge, kReflect, kWrap };
 

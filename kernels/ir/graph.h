@@ -16,6 +16,8 @@ struct Graph {
     TensorDesc desc;
     // Needed only where the values decide a shape.
     std::optional<Buffer> contents;
+    // Whether it outlives the call, so that what follows from it alone is worth keeping.
+    bool is_resident = false;
   };
 
   // Output `index` of an earlier node, or with no node, input `index` of the graph.
@@ -37,6 +39,8 @@ struct Graph {
     std::optional<DType> out_dtype;
     // How many outputs it has, from the first. 0 means the required ones.
     int64_t outputs = 0;
+    // By the compiler.
+    bool is_inserted = false;
   };
 
   std::vector<Input> inputs;

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "kernels/ir/contraction.h"
 #include "kernels/ir/primitive.h"
 #include "kernels/ir/window.h"
 #include "kernels/tensor/shape.h"
@@ -23,6 +25,8 @@ struct Loop {
   int64_t segment = 0;
   // How many results a sort stores along its axis.
   int64_t kept = 0;
+  // A contraction's terms are no axes of the loop, which runs over its result.
+  std::shared_ptr<const Contraction> contraction;
 
   bool has_steps() const { return swept_end > swept_begin; }
   bool IsSwept(size_t axis) const { return axis >= swept_begin && axis < swept_end; }

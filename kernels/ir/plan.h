@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "kernels/ir/contraction.h"
 #include "kernels/ir/routine.h"
 #include "kernels/tensor/buffer.h"
 #include "kernels/tensor/shape.h"
@@ -52,7 +53,19 @@ struct Launch {
     Size size;
   };
 
+  // What a contraction has besides. There is one step, and an operand's `step_stride` goes from one
+  // block of columns to the next.
+  struct Cube {
+    std::shared_ptr<const Contraction> contraction;
+    // So many neighbouring rows share their right factor.
+    int64_t rows_alike = 1;
+    // For the jit engine: all terms in order, and how many runs of them one call of the code takes.
+    std::vector<TermRun> runs;
+    int64_t runs_at_once = 1;
+  };
+
   Routine routine;
+  std::optional<Cube> cube;
   // Set for the sim engine, which runs this and no machine code.
   std::shared_ptr<const sim::Script> script;
   // Equal for two routines exactly when their code is.
@@ -71,6 +84,13 @@ struct Launch {
   int64_t passes = 1;
   // Roughly the vector instructions of one tile.
   int64_t tile_cost = 0;
+  // The nodes whose work it does, in order.
+  std::vector<int> nodes;
+  // So many next launches have the same tiles, and each of those runs right after this one's. The
+  // cost and the nodes here include theirs.
+  int followers = 0;
+  // The preparation that is its only purpose, if any.
+  std::optional<int> prepares;
 
   Size grid() const {
     return {CeilDiv(whole.rows, tile.rows), CeilDiv(whole.steps, tile.steps),
@@ -94,12 +114,29 @@ struct Launch {
 inline constexpr int64_t kThreadScratchBytes = int64_t{16} << 20;
 
 struct Plan {
+  // Where a tile keeps its own rows of a buffer that never exists whole.
+  struct Rows {
+    int64_t offset = 0;
+    int64_t row_bytes = 0;
+  };
+
   struct Storage {
     int64_t bytes = 0;
     // Set for an intermediate. Inputs and outputs have memory of their own.
     std::optional<int64_t> arena_offset;
     // Set for a constant, which is never an output.
     std::optional<Buffer> contents;
+    // Set for what passes from a launch to its followers alone.
+    std::optional<Rows> rows;
+  };
+
+  // A buffer that follows from resident inputs alone, such as packed weights. A run that is given
+  // it skips the launches that make it.
+  struct Preparation {
+    int buffer = 0;
+    std::vector<int> inputs;
+    // Of the same inputs, equal keys give equal bytes, whatever the plan.
+    std::string key;
   };
 
   struct Output {
@@ -113,7 +150,10 @@ struct Plan {
   int inputs = 0;
   std::vector<Output> outputs;
   int64_t arena_bytes = 0;
+  // What a tile needs for its rows of buffers.
+  int64_t rows_bytes = 0;
   std::vector<Launch> launches;
+  std::vector<Preparation> preparations;
   // Set if it is for the sim engine.
   const Soc* simulated_soc = nullptr;
   // How a Fault names each node.
@@ -131,7 +171,9 @@ struct Plan {
   // The device memory of a run, inputs included.
   int64_t memory_bytes() const {
     int64_t bytes = arena_bytes;
-    for (const Storage& buffer : buffers) bytes += buffer.arena_offset ? 0 : buffer.bytes;
+    for (const Storage& buffer : buffers) {
+      bytes += buffer.arena_offset || buffer.rows ? 0 : buffer.bytes;
+    }
     for (const Launch& launch : launches) {
       const int64_t scratch = launch.scratch_bytes();
       if (scratch > kThreadScratchBytes) bytes += scratch * launch.tiles();

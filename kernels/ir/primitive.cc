@@ -43,6 +43,7 @@ constexpr auto kTraits = std::to_array<PrimitiveTraits>({
     {"scan", 1, kArithmetic, 16},
     {"sort", 2, kIndex, 256},
     {"scatter", 2, kAllDTypes, 32},
+    {"contract", 2, kNumbers, 1},
     {"cast", 1, kAllDTypes, 3},
     {"bitcast", 1, kNumbers, 0},
     {"neg", 1, kArithmetic, 1},

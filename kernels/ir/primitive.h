@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/string_view.h"
@@ -24,9 +25,10 @@ enum class Primitive : uint8_t {
   kAssemble,
   // Along axes.
   kReduce,
-  kScan,     // The running sum.
-  kSort,     // (keys, k): the indices of the k least keys, in order; ties go by index.
-  kScatter,  // (displacement, update)
+  kScan,      // The running sum.
+  kSort,      // (keys, k): the indices of the k least keys, in order; ties go by index.
+  kScatter,   // (displacement, update)
+  kContract,  // (left, right), as ir/contraction.h says.
   // Elementwise.
   kCast,
   kBitcast,
@@ -106,7 +108,7 @@ constexpr bool Compares(Primitive primitive) {
 
 // Whether it works along axes, which then decide the loop of its kernel.
 constexpr bool Sweeps(Primitive primitive) {
-  return primitive >= Primitive::kReduce && primitive <= Primitive::kScatter;
+  return primitive >= Primitive::kReduce && primitive <= Primitive::kContract;
 }
 
 // What reducing nothing with `combiner` gives.
@@ -117,6 +119,8 @@ struct Origin {
   absl::string_view op;
   // Of its first input, once the operands have one dtype.
   DType dtype = DType::kFloat32;
+  // Its number in the graph.
+  std::optional<int> node;
 };
 
 // One use of a primitive, in a list where each names its operands by their earlier positions.

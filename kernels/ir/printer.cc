@@ -36,6 +36,11 @@ std::string Print(const Window& window) {
   return absl::StrCat(ToString(window.strides), window.offset < 0 ? "" : "+", window.offset);
 }
 
+std::string Print(const Contraction& sum) {
+  return absl::StrCat("terms ", ToString(sum.terms), " at ", ToString(sum.left_strides), " and ",
+                      sum.right_stride, ", blocks at ", sum.block_stride);
+}
+
 void AppendDetails(const Stage& stage, std::string& text) {
   if (stage.primitive == Primitive::kLoad) absl::StrAppend(&text, " in", stage.slot);
   if (stage.primitive == Primitive::kScalar) absl::StrAppend(&text, " ", ToString(stage.value));
@@ -50,6 +55,7 @@ void AppendDetails(const Stage& stage, std::string& text) {
   }
   if (!axes.empty()) absl::StrAppend(&text, " axes=", ToString(axes));
   if (stage.segment != 0) absl::StrAppend(&text, " segment=", stage.segment);
+  if (stage.contraction) absl::StrAppend(&text, " of ", Print(*stage.contraction));
 }
 
 // The part of the loop that an access covers.
@@ -70,8 +76,8 @@ std::string Print(const Access& access, const Loop& loop) {
 }
 
 absl::string_view Name(Schedule schedule) {
-  constexpr std::array kNames{"map",     "transpose",  "column reduce", "column scan",
-                              "scatter", "row reduce", "row scan",      "sort"};
+  constexpr std::array kNames{"map",  "transpose",  "column reduce", "column scan", "scatter",
+                              "cube", "row reduce", "row scan",      "sort"};
   return kNames[static_cast<size_t>(schedule)];
 }
 
@@ -99,7 +105,7 @@ std::string Print(const Graph& graph) {
       absl::StrAppend(&text, " ", name, "=", ToString(value).substr(0, 200));
     }
     if (node.out_dtype) absl::StrAppend(&text, " out_dtype=", Name(*node.out_dtype));
-    text += "\n";
+    text += node.is_inserted ? " (inserted)\n" : "\n";
   }
   if (graph.outputs.empty()) return text;
   return absl::StrCat(text, "return ", PrintEdges(graph.outputs), "\n");
@@ -125,6 +131,7 @@ std::string Print(const Kernel& kernel) {
   }
   if (loop.swept_end > loop.swept_begin + 1) absl::StrAppend(&text, " to ", loop.swept_end - 1);
   if (loop.segment != 0) absl::StrAppend(&text, " in segments of ", loop.segment);
+  if (loop.contraction) absl::StrAppend(&text, ", with ", Print(*loop.contraction));
   for (size_t id = 0; id < kernel.exprs.size(); ++id) {
     const Expr& expr = kernel.exprs[id];
     text += "\n  ";
@@ -157,12 +164,21 @@ std::string Print(const Routine& routine) {
 }
 
 std::string Print(const Launch& launch) {
-  return absl::StrCat(
-      Print(launch.routine), "  over ", Print(launch.whole), "\n  ", launch.tiles(),
-      launch.tiles() == 1 ? " tile of " : " tiles of ", Print(launch.tile), "\n  ",
-      FormatBytes(CeilDiv(launch.tile.elements(), launch.passes) * launch.live_bytes),
-      " of unified buffer",
-      launch.passes > 1 ? absl::StrCat(", in ", launch.passes, " passes") : "", "\n");
+  std::string text =
+      absl::StrCat(Print(launch.routine), "  over ", Print(launch.whole), "\n  ", launch.tiles(),
+                   launch.tiles() == 1 ? " tile of " : " tiles of ", Print(launch.tile), "\n  ");
+  if (launch.cube) {
+    absl::StrAppend(&text, NumElements(launch.cube->contraction->terms), " terms");
+  } else {
+    const int64_t bytes = CeilDiv(launch.tile.elements(), launch.passes) * launch.live_bytes;
+    absl::StrAppend(&text, FormatBytes(bytes), " of unified buffer");
+  }
+  if (launch.passes > 1) absl::StrAppend(&text, ", in ", launch.passes, " passes");
+  if (launch.followers > 0) {
+    absl::StrAppend(&text, "\n  each tile goes on through the next ", launch.followers, " kernels");
+  }
+  if (launch.prepares) text += "\n  runs once, for resident inputs";
+  return text + "\n";
 }
 
 std::string PrintMemory(const Plan& plan) {
@@ -172,6 +188,10 @@ std::string PrintMemory(const Plan& plan) {
     absl::StrAppend(&text, "buffer", i, " : ", FormatBytes(buffer.bytes));
     if (i < plan.inputs) absl::StrAppend(&text, ", input ", i);
     if (buffer.contents) text += ", constant";
+    if (buffer.rows) text += ", never whole: a tile holds its own rows";
+    if (std::ranges::count(plan.preparations, i, &Plan::Preparation::buffer) > 0) {
+      text += ", made once";
+    }
     if (buffer.arena_offset) absl::StrAppend(&text, ", at ", *buffer.arena_offset, " in the arena");
     text += "\n";
   }

@@ -3,9 +3,11 @@
 
 #include <bitset>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "kernels/ir/contraction.h"
 #include "kernels/ir/primitive.h"
 #include "kernels/ir/window.h"
 #include "kernels/tensor/buffer.h"
@@ -27,6 +29,7 @@ using AxisSet = std::bitset<2 * kMaxRank>;
 //   gather    out[i…] = source[window(i…) + operand]
 //   assemble  out[piece.window(i…)] = piece[i…], for pieces that cover it exactly
 //   scatter   `source`, then out[window(i…) + displacement] = update, in order along `axes`
+//   contract  the sums of products of `contraction`, whose operands are views of its first terms
 struct Stage : Expr {
   struct Piece {
     int stage = 0;
@@ -43,6 +46,7 @@ struct Stage : Expr {
   Window window;
   std::vector<Piece> pieces;
   Buffer contents;
+  std::shared_ptr<const Contraction> contraction;
 
   TensorDesc desc() const { return {dtype, shape}; }
 

@@ -27,10 +27,17 @@ std::vector<bool> Routine::PassOf(int root) const {
   std::vector<bool> needed(exprs.size());
   needed[root] = true;
   for (int id = root; id >= 0; --id) {
-    if (!needed[id] || (id != root && exprs[id].primitive == Primitive::kReduce)) continue;
+    const Primitive primitive = exprs[id].primitive;
+    const bool is_sum = primitive == Primitive::kReduce || primitive == Primitive::kContract;
+    if (!needed[id] || (id != root && is_sum)) continue;
     for (int operand : exprs[id].operands) needed[operand] = true;
   }
   return needed;
+}
+
+int Routine::Contraction() const {
+  const auto found = std::ranges::find(exprs, Primitive::kContract, &Expr::primitive);
+  return static_cast<int>(found - exprs.begin());
 }
 
 int Routine::CostOf(int id) const {
@@ -53,6 +60,8 @@ int Routine::ScratchLines() const {
     case Schedule::kColumnScan:  // Sums, and what they lost.
     case Schedule::kSort:        // Keys, and their indices.
       return 2 * sweeps;
+    case Schedule::kCube:
+      return 1;
     default:
       return static_cast<int>(saved.size());
   }

@@ -17,6 +17,7 @@ enum class Schedule : uint8_t {
   kColumnReduce,
   kColumnScan,
   kScatter,
+  kCube,  // A contraction and its epilogue. A step is a block of columns.
   // Vectors run along the steps, and there is one column.
   kRowReduce,
   kRowScan,
@@ -53,6 +54,10 @@ inline constexpr int64_t kPanelSteps = 16;
 // those that it keeps.
 inline constexpr int64_t kLeastSortRoom = 64;
 
+// The cube's code takes a panel of up to this many columns, and up to this many rows at a time.
+inline constexpr int64_t kPanelColumns = 64;
+inline constexpr int64_t kCubeRows = 6;
+
 struct Routine {
   // How the elements of one vector lie in memory.
   enum class Pace : uint8_t {
@@ -77,8 +82,12 @@ struct Routine {
   // Along which axes each expression's value changes.
   std::vector<Walk> Movement() const;
 
-  // The expressions that the pass of `root` evaluates: all that it needs short of reductions.
+  // The expressions that the pass of `root` evaluates: all that it needs short of sums.
   std::vector<bool> PassOf(int root) const;
+
+  // Of a cube's routine: its contraction, and the load of the left (0) or the right (1) factor.
+  int Contraction() const;
+  const Expr& Factor(int side) const { return exprs[exprs[Contraction()].operands[side]]; }
 
   // Roughly the vector instructions of an expression.
   int CostOf(int id) const;
@@ -102,6 +111,30 @@ struct Fault {
   // Whether the index's bits are a uint64's.
   int64_t is_unsigned;
 };
+// Terms that are neighbours in the left factor: the bytes from its first term.
+struct TermRun {
+  int64_t begin;
+  int64_t end;
+};
+// Some of the terms of one panel.
+struct CubeArguments {
+  // For each row, and kCubeRows more, the address of each operand.
+  const intptr_t* addresses;
+  // The panel's first block, from those addresses.
+  int64_t block;
+  const TermRun* runs;
+  int64_t run_count;
+  // The right factor's first term here and in the next call, and the step to the next terms.
+  intptr_t right;
+  intptr_t next_right;
+  int64_t term_stride;
+  // Room for kPanelColumns sums a row. With a stride of 0, all groups of rows share the first's.
+  std::byte* sums;
+  int64_t sums_stride;
+  // Whether earlier terms are in the sums, and whether these are the last.
+  int64_t resumes;
+  int64_t finishes;
+};
 struct RoutineArguments {
   const RoutineOperand* operands;
   const uint64_t* scalars;
@@ -114,6 +147,7 @@ struct RoutineArguments {
   int64_t rows;
   int64_t steps;
   int64_t columns;
+  const CubeArguments* cube;
 };
 // Gives false after it has set the fault.
 using RoutineFunction = bool (*)(const RoutineArguments*);

@@ -24,6 +24,12 @@ bool ResultFollows(const Expr& expr, DType operand) {
   return expr.dtype == (Compares(expr.primitive) ? DType::kBool : operand);
 }
 
+bool Contracts(DType left, DType right, DType result) {
+  if (left == DType::kUint8) return right == DType::kInt8 && result == DType::kInt32;
+  return left == result &&
+         (right == left || (kHalfFloats.Contains(right) && left == DType::kFloat32));
+}
+
 template <typename Exprs>
 absl::Status VerifyOperands(const Exprs& exprs, int id) {
   const Expr& expr = exprs[id];
@@ -36,6 +42,10 @@ absl::Status VerifyOperands(const Exprs& exprs, int id) {
   if (expr.operands.empty()) return absl::OkStatus();
 
   const DType dtype = exprs[expr.operands.back()].dtype;
+  if (expr.primitive == Primitive::kContract) {
+    const bool agree = Contracts(exprs[expr.operands[0]].dtype, dtype, expr.dtype);
+    return agree ? absl::OkStatus() : Broken(id, "mixes dtypes");
+  }
   if (!traits.dtypes.Contains(dtype)) return Broken(id, absl::StrCat("cannot take ", Name(dtype)));
   for (size_t i = 0; i < expr.operands.size(); ++i) {
     if (exprs[expr.operands[i]].dtype != (i == 0 ? FirstOperandDType(expr, dtype) : dtype)) {
@@ -90,6 +100,28 @@ bool StaysInside(Access access, Loop loop, const Plan& plan) {
                             plan.buffers[*access.buffer].bytes / SizeOf(access.dtype));
 }
 
+// Each factor is checked over a loop that has the terms as further axes.
+bool FactorsStayInside(const Kernel& kernel, const Expr& sum, const Plan& plan) {
+  const Contraction& contraction = *kernel.loop.contraction;
+  Access left = kernel.accesses[kernel.exprs[sum.operands[0]].slot];
+  Shape extents = kernel.loop.extents;
+  extents.insert(extents.end(), contraction.terms.begin(), contraction.terms.end());
+  left.strides.insert(left.strides.end(), contraction.left_strides.begin(),
+                      contraction.left_strides.end());
+  if (!StaysInside(left, {extents}, plan)) return false;
+
+  Access right = kernel.accesses[kernel.exprs[sum.operands[1]].slot];
+  const int64_t group = TermsAtOnce(left.dtype);
+  extents = kernel.loop.extents;
+  const int64_t last_block = (extents.back() - 1) / kCubeLanes;
+  right.offset += last_block * contraction.block_stride;
+  right.strides.back() = 1;
+  right.strides.push_back(contraction.right_stride * group);
+  extents.back() = (extents.back() - last_block * kCubeLanes) * group;
+  extents.push_back(NumElements(contraction.terms) / group);
+  return StaysInside(right, {extents}, plan);
+}
+
 }  // namespace
 
 absl::Status Verify(const Program& program) {
@@ -118,6 +150,9 @@ absl::Status Verify(const Kernel& kernel, const Plan& plan) {
     }
     if (expr.has_access() && !StaysInside(kernel.accesses[expr.slot], kernel.loop, plan)) {
       return Broken(id, "reaches outside its buffer");
+    }
+    if (expr.primitive == Primitive::kContract && !FactorsStayInside(kernel, expr, plan)) {
+      return Broken(id, "reaches outside its factors");
     }
   }
   return absl::OkStatus();

@@ -31,8 +31,9 @@ llvm::Function& DeclareRoutine(llvm::Module& module, const std::string& symbol, 
 
 auto EmitterOf(Schedule schedule) {
   // In the order of Schedule.
-  constexpr std::array kEmitters{EmitMap,     EmitTranspose, EmitColumnReduce, EmitColumnScan,
-                                 EmitScatter, EmitRowReduce, EmitRowScan,      EmitSort};
+  constexpr std::array kEmitters{EmitMap,        EmitTranspose, EmitColumnReduce,
+                                 EmitColumnScan, EmitScatter,   EmitCube,
+                                 EmitRowReduce,  EmitRowScan,   EmitSort};
   return kEmitters[static_cast<size_t>(schedule)];
 }
 
@@ -66,8 +67,8 @@ absl::StatusOr<std::unique_ptr<Backend>> Backend::Create(Isa isa) {
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   std::unique_ptr<llvm::TargetMachine> machine(target->createTargetMachine(
-      triple, std::string(TraitsOf(isa).cpu), "", options, llvm::Reloc::PIC_,
-      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
+      triple, std::string(TraitsOf(isa).cpu), HasByteProducts(isa) ? "+avx512vnni" : "", options,
+      llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
   return std::unique_ptr<Backend>(new Backend(isa, std::move(machine)));
 }
 

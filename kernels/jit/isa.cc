@@ -12,11 +12,19 @@ namespace opkiln {
 
 const IsaTraits& TraitsOf(Isa isa) {
   static constexpr auto kTraits = std::to_array<IsaTraits>({
-      {"avx512", "x86_64-linux-gnu", "x86-64-v4", 64, 64, 1},
-      {"avx2", "x86_64-linux-gnu", "x86-64-v3", 32, 64, 4},
-      {"neon", "aarch64-linux-gnu", "generic", 16, 32, INT_MAX},
+      {"avx512", "x86_64-linux-gnu", "x86-64-v4", 32, 64, 64, 1},
+      {"avx2", "x86_64-linux-gnu", "x86-64-v3", 16, 32, 64, 4},
+      {"neon", "aarch64-linux-gnu", "generic", 32, 16, 32, INT_MAX},
   });
   return kTraits[static_cast<size_t>(isa)];
+}
+
+bool HasByteProducts([[maybe_unused]] Isa isa) {
+#ifdef __x86_64__
+  return isa == Isa::kAvx512 && __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
 }
 
 std::vector<Isa> HostIsas() {

@@ -16,6 +16,7 @@ struct IsaTraits {
   absl::string_view triple;
   // A generic CPU, so that results cannot depend on what else the host has.
   absl::string_view cpu;
+  int registers;
   int register_bytes;
   // What a loop works on at once. Narrow registers go in pairs, which hides the latency of long
   // formulas and lets narrow results be packed together.
@@ -25,6 +26,10 @@ struct IsaTraits {
 };
 
 const IsaTraits& TraitsOf(Isa isa);
+
+// Whether this host adds to `isa` an instruction that sums four products of bytes. It is exact, so
+// no result depends on it.
+bool HasByteProducts(Isa isa);
 
 // Those that this host runs, the widest first.
 std::vector<Isa> HostIsas();

@@ -45,6 +45,16 @@ Carried IfElse(Vec condition, absl::FunctionRef<Carried()> then,
   return results;
 }
 
+void If(Vec condition, absl::FunctionRef<void()> then, absl::FunctionRef<void()> otherwise) {
+  const auto carrying_nothing = [](absl::FunctionRef<void()> body) {
+    return [body] {
+      body();
+      return Carried();
+    };
+  };
+  IfElse(condition, carrying_nothing(then), carrying_nothing(otherwise));
+}
+
 void FailIf(Vec condition, absl::FunctionRef<void()> report) {
   Builder& b = condition.builder();
   llvm::BasicBlock* failure = NewBlock(b);

@@ -16,6 +16,8 @@ using Carried = llvm::SmallVector<Vec, 8>;
 Carried IfElse(Vec condition, absl::FunctionRef<Carried()> then,
                absl::FunctionRef<Carried()> otherwise);
 
+void If(Vec condition, absl::FunctionRef<void()> then, absl::FunctionRef<void()> otherwise = [] {});
+
 // Where `is_rare`, takes what `rare` gives. That code runs only if some lane needs it.
 template <size_t kCount, typename Rare>
 std::array<Vec, kCount> ReplaceRare(Vec is_rare, std::array<Vec, kCount> usual, Rare rare) {

@@ -65,6 +65,14 @@ llvm::Value* Offset(llvm::Value* pointer, Vec bytes) {
   return Address(pointer, DType::kUint8, bytes);
 }
 
+void Fetch(Builder& b, llvm::Value* address, Cache cache) {
+  constexpr int kRead = 0;
+  constexpr int kData = 1;
+  b.CreateIntrinsic(
+      llvm::Intrinsic::prefetch, {address->getType()},
+      {address, b.getInt32(kRead), b.getInt32(static_cast<int>(cache)), b.getInt32(kData)});
+}
+
 Vec Load(llvm::Value* array, DType dtype, const Lanes& lanes, Isa isa) {
   Builder& b = lanes.index.builder();
   llvm::Value* address = Address(array, dtype, lanes.index);

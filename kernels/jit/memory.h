@@ -16,6 +16,10 @@ llvm::Value* StackSlot(Builder& b, int64_t bytes);
 
 llvm::Value* Offset(llvm::Value* pointer, Vec bytes);
 
+// Starts bringing a line into a cache. Any address will do.
+enum class Cache : uint8_t { kSecond = 2, kFirst = 3 };
+void Fetch(Builder& b, llvm::Value* address, Cache cache);
+
 // These touch the lanes' elements of the array at `array`, and no byte beyond. The array need not
 // be aligned.
 Vec Load(llvm::Value* array, DType dtype, const Lanes& lanes, Isa isa);

@@ -45,10 +45,14 @@ void Row::EmitAll(const Routine& routine, Isa isa, llvm::Function& function,
                   absl::FunctionRef<void(Row&)> schedule) {
   Builder builder(llvm::BasicBlock::Create(function.getContext(), "", &function), isa);
   Row row(routine, isa, builder, function.getArg(0));
-  For(row.Index(0), row.rows_, 1, [&](Vec index) {
-    for (Operand& at : row.operands_) at.data = Offset(at.data, index * at.row_stride);
+  if (routine.schedule == Schedule::kCube) {
     schedule(row);
-  });
+  } else {
+    For(row.Index(0), row.rows_, 1, [&](Vec index) {
+      for (Operand& at : row.operands_) at.data = Offset(at.data, index * at.row_stride);
+      schedule(row);
+    });
+  }
   builder.CreateRet(builder.getInt8(1));
 }
 
@@ -208,6 +212,12 @@ Vec Row::CallLibrary(Primitive primitive, Vec a, Vec b) const {
   return Load(firsts, a.dtype(), all, isa_);
 }
 
+void Row::MoveTo(llvm::Value* addresses) {
+  for (size_t slot = 0; slot < operands_.size(); ++slot) {
+    operands_[slot].data = Pointer(addresses, slot * sizeof(intptr_t));
+  }
+}
+
 Vec Row::Combine(int id, Vec a, Vec b) const {
   return EmitPrimitive(routine_.exprs[id].combiner, a.dtype(), {a, b});
 }
@@ -229,13 +239,7 @@ void Row::Prefetch(const Lanes& lanes) const {
     if (!walk.along_steps || walk.pace != Routine::Pace::kContiguous) continue;
     const Operand& at = operands_[expr.slot];
     llvm::Value* array = is_store ? at.data : Offset(at.data, at.row_stride);
-    llvm::Value* address = Offset(array, lanes.index * Index(SizeOf(expr.dtype)));
-    constexpr int kRead = 0;
-    constexpr int kIntoL2 = 2;
-    constexpr int kData = 1;
-    builder_.CreateIntrinsic(
-        llvm::Intrinsic::prefetch, {address->getType()},
-        {address, builder_.getInt32(kRead), builder_.getInt32(kIntoL2), builder_.getInt32(kData)});
+    Fetch(builder_, Offset(array, lanes.index * Index(SizeOf(expr.dtype))), Cache::kSecond);
   }
 }
 

@@ -33,6 +33,7 @@ class Row {
 
   const Routine& routine() const { return routine_; }
   Isa isa() const { return isa_; }
+  Vec rows() const { return rows_; }
   Vec steps() const { return steps_; }
   Vec columns() const { return columns_; }
   Vec Index(int64_t value) const { return steps_.Int(value); }
@@ -59,6 +60,14 @@ class Row {
   // Where the row of expression `id`, which has an access, starts, and how it goes on.
   const Operand& operand(int id) const { return operands_[routine_.exprs[id].slot]; }
 
+  // Makes each operand start at its entry in this list of addresses.
+  void MoveTo(llvm::Value* addresses);
+
+  // A field of a C++ struct, such as the RoutineArguments.
+  llvm::Value* arguments() const { return arguments_; }
+  Vec Field(llvm::Value* record, size_t offset, DType dtype = DType::kInt64) const;
+  llvm::Value* Pointer(llvm::Value* record, size_t offset) const;
+
   // Joins two partial results of reduction `id`.
   Vec Combine(int id, Vec a, Vec b) const;
   Vec Identity(int id, int count) const;
@@ -72,8 +81,6 @@ class Row {
  private:
   Row(const Routine& routine, Isa isa, Builder& builder, llvm::Value* arguments);
 
-  Vec Field(llvm::Value* record, size_t offset, DType dtype = DType::kInt64) const;
-  llvm::Value* Pointer(llvm::Value* record, size_t offset) const;
   bool MovesAlongVectors(Routine::Walk walk) const;
   Place Locate(int id, Scope& scope);
   Vec Read(int id, Scope& scope);

@@ -10,6 +10,9 @@ void EmitMap(Row& row);
 void EmitTranspose(Row& row);
 void EmitScatter(Row& row);
 
+// In cube.cc. It has its own loop over the rows.
+void EmitCube(Row& row);
+
 // In reduce.cc.
 void EmitRowReduce(Row& row);
 void EmitColumnReduce(Row& row);

@@ -23,6 +23,8 @@ std::vector<Operator> ShapeOperators();
 std::vector<Operator> MovementOperators();
 std::vector<Operator> IndexingOperators();
 std::vector<Operator> QuantisationOperators();
+std::vector<Operator> MatrixOperators();
+std::vector<Operator> ConvolutionOperators();
 std::vector<Operator> FormatOperators();
 
 }  // namespace opkiln

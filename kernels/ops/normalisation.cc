@@ -1,4 +1,6 @@
+#include "kernels/dsl/formats.h"
 #include "kernels/ops/families.h"
+#include "kernels/ops/sliding.h"
 #include "kernels/tensor/layout.h"
 
 namespace opkiln {
@@ -95,22 +97,32 @@ Results MeanVarianceNormalization(const Arguments& in) {
 
 // The first input's channel axis. Each later input must have one value for each channel.
 size_t CheckChannels(const Arguments& in) {
-  const size_t axis = ChannelAxis(in.Desc(0).format);
+  const TensorDesc x = Original(in.Desc(0));
+  const size_t axis = ChannelAxis(x.format);
   if (!in.Require(in[0].rank() >= 2, "the input is ", ToString(in.Desc(0)),
                   ", but needs a batch axis and a channel axis"))
     return 0;
   for (size_t i = 1; i < in.size(); ++i) {
-    in.Require(in[i].shape() == Shape{in[0].size(axis)}, "input ", i, " is ", ToString(in.Desc(i)),
-               ", but ", ToString(in.Desc(0)), " has ", in[0].size(axis), " channels");
+    in.Require(in[i].shape() == Shape{x.shape[axis]}, "input ", i, " is ", ToString(in.Desc(i)),
+               ", but ", ToString(x), " has ", x.shape[axis], " channels");
   }
   return axis;
+}
+
+Blocks BlocksUnlessTraining(const Graph::Node& node, absl::Span<const TensorDesc> /*inputs*/) {
+  const auto mode = node.attributes.find("training_mode");
+  return mode == node.attributes.end() || mode->second == Attribute(0) ? Blocks::kTaken
+                                                                       : Blocks::kRefused;
 }
 
 Results BatchNormalization(const Arguments& in) {
   const size_t axis = CheckChannels(in);
   if (!in.ok()) return {};
   const Value x = in[0];
-  const auto spread = [&](size_t input) { return AlongAxis(in[input], axis, x.rank()); };
+  const auto spread = [&](size_t input) {
+    if (!IsBlocked(in.Desc(0).format)) return AlongAxis(in[input], axis, x.rank());
+    return Arrange(InBlocks(in[input], 0), "Cc", LettersOf(in, 0));
+  };
   const bool trains = in.Bool("training_mode");
   const Moments moments = trains ? MomentsOf(x, AxisRange(0, x.rank()).reset(axis))
                                  : Moments{spread(3), x - spread(3), spread(4)};
@@ -151,7 +163,6 @@ Results InstanceNormalization(const Arguments& in) {
 Results GroupNormalization(const Arguments& in) {
   const size_t axis = CheckChannels(in);
   const int64_t groups = in.Int("num_groups");
-  StashType(in);
   if (!in.ok() || !in.Require(groups > 0 && in[0].size(axis) % groups == 0, "num_groups is ",
                               groups, ", but must divide the ", in[0].size(axis), " channels")) {
     return {};
@@ -211,7 +222,8 @@ std::vector<Operator> NormalisationOperators() {
                       {"momentum", AttributeType::kFloat, 0.9},
                       {"training_mode", AttributeType::kBool, 0}},
        .define = BatchNormalization,
-       .layouts = Layouts::kChannelwise},
+       .layouts = Layouts::kChannelwise,
+       .blocks = BlocksUnlessTraining},
       {.name = "InstanceNormalization",
        .summary = "Normalises each channel of each instance, then scales and shifts it.",
        .inputs = {{"input", kFloats}, {"scale", kFloats}, {"B", kFloats}},

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+#include "kernels/ir/graph.h"
 #include "kernels/ops/arguments.h"
 
 namespace opkiln {
@@ -74,13 +76,20 @@ enum class Layouts : uint8_t {
   kOwn,          // The definition sees inputs as they are stored, and describes its results.
 };
 
+// What a channelwise definition does with a first input that could be NC1HWC0 or NDC1HWC0.
+enum class Blocks : uint8_t {
+  kRefused,
+  kTaken,  // It sees the blocks if the input is stored so.
+  kNeeded,
+};
+
 struct Output {
   // NOLINTNEXTLINE(google-explicit-constructor,misc-explicit-constructor): most are just a value.
   Output(dsl::Value tensor, std::optional<TensorDesc> layout = {})
       : value(tensor), desc(std::move(layout)) {}
 
   dsl::Value value;
-  // For Layouts::kOwn.
+  // For a result that is not laid out like the first input, but for its spatial sizes.
   std::optional<TensorDesc> desc;
 };
 
@@ -96,6 +105,9 @@ struct Operator {
   // Gives every output. Those that nobody asks for cost nothing.
   std::function<Results(const Arguments&)> define;
   Layouts layouts = Layouts::kOriginal;
+  // Gets the plain descriptions of the inputs up to the first omitted one, of which the first has
+  // rank 4 or 5. Nothing else of the node has been checked. Without it, blocks are refused.
+  std::function<Blocks(const Graph::Node&, absl::Span<const TensorDesc>)> blocks;
   // The outputs after these are optional.
   int required_outputs = 1;
   // Its one output repeats, as often as the definition says.

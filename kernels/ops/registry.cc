@@ -74,6 +74,8 @@ absl::Span<const Family> AllFamilies() {
       {"Movement", MovementOperators()},
       {"Indexing", IndexingOperators()},
       {"Quantisation", QuantisationOperators()},
+      {"Matrices", MatrixOperators()},
+      {"Convolutions", ConvolutionOperators()},
       {"Formats", FormatOperators()},
   };
   return *families;

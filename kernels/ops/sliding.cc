@@ -1,5 +1,7 @@
 #include "kernels/ops/sliding.h"
 
+#include "absl/strings/ascii.h"
+#include "kernels/dsl/movement.h"
 #include "kernels/tensor/layout.h"
 
 namespace opkiln {
@@ -93,6 +95,34 @@ dsl::Borders BordersOf(const Sliding& sliding, const Shape& axes, size_t rank) {
     borders.after[axes[i]] = sliding[i].overhang();
   }
   return borders;
+}
+
+dsl::Value Windows(const Sliding& sliding, dsl::Value x, const Shape& axes, dsl::Value fill) {
+  const dsl::Value padded = PadWith(x, BordersOf(sliding, axes, x.rank()), fill);
+  if (!x.builder().status.ok()) return x;
+  Shape shape = padded.shape();
+  Window window = Window::Dense(shape);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t stride = window.strides[axes[i]];
+    shape[axes[i]] = sliding[i].output;
+    window.strides[axes[i]] *= sliding[i].stride;
+    shape.push_back(sliding[i].kernel);
+    window.strides.push_back(stride * sliding[i].dilation);
+  }
+  return View(padded, shape, window);
+}
+
+std::string LettersOf(const Arguments& in, size_t input) {
+  const TensorDesc& desc = in.Desc(input);
+  if (desc.format == Format::kNc1hwc0) return "nChwc";
+  if (desc.format == Format::kNdc1hwc0) return "ndChwc";
+  if (desc.format != Format::kNd) return absl::AsciiStrToLower(Name(desc.format));
+  const size_t rank = desc.shape.size();
+  if (!in.Require(rank >= 3 && rank <= 5, "input ", input, " is ", ToString(desc),
+                  ", but needs two axes and then 1 to 3 spatial ones")) {
+    return "";
+  }
+  return "nc" + std::string("dhw").substr(5 - rank);
 }
 
 Shape SpatialAxes(const TensorDesc& desc) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "kernels/dsl/padding.h"
@@ -46,6 +47,14 @@ Shape ReadPerAxis(const Arguments& in, absl::string_view name, size_t count, int
 
 // The padding that the windows read, for a tensor of `rank` axes of which `axes` are spatial.
 dsl::Borders BordersOf(const Sliding& sliding, const Shape& axes, size_t rank);
+
+// A view of `x`, padded with the scalar `fill`: its windows go along `axes`, and their taps along
+// further ones.
+dsl::Value Windows(const Sliding& sliding, dsl::Value x, const Shape& axes, dsl::Value fill);
+
+// A letter for each stored axis: n, c, and the last of "dhw" for the spatial ones. Blocks are C,
+// and their lanes c. It refuses an input that has not 1 to 3 spatial axes.
+std::string LettersOf(const Arguments& in, size_t input);
 
 // The stored axes that are neither batch nor channels. A fractal format has none.
 Shape SpatialAxes(const TensorDesc& desc);

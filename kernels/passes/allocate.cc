@@ -25,19 +25,22 @@ int64_t FirstFit(const Occupied& occupied, const Plan& plan, int64_t bytes) {
 absl::Status Allocate(Compilation& compilation) {
   Plan& plan = compilation.plan;
   std::vector<size_t> last_use(plan.buffers.size());
-  for (size_t i = 0; i < plan.launches.size(); ++i) {
+  // A launch and its followers run side by side.
+  for (size_t i = 0, last = 0; i < plan.launches.size(); ++i) {
+    last = std::max(last, i + plan.launches[i].followers);
     for (const Launch::Operand& operand : plan.launches[i].operands) {
-      if (operand.buffer) last_use[*operand.buffer] = i;
+      if (operand.buffer) last_use[*operand.buffer] = last;
     }
   }
+  std::vector<bool> outlives_run(plan.buffers.size());
+  for (const Plan::Output& output : plan.outputs) outlives_run[output.buffer] = true;
+  for (const Plan::Preparation& kept : plan.preparations) outlives_run[kept.buffer] = true;
   Occupied occupied;
   for (size_t i = 0; i < plan.launches.size(); ++i) {
     for (const Launch::Operand& operand : plan.launches[i].operands) {
       if (!operand.is_store) continue;
       Plan::Storage& buffer = plan.buffers[*operand.buffer];
-      const bool is_output =
-          std::ranges::count(plan.outputs, *operand.buffer, &Plan::Output::buffer);
-      if (is_output || buffer.arena_offset) continue;
+      if (outlives_run[*operand.buffer] || buffer.arena_offset || buffer.rows) continue;
       buffer.arena_offset = FirstFit(occupied, plan, buffer.bytes);
       occupied[*buffer.arena_offset] = *operand.buffer;
       plan.arena_bytes = std::max(plan.arena_bytes, *buffer.arena_offset + buffer.bytes);

@@ -119,25 +119,98 @@ class Converter {
       return follows && leader->shape.size() == original.shape.size() ? leader->format
                                                                       : original.format;
     };
-    ASSIGN_OR_RETURN(std::vector<Tensor> results, Add(node, inputs, plain_format));
-    const bool keeps_format =
-        op.layouts == Layouts::kElementwise || op.layouts == Layouts::kChannelwise;
-    if (!keeps_format || !IsBlocked(inputs[0]->desc.format)) return results;
+    const std::optional<Format> blocked = BlocksFor(node, op, inputs);
+    ASSIGN_OR_RETURN(std::vector<Tensor> results, Add(node, inputs, [&](size_t i) {
+                       const Format plain = plain_format(i);
+                       return i == 0 ? blocked.value_or(plain) : plain;
+                     }));
+    if (op.layouts != Layouts::kElementwise && op.layouts != Layouts::kChannelwise) return results;
 
-    const TensorDesc first = inputs[0]->desc;
+    const TensorDesc& first = inputs[0]->desc;
     for (Tensor& result : results) {
-      if (result.desc.shape.size() != first.ori_shape.size()) continue;
+      result.desc = Original(result.desc);
+      if (!IsBlocked(first.format) || result.desc.shape.size() != first.ori_shape.size()) continue;
       ASSIGN_OR_RETURN(result.desc, InFormat(result.desc, first.format));
     }
-    const auto matches = [&](const Tensor& tensor) { return SameLayout(tensor.desc, first); };
-    const auto is_direct = [&](const Tensor* input) {
-      return input == nullptr || matches(*input) ||
-             (input->desc.elements() == 1 && input->desc.format == Format::kNd);
+    if (op.layouts == Layouts::kElementwise) RETURN_IF_ERROR(RedoOnBlocks(node, inputs, results));
+    return results;
+  }
+
+  // The blocked format in which a channelwise node gets its first input, if any.
+  std::optional<Format> BlocksFor(const Graph::Node& node, const Operator& op,
+                                  const Inputs& inputs) const {
+    std::vector<TensorDesc> plain;
+    for (size_t i = 0; op.blocks && i < inputs.size() && inputs[i] != nullptr; ++i) {
+      plain.push_back(Original(inputs[i]->desc));
+    }
+    const size_t rank = plain.empty() ? 0 : plain[0].shape.size();
+    if (rank != 4 && rank != 5) return std::nullopt;
+    const Format format = rank == 4 ? Format::kNc1hwc0 : Format::kNdc1hwc0;
+    const Blocks blocks = op.blocks(node, plain);
+    const bool is_stored_so = DescOf(inputs[0]->forms.front()).format == format;
+    const bool gets = blocks == Blocks::kNeeded || (blocks == Blocks::kTaken && is_stored_so);
+    return gets ? std::optional(format) : std::nullopt;
+  }
+
+  // Adds the elementwise node that was added last again, on blocks, if an input of its result's
+  // size is stored so and the others can follow. The first then goes unused.
+  absl::Status RedoOnBlocks(Graph::Node node, const Inputs& inputs, std::vector<Tensor>& results) {
+    const std::vector<std::optional<Edge>> plain = graph_.nodes.back().inputs;
+    const auto leads = [&](const Tensor* input) {
+      if (input == nullptr) return false;
+      const TensorDesc stored = DescOf(input->forms.front());
+      if (!IsBlocked(stored.format)) return false;
+      return std::ranges::all_of(results, [&](const Tensor& each) {
+        const absl::StatusOr<TensorDesc> alike = InFormat(DescOf(each.forms[0]), stored.format);
+        return alike.ok() && alike->ori_format == stored.ori_format && SameLayout(*alike, stored);
+      });
     };
-    const bool runs_on_blocks = op.layouts == Layouts::kElementwise &&
-                                std::ranges::all_of(inputs, is_direct) &&
-                                std::ranges::all_of(results, matches);
-    return runs_on_blocks ? AddAsStored(node, inputs) : results;
+    const auto leader = std::ranges::find_if(inputs, leads);
+    if (leader == inputs.end()) return absl::OkStatus();
+    const TensorDesc layout = DescOf((*leader)->forms.front());
+    node.inputs = plain;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i] == nullptr) continue;
+      ASSIGN_OR_RETURN(node.inputs[i], BesideBlocks(*inputs[i], *plain[i], layout));
+      if (!node.inputs[i]) return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(const std::vector<Tensor> blocked, Append(std::move(node)));
+    for (size_t i = 0; i < results.size(); ++i) results[i].forms = blocked[i].forms;
+    return absl::OkStatus();
+  }
+
+  // A form of the tensor that broadcasts with `layout` as its form `plain` does with the original.
+  absl::StatusOr<std::optional<Edge>> BesideBlocks(const Tensor& tensor, Edge plain,
+                                                   const TensorDesc& layout) {
+    const TensorDesc desc = DescOf(plain);
+    if (desc.elements() == 1 && desc.format == Format::kNd) return plain;
+    const Shape shape = PadToRank(desc.shape, layout.ori_shape.size());
+    const absl::StatusOr<TensorDesc> wanted =
+        InFormat({desc.dtype, shape, layout.ori_format}, layout.format);
+    if (!wanted.ok()) return std::nullopt;
+    for (const Edge& form : tensor.forms) {
+      if (DescOf(form).ori_format == layout.ori_format && SameLayout(DescOf(form), layout)) {
+        return form;
+      }
+    }
+    const bool is_by_channels =
+        layout.format == Format::kNc1hwc0 || layout.format == Format::kNdc1hwc0;
+    const size_t channels = is_by_channels ? ChannelAxis(layout.ori_format) : 0;
+    if (!is_by_channels || shape[channels] != layout.ori_shape[channels] ||
+        wanted->shape.back() != layout.shape.back()) {
+      return std::nullopt;
+    }
+    for (const Edge& form : tensor.forms) {
+      if (DescOf(form) == *wanted) return form;
+    }
+    if (shape != desc.shape) {
+      ASSIGN_OR_RETURN(plain, Insert("Reshape", plain,
+                                     {{"shape", std::vector(shape.begin(), shape.end())},
+                                      {"allowzero", int64_t{1}}}));
+    }
+    return Insert("TransData", plain,
+                  {{"src_format", std::string(Name(layout.ori_format))},
+                   {"dst_format", std::string(Name(layout.format))}});
   }
 
   absl::StatusOr<std::vector<Tensor>> AddAsStored(const Graph::Node& node, const Inputs& inputs) {
@@ -151,6 +224,18 @@ class Converter {
       if (inputs[i] == nullptr) continue;
       ASSIGN_OR_RETURN(node.inputs[i], FormOf(*inputs[i], format_of(i)));
     }
+    return Append(std::move(node));
+  }
+
+  absl::StatusOr<Edge> Insert(const std::string& op, const Edge& input, Attributes attributes) {
+    ASSIGN_OR_RETURN(const std::vector<Tensor> results, Append({.op = op,
+                                                                .inputs = {input},
+                                                                .attributes = std::move(attributes),
+                                                                .is_inserted = true}));
+    return results[0].forms[0];
+  }
+
+  absl::StatusOr<std::vector<Tensor>> Append(Graph::Node node) {
     RETURN_IF_ERROR(trial_.AddNode(node));
     graph_.nodes.push_back(std::move(node));
     std::vector<Tensor> results;
@@ -165,11 +250,9 @@ class Converter {
     for (const Edge& form : tensor.forms) {
       if (DescOf(form) == wanted) return form;
     }
-    Tensor source{DescOf(tensor.forms.front()), {tensor.forms.front()}};
-    const Graph::Node node{.op = "TransData",
-                           .attributes = {{"dst_format", std::string(Name(format))}}};
-    ASSIGN_OR_RETURN(const std::vector<Tensor> results, AddAsStored(node, {&source}));
-    return tensor.forms.emplace_back(results[0].forms[0]);
+    ASSIGN_OR_RETURN(const Edge form, Insert("TransData", tensor.forms.front(),
+                                             {{"dst_format", std::string(Name(format))}}));
+    return tensor.forms.emplace_back(form);
   }
 
   TensorDesc DescOf(const Edge& form) const { return trial_.Follow(form)->desc; }
@@ -190,7 +273,7 @@ class Converter {
 bool HasFormats(const Graph& graph) {
   const auto makes_one = [](const Graph::Node& node) {
     const absl::StatusOr<const Operator*> op = FindOperator(node.op);
-    return op.ok() && (*op)->layouts == Layouts::kOwn;
+    return op.ok() && ((*op)->layouts == Layouts::kOwn || (*op)->blocks);
   };
   return std::ranges::any_of(graph.nodes, makes_one) ||
          std::ranges::any_of(graph.inputs,

@@ -130,7 +130,11 @@ class KernelWriter {
 absl::Status Fuse(Compilation& compilation) {
   const Program& program = compilation.program;
   KernelWriter writer(compilation);
-  for (const Group& group : Partition(program)) RETURN_IF_ERROR(writer.Write(group));
+  // A SoC's cube unit writes its sums to memory, and the vector unit takes them from there.
+  const bool has_epilogues = compilation.engine == Engine::kJit;
+  for (const Group& group : Partition(program, has_epilogues)) {
+    RETURN_IF_ERROR(writer.Write(group));
+  }
   for (size_t i = 0; i < program.outputs.size(); ++i) {
     compilation.plan.outputs[i].buffer = writer.BufferOf(program.outputs[i]);
   }

@@ -3,6 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "kernels/dsl/formats.h"
 #include "kernels/ops/registry.h"
+#include "kernels/tensor/layout.h"
 
 namespace opkiln {
 namespace {
@@ -15,13 +16,23 @@ absl::StatusOr<size_t> CountOutputs(const Graph::Node& node, const Operator& op,
                          op.variadic_outputs ? "" : ": " + absl::StrJoin(op.outputs, ", "));
 }
 
+// The first input, or on blocks, the first that is no single value.
+std::optional<TensorDesc> Leader(const Operator& op, const Arguments& in) {
+  for (size_t i = 0; op.layouts == Layouts::kElementwise && i < in.size(); ++i) {
+    if (in.Has(i) && IsBlocked(in.Desc(i).format)) return in.Desc(i);
+  }
+  if (op.layouts == Layouts::kRearranging || !in.Has(0)) return std::nullopt;
+  return in.Desc(0);
+}
+
 TensorDesc Describe(const Output& output, const Operator& op, const Arguments& in) {
   TensorDesc desc = output.value.desc();
-  const bool follows_first = op.layouts != Layouts::kRearranging && in.Has(0) &&
-                             in.Desc(0).shape.size() == desc.shape.size();
-  if (!output.desc && !follows_first) return desc;
-  const TensorDesc& layout = output.desc ? *output.desc : in.Desc(0);
-  return {desc.dtype, desc.shape, layout.format, layout.ori_shape, layout.ori_format};
+  std::optional<TensorDesc> layout = output.desc ? output.desc : Leader(op, in);
+  if (!output.desc) {
+    if (!layout || layout->shape.size() != desc.shape.size()) return desc;
+    if (IsBlocked(layout->format)) layout = WithStoredShape(*layout, desc.shape);
+  }
+  return {desc.dtype, desc.shape, layout->format, layout->ori_shape, layout->ori_format};
 }
 
 }  // namespace
@@ -66,9 +77,9 @@ absl::StatusOr<std::vector<NodeInput>> Lowering::Lower(const Graph::Node& node,
     const TensorDesc desc = Describe(defined[i], op, arguments);
     if (const absl::Status valid = Validate(desc); !valid.ok())
       return WithContext("its result", valid);
-    Stamp({op.name, dtype});
+    Stamp({op.name, dtype, std::ssize(results_)});
     if (IsBlocked(desc.format) && op.layouts != Layouts::kOwn) value = ClearPadding(value, desc);
-    Stamp({"padding", dtype});
+    Stamp({"padding", dtype, std::ssize(results_)});
     results.push_back({{value, desc}});
   }
   return results;

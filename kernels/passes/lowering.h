@@ -12,8 +12,8 @@
 
 namespace opkiln {
 
-// Only an operator with its own layouts, or an elementwise one that can run on the blocks, may get
-// blocked inputs. The Convert pass sees to that.
+// Only an operator with its own layouts, or one that can run on the blocks, may get blocked inputs.
+// The Convert pass sees to that.
 class Lowering {
  public:
   // The inputs must be valid.

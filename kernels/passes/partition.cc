@@ -3,13 +3,21 @@
 #include <algorithm>
 #include <ranges>
 
+#include "kernels/passes/epilogues.h"
+
 namespace opkiln {
 namespace {
 
 // Each sweep is a loop of its own, which may compute the stages before it again.
 constexpr int kStagesOfSweep = 48;
 
+// From this cost on, an epilogue does not repeat for each row what is the same for all.
+constexpr int kWorthStoring = 16;
+
 Loop LoopOf(const Program& program, const Stage& stage) {
+  if (stage.contraction) {
+    return {.extents = stage.shape, .sweep = stage.primitive, .contraction = stage.contraction};
+  }
   // A sort's last operand is its count, and a scatter's is the updates.
   const int swept = stage.operands[stage.primitive == Primitive::kScatter ? 1 : 0];
   Loop loop{program.stages[swept].shape, stage.primitive};
@@ -35,8 +43,14 @@ bool SweepsEvenly(const Window& window, const Shape& shape, const Loop& loop) {
 // Works from the outputs backward.
 class Partitioner {
  public:
-  explicit Partitioner(const Program& program)
-      : program_(program), stored_(program.stages.size()), cut_(stored_) {}
+  Partitioner(const Program& program, bool has_epilogues)
+      : program_(program), stored_(program.stages.size()), cut_(stored_) {
+    const Uses uses = UsesOf(program);
+    for (size_t id = 0; id < uses.size(); ++id) cut_[id] = uses[id].in_memory;
+    if (has_epilogues) epilogues_ = FindEpilogues(program, uses);
+    // Only the one piece that is its only use may be stored in its place.
+    for (const auto& [end, sum] : epilogues_) cut_[end] = !uses[end].is_only_a_piece();
+  }
 
   std::vector<Group> Groups() && {
     for (int output : program_.outputs) stored_[program_.Owner(output)] = true;
@@ -70,6 +84,10 @@ class Partitioner {
   // Takes in the nearest reduction or scan if it can.
   Group Choose(const Group& store) {
     const Stage& root = program_.stages[store.root];
+    if (const auto epilogue = epilogues_.find(store.root); epilogue != epilogues_.end()) {
+      Group group = Collect(store, LoopOf(program_, program_.stages[epilogue->second]));
+      if (group.computed[epilogue->second]) return group;
+    }
     if (store.root == store.target && Sweeps(root.primitive)) {
       Group group = Collect(store, LoopOf(program_, root));
       if (CanMergeSweptAxes(group)) return group;
@@ -122,6 +140,11 @@ class Partitioner {
     const bool is_memory = program_.IsGiven(id) || stage.primitive == Primitive::kReshape ||
                            stage.primitive == Primitive::kAssemble;
     if (cut_[id] || is_memory) return false;
+    if (stage.contraction) return stage.contraction == loop.contraction;
+    if (loop.contraction && TraitsOf(stage.primitive).cost >= kWorthStoring &&
+        stage.shape != loop.extents) {
+      return false;
+    }
     return !Sweeps(stage.primitive) || (CanSweepInside(stage) && LoopOf(program_, stage) == loop);
   }
 
@@ -144,11 +167,14 @@ class Partitioner {
   std::vector<bool> stored_;
   // Stages that a kernel reads from memory, so that no earlier one need compute them again.
   std::vector<bool> cut_;
+  Epilogues epilogues_;
   std::vector<Group> groups_;
 };
 
 }  // namespace
 
-std::vector<Group> Partition(const Program& program) { return Partitioner(program).Groups(); }
+std::vector<Group> Partition(const Program& program, bool has_epilogues) {
+  return Partitioner(program, has_epilogues).Groups();
+}
 
 }  // namespace opkiln

@@ -27,6 +27,6 @@ struct Group {
 };
 
 // In an order in which they can run.
-std::vector<Group> Partition(const Program& program);
+std::vector<Group> Partition(const Program& program, bool has_epilogues);
 
 }  // namespace opkiln

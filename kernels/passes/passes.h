@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "kernels/engine.h"
 #include "kernels/ir/graph.h"
 #include "kernels/ir/kernel.h"
 #include "kernels/ir/plan.h"
@@ -16,6 +17,7 @@ namespace opkiln {
 struct Compilation {
   Graph graph;
   const Soc& soc;
+  Engine engine = Engine::kJit;
   Program program;
   std::vector<Kernel> kernels;
   Plan plan;
@@ -44,7 +46,7 @@ absl::Status SplitReductions(Compilation& compilation);
 
 // Gathers stages into kernels, and gives a buffer only to what passes between kernels.
 // Elementwise stages join each other, and the reductions or scans along one set of axes beside
-// them. Views join whatever reads them.
+// them. Those after a contraction are its epilogue. Views join whatever reads them.
 //
 //   before: max, sub, exp, sum, div, mul
 //   after:  one kernel that reads x and writes the softmax
@@ -76,6 +78,19 @@ absl::Status Tile(Compilation& compilation);
 //   before: float32[100000] + float32[100000], with 48 cores
 //   after:  49 tiles of 2048 columns, each by CopyIn twice, Add and CopyOut
 absl::Status TileForCores(Compilation& compilation);
+
+// Lets launches between two contractions take turns over a few rows at a time, where nothing else
+// reads what passes between them. That then never exists whole.
+//
+//   before: all scores, their softmax, its product with the values
+//   after:  the same three for 48 queries, then for the next 48
+absl::Status Chain(Compilation& compilation);
+
+// Finds what a contraction reads that follows from resident inputs alone, so that it can be kept.
+//
+//   before: pack B, multiply
+//   after:  pack B unless an earlier call has, multiply
+absl::Status Prepare(Compilation& compilation);
 
 // Places intermediates in one arena. Those that are never live together share memory.
 absl::Status Allocate(Compilation& compilation);

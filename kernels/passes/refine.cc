@@ -36,10 +36,12 @@ void FollowTheStore(Kernel& kernel) {
 void RefineAxes(Kernel& kernel) {
   if (!kernel.loop.sweep) FollowTheStore(kernel);
   Shape& extents = kernel.loop.extents;
-  for (size_t axis = extents.size(); axis-- > 0;) {
+  // A contraction's columns stay as they are.
+  const size_t kept = kernel.loop.contraction ? 1 : 0;
+  for (size_t axis = extents.size() - kept; axis-- > 0;) {
     if (extents[axis] == 1) {
       EraseAxis(kernel, axis);
-    } else if (axis + 1 < extents.size() && MergesWithNext(kernel, axis)) {
+    } else if (axis + 1 + kept < extents.size() && MergesWithNext(kernel, axis)) {
       extents[axis + 1] *= extents[axis];
       EraseAxis(kernel, axis);
     }

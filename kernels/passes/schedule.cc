@@ -1,6 +1,7 @@
 #include "kernels/passes/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "kernels/ir/printer.h"
@@ -45,6 +46,8 @@ Nest ChooseNest(const Kernel& kernel) {
   const auto steps = loop.has_steps() ? std::optional(loop.swept_begin) : std::nullopt;
   const auto columns = loop.IsSwept(last) ? std::nullopt : std::optional(last);
   switch (*loop.sweep) {
+    case Primitive::kContract:
+      return {Schedule::kCube, last - 1, last};
     case Primitive::kSort:
       return {Schedule::kSort, steps};
     case Primitive::kScatter:
@@ -67,7 +70,8 @@ Shape RowsOf(const Shape& per_axis, const Nest& nest, int64_t scale) {
 // Whether tiles, which count columns fastest, then steps, then rows, follow the loop's own order.
 bool KeepsOrder(const Nest& nest, size_t rank) {
   const bool is_regular = nest.schedule != Schedule::kTranspose &&
-                          nest.schedule != Schedule::kSort && nest.schedule != Schedule::kScatter;
+                          nest.schedule != Schedule::kSort && nest.schedule != Schedule::kScatter &&
+                          nest.schedule != Schedule::kCube;
   const size_t inner = rank - (nest.columns ? 1 : 0);
   return is_regular && nest.columns.value_or(inner) == inner &&
          (!nest.steps || *nest.steps + 1 == inner);
@@ -114,9 +118,17 @@ std::vector<int> ChooseSaved(const Routine& routine) {
   return saved;
 }
 
-}  // namespace
+std::vector<int> NodesOf(const Kernel& kernel) {
+  std::vector<int> nodes;
+  for (const Expr& expr : kernel.exprs) {
+    if (expr.origin.node) nodes.push_back(*expr.origin.node);
+  }
+  std::ranges::sort(nodes);
+  nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
+  return nodes;
+}
 
-Launch ScheduleKernel(const Kernel& kernel, const Plan& plan) {
+Launch ScheduleLoop(const Kernel& kernel, const Plan& plan) {
   const Loop& loop = kernel.loop;
   const Nest nest = ChooseNest(kernel);
   Launch launch{.routine = {nest.schedule, kernel.exprs}, .scalars = kernel.scalars};
@@ -141,7 +153,60 @@ Launch ScheduleKernel(const Kernel& kernel, const Plan& plan) {
     routine.walks.push_back(WalkOf(expr, access, nest));
   }
   if (routine.schedule == Schedule::kRowReduce) routine.saved = ChooseSaved(routine);
-  launch.code_key = Print(routine);
+  return launch;
+}
+
+// Orders the axes as batches, rows, blocks and their lanes. Gives how many rows a batch has.
+int64_t OrderForCube(Kernel& kernel, const Access& left, Access& right) {
+  Shape& extents = kernel.loop.extents;
+  const size_t lanes = extents.size() - 1;
+  // A result of one column is still stored a vector at a time.
+  for (Access& access : kernel.accesses) {
+    if (access.is_store && extents[lanes] == 1) access.strides[lanes] = 1;
+  }
+  size_t blocks = 0;
+  while (blocks < lanes && (left.strides[blocks] != 0 || right.strides[blocks] == 0)) ++blocks;
+  if (blocks == lanes || extents[lanes] != kCubeLanes) {
+    blocks = extents.size();
+    extents.push_back(1);
+    for (Access& access : kernel.accesses) {
+      access.strides.push_back(access.strides[lanes] * kCubeLanes);
+    }
+    right.strides.back() = kernel.loop.contraction->block_stride;
+  }
+  const auto rank = [&](size_t axis) {
+    if (axis == lanes || axis == blocks) return axis == lanes ? 3 : 2;
+    return right.strides[axis] == 0 ? 1 : 0;
+  };
+  Shape order(extents.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, rank);
+  int64_t rows = 1;
+  for (size_t axis : order) rows *= rank(axis) == 1 ? extents[axis] : 1;
+  extents = Permute(extents, order);
+  for (Access& access : kernel.accesses) access.strides = Permute(access.strides, order);
+  return rows;
+}
+
+Launch ScheduleCube(Kernel kernel, const Plan& plan) {
+  const Expr& sum = *std::ranges::find(kernel.exprs, Primitive::kContract, &Expr::primitive);
+  const int left = kernel.exprs[sum.operands[0]].slot;
+  const int right = kernel.exprs[sum.operands[1]].slot;
+  const int64_t rows = OrderForCube(kernel, kernel.accesses[left], kernel.accesses[right]);
+  Launch launch = ScheduleLoop(kernel, plan);
+  launch.whole.columns *= std::exchange(launch.whole.steps, 1);
+  launch.cube = {kernel.loop.contraction, rows};
+  // The code walks every factor alike.
+  launch.routine.walks[left] = launch.routine.walks[right] = {};
+  return launch;
+}
+
+}  // namespace
+
+Launch ScheduleKernel(const Kernel& kernel, const Plan& plan) {
+  Launch launch = kernel.loop.contraction ? ScheduleCube(kernel, plan) : ScheduleLoop(kernel, plan);
+  launch.code_key = Print(launch.routine);
+  launch.nodes = NodesOf(kernel);
   return launch;
 }
 

@@ -2,6 +2,7 @@
 #include <bit>
 #include <ranges>
 
+#include "kernels/passes/cube_tiles.h"
 #include "kernels/passes/passes.h"
 #include "kernels/passes/schedule.h"
 #include "kernels/sim/engine/tiling.h"
@@ -95,6 +96,10 @@ absl::Status Tile(Compilation& compilation) {
   Plan& plan = compilation.plan;
   for (const Kernel& kernel : compilation.kernels) {
     Launch& launch = plan.launches.emplace_back(ScheduleKernel(kernel, plan));
+    if (launch.cube) {
+      SetCubeTile(launch, ChooseCubeTile(launch));
+      continue;
+    }
     launch.live_bytes = LiveBytes(launch.routine);
     const int64_t capacity = compilation.soc.unified_buffer_bytes / launch.live_bytes;
     launch.tile = ChooseTile(launch, kernel.loop, capacity);

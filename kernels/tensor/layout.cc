@@ -111,6 +111,16 @@ Blocking BlockingOf(const TensorDesc& desc) {
   return blocking;
 }
 
+TensorDesc WithStoredShape(TensorDesc like, const Shape& shape) {
+  if (shape == like.shape) return like;
+  const Blocking blocking = BlockingOf(like);
+  for (size_t axis = 0; axis < blocking.order.size(); ++axis) {
+    if (axis != blocking.block_axis) like.ori_shape[blocking.order[axis]] = shape[axis];
+  }
+  like.shape = shape;
+  return like;
+}
+
 absl::Status ValidateLayout(const TensorDesc& desc) {
   const absl::string_view format = Name(desc.format);
   if (!IsBlocked(desc.format)) {

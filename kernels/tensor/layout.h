@@ -43,6 +43,10 @@ struct Blocking {
 // The description must be valid and blocked.
 Blocking BlockingOf(const TensorDesc& desc);
 
+// The blocked tensor of this stored shape that has the channels and the formats of `like`. In a
+// fractal format, the shape must be its own.
+TensorDesc WithStoredShape(TensorDesc like, const Shape& shape);
+
 // Refuses formats and shapes that contradict each other, and says which shape was expected.
 absl::Status ValidateLayout(const TensorDesc& desc);
 

@@ -27,9 +27,11 @@ int64_t BytesOf(const Plan& plan) {
   int64_t bytes = int64_t{sizeof(plan)} + HeapBytes(plan.buffers) + HeapBytes(plan.outputs) +
                   HeapBytes(plan.launches);
   for (const Plan::Storage& buffer : plan.buffers) bytes += buffer.contents ? buffer.bytes : 0;
+  for (const Plan::Preparation& kept : plan.preparations) bytes += std::ssize(kept.key);
   for (const Launch& launch : plan.launches) {
     bytes += HeapBytes(launch.operands) + HeapBytes(launch.scalars) +
              HeapBytes(launch.routine.exprs) + static_cast<int64_t>(launch.code_key.capacity());
+    if (launch.cube) bytes += HeapBytes(launch.cube->runs);
     if (launch.script) bytes += BytesOf(*launch.script);
   }
   return bytes;

@@ -11,6 +11,7 @@
 #include "kernels/tensor/buffer.h"
 #include "kernels/tensor/shape.h"
 #include "service/device/device.h"
+#include "service/device/prepared.h"
 
 namespace opkiln {
 
@@ -22,6 +23,7 @@ struct ResidentTensor {
   std::unique_ptr<Device::Reservation> reservation;
   // To any other caller, it does not exist.
   std::string owner;
+  std::unique_ptr<PreparedCopies> copies = std::make_unique<PreparedCopies>();
 };
 
 // Maps unguessable, leased handles to tensors. A tensor stays alive, and charged to its device,

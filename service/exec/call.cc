@@ -10,15 +10,36 @@ namespace {
 constexpr int64_t kInlineCost = 100'000;
 // One turn of a worker. It bounds how long a cancellation, or another call, waits.
 constexpr int64_t kBatchCost = 20'000;
+// Less than this is not worth sharing between workers.
+constexpr int64_t kLeastBatchCost = 3'000;
 // One job, for each worker. Results leave between jobs.
 constexpr int64_t kJobCost = 1'000'000;
 
-int64_t CostOf(const Launch& launch, int64_t tiles) { return launch.tile_cost * tiles; }
+// Up to a little over kInlineCost, so that no sum overflows.
+int64_t CostOf(const Launch& launch, int64_t tiles) {
+  return launch.tile_cost * std::min(tiles, kInlineCost / launch.tile_cost + 1);
+}
+
+bool RunsInline(const Plan& plan, absl::Span<const Execution::Span> spans) {
+  int64_t cost = 0;
+  for (const Execution::Span& span : spans) {
+    cost += CostOf(plan.launches[span.launch], span.end - span.begin);
+    if (cost > kInlineCost) return false;
+  }
+  return true;
+}
+
+Workers::Items ItemsOf(const Plan& plan, const Execution::Span& span, int threads) {
+  const int64_t cost = plan.launches[span.launch].tile_cost;
+  const int64_t even = CeilDiv(span.end - span.begin, 2 * threads);
+  return {span.begin, span.end,
+          std::clamp(even, CeilDiv(kLeastBatchCost, cost), CeilDiv(kBatchCost, cost))};
+}
 
 Device::Demand DemandOf(const Executable& executable, const ResolvedCall& call,
-                        const Device& device, bool keep) {
+                        const Device& device, const Preparations& preparations, bool keep) {
   const Plan& plan = *executable.plan;
-  Device::Demand demand{.bytes = plan.memory_bytes()};
+  Device::Demand demand{.bytes = plan.memory_bytes() - preparations.found_bytes()};
   for (int i = 0; i < plan.inputs; ++i) {
     if (call.residents[i] == nullptr) {
       demand.payload_bytes += plan.buffers[i].bytes;
@@ -27,13 +48,17 @@ Device::Demand DemandOf(const Executable& executable, const ResolvedCall& call,
     }
   }
   // Each handle is charged, even for an output that only renames another handle's tensor.
-  int64_t kept_bytes = 0;
+  int64_t kept_bytes = preparations.missing_bytes();
   for (const Plan::Output& output : plan.outputs) kept_bytes += keep ? output.desc.bytes() : 0;
   demand.bytes = std::max(demand.bytes, kept_bytes);
-  demand.needs_worker =
-      executable.simulate || std::ranges::any_of(plan.launches, [](const Launch& launch) {
-        return launch.tiles() > kInlineCost / launch.tile_cost;
-      });
+  demand.needs_worker = executable.simulate != nullptr;
+  int64_t cost = 0;
+  for (size_t i = 0; i < plan.launches.size() && !demand.needs_worker; ++i) {
+    const Launch& launch = plan.launches[i];
+    if (launch.prepares && preparations.missing_bytes() == 0) continue;
+    cost += CostOf(launch, launch.tiles());
+    demand.needs_worker = cost > kInlineCost;
+  }
   return demand;
 }
 
@@ -92,6 +117,12 @@ absl::Status Call::Begin(const CallSpec& spec) {
             .graph = resolved.request.graph};
   if (found.outcome != CacheOutcome::kPlan) stats_.compile = Clock::now() - planning;
 
+  if (spec.time_kernels) {
+    stats_.plan = executable_.plan;
+    stats_.kernel_times.resize(executable_.plan->launches.size());
+  }
+
+  preparations_ = {*executable_.plan, resolved.residents, *device_};
   RETURN_IF_ERROR(Reserve(resolved));
   residents_ = std::move(resolved.residents);
   taken_.resize(outputs().size());
@@ -115,9 +146,10 @@ absl::Status Call::Begin(const CallSpec& spec) {
 absl::Status Call::Reserve(const ResolvedCall& resolved) {
   const auto on_turn = Resume<absl::Status>(
       [](Call& call, const absl::Status& turn) { return turn.ok() ? call.OnAdmitted() : turn; });
-  ASSIGN_OR_RETURN(reservation_, device_->Admit(
-                                     DemandOf(executable_, resolved, *device_, keeps_outputs()),
-                                     [&] { return owner_->ReservedOn(*device_); }, on_turn));
+  ASSIGN_OR_RETURN(reservation_,
+                   device_->Admit(
+                       DemandOf(executable_, resolved, *device_, preparations_, keeps_outputs()),
+                       [&] { return owner_->ReservedOn(*device_); }, on_turn));
   return absl::OkStatus();
 }
 
@@ -125,7 +157,7 @@ absl::Status Call::OnAdmitted() {
   if (reservation_->waited()) stats_.queue = Clock::now() - started_;
   record_.stages[CallRecord::kQueue] = stats_.queue;
   admitted_ = true;
-  return execution_->AllocateResults(executor_.buffers());
+  return execution_->AllocateResults(executor_.buffers(), preparations_.Found());
 }
 
 absl::Status Call::OnCompiled(const absl::StatusOr<KernelCache::Found>& compiled) {
@@ -157,18 +189,37 @@ void Call::Advance() {
     if (execution_->missing_bytes() == 0) Simulate();
     return;
   }
-  while (const auto span = execution_->NextTiles(kJobCost * executor_.workers().threads())) {
-    if (CostOf(executable_.plan->launches[span->launch], span->end - span->begin) > kInlineCost) {
-      Submit(*span);
+  while (true) {
+    spans_ = execution_->NextTiles(kJobCost * executor_.workers().threads());
+    if (spans_.empty()) break;
+    span_ = 0;
+    StartSpan();
+    if (!RunsInline(*executable_.plan, spans_)) {
+      SubmitSpans();
       return;
     }
-    RunTiles(*span);
-    if (const absl::Status run = OnTilesRun(*span); !run.ok()) {
+    do {
+      RunTiles(spans_[span_]);
+    } while (!cancelled_ && EndSpan());
+    if (const absl::Status run = OnSpansRun(); !run.ok()) {
       Fail(run);
       return;
     }
   }
   succeeded_ = execution_->complete();
+  if (succeeded_) preparations_.Keep(execution_->buffers(), *reservation_);
+}
+
+void Call::StartSpan() {
+  if (!stats_.kernel_times.empty()) span_started_ = Clock::now();
+}
+
+bool Call::EndSpan() {
+  if (!stats_.kernel_times.empty()) {
+    stats_.kernel_times[spans_[span_].launch] += Clock::now() - span_started_;
+  }
+  StartSpan();
+  return ++span_ < spans_.size();
 }
 
 void Call::RunTiles(const Execution::Span& span) {
@@ -181,13 +232,19 @@ void Call::RunTiles(const Execution::Span& span) {
   });
 }
 
-void Call::Submit(const Execution::Span& span) {
-  Submit(executor_.workers(),
-         {.begin = span.begin,
-          .end = span.end,
-          .batch = CeilDiv(kBatchCost, executable_.plan->launches[span.launch].tile_cost),
-          .run = [this, span](int64_t begin, int64_t end) { RunTiles({span.launch, begin, end}); }},
-         [this, span] { return OnTilesRun(span); });
+// The workers go from one launch to the next by themselves: a way back to the loop would take
+// longer than many a kernel.
+void Call::SubmitSpans() {
+  const auto items = [this] {
+    return ItemsOf(*executable_.plan, spans_[span_], executor_.workers().threads());
+  };
+  Workers::Job job{.items = items(), .run = [this](int64_t begin, int64_t end) {
+                     RunTiles({spans_[span_].launch, begin, end});
+                   }};
+  if (spans_.size() > 1 || !stats_.kernel_times.empty()) {
+    job.next = [this, items] { return EndSpan() ? std::optional(items()) : std::nullopt; };
+  }
+  Submit(executor_.workers(), std::move(job), [this] { return OnSpansRun(); });
 }
 
 void Call::Simulate() {
@@ -221,9 +278,9 @@ void Call::Submit(Workers& workers, Workers::Job job, std::function<absl::Status
   workers.Submit(std::move(job));
 }
 
-absl::Status Call::OnTilesRun(const Execution::Span& span) {
+absl::Status Call::OnSpansRun() {
   RETURN_IF_ERROR(fault_);
-  execution_->MarkRun(span);
+  for (const Execution::Span& span : spans_) execution_->MarkRun(span);
   RecordExecuteTime();
   return absl::OkStatus();
 }
@@ -320,6 +377,7 @@ void Call::FreeMemory() {
   if (on_workers_) return;  // They still read the buffers, and their job's end comes back here.
   if (execution_ && !status().ok()) DiscardOutputs();
   execution_.reset();
+  preparations_ = {};
   residents_.clear();
   reservation_.reset();
 }

@@ -11,6 +11,7 @@
 #include "kernels/sim/profile.h"
 #include "service/exec/execution.h"
 #include "service/exec/executor.h"
+#include "service/exec/preparations.h"
 #include "service/host/event_loop.h"
 
 namespace opkiln {
@@ -24,6 +25,10 @@ struct CallStats {
   Duration execute{};
   // Of a simulated call.
   std::optional<sim::Profile> profile;
+  // If they were asked for: the wall time of each of the plan's launches. That of one with
+  // followers includes theirs, and one that was skipped has none.
+  std::shared_ptr<const Plan> plan;
+  std::vector<Duration> kernel_times;
   // Null unless the call is a graph's.
   std::shared_ptr<const Composite> graph;
 };
@@ -110,11 +115,14 @@ class Call : public std::enable_shared_from_this<Call> {
   void ContinueAfter(const absl::Status& step);
 
   void RunTiles(const Execution::Span& span);
-  void Submit(const Execution::Span& span);
+  void SubmitSpans();
+  void StartSpan();
+  // Says whether another follows.
+  bool EndSpan();
   void Simulate();
   // Unless the call has ended by then, `step` runs on the loop after the job.
   void Submit(Workers& workers, Workers::Job job, std::function<absl::Status()> step);
-  absl::Status OnTilesRun(const Execution::Span& span);
+  absl::Status OnSpansRun();
   absl::Status OnSimulated(absl::StatusOr<sim::Profile> profile);
   void RecordExecuteTime();
   void FreeMemory();
@@ -133,7 +141,12 @@ class Call : public std::enable_shared_from_this<Call> {
   Device* device_ = nullptr;
   std::unique_ptr<Device::Reservation> reservation_;
   std::vector<std::shared_ptr<const ResidentTensor>> residents_;
+  Preparations preparations_;
   std::optional<Execution> execution_;
+  // Those that are running, and the one whose turn it is.
+  Execution::Spans spans_;
+  size_t span_ = 0;
+  Time span_started_;
   std::vector<int64_t> taken_;  // Bytes of each output.
   int64_t largest_piece_ = 0;
 

@@ -43,6 +43,8 @@ struct CallSpec {
   Engine engine = Engine::kJit;
   // Whether its profile should have a trace.
   bool trace = false;
+  // Whether its stats should have each kernel's time.
+  bool time_kernels = false;
   // In place of `op`: a graph that came with the call, which registers it.
   std::shared_ptr<const Composite> graph;
 };

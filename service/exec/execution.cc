@@ -26,13 +26,19 @@ absl::StatusOr<Execution> Execution::Create(std::shared_ptr<const Plan> plan,
   return execution;
 }
 
-absl::Status Execution::AllocateResults(BufferPool& pool) {
+absl::Status Execution::AllocateResults(BufferPool& pool, absl::Span<const Buffer> prepared) {
   absl::Status status;
-  AddBuffers(*plan_, buffers_, [&](int64_t bytes) {
-    absl::StatusOr<Buffer> buffer = pool.Allocate(bytes);
-    status.Update(buffer.status());
-    return std::move(buffer).value_or(Buffer());
-  });
+  AddBuffers(
+      *plan_, buffers_,
+      [&](int64_t bytes) {
+        absl::StatusOr<Buffer> buffer = pool.Allocate(bytes);
+        status.Update(buffer.status());
+        return std::move(buffer).value_or(Buffer());
+      },
+      prepared);
+  is_prepared_.resize(plan_->preparations.size());
+  for (size_t i = 0; i < prepared.size(); ++i) is_prepared_[i] = prepared[i].size() > 0;
+  launch_ = SkipPrepared(0);
   return status;
 }
 
@@ -64,23 +70,56 @@ absl::Status Execution::CheckInputsComplete() const {
   return absl::OkStatus();
 }
 
-std::optional<Execution::Span> Execution::NextTiles(int64_t most_cost) const {
-  if (launch_ == plan_->launches.size()) return std::nullopt;
-  const Launch& launch = plan_->launches[launch_];
-  const int64_t ready = TilesReady(launch, *plan_, filled_) - tile_;
-  if (ready <= 0) return std::nullopt;
-  return Span{launch_, tile_, tile_ + std::clamp<int64_t>(most_cost / launch.tile_cost, 1, ready)};
+absl::Span<const Launch> Execution::WithFollowers(size_t launch) const {
+  return absl::MakeSpan(plan_->launches).subspan(launch, 1 + plan_->launches[launch].followers);
+}
+
+size_t Execution::SkipPrepared(size_t launch) const {
+  const std::vector<Launch>& launches = plan_->launches;
+  while (launch < launches.size() && launches[launch].prepares &&
+         is_prepared_[*launches[launch].prepares]) {
+    ++launch;
+  }
+  return launch;
+}
+
+// Whether the start of an output is final before its last tile has run.
+bool Execution::Streams(const Launch& launch) const {
+  return std::ranges::any_of(launch.operands, [&](const Launch::Operand& operand) {
+    return operand.is_final && operand.is_sequential &&
+           std::ranges::count(plan_->outputs, *operand.buffer, &Plan::Output::buffer) > 0;
+  });
+}
+
+Execution::Spans Execution::NextTiles(int64_t most_cost) const {
+  Spans spans;
+  for (size_t index = launch_; index < plan_->launches.size(); index = After(index)) {
+    const Launch& launch = plan_->launches[index];
+    const int64_t begin = spans.empty() ? tile_ : 0;
+    const int64_t soon = begin + std::max<int64_t>(most_cost / launch.tile_cost, 1);
+    int64_t end = launch.tiles();
+    if (soon < end && (missing_bytes_ > 0 || Streams(launch))) end = soon;
+    if (missing_bytes_ > 0) {
+      for (const Launch& member : WithFollowers(index)) {
+        end = std::min(end, TilesReady(member, *plan_, filled_));
+      }
+    }
+    if (end > begin) spans.push_back({index, begin, end});
+    if (end < launch.tiles() || missing_bytes_ > 0) break;
+  }
+  return spans;
 }
 
 void Execution::MarkRun(const Span& span) {
-  const Launch& launch = plan_->launches[span.launch];
-  for (const Launch::Operand& operand : launch.operands) {
-    if (operand.is_store) filled_[*operand.buffer] = BytesStored(launch, *plan_, operand, span.end);
+  for (const Launch& launch : WithFollowers(span.launch)) {
+    for (const Launch::Operand& store : launch.operands) {
+      if (store.is_store) filled_[*store.buffer] = BytesStored(launch, *plan_, store, span.end);
+    }
   }
   tile_ = span.end;
-  if (tile_ < launch.tiles()) return;
+  if (tile_ < plan_->launches[span.launch].tiles()) return;
   tile_ = 0;
-  ++launch_;
+  launch_ = After(span.launch);
 }
 
 void Execution::MarkAllRun() {

@@ -114,7 +114,7 @@ absl::StatusOr<ResolvedCall> Executor::Resolve(const CallSpec& spec) {
       return InvalidArgument("input ", i, " is described as ", ToString(*input.desc),
                              ", but its handle holds ", ToString(resident.desc));
     }
-    request.inputs[i] = {resident.desc, resident.contents};
+    request.inputs[i] = {resident.desc, resident.contents, true};
     if (call.device == nullptr && (spec.soc.empty() || request.soc == &resident.device->soc())) {
       call.device = resident.device;
       request.soc = &call.device->soc();

@@ -81,7 +81,7 @@ std::vector<Array> Run(const Executable& executable, const std::vector<Array>& i
   buffers.reserve(plan.buffers.size());
   for (const Array& input : inputs) buffers.push_back(input.data);
   AddBuffers(plan, buffers, Fenced);
-  for (size_t i = 0; i < plan.launches.size(); ++i) {
+  for (size_t i = 0; i < plan.launches.size(); i += 1 + plan.launches[i].followers) {
     for (int64_t tile = plan.launches[i].tiles(); tile > 0; --tile) {
       EXPECT_THAT(executable.RunTiles(i, buffers, tile - 1, tile), IsOk());
     }

@@ -24,8 +24,7 @@ TEST(Workers, RunEveryItemOnceAndThenSayDone) {
   std::vector<int> runs(1000);
   std::promise<void> done;
   Workers workers(3);
-  workers.Submit({.end = 1000,
-                  .batch = 7,
+  workers.Submit({.items = {.end = 1000, .batch = 7},
                   .run =
                       [&](int64_t begin, int64_t end) {
                         for (int64_t i = begin; i < end; ++i) ++runs[i];
@@ -40,7 +39,7 @@ TEST(Workers, AShortJobDoesNotWaitForALongOnesEnd) {
   std::promise<void> done;
   Workers workers(1);
   // Only the short job can end the long one.
-  workers.Submit({.end = INT64_MAX / 2,
+  workers.Submit({.items = {.end = INT64_MAX / 2},
                   .run = [](int64_t, int64_t) {},
                   .done = [&] { done.set_value(); },
                   .cancelled = &short_one_ran});
@@ -52,7 +51,7 @@ TEST(Workers, AShortJobDoesNotWaitForALongOnesEnd) {
 TEST(Workers, ThreadsShareOneJob) {
   std::latch both_inside(2);
   std::atomic<int> met = 0;
-  Workers(2).Submit({.end = 2, .run = [&](int64_t, int64_t) {
+  Workers(2).Submit({.items = {.end = 2}, .run = [&](int64_t, int64_t) {
                        both_inside.arrive_and_wait();
                        ++met;
                      }});

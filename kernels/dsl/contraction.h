@@ -1,0 +1,19 @@
+// Sums of products, on the cube unit.
+#pragma once
+
+#include "kernels/dsl/value.h"
+
+namespace opkiln::dsl {
+
+// ReduceSum(a * b, axes), without those axes. The two have one rank, and broadcast. They have one
+// dtype, a float or an integer of at least 32 bits; or `a` is uint8, `b` is int8 and the result is
+// int32.
+//
+// Views are read in place, even those that overlap. Vectors run along the result's last axis, so
+// that is best one that only `b` has.
+Value Contract(Value a, Value b, AxisSet axes);
+
+// NumPy's. It refuses shapes that do not fit.
+Value MatMul(Value a, Value b);
+
+}  // namespace opkiln::dsl

@@ -1,0 +1,163 @@
+#include <algorithm>
+#include <set>
+
+#include "kernels/passes/cube_tiles.h"
+#include "kernels/passes/passes.h"
+
+namespace opkiln {
+namespace {
+
+// How far apart the two contractions may be, in launches.
+constexpr size_t kFarthest = 32;
+// A tile's rows of all that passes along the chain should fit the second cache, but fewer rows than
+// this would spend their time fetching the right factors.
+constexpr int64_t kRowsBytes = int64_t{256} << 10;
+constexpr int64_t kLeastRows = 4 * kCubeRows;
+constexpr int64_t kMostRows = 16 * kCubeRows;
+
+// Whether the launch's row r touches only the r-th of that many equal parts of the buffer.
+bool KeepsToItsRow(const Launch& launch, const Expr& expr, const Plan& plan) {
+  if (expr.primitive != Primitive::kLoad && expr.primitive != Primitive::kStore) return false;
+  if (launch.cube && &expr == &launch.routine.Factor(1)) return false;
+  const Launch::Operand& operand = launch.operands[expr.slot];
+  int64_t stride = plan.buffers[*operand.buffer].bytes;
+  for (size_t axis = 0; axis < launch.row_extents.size(); ++axis) {
+    if (stride % launch.row_extents[axis] != 0) return false;
+    stride /= launch.row_extents[axis];
+    if (launch.row_extents[axis] > 1 && operand.row_strides[axis] != stride) return false;
+  }
+  return true;
+}
+
+class Chainer {
+ public:
+  explicit Chainer(Plan& plan) : plan_(plan), accesses_(plan.buffers.size()) {
+    for (const Launch& launch : plan.launches) {
+      for (const Launch::Operand& operand : launch.operands) {
+        if (operand.buffer) ++accesses_[*operand.buffer];
+      }
+    }
+    for (const Plan::Output& output : plan.outputs) ++accesses_[output.buffer];
+  }
+
+  // Gives the launch to try next.
+  size_t TryFrom(size_t first) {
+    std::vector<Launch>& launches = plan_.launches;
+    members_ = {first};
+    passed_.clear();
+    AddStores(launches[first]);
+    for (size_t i = first + 1; i < std::min(launches.size(), first + kFarthest); ++i) {
+      if (std::ranges::none_of(launches[i].operands, [&](const auto& x) { return IsPassed(x); })) {
+        continue;
+      }
+      members_.push_back(i);
+      if (launches[i].cube) return members_.size() > 2 && CanChain() ? Link() : first + 1;
+      AddStores(launches[i]);
+    }
+    return first + 1;
+  }
+
+ private:
+  bool IsPassed(const Launch::Operand& operand) const {
+    return operand.buffer && passed_.contains(*operand.buffer);
+  }
+
+  void AddStores(const Launch& launch) {
+    for (const Launch::Operand& operand : launch.operands) {
+      if (operand.is_store) passed_.insert(*operand.buffer);
+    }
+  }
+
+  int64_t RowBytes(int buffer) const {
+    return plan_.buffers[buffer].bytes / plan_.launches[members_[0]].whole.rows;
+  }
+
+  int64_t RowBytes() const {
+    int64_t bytes = 0;
+    for (int buffer : passed_) bytes += RowBytes(buffer);
+    return bytes;
+  }
+
+  bool CanChain() const {
+    int elsewhere = 0;
+    for (int buffer : passed_) elsewhere += accesses_[buffer];
+    for (size_t member : members_) {
+      const Launch& launch = plan_.launches[member];
+      if (launch.whole.rows != plan_.launches[members_[0]].whole.rows) return false;
+      if (launch.tile.steps != launch.whole.steps) return false;
+      if (!launch.cube && launch.tile.columns != launch.whole.columns) return false;
+      for (const Expr& expr : launch.routine.exprs) {
+        if (!expr.has_access() || !IsPassed(launch.operands[expr.slot])) continue;
+        if (!KeepsToItsRow(launch, expr, plan_)) return false;
+        --elsewhere;
+      }
+    }
+    return elsewhere == 0 && kCubeRows * RowBytes() <= kThreadScratchBytes;
+  }
+
+  int64_t ChooseRows() const {
+    const Launch& head = plan_.launches[members_[0]];
+    const int64_t most = std::min(std::clamp(kRowsBytes / RowBytes(), kLeastRows, kMostRows),
+                                  kThreadScratchBytes / RowBytes());
+    const int64_t alike = head.cube->rows_alike;
+    // Few rows read a whole factor each, which is work enough for a tile.
+    if (alike <= most) return std::min(alike * std::max<int64_t>(kLeastRows / alike, 1), most);
+    return RoundUp(CeilDiv(alike, CeilDiv(alike, most / kCubeRows * kCubeRows)), kCubeRows);
+  }
+
+  // The launches between the members need nothing of them, and go first.
+  size_t Link() {
+    const int64_t rows = std::min(ChooseRows(), plan_.launches[members_[0]].whole.rows);
+    int64_t offset = 0;
+    for (int buffer : passed_) {
+      plan_.buffers[buffer].rows = {offset, RowBytes(buffer)};
+      offset += RoundUp(rows * RowBytes(buffer), kMostLanes);
+    }
+    plan_.rows_bytes = std::max(plan_.rows_bytes, offset);
+
+    const auto end = plan_.launches.begin() + members_.back() + 1;
+    for (size_t moved = 0; moved < members_.size(); ++moved) {
+      const auto member = plan_.launches.begin() + members_[moved] - moved;
+      std::rotate(member, member + 1, end);
+    }
+    const auto head = end - members_.size();
+    for (auto launch = head; launch != end; ++launch) {
+      SetRows(*launch, rows);
+      if (launch == head) continue;
+      ++head->followers;
+      head->tile_cost += launch->tile_cost;
+      std::set nodes(head->nodes.begin(), head->nodes.end());
+      nodes.insert(launch->nodes.begin(), launch->nodes.end());
+      head->nodes.assign(nodes.begin(), nodes.end());
+    }
+    return members_.back() + 1;
+  }
+
+  static void SetRows(Launch& launch, int64_t rows) {
+    if (launch.cube) {
+      SetCubeTile(launch, {rows, 1, launch.whole.columns});
+      return;
+    }
+    launch.tile_cost = CeilDiv(launch.tile_cost * rows, launch.tile.rows);
+    launch.passes *= CeilDiv(rows, launch.tile.rows);
+    launch.tile.rows = rows;
+  }
+
+  Plan& plan_;
+  std::vector<int> accesses_;
+  // Of the chain that is being tried: its launches, and what all but the last one store.
+  std::vector<size_t> members_;
+  std::set<int> passed_;
+};
+
+}  // namespace
+
+absl::Status Chain(Compilation& compilation) {
+  std::vector<Launch>& launches = compilation.plan.launches;
+  if (launches.size() < 3) return absl::OkStatus();
+  Chainer chainer(compilation.plan);
+  for (size_t i = 0; i < launches.size();) i = launches[i].cube ? chainer.TryFrom(i) : i + 1;
+  return absl::OkStatus();
+}
+
+}  // namespace opkiln

@@ -1,0 +1,105 @@
+#include "kernels/passes/cube_tiles.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace opkiln {
+namespace {
+
+int64_t Knob(const char* name, int64_t value) {
+  const char* text = getenv(name);
+  return text ? atoll(text) : value;
+}
+// So many rows make up for bringing the right factor into the cache.
+const int64_t kMostRows = Knob("K_ROWS", 144);
+// A panel's terms of one call stay in the first cache while the rows go by.
+const int64_t kPanelBytes = Knob("K_PANEL", 32 << 10);
+// Narrow tiles would spend their time on the rows' addresses.
+const int64_t kLeastProducts = Knob("K_PRODUCTS", 2 << 20);
+// A right factor whose terms lie far apart is streamed: a few long runs of memory at a time.
+const int64_t kStreams = Knob("K_STREAMS", 16);
+const int64_t kStreamColumns = Knob("K_COLUMNS", 1024);
+
+int64_t TermsOf(const Launch& launch) { return NumElements(launch.cube->contraction->terms); }
+
+bool Streams(const Launch& launch) {
+  return launch.cube->rows_alike <= kCubeRows &&
+         std::abs(launch.cube->contraction->right_stride) > 4 * kPanelColumns;
+}
+
+// The least size that cuts `extent` in as few pieces as `most` does, in whole grains.
+int64_t Even(int64_t extent, int64_t most, int64_t grain) {
+  return std::min(RoundUp(CeilDiv(extent, CeilDiv(extent, most)), grain), extent);
+}
+
+// Runs of at most `longest` terms.
+std::vector<TermRun> RunsOf(const Contraction& sum, int64_t size, int64_t longest) {
+  const bool is_contiguous = sum.left_strides.back() == 1;
+  const int64_t length = is_contiguous ? sum.terms.back() : 1;
+  const int64_t step = Even(length, longest, kCubeLanes);
+  std::vector<TermRun> runs;
+  for (int64_t term = 0; term < NumElements(sum.terms); term += length) {
+    int64_t start = 0;
+    int64_t rest = term;
+    for (size_t axis = sum.terms.size(); axis-- > 0; rest /= sum.terms[axis]) {
+      start += rest % sum.terms[axis] * sum.left_strides[axis];
+    }
+    for (int64_t first = 0; first < length; first += step) {
+      runs.push_back({(start + first) * size, (start + std::min(first + step, length)) * size});
+    }
+  }
+  return runs;
+}
+
+int64_t CostOf(const Launch& launch) {
+  constexpr int64_t kProductBytesPerUnit = 320;
+  constexpr int64_t kFetchedBytesPerUnit = 16;
+  const Routine& routine = launch.routine;
+  const int64_t right_bytes =
+      TermsOf(launch) * RoundUp(launch.tile.columns, kCubeLanes) * SizeOf(routine.Factor(0).dtype);
+  int64_t epilogue = 0;
+  for (int id = 0; id < std::ssize(routine.exprs); ++id) epilogue += routine.CostOf(id);
+  return 1 + right_bytes * launch.tile.rows / kProductBytesPerUnit +
+         right_bytes / kFetchedBytesPerUnit * CeilDiv(launch.tile.rows, launch.cube->rows_alike) +
+         launch.tile.rows * CeilDiv(launch.tile.columns, kCubeLanes) * epilogue / 4;
+}
+
+}  // namespace
+
+Launch::Size ChooseCubeTile(const Launch& launch) {
+  const int64_t alike = launch.cube->rows_alike;
+  const int64_t panel_products = TermsOf(launch) * kPanelColumns;
+  Launch::Size tile{.rows = Even(alike, kMostRows, kCubeRows)};
+  const int64_t panels = CeilDiv(kLeastProducts, std::max(tile.rows, kCubeRows) * panel_products);
+  const int64_t widest = Streams(launch) ? kStreamColumns : panels * kPanelColumns;
+  tile.columns = Even(launch.whole.columns, std::min(widest, kStreamColumns), kPanelColumns);
+  if (tile.rows == alike && tile.columns == launch.whole.columns) {
+    const int64_t batches =
+        std::min(kMostRows / alike, panels / CeilDiv(tile.columns, kPanelColumns));
+    tile.rows = std::min(alike * std::max<int64_t>(batches, 1), launch.whole.rows);
+  }
+  return tile;
+}
+
+void SetCubeTile(Launch& launch, const Launch::Size& tile) {
+  launch.tile = tile;
+  Launch::Cube& cube = *launch.cube;
+  const Routine& routine = launch.routine;
+  const DType left = routine.Factor(0).dtype;
+  const int64_t at_once = Streams(launch) ? kStreams : kPanelBytes / kPanelColumns / SizeOf(left);
+  cube.runs = RunsOf(*cube.contraction, SizeOf(left), at_once);
+  const int64_t run_terms = (cube.runs[0].end - cube.runs[0].begin) / SizeOf(left);
+  const int64_t most_runs = (at_once + run_terms / 2) / run_terms;
+  cube.runs_at_once = Even(std::ssize(cube.runs), most_runs, 1);
+
+  const int64_t rows = tile.rows + kCubeRows;
+  const int64_t sums = cube.runs_at_once < std::ssize(cube.runs)
+                           ? rows * RoundUp(tile.columns, kPanelColumns)
+                           : kCubeRows * kPanelColumns;
+  const int64_t address_bytes = rows * std::ssize(launch.operands) * int64_t{sizeof(intptr_t)};
+  launch.scratch_line_bytes = RoundUp(address_bytes, kMostLanes) +
+                              sums * SizeOf(routine.exprs[routine.Contraction()].dtype);
+  launch.tile_cost = CostOf(launch);
+}
+
+}  // namespace opkiln

@@ -1,0 +1,22 @@
+// Calls a launch's machine code over one tile.
+#pragma once
+
+#include <cstddef>
+
+#include "absl/types/span.h"
+#include "kernels/ir/plan.h"
+
+namespace opkiln {
+
+struct TileMemory {
+  const Plan& plan;
+  absl::Span<const Buffer> buffers;
+  // Room for the plan's `rows_bytes`.
+  std::byte* rows;
+};
+
+// `arguments` has all but the operands and the sizes. Gives false at a fault.
+bool RunTile(const Launch& launch, RoutineFunction function, const TileMemory& memory,
+             const Launch::Box& box, RoutineArguments arguments);
+
+}  // namespace opkiln
