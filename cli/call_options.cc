@@ -40,6 +40,7 @@ std::vector<Flag> WithCallFlags(std::vector<Flag> own, CallOptions& options) {
       {{"dtype", "DTYPE", "Of literals that name none", SetParsed(options.dtype, ParseDType)},
        {"attr", "NAME=VALUE", "An attribute; repeat it for more",
         [&call](absl::string_view text) { return AddAttribute(text, call.attrs); }},
+       WeightFlag(options.weights),
        {"soc", "NAME", "Such as Ascend910 (default: the server's)", SetText(call.soc)},
        {"engine", "NAME", "jit, the default, or sim, which follows the SoC and profiles",
         SetText(call.engine)},
@@ -55,7 +56,10 @@ absl::StatusOr<Call> MakeCall(const Client& client, const Operands& operands,
     return AsUsageError(InvalidArgument("the operator is missing; `opkiln ops` lists them"));
   }
   Call call = options.call;
-  call.op = operands.front();
+  const GraphFileOptions file{.soc = call.soc,
+                              .weights = options.weights,
+                              .fills_weights = descriptions != Descriptions::kRefuse};
+  ASSIGN_OR_RETURN(call.op, ResolveOperator(client, operands.front(), file));
   ASSIGN_OR_RETURN(const OperatorInfo op, client.GetOperator(call.op));
   ASSIGN_OR_RETURN(call.inputs, ReadInputs(absl::MakeSpan(operands).subspan(1), op,
                                            {options.dtype, descriptions, options.format}));

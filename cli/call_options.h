@@ -6,6 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/connection.h"
+#include "cli/graph_file.h"
 #include "cli/inputs.h"
 #include "opkiln/client.h"
 
@@ -15,6 +16,7 @@ struct CallOptions {
   Call call;  // All but the operator and its inputs.
   std::optional<DType> dtype;
   Format format = Format::kNd;
+  WeightOperands weights;
   ConnectionOptions connection;
 };
 
@@ -24,7 +26,7 @@ std::vector<Flag> WithCallFlags(std::vector<Flag> own, CallOptions& options);
 // --format, for the subcommands that use MakeCall.
 Flag FormatFlag(CallOptions& options);
 
-// The operands are the operator's name and then its inputs.
+// The operands are an operator or a graph, and then its inputs.
 absl::StatusOr<Call> MakeCall(const Client& client, const Operands& operands,
                               const CallOptions& options, Descriptions descriptions);
 

@@ -11,6 +11,7 @@ Command ExplainCommand();
 Command CheckCommand();
 Command LoadCommand();
 Command OpsCommand();
+Command GraphCommand();
 Command PluginCommand();
 Command StatusCommand();
 Command HealthCommand();

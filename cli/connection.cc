@@ -35,6 +35,8 @@ std::vector<Flag> WithConnectionFlags(std::vector<Flag> own, ConnectionOptions& 
       {{"target", "HOST:PORT", "The server, or unix:PATH (default: " + target + ")",
         SetText(options.target)},
        {"plugin-dir", "DIR", "Plugins for the server in this process", SetText(options.plugin_dir)},
+       {"graph-dir", "DIR", "Saved graphs for the server in this process",
+        SetText(options.graph_dir)},
        {"timeout", "TIME", "For each request, such as 30s (default: " + timeout + ")",
         SetParsed(client.timeout, ParseDuration)},
        {"token-file", "FILE", "Send its first token (default: the token in OPKILN_TOKEN)",
@@ -47,9 +49,9 @@ std::vector<Flag> WithConnectionFlags(std::vector<Flag> own, ConnectionOptions& 
 }
 
 absl::StatusOr<Connection> Connect(const ConnectionOptions& options) {
-  if (!options.target.empty() && !options.plugin_dir.empty()) {
-    return AsUsageError(
-        InvalidArgument("--plugin-dir cannot go with --target: give it to that server"));
+  if (!options.target.empty() && !(options.plugin_dir + options.graph_dir).empty()) {
+    return AsUsageError(InvalidArgument(options.plugin_dir.empty() ? "--graph-dir" : "--plugin-dir",
+                                        " cannot go with --target: give it to that server"));
   }
   if (!options.target.empty()) return Connection{.client = Client(options.target, options.client)};
   if (options.client.UsesTls()) return AsUsageError(InvalidArgument("TLS needs --target"));
@@ -59,6 +61,7 @@ absl::StatusOr<Connection> Connect(const ConnectionOptions& options) {
                          .devices = options.devices,
                          .device_memory = UsableMemoryBytes() / 2,
                          .plugin_dir = options.plugin_dir,
+                         .graph_dir = options.graph_dir,
                          .drain_timeout = {}};
   if (const char* folder = std::getenv("OPKILN_PLUGIN_DIR"); folder && options.plugin_dir.empty()) {
     settings.plugin_dir = folder;

@@ -19,6 +19,7 @@ struct ConnectionOptions {
   // Those of that server, as in ServerOptions.
   std::string devices;
   std::string plugin_dir;
+  std::string graph_dir;
 };
 
 // `own` and then the flags that every client subcommand has. Help shows the target and the

@@ -13,6 +13,8 @@ namespace {
 
 struct ExplainOptions : CallOptions {
   bool assembly = false;
+  bool kernels = false;
+  bool graphviz = false;
 };
 
 std::string Summarise(const Compilation& compilation) {
@@ -26,13 +28,24 @@ std::string Summarise(const Compilation& compilation) {
 }
 
 absl::Status Explain(const Operands& operands, const ExplainOptions& options) {
+  if (options.graphviz && (options.assembly || options.kernels)) {
+    return AsUsageError(
+        InvalidArgument("--graphviz prints nothing else, so it takes neither --asm nor --kernels"));
+  }
   ASSIGN_OR_RETURN(const Connection connection, Connect(options.connection));
   ASSIGN_OR_RETURN(const Call call,
                    MakeCall(connection.client, operands, options, Descriptions::kLeaveEmpty));
+  if (options.graphviz) {
+    ASSIGN_OR_RETURN(const Compilation planned,
+                     connection.client.Compile(call, {.plan_only = true, .graphviz = true}));
+    std::cout << planned.graphviz;
+    return absl::OkStatus();
+  }
   ASSIGN_OR_RETURN(
       const Compilation compilation,
       connection.client.Compile(call, {.explain = true, .assembly = options.assembly}));
   for (const Listing& listing : compilation.listings) {
+    if (options.kernels && listing.title != "Kernels" && listing.title != "Assembly") continue;
     std::cout << "== " << listing.title << " ==\n"
               << absl::StripTrailingAsciiWhitespace(listing.text) << "\n\n";
   }
@@ -48,10 +61,16 @@ Command ExplainCommand() {
           .summary = "Compile a call, and show the program after each pass.",
           .operands = "OPERATOR INPUT...",
           .details =
-              "An INPUT is a dtype and a shape, or anything that `run` takes.\n\n"
-              "  opkiln explain Less 'float16[4,3,1,5]' 'float16[1,1,2,1]' --soc Ascend910",
+              "The OPERATOR may be a graph, as for `run`. An INPUT is a dtype and a shape, or "
+              "anything that\n`run` takes.\n\n"
+              "  opkiln explain Less 'float16[4,3,1,5]' 'float16[1,1,2,1]' --soc Ascend910\n"
+              "  opkiln explain net.kiln 'float32[1,3,224,224]' --graphviz | dot -Tsvg > net.svg",
           .flags = WithCallFlags(
               {{"asm", "", "Also show the kernels' assembly", SetTrue(options->assembly)},
+               {"kernels", "", "Of a graph: show which nodes each kernel holds, and no passes",
+                SetTrue(options->kernels)},
+               {"graphviz", "", "Only draw the kernels, for Graphviz's dot",
+                SetTrue(options->graphviz)},
                FormatFlag(*options)},
               *options),
           .run = [options](const Operands& operands) { return Explain(operands, *options); }};

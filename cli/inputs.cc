@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "cli/command.h"
@@ -67,9 +68,9 @@ absl::Status ParseText(absl::string_view text, Descriptions descriptions, uint32
   return absl::OkStatus();
 }
 
-absl::Status InInput(size_t position, const absl::Status& status) {
+absl::Status Within(absl::string_view title, const absl::Status& status) {
   if (status.ok()) return status;
-  const absl::Status located = WithContext(absl::StrCat("input ", position), status);
+  const absl::Status located = WithContext(title, status);
   return absl::IsInvalidArgument(status) ? AsUsageError(located) : located;
 }
 
@@ -95,10 +96,10 @@ bool TakeFormat(Format format, TensorDesc& desc) {
   return true;
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<std::optional<Tensor>>> ReadInputs(
-    absl::Span<const std::string> operands, const OperatorInfo& op, const InputOptions& options) {
+// `first_seed` is that of the first operand's random values.
+absl::StatusOr<std::vector<std::optional<Tensor>>> Read(
+    absl::Span<const std::string> operands, const OperatorInfo& op, const InputOptions& options,
+    absl::FunctionRef<std::string(size_t)> title, uint32_t first_seed) {
   std::vector<PendingInput> inputs(operands.size());
   std::vector<absl::string_view> suffixes;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -109,14 +110,15 @@ absl::StatusOr<std::vector<std::optional<Tensor>>> ReadInputs(
       ASSIGN_OR_RETURN(inputs[i].tensor, ReadNpy(path));
     } else {
       const absl::string_view text = absl::StripAsciiWhitespace(body);
-      RETURN_IF_ERROR(InInput(i, ParseText(text, options.descriptions, i, inputs[i])));
+      RETURN_IF_ERROR(
+          Within(title(i), ParseText(text, options.descriptions, first_seed + i, inputs[i])));
     }
   }
   const std::vector<DType> dtypes = ChooseLiteralDTypes(inputs, options.dtype);
   std::vector<std::optional<Tensor>> tensors;
   bool format_is_used = options.format == Format::kNd;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    RETURN_IF_ERROR(InInput(i, Finish(inputs[i], dtypes[i], suffixes[i])));
+    RETURN_IF_ERROR(Within(title(i), Finish(inputs[i], dtypes[i], suffixes[i])));
     std::optional<Tensor>& tensor = tensors.emplace_back(std::move(inputs[i].tensor));
     if (tensor && suffixes[i].empty()) format_is_used |= TakeFormat(options.format, tensor->desc);
   }
@@ -124,6 +126,22 @@ absl::StatusOr<std::vector<std::optional<Tensor>>> ReadInputs(
   return AsUsageError(InvalidArgument("--format: no input without a format of its own has the ",
                                       Name(options.format).size(), " axes of ",
                                       Name(options.format)));
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::optional<Tensor>>> ReadInputs(
+    absl::Span<const std::string> operands, const OperatorInfo& op, const InputOptions& options) {
+  return Read(operands, op, options, [](size_t i) { return absl::StrCat("input ", i); }, 0);
+}
+
+absl::StatusOr<Tensor> ReadTensor(absl::string_view title, const std::string& operand,
+                                  const InputOptions& options) {
+  constexpr uint32_t kSeedOfNoInput = 1000;
+  const auto same_title = [&](size_t) { return std::string(title); };
+  ASSIGN_OR_RETURN(const auto tensors, Read({operand}, {}, options, same_title, kSeedOfNoInput));
+  if (tensors[0]) return *tensors[0];
+  return Within(title, InvalidArgument("it cannot be omitted"));
 }
 
 }  // namespace opkiln::cli

@@ -29,4 +29,8 @@ struct InputOptions {
 absl::StatusOr<std::vector<std::optional<Tensor>>> ReadInputs(
     absl::Span<const std::string> operands, const OperatorInfo& op, const InputOptions& options);
 
+// One operand that is no operator's input. Errors call it `title`.
+absl::StatusOr<Tensor> ReadTensor(absl::string_view title, const std::string& operand,
+                                  const InputOptions& options);
+
 }  // namespace opkiln::cli

@@ -45,6 +45,27 @@ Json EncodeOperator(const OperatorInfo& op) {
           {"attrs", EncodeEach(op.attrs, EncodeAttribute)}};
 }
 
+template <typename Declared>
+Json EncodeDeclared(const Declared& tensor) {
+  Json json{{"name", tensor.name}, {"dtype", tensor.dtype ? std::string(Name(*tensor.dtype)) : ""}};
+  if (tensor.shape)
+    json["shape"] = {{"sizes", tensor.shape->sizes}, {"names", tensor.shape->names}};
+  return json;
+}
+
+Json EncodeGraph(const GraphInfo& graph) {
+  return {{"hash", graph.hash},
+          {"names", graph.names},
+          {"inputs", EncodeEach(graph.inputs, EncodeDeclared<GraphInput>)},
+          {"outputs", EncodeEach(graph.outputs, EncodeDeclared<GraphOutput>)},
+          {"nodes", graph.nodes},
+          {"bytes", graph.bytes},
+          {"weights", graph.weights},
+          {"weight_bytes", graph.weight_bytes},
+          {"device", graph.device},
+          {"read_only", graph.read_only}};
+}
+
 Json EncodeDevice(const DeviceStatus& device) {
   return {{"name", device.name},
           {"soc", device.soc},
@@ -75,6 +96,12 @@ std::string ToJson(const OperatorInfo& op) { return Dump(EncodeOperator(op)); }
 
 std::string ToJson(const std::vector<OperatorInfo>& operators) {
   return Dump(EncodeEach(operators, EncodeOperator));
+}
+
+std::string ToJson(const GraphInfo& graph) { return Dump(EncodeGraph(graph)); }
+
+std::string ToJson(const std::vector<GraphInfo>& graphs) {
+  return Dump(EncodeEach(graphs, EncodeGraph));
 }
 
 std::string ToJson(const ServerStatus& status, const StatusOptions& asked) {

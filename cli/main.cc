@@ -7,8 +7,9 @@ int main(int argc, char** argv) {
   opkiln::plugin::RunIfWorker({argv + 1, static_cast<size_t>(argc - 1)});
   opkiln::wire::TuneProcess();
   namespace cli = opkiln::cli;
-  return cli::RunCommandLine({cli::ServeCommand(), cli::RunCommand(), cli::ExplainCommand(),
-                              cli::CheckCommand(), cli::LoadCommand(), cli::OpsCommand(),
-                              cli::PluginCommand(), cli::StatusCommand(), cli::HealthCommand()},
-                             {argv + 1, argv + argc});
+  return cli::RunCommandLine(
+      {cli::ServeCommand(), cli::RunCommand(), cli::ExplainCommand(), cli::CheckCommand(),
+       cli::LoadCommand(), cli::OpsCommand(), cli::GraphCommand(), cli::PluginCommand(),
+       cli::StatusCommand(), cli::HealthCommand()},
+      {argv + 1, argv + argc});
 }

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "cli/call_options.h"
 #include "cli/commands.h"
 #include "cli/flag_values.h"
@@ -65,6 +66,16 @@ std::string FormatStats(const Stats& stats) {
   return FormatTable(table);
 }
 
+std::string FormatKernels(const Stats& stats) {
+  Table table{{"KERNEL", "TIME", "SHARE", "TILES", "NODES"}};
+  for (const KernelTime& kernel : stats.kernels) {
+    table.push_back({absl::StrCat(table.size() - 1), FormatDuration(kernel.execute_time),
+                     Share(kernel.execute_time.count(), stats.execute_time.count()),
+                     absl::StrCat(kernel.tiles), Printable(absl::StrJoin(kernel.nodes, ", "))});
+  }
+  return FormatTable(table);
+}
+
 absl::Status WriteOutput(const std::string& path, const Tensor& output) {
   RETURN_IF_ERROR(WriteNpy(path, output));
   if (output.desc.format == Format::kNd) return absl::OkStatus();
@@ -94,6 +105,7 @@ absl::Status Run(const Operands& operands, const RunOptions& options) {
     }
   }
   if (options.stats) std::cerr << FormatStats(result.stats);
+  if (options.call.time_kernels) std::cerr << FormatKernels(result.stats);
   if (options.trace_path.empty()) return absl::OkStatus();
   return WriteText(options.trace_path, result.stats.profile.value_or(Profile()).trace);
 }
@@ -106,15 +118,18 @@ Command RunCommand() {
       {"output", "FILE", "Write an output as .npy; repeat it for the next output",
        [&paths = options->paths](absl::string_view path) { return AddPath(path, paths); }, 'o'},
       {"stats", "", "Report how the call ran, on standard error", SetTrue(options->stats)},
+      {"time-kernels", "", "Report each kernel's time and nodes, on standard error",
+       SetTrue(options->call.time_kernels)},
       {"trace", "FILE", "With --engine sim: write a trace, for Perfetto or chrome://tracing",
        SetText(options->trace_path)},
       {"progress", "", "Show progress, whatever the size and without a terminal too",
        SetTrue(options->progress)},
       FormatFlag(*options)};
   return {.name = "run",
-          .summary = "Run an operator on literals or .npy files.",
+          .summary = "Run an operator or a graph on literals or .npy files.",
           .operands = "OPERATOR INPUT...",
           .details =
+              "The OPERATOR may be a graph: its name, its hash, or a .json, .pb or .kiln file.\n"
               "An INPUT is a literal such as '[[1,2],[3,4]]' or 0.5, one with its own dtype such "
               "as\nint8:[1,2], a .npy file, - for standard input, or none to omit it.\n"
               "It may end in a format: x.npy:NHWC, or 'x.npy:NC1HWC0:NHWC[1,4,5,3]' with what it "

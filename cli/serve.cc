@@ -67,6 +67,8 @@ std::vector<Flag> ServerFlags(ServerOptions& options) {
        SetParsed(options.cache_dir_size, ParseBytes)},
       {"warmup", "FILE", "Calls to compile before serving, one a line",
        SetParsed(options.warmup, ReadWarmup)},
+      {"graph-dir", "DIR", "Offer each saved graph NAME.kiln in it to every caller",
+       SetText(options.graph_dir)},
       {"plugin-dir", "DIR", "Offer the plugins in it as operators", SetText(options.plugin_dir)},
       {"plugin-timeout", "TIME",
        WithDefault("How long a plugin's kernel may run", ToSetting(options.plugin_timeout)),

@@ -1,7 +1,7 @@
 opkiln_library(tensor
   SOURCES tensor/attribute.cc tensor/buffer.cc tensor/byte_size.cc tensor/dtype.cc
-          tensor/format.cc tensor/layout.cc tensor/number.cc tensor/shape.cc tensor/status.cc
-          tensor/text_file.cc
+          tensor/format.cc tensor/layout.cc tensor/number.cc tensor/shape.cc
+          tensor/shape_pattern.cc tensor/status.cc tensor/text_file.cc
   PUBLIC absl::inlined_vector absl::statusor absl::strings absl::str_format)
 opkiln_library(soc SOURCES soc/soc.cc PUBLIC opkiln_tensor)
 opkiln_library(ir
@@ -53,7 +53,7 @@ opkiln_library(jit
   PRIVATE LLVM)
 target_include_directories(opkiln_jit SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 opkiln_library(kernels
-  SOURCES compiler.cc engine.cc executable.cc tiles.cc
+  SOURCES compiler.cc engine.cc executable.cc graphviz.cc kernel_map.cc tiles.cc
   PUBLIC opkiln_passes opkiln_jit)
 # That check looks for a signature before each function, which compiled kernels lack.
 set_source_files_properties(tiles.cc PROPERTIES

@@ -89,7 +89,9 @@ void AppendInput(const Graph::Input& input, bool decides_shape, std::string& key
 
 std::string PlanKey(const PlanRequest& request) {
   std::string key = absl::StrCat(request.graph ? request.graph->hash : request.op->name, "(");
-  for (size_t i = 0; i < request.inputs.size(); ++i) {
+  // The hash stands for the weights.
+  const size_t own = request.inputs.size() - (request.graph ? request.graph->weights.size() : 0);
+  for (size_t i = 0; i < own; ++i) {
     if (i > 0) key += ", ";
     if (request.inputs[i]) {
       AppendInput(*request.inputs[i], DecidesShape(request, i), key);
@@ -133,7 +135,12 @@ absl::StatusOr<Plan> MakePlan(const PlanRequest& request, std::vector<Listing>* 
   if (request.graph) {
     ASSIGN_OR_RETURN(Graph graph, request.graph->Instantiate(request.inputs, request.attributes,
                                                              request.out_dtype, request.outputs));
-    return MakePlan(std::move(graph), *request.soc, listings, request.engine);
+    ASSIGN_OR_RETURN(Plan plan, MakePlan(std::move(graph), *request.soc, listings, request.engine));
+    std::vector<TensorDesc> results;
+    results.reserve(plan.outputs.size());
+    for (const Plan::Output& output : plan.outputs) results.push_back(output.desc);
+    RETURN_IF_ERROR(request.graph->CheckResults(request.inputs, request.out_dtype, results));
+    return plan;
   }
   Graph graph;
   Graph::Node& node = graph.nodes.emplace_back(Graph::Node{.op = std::string(request.op->name),

@@ -44,6 +44,18 @@ void EncodeDesc(const TensorDesc& desc, v1::Tensor& tensor) {
   tensor.set_ori_format(std::string(Name(original.format)));
 }
 
+ShapePattern DecodePattern(const v1::ShapePattern& message) {
+  return {Shape(message.sizes().begin(), message.sizes().end()),
+          {message.names().begin(), message.names().end()}};
+}
+
+v1::ShapePattern EncodePattern(const ShapePattern& pattern) {
+  v1::ShapePattern message;
+  message.mutable_sizes()->Assign(pattern.sizes.begin(), pattern.sizes.end());
+  message.mutable_names()->Assign(pattern.names.begin(), pattern.names.end());
+  return message;
+}
+
 v1::Attribute EncodeAttribute(const Attribute& attribute) {
   v1::Attribute message;
   std::visit([&](const auto& value) { Set(message, value); }, attribute);

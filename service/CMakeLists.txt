@@ -21,8 +21,8 @@ opkiln_library(metrics
   PUBLIC opkiln_cache opkiln_device
   PRIVATE PkgConfig::prometheus ${CIVETWEB})
 opkiln_library(graphs
-  SOURCES graphs/graph_table.cc graphs/link.cc
-  PUBLIC opkiln_device opkiln_ops)
+  SOURCES graphs/graph_table.cc graphs/held_graph.cc graphs/link.cc graphs/saved.cc
+  PUBLIC opkiln_device opkiln_passes)
 opkiln_library(plugin
   SOURCES plugin/binding.cc plugin/child.cc plugin/expression.cc plugin/formula.cc
           plugin/memory_file.cc plugin/package.cc plugin/plugin.cc plugin/spec.cc
@@ -41,8 +41,8 @@ opkiln_proto_library(reflection_proto ${GRPC_PROTO_DIR} grpc/reflection/v1alpha/
 opkiln_library(rpc
   SOURCES rpc/checks.cc rpc/gate.cc rpc/graph_messages.cc rpc/handler.cc rpc/health_service.cc
           rpc/kiln_handlers.cc rpc/kiln_service.cc rpc/messages.cc rpc/poller.cc
-          rpc/reflection_service.cc rpc/rpc_server.cc rpc/stream_handler.cc rpc/tensor_messages.cc
-          rpc/tls.cc rpc/unary_handler.cc
+          rpc/reflection_service.cc rpc/rpc_server.cc rpc/saved_graphs.cc rpc/stream_handler.cc
+          rpc/tensor_messages.cc rpc/tls.cc rpc/unary_handler.cc
           rpc/inference/inference_handlers.cc rpc/inference/inference_service.cc
           rpc/inference/model.cc rpc/inference/request.cc rpc/inference/statistics.cc
   PUBLIC opkiln_access opkiln_exec

@@ -36,6 +36,8 @@ struct ServerOptions {
   std::vector<std::pair<std::string, CallSpec>> warmup;
   // Holds plugins, or is empty for none. The program's `main` must call plugin::RunIfWorker.
   std::string plugin_dir;
+  // Holds saved graphs for every caller, or is empty for none.
+  std::string graph_dir;
   // How long one call of a plugin may run.
   std::chrono::nanoseconds plugin_timeout = std::chrono::seconds(30);
   // "avx512", "avx2" or "neon". Empty means the widest that the host has.

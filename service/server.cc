@@ -11,6 +11,7 @@
 #include "service/exec/executor.h"
 #include "service/metrics/http_port.h"
 #include "service/rpc/rpc_server.h"
+#include "service/rpc/saved_graphs.h"
 
 namespace opkiln {
 namespace {
@@ -102,6 +103,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   parts->drain_timeout = options.drain_timeout;
   ASSIGN_OR_RETURN(parts->executor, Executor::Create(options));
   if (!options.metrics.empty()) RETURN_IF_ERROR(parts->ServeHttp(options.metrics));
+  if (!options.graph_dir.empty()) {
+    RETURN_IF_ERROR(WithContext(
+        "--graph-dir", rpc::ShareSavedGraphs(options.graph_dir, *parts->executor, is_cancelled)));
+  }
   for (const auto& [name, call] : options.warmup) {
     if (is_cancelled && is_cancelled()) return absl::CancelledError("the warm-up was cancelled");
     const absl::Status status = parts->executor->CompileAhead(call).status();

@@ -33,6 +33,7 @@ void Override(const CallOptions& flags, EntrySpec& spec) {
   if (flags.call.out_dtype) spec.call.out_dtype = flags.call.out_dtype;
   if (flags.call.outputs != 0) spec.call.outputs = flags.call.outputs;
   for (const auto& [name, value] : flags.call.attrs) spec.call.attrs[name] = value;
+  for (const auto& [name, operand] : flags.weights) spec.weights[name] = operand;
 }
 
 // The scenario, if there is one, with the call that the command line describes laid over it.
@@ -77,6 +78,23 @@ absl::Status AboutFile(const std::string& path, const absl::Status& status) {
   return status.ok() ? status : WithContext(Quote(path), status);
 }
 
+// Each client registers a graph's file, since a proxy may give each a replica of its own.
+absl::StatusOr<std::vector<EntrySpec>> PutGraphFiles(std::vector<EntrySpec> mix,
+                                                     const std::vector<Client>& clients) {
+  for (EntrySpec& spec : mix) {
+    if (spec.weight == 0) continue;
+    const std::string operand = spec.call.op;
+    if (spec.name.empty()) spec.name = operand;
+    const GraphFileOptions file{.soc = spec.socs.empty() ? "" : spec.socs.front(),
+                                .weights = spec.weights,
+                                .fills_weights = true};
+    for (const Client& client : clients) {
+      ASSIGN_OR_RETURN(spec.call.op, ResolveOperator(client, operand, file));
+    }
+  }
+  return mix;
+}
+
 absl::Status Load(const Operands& operands, const Options& options) {
   const absl::StatusOr<Scenario> scenario = ScenarioOf(operands, options);
   RETURN_IF_ERROR(AsUsageError(scenario.status()));
@@ -93,7 +111,8 @@ absl::Status Load(const Operands& operands, const Options& options) {
   while (std::ssize(clients) < settings->clients) clients.emplace_back(address, reach.client);
 
   const auto find_operator = [&](const std::string& name) { return clients[0].GetOperator(name); };
-  absl::StatusOr<Mix> mix = MakeMix(scenario->mix, find_operator);
+  ASSIGN_OR_RETURN(const std::vector<EntrySpec> specs, PutGraphFiles(scenario->mix, clients));
+  absl::StatusOr<Mix> mix = MakeMix(specs, find_operator);
   if (operands.empty() && absl::IsInvalidArgument(mix.status())) {
     return AsUsageError(AboutFile(options.scenario, mix.status()));
   }

@@ -103,10 +103,16 @@ absl::Status ReadEntry(const Json& json, const std::filesystem::path& folder, En
     if (!absl::ascii_isalpha(name[0])) return InvalidArgument("a name must start with a letter");
     return ReadSizeChoices(value, entry.sizes[name]);
   };
+  const auto read_weight = [&](const std::string& name, const Json& value) {
+    if (value.is_object() || value.is_null()) return Expected(R"(an input such as "w.npy")", value);
+    entry.weights[name] = Locate(TextOf(value), folder);
+    return absl::OkStatus();
+  };
   RETURN_IF_ERROR(ReadObject(json, {{"name", AsText(SetText(entry.name))},
                                     {"weight", AsText(SetParsed(entry.weight, ParseWeight))},
                                     {"op", AsText(SetText(call.op))},
                                     {"inputs", read_inputs},
+                                    {"weights", EachNamed(read_weight)},
                                     {"attrs", EachNamed(read_attribute)},
                                     {"sizes", EachNamed(read_size)},
                                     {"dtype", AppendParsed(entry.dtypes, ParseDType)},
@@ -115,6 +121,10 @@ absl::Status ReadEntry(const Json& json, const std::filesystem::path& folder, En
                                     {"out_dtype", AsText(SetParsed(call.out_dtype, ParseDType))},
                                     {"outputs", AsText(SetCount(call.outputs, 1, 1024))},
                                     {"max_p99", AsText(SetParsed(entry.max_p99, ParseDuration))}}));
+  if (IsGraphFile(call.op)) {
+    if (entry.name.empty()) entry.name = call.op;
+    call.op = folder / call.op;
+  }
   return call.op.empty() ? InvalidArgument(R"("op" is missing)") : absl::OkStatus();
 }
 

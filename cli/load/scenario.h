@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cli/graph_file.h"
 #include "cli/load/settings.h"
 #include "opkiln/call.h"
 
@@ -35,6 +36,8 @@ struct EntrySpec {
   // As on the command line, except that a description may name sizes, and "dtype" for its dtype.
   std::vector<std::string> inputs;
   std::map<std::string, SizeChoices> sizes;
+  // For an operator that is a graph's file.
+  WeightOperands weights;
   // Each pair of a dtype and a SoC becomes an entry of its own.
   std::vector<DType> dtypes;
   std::vector<std::string> socs;

@@ -33,15 +33,17 @@ absl::StatusOr<Buffer> Read(int file, int64_t size) {
   return space.data.Slice(0, filled);
 }
 
-absl::Status Write(int file, absl::Span<const Buffer> parts) {
-  for (const Buffer& part : parts) {
+using Producer = absl::FunctionRef<absl::Status(ByteSink)>;
+
+absl::Status Write(int file, Producer produce) {
+  return produce([file](const Buffer& part) {
     for (int64_t written = 0; written < part.size();) {
       const ssize_t count = write(file, part.data() + written, part.size() - written);
       if (count < 0 && errno != EINTR) return LastError("cannot write it");
       written += std::max<ssize_t>(count, 0);
     }
-  }
-  return absl::OkStatus();
+    return absl::OkStatus();
+  });
 }
 
 // Nothing for what is not a regular file, or cannot be mapped.
@@ -56,7 +58,7 @@ std::optional<Buffer> Map(int file) {
 
 // Writes a file beside `path`, and renames it. `mode` is that of the file that it replaces.
 absl::Status Replace(const std::filesystem::path& path, std::optional<mode_t> mode,
-                     absl::Span<const Buffer> parts) {
+                     Producer produce) {
   const std::filesystem::path draft =
       path.parent_path() / absl::StrCat(".opkiln-", absl::Hex(std::random_device()()), ".tmp");
   const Descriptor file(
@@ -64,7 +66,7 @@ absl::Status Replace(const std::filesystem::path& path, std::optional<mode_t> mo
   if (file.get() < 0) return LastError("cannot create it");
   // The umask may have taken bits away. Not every file system has them, so failure is no error.
   if (mode) fchmod(file.get(), *mode);
-  absl::Status status = Write(file.get(), parts);
+  absl::Status status = Write(file.get(), produce);
   if (status.ok() && (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0)) {
     status = LastError("cannot write it");
   }
@@ -92,18 +94,25 @@ absl::StatusOr<ByteSource> OpenForReading(const std::string& path) {
 }
 
 absl::Status WriteFile(const std::string& path, absl::Span<const Buffer> parts) {
-  if (path == "-") return Write(STDOUT_FILENO, parts);
+  return WriteFileFrom(path, [parts](ByteSink sink) {
+    for (const Buffer& part : parts) RETURN_IF_ERROR(sink(part));
+    return absl::OkStatus();
+  });
+}
+
+absl::Status WriteFileFrom(const std::string& path, Producer produce) {
+  if (path == "-") return Write(STDOUT_FILENO, produce);
   struct stat info = {};
-  if (stat(path.c_str(), &info) != 0) return Replace(path, std::nullopt, parts);
+  if (stat(path.c_str(), &info) != 0) return Replace(path, std::nullopt, produce);
   // Opening it also keeps a read-only file from being replaced.
   const Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
   if (file.get() < 0) return LastError("cannot open it");
-  if (!S_ISREG(info.st_mode)) return Write(file.get(), parts);
+  if (!S_ISREG(info.st_mode)) return Write(file.get(), produce);
   // A symbolic link stays, and its target is replaced.
   std::error_code error;
   const std::filesystem::path target = std::filesystem::canonical(path, error);
   if (error) return absl::ErrnoToStatus(error.value(), "cannot open it");
-  return Replace(target, info.st_mode & ACCESSPERMS, parts);
+  return Replace(target, info.st_mode & ACCESSPERMS, produce);
 }
 
 absl::Status WriteText(const std::string& path, std::string text) {

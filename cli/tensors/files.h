@@ -5,6 +5,7 @@
 #include <functional>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "kernels/tensor/buffer.h"
@@ -22,6 +23,11 @@ absl::StatusOr<ByteSource> OpenForReading(const std::string& path);
 
 // A regular file ends up with all of `parts` or as it was. A pipe or a device is written in place.
 absl::Status WriteFile(const std::string& path, absl::Span<const Buffer> parts);
+
+// Likewise, with all that `produce` gives its sink. Its failure is this one's.
+using ByteSink = absl::FunctionRef<absl::Status(const Buffer&)>;
+absl::Status WriteFileFrom(const std::string& path,
+                           absl::FunctionRef<absl::Status(ByteSink)> produce);
 
 // Likewise. An error names the path.
 absl::Status WriteText(const std::string& path, std::string text);

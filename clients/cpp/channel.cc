@@ -66,8 +66,7 @@ absl::Status Channel::CallUnary(const char* path, const Route& route,
                                 google::protobuf::MessageLite& response,
                                 Clock::time_point deadline) {
   grpc::ClientContext context;
-  context.set_deadline(Remaining(deadline));
-  AddHeaders(route, context);
+  Prepare(route, deadline, context);
   grpc::ByteBuffer answer;
   absl::Status status = Convert(grpc::internal::BlockingUnaryCall(
       channel_.get(), {path, grpc::internal::RpcMethod::NORMAL_RPC}, &context, request, &answer));
@@ -75,6 +74,12 @@ absl::Status Channel::CallUnary(const char* path, const Route& route,
   RETURN_IF_ERROR(status);
   status = wire::Parse(answer, response);
   return status.ok() ? status : BadAnswer(status.message());
+}
+
+void Channel::Prepare(const Route& route, Clock::time_point deadline,
+                      grpc::ClientContext& context) const {
+  context.set_deadline(Remaining(deadline));
+  AddHeaders(route, context);
 }
 
 void Channel::AddHeaders(const Route& route, grpc::ClientContext& context) const {

@@ -31,6 +31,9 @@ class Channel {
   absl::Status CallUnary(const char* path, const Route& route, const grpc::ByteBuffer& request,
                          google::protobuf::MessageLite& response, Clock::time_point deadline);
 
+  // For an RPC that blocks: the deadline and the headers.
+  void Prepare(const Route& route, Clock::time_point deadline, grpc::ClientContext& context) const;
+
   // Adds the token and the route.
   void AddHeaders(const Route& route, grpc::ClientContext& context) const;
 

@@ -5,10 +5,12 @@
 #include <thread>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "clients/cpp/channel.h"
 #include "clients/cpp/encoded_graph.h"
 #include "clients/cpp/messages.h"
 #include "clients/cpp/pipeline.h"
+#include "clients/cpp/saved_graphs.h"
 #include "clients/cpp/stream_pool.h"
 #include "clients/cpp/unary.h"
 #include "google/protobuf/wrappers.pb.h"
@@ -116,6 +118,20 @@ class Client::Shared {
     return response;
   }
 
+  // `send` gives the graph to the replica that it is told.
+  absl::StatusOr<GraphInfo> Register(
+      absl::FunctionRef<absl::StatusOr<v1::PutGraphResponse>(const Route&)> send) const {
+    Home& home = channel_->home();
+    const auto turn = home.TakeTurn({.keep = true}, DeadlineOf({}));
+    const Route route = HomeRoute();
+    ASSIGN_OR_RETURN(const v1::PutGraphResponse response, send(route));
+    ASSIGN_OR_RETURN(GraphInfo info, Decode(response.graph()));
+    std::vector<std::string> keys = info.names;
+    keys.push_back(info.hash);
+    home.LearnGraph(route.replica, response.replica(), keys);
+    return info;
+  }
+
  private:
   static absl::StatusOr<Result> Run(const Call& call, Pipeline& pipeline) {
     return SendByHash(call, [&](const Call& sent) {
@@ -200,6 +216,7 @@ absl::StatusOr<Compilation> Client::Compile(const Call& call, const CompileOptio
     request.set_explain(options.explain);
     request.set_assembly(options.assembly);
     request.set_plan_only(options.plan_only);
+    request.set_graphviz(options.graphviz);
     ASSIGN_OR_RETURN(const auto response,
                      shared_->Ask<v1::CompileResponse>("/opkiln.v1.Kiln/Compile", request,
                                                        shared_->RouteOf(call), call));
@@ -207,22 +224,58 @@ absl::StatusOr<Compilation> Client::Compile(const Call& call, const CompileOptio
   });
 }
 
-absl::StatusOr<GraphInfo> Client::PutGraph(const Graph& graph, const std::string& name) const {
+absl::StatusOr<GraphInfo> Client::PutGraph(const Graph& graph, const std::string& name,
+                                           const GraphOptions& options) const {
   RETURN_IF_ERROR(CheckText(name));
+  RETURN_IF_ERROR(CheckText(options.soc));
   v1::PutGraphRequest request;
   *request.mutable_graph() = graph.encoded().message();
   request.set_name(name);
-  Home& home = shared_->channel()->home();
-  const auto turn = home.TakeTurn({.keep = true}, shared_->DeadlineOf({}));
-  const Route route = shared_->HomeRoute();
-  ASSIGN_OR_RETURN(const auto response,
-                   shared_->Ask<v1::PutGraphResponse>("/opkiln.v1.Kiln/PutGraph", request, route));
-  ASSIGN_OR_RETURN(GraphInfo info, Decode(response.graph()));
+  request.set_soc(options.soc);
+  std::vector<std::string> handles;
+  // The graph shares their memory by then. If this fails, their leases end by themselves.
+  const absl::Cleanup release = [&] { Release(handles).IgnoreError(); };
+  for (const auto& [index, tensor] : graph.encoded().uploads()) {
+    v1::GraphWeight& weight = *request.mutable_graph()->mutable_weights(index);
+    const absl::StatusOr<Tensor> resident = Upload(tensor, {options.soc});
+    if (!resident.ok()) return WithContext("weight " + Quote(weight.name()), resident.status());
+    weight.mutable_tensor()->set_handle(handles.emplace_back(resident->handle));
+  }
+  const auto send = [&](const Route& route) {
+    return shared_->Ask<v1::PutGraphResponse>("/opkiln.v1.Kiln/PutGraph", request, route);
+  };
+  ASSIGN_OR_RETURN(GraphInfo info, shared_->Register(send));
   graph.encoded().set_hash(info.hash);
-  std::vector<std::string> keys = info.names;
-  keys.push_back(info.hash);
-  home.LearnGraph(route.replica, response.replica(), keys);
   return info;
+}
+
+absl::Status Client::SaveGraph(const std::string& name, WritePiece write) const {
+  RETURN_IF_ERROR(CheckText(name));
+  return ReceiveSavedGraph(*shared_->channel(), shared_->HomeRoute(), name, write);
+}
+
+absl::StatusOr<GraphInfo> Client::LoadGraph(ReadPiece read, const std::string& name,
+                                            const GraphOptions& options) const {
+  RETURN_IF_ERROR(CheckText(name));
+  RETURN_IF_ERROR(CheckText(options.soc));
+  v1::LoadGraphRequest first;
+  first.set_name(name);
+  first.set_soc(options.soc);
+  return shared_->Register(
+      [&](const Route& route) { return SendSavedGraph(*shared_->channel(), route, first, read); });
+}
+
+absl::StatusOr<GraphInfo> Client::GetGraph(const std::string& name) const {
+  // On the wire, no name asks for all.
+  if (name.empty()) return absl::NotFoundError("the graph's name is empty");
+  RETURN_IF_ERROR(CheckText(name));
+  v1::ListGraphsRequest request;
+  request.set_name(name);
+  ASSIGN_OR_RETURN(const auto response,
+                   shared_->Ask<v1::ListGraphsResponse>("/opkiln.v1.Kiln/ListGraphs", request,
+                                                        shared_->HomeRoute()));
+  if (response.graphs_size() == 1) return Decode(response.graphs(0));
+  return BadAnswer(absl::StrCat(response.graphs_size(), " graphs have one name"));
 }
 
 absl::StatusOr<std::vector<GraphInfo>> Client::ListGraphs() const {

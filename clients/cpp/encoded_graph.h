@@ -1,6 +1,7 @@
 // What the copies of a Graph share.
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -13,9 +14,15 @@ namespace opkiln::inline client {
 // Thread-safe.
 class Graph::Encoded {
  public:
-  explicit Encoded(v1::Graph message);
+  // By the weight's index.
+  using Uploads = std::map<int, Tensor>;
+
+  // The weights that hold bytes in `message`, and `more`, go wherever suits their size.
+  explicit Encoded(v1::Graph message, Uploads more = {});
 
   const v1::Graph& message() const { return message_; }
+  // The weights that are too large for the message, which only describes them.
+  const Uploads& uploads() const { return uploads_; }
 
   // Its first operators, as "Sub.Abs". Graphs with the same ones tend to share their kernels.
   const std::string& route() const { return route_; }
@@ -31,7 +38,8 @@ class Graph::Encoded {
   }
 
  private:
-  const v1::Graph message_;
+  v1::Graph message_;
+  Uploads uploads_;
   std::string route_;
   mutable std::mutex mutex_;
   std::string hash_;

@@ -1,10 +1,12 @@
 #include "opkiln/graph.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "clients/cpp/encoded_graph.h"
 #include "clients/cpp/messages.h"
 #include "google/protobuf/util/json_util.h"
+#include "kernels/tensor/byte_size.h"
 #include "kernels/tensor/status.h"
 #include "proto/convert.h"
 
@@ -27,9 +29,38 @@ absl::Status EncodeNode(const Node& node, v1::Node& message) {
   return absl::OkStatus();
 }
 
+absl::Status CheckNames(const GraphInput& declared) {
+  RETURN_IF_ERROR(CheckText(declared.name));
+  if (!declared.shape) return absl::OkStatus();
+  for (const std::string& name : declared.shape->names) RETURN_IF_ERROR(CheckText(name));
+  return absl::OkStatus();
+}
+
+// Nothing for a weight that the server must find fault with, or that has no raw bytes.
+std::optional<Tensor> TakeContents(v1::Tensor& message) {
+  const absl::StatusOr<TensorDesc> desc = wire::DecodeDesc(message);
+  const bool has_more = !message.handle().empty() || !message.values().empty() ||
+                        !message.int_values().empty() || !message.uint_values().empty();
+  if (!desc.ok() || has_more || desc->bytes() != std::ssize(message.data())) return std::nullopt;
+  return Tensor{*desc, Buffer::FromString(std::exchange(*message.mutable_data(), {}))};
+}
+
 }  // namespace
 
-Graph::Encoded::Encoded(v1::Graph message) : message_(std::move(message)) {
+Graph::Encoded::Encoded(v1::Graph message, Uploads more) : message_(std::move(message)) {
+  // A graph that stays within this can come with a call.
+  int64_t room = 2 * kMiB;
+  for (int i = 0; i < message_.weights_size(); ++i) {
+    v1::Tensor& tensor = *message_.mutable_weights(i)->mutable_tensor();
+    const std::optional<Tensor> weight = more.contains(i) ? more[i] : TakeContents(tensor);
+    if (!weight) continue;
+    if (weight->data.size() > std::max(room, kLargestInputInHeader)) {
+      uploads_[i] = *weight;
+    } else if (weight->data.size() > 0) {
+      room -= weight->data.size();
+      tensor.set_data(weight->data.data(), weight->data.size());
+    }
+  }
   constexpr int kRoutedNodes = 12;
   for (int i = 0; i < std::min(message_.nodes_size(), kRoutedNodes); ++i) {
     absl::StrAppend(&route_, i == 0 ? "" : ".", message_.nodes(i).op());
@@ -38,18 +69,56 @@ Graph::Encoded::Encoded(v1::Graph message) : message_(std::move(message)) {
 
 absl::StatusOr<Graph> Graph::Create(const std::vector<GraphInput>& inputs,
                                     const std::vector<Node>& nodes,
-                                    const std::vector<std::string>& outputs) {
+                                    const std::vector<GraphOutput>& outputs,
+                                    const std::vector<Weight>& weights) {
   v1::Graph message;
   for (const GraphInput& input : inputs) {
-    RETURN_IF_ERROR(CheckText(input.name));
-    v1::GraphInput& encoded = *message.add_inputs();
-    encoded.set_name(input.name);
-    if (input.dtype) encoded.set_dtype(std::string(Name(*input.dtype)));
+    RETURN_IF_ERROR(CheckNames(input));
+    wire::EncodeDeclared(input, *message.add_inputs());
   }
   for (const Node& node : nodes) RETURN_IF_ERROR(EncodeNode(node, *message.add_nodes()));
-  for (const std::string& output : outputs) {
-    RETURN_IF_ERROR(CheckText(output));
-    message.add_outputs()->set_name(output);
+  for (const GraphOutput& output : outputs) {
+    RETURN_IF_ERROR(CheckNames(output));
+    wire::EncodeDeclared(output, *message.add_outputs());
+  }
+  return Graph(std::make_shared<Encoded>(std::move(message))).WithWeights(weights);
+}
+
+absl::StatusOr<Graph> Graph::WithWeights(const std::vector<Weight>& weights) const {
+  v1::Graph message = encoded_->message();
+  Encoded::Uploads contents = encoded_->uploads();
+  auto& listed = *message.mutable_weights();
+  const int earlier = listed.size();
+  for (const auto& [name, tensor] : weights) {
+    RETURN_IF_ERROR(CheckText(name));
+    RETURN_IF_ERROR(CheckText(tensor.handle));
+    int index = 0;
+    while (index < earlier && listed[index].name() != name) ++index;
+    if (index == earlier) {
+      index = listed.size();
+      listed.Add()->set_name(name);
+    }
+    v1::Tensor& encoded = *listed[index].mutable_tensor() = {};
+    if (tensor.handle.empty()) {
+      wire::EncodeDesc(tensor.desc, encoded);
+      contents[index] = tensor;
+    } else {
+      encoded.set_handle(tensor.handle);
+      contents.erase(index);
+    }
+  }
+  return Graph(std::make_shared<Encoded>(std::move(message), std::move(contents)));
+}
+
+absl::StatusOr<Graph> Graph::FromBinary(const std::string& bytes) {
+  const google::protobuf::LogSilencer quiet;
+  v1::Graph message;
+  const bool parses = message.ParseFromString(bytes);
+  // Most other messages parse too, as fields that a Graph does not have.
+  const size_t size = message.ByteSizeLong();
+  message.DiscardUnknownFields();
+  if (!parses || message.ByteSizeLong() != size) {
+    return InvalidArgument("this is not a Graph message, or it has fields of a newer release");
   }
   return Graph(std::make_shared<Encoded>(std::move(message)));
 }

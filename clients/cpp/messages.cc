@@ -93,6 +93,29 @@ Profile DecodeProfile(const v1::Profile& message) {
   return profile;
 }
 
+std::vector<KernelTime> DecodeKernels(const v1::Stats& stats) {
+  std::vector<KernelTime> kernels;
+  for (const v1::KernelTime& kernel : stats.kernels()) {
+    kernels.push_back({{kernel.nodes().begin(), kernel.nodes().end()},
+                       std::chrono::nanoseconds(kernel.execute_ns()),
+                       Signed(kernel.tiles())});
+  }
+  return kernels;
+}
+
+template <typename Messages, typename Declared>
+absl::Status DecodeDeclared(const Messages& messages, std::vector<Declared>& list) {
+  for (const auto& message : messages) {
+    Declared& declared = list.emplace_back(Declared{message.name()});
+    if (message.has_shape()) declared.shape = wire::DecodePattern(message.shape());
+    if (message.dtype().empty()) continue;
+    const absl::StatusOr<DType> dtype = ParseDType(message.dtype());
+    if (!dtype.ok()) return BadAnswer(dtype.status().message());
+    declared.dtype = *dtype;
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status CheckText(const std::string& text) {
@@ -148,6 +171,7 @@ void EncodeHeader(const Call& call, v1::ExecuteRequest& header) {
   header.set_outputs(call.outputs);
   header.set_keep(call.keep);
   header.set_trace(call.trace);
+  header.set_time_kernels(call.time_kernels);
   header.set_ttl_seconds(Seconds(call.ttl).count());
 }
 
@@ -170,7 +194,8 @@ absl::StatusOr<std::vector<Tensor>> MakeOutputs(
 
 absl::StatusOr<Compilation> Decode(const v1::CompileResponse& response) {
   Compilation compilation{.stats = Decode(response.stats()),
-                          .memory_bytes = Signed(response.memory_bytes())};
+                          .memory_bytes = Signed(response.memory_bytes()),
+                          .graphviz = response.graphviz()};
   for (const v1::Tensor& output : response.outputs()) {
     ASSIGN_OR_RETURN(compilation.outputs.emplace_back(), DecodeOutputDesc(output));
   }
@@ -191,22 +216,21 @@ Stats Decode(const v1::Stats& stats) {
       .execute_time = std::chrono::nanoseconds(stats.execute_ns()),
       .cycles = Signed(stats.cycles()),
       .profile = stats.has_profile() ? std::optional(DecodeProfile(stats.profile())) : std::nullopt,
-      .graph = stats.graph()};
+      .graph = stats.graph(),
+      .kernels = DecodeKernels(stats)};
 }
 
 absl::StatusOr<GraphInfo> Decode(const v1::GraphInfo& info) {
   GraphInfo graph{.hash = info.hash(),
                   .names = {info.names().begin(), info.names().end()},
                   .nodes = info.nodes(),
-                  .bytes = Signed(info.bytes())};
-  for (const v1::GraphInput& input : info.inputs()) {
-    graph.inputs.push_back({input.name()});
-    if (input.dtype().empty()) continue;
-    const absl::StatusOr<DType> dtype = ParseDType(input.dtype());
-    if (!dtype.ok()) return BadAnswer(dtype.status().message());
-    graph.inputs.back().dtype = *dtype;
-  }
-  for (const v1::GraphOutput& output : info.outputs()) graph.outputs.push_back(output.name());
+                  .bytes = Signed(info.bytes()),
+                  .weights = info.weights(),
+                  .weight_bytes = Signed(info.weight_bytes()),
+                  .device = info.device(),
+                  .read_only = info.read_only()};
+  RETURN_IF_ERROR(DecodeDeclared(info.inputs(), graph.inputs));
+  RETURN_IF_ERROR(DecodeDeclared(info.outputs(), graph.outputs));
   return graph;
 }
 

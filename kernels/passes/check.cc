@@ -21,7 +21,7 @@ absl::Status Check(Compilation& compilation) {
   Lowering lowering(graph.inputs, compilation.program);
   for (const Graph::Node& node : graph.nodes) {
     RETURN_IF_ERROR(lowering.AddNode(node));
-    compilation.plan.nodes.push_back(TitleOf(node));
+    compilation.plan.nodes.push_back(TitleOf(node) + (node.is_inserted ? " (inserted)" : ""));
   }
   if (graph.outputs.empty() && !graph.nodes.empty()) {
     graph.outputs = lowering.OutputsOf(static_cast<int>(graph.nodes.size()) - 1);

@@ -54,9 +54,13 @@ absl::StatusOr<std::string> ToUtf8(std::string bytes) {
 
 absl::StatusOr<std::string> ReadTextFile(const std::string& path) {
   absl::StatusOr<std::string> text = ReadBytes(path);
-  if (text.ok()) text = ToUtf8(*std::move(text));
-  if (!text.ok()) return WithContext("cannot read " + Quote(path), text.status());
-  return absl::StrReplaceAll(absl::StripPrefix(*text, "\xef\xbb\xbf"),
+  if (text.ok()) text = DecodeText(*std::move(text));
+  return text.ok() ? text : WithContext("cannot read " + Quote(path), text.status());
+}
+
+absl::StatusOr<std::string> DecodeText(std::string bytes) {
+  ASSIGN_OR_RETURN(const std::string text, ToUtf8(std::move(bytes)));
+  return absl::StrReplaceAll(absl::StripPrefix(text, "\xef\xbb\xbf"),
                              {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 

@@ -1,6 +1,7 @@
 #include "service/device/device.h"
 
 #include <algorithm>
+#include <future>
 #include <utility>
 #include <vector>
 
@@ -49,6 +50,27 @@ absl::StatusOr<std::unique_ptr<Device::Reservation>> Device::Admit(
   return place;
 }
 
+absl::StatusOr<std::unique_ptr<Device::Reservation>> Device::AwaitRoom(absl::string_view user,
+                                                                       int64_t bytes,
+                                                                       Duration patience) {
+  {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(CheckFitsEver(bytes, user));
+  }
+  const auto turn = std::make_shared<std::promise<absl::Status>>();
+  std::future<absl::Status> granted = turn->get_future();
+  const auto on_turn = [turn](absl::Status status) { turn->set_value(std::move(status)); };
+  ASSIGN_OR_RETURN(auto room, Admit({bytes}, [] { return int64_t{0}; }, on_turn));
+  if (!room->waited()) return room;
+  if (granted.wait_for(patience) != std::future_status::ready) {
+    return Reject(Rejection::kQueueFull,
+                  absl::StrCat(user, " needs ", FormatBytes(bytes), " of device ", name_,
+                               ", whose memory is in use"));
+  }
+  RETURN_IF_ERROR(granted.get());
+  return room;
+}
+
 void Device::AddJobs(int count) {
   const std::lock_guard lock(mutex_);
   jobs_ += count;
@@ -81,9 +103,9 @@ bool Device::FitsNow(int64_t bytes, bool others_wait) const {
   return bytes <= capacity() - usage_.used && (!others_wait || is_small);
 }
 
-absl::Status Device::CheckFitsEver(int64_t bytes) const {
+absl::Status Device::CheckFitsEver(int64_t bytes, absl::string_view user) const {
   if (bytes <= capacity() - usage_.resident) return absl::OkStatus();
-  const std::string need = absl::StrCat("the call needs ", FormatBytes(bytes), " of memory, but ");
+  const std::string need = absl::StrCat(user, " needs ", FormatBytes(bytes), " of memory, but ");
   if (bytes > capacity()) {
     return Reject(Rejection::kTooLarge,
                   absl::StrCat(need, "device ", name_, " has ", FormatBytes(capacity()),

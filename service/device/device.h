@@ -84,6 +84,10 @@ class Device {
                                                      absl::FunctionRef<int64_t()> held_by_caller,
                                                      std::function<void(absl::Status)> on_turn);
 
+  // Likewise for what is no call, on a thread that may wait for `patience`. Errors call it `user`.
+  absl::StatusOr<std::unique_ptr<Reservation>> AwaitRoom(absl::string_view user, int64_t bytes,
+                                                         Duration patience);
+
   // Counts jobs that were handed to the workers and are not done.
   void AddJobs(int count);
   // Calls `tiles`, and counts the device as busy meanwhile.
@@ -98,7 +102,7 @@ class Device {
   // These need the lock.
   int64_t Queued() const;
   bool FitsNow(int64_t bytes, bool others_wait) const;
-  absl::Status CheckFitsEver(int64_t bytes) const;
+  absl::Status CheckFitsEver(int64_t bytes, absl::string_view user = "the call") const;
   absl::Status CheckMayWait(const Demand& demand, int64_t held_by_caller) const;
   absl::Status QueueFull() const;
   void Charge(int64_t bytes);

@@ -69,6 +69,14 @@ absl::StatusOr<Device*> DevicePool::Pick(const Soc& soc) {
   });
 }
 
+std::vector<Device*> DevicePool::DevicesOf(const Soc& soc) const {
+  std::vector<Device*> found;
+  for (const auto& device : devices_) {
+    if (&device->soc() == &soc) found.push_back(device.get());
+  }
+  return found;
+}
+
 int64_t DevicePool::capacity() const {
   int64_t bytes = 0;
   for (const auto& device : devices_) bytes += device->capacity();

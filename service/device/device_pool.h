@@ -23,6 +23,8 @@ class DevicePool {
   // The SoC's device with the most room. Equal ones take turns.
   absl::StatusOr<Device*> Pick(const Soc& soc);
 
+  std::vector<Device*> DevicesOf(const Soc& soc) const;
+
   // DefaultSoc() if the pool has it, and otherwise the first device's.
   const Soc& default_soc() const { return *default_soc_; }
   const std::vector<std::unique_ptr<Device>>& devices() const { return devices_; }

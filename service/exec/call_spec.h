@@ -15,7 +15,8 @@
 
 namespace opkiln {
 
-struct Composite;
+struct HeldGraph;
+struct LinkedGraph;
 
 struct CallSpec {
   // With neither a description nor a handle, it is an omitted optional input.
@@ -46,7 +47,9 @@ struct CallSpec {
   // Whether its stats should have each kernel's time.
   bool time_kernels = false;
   // In place of `op`: a graph that came with the call, which registers it.
-  std::shared_ptr<const Composite> graph;
+  std::shared_ptr<const LinkedGraph> graph;
+  // Or one that the transport has looked up already, and whose name may have moved on since.
+  std::shared_ptr<const HeldGraph> found_graph;
 };
 
 }  // namespace opkiln

@@ -44,6 +44,20 @@ std::unique_ptr<DiskCache> OpenDisk(const ServerOptions& options, const Jit& jit
                                      build + jit.target(), options.log);
 }
 
+absl::Status CheckEngine(const CallSpec& spec, Engine engine) {
+  if (spec.trace && engine != Engine::kSim) {
+    return InvalidArgument("only the sim engine makes a trace; ask for that engine too");
+  }
+  if (spec.time_kernels && engine != Engine::kJit) {
+    return InvalidArgument("only the jit engine times kernels; the sim engine makes a trace");
+  }
+  return absl::OkStatus();
+}
+
+Graph::Input AsInput(const ResidentTensor& tensor) {
+  return {.desc = tensor.desc, .contents = tensor.contents, .is_resident = true};
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(const ServerOptions& options) {
@@ -77,31 +91,27 @@ Executor::Executor(const ServerOptions& options, int threads, const std::vector<
       // gRPC's buffers come from malloc, which is tuned to keep what a burst made it take.
       heap_trimmer_(kIdleMemoryLife, [] { malloc_trim(0); }) {}
 
-absl::Status Executor::ResolveOperator(const CallSpec& spec, PlanRequest& request) {
-  if (spec.graph) {
-    request.graph = spec.graph;
-    return graphs_.Put(spec.caller, spec.graph, "", Clock::now()).status();
-  }
-  request.op = plugins_.OperatorOrNull(spec.op);
-  if (request.op != nullptr) return absl::OkStatus();
-  request.graph = graphs_.Use(spec.caller, spec.op, Clock::now());
-  if (request.graph) return absl::OkStatus();
-  return IsGraphHash(spec.op) ? UnknownGraph(spec.op) : plugins_.FindOperator(spec.op).status();
+absl::StatusOr<const Soc*> Executor::SocOrDefault(const std::string& name) const {
+  return name.empty() ? &devices_.default_soc() : FindSoc(name);
 }
 
-absl::StatusOr<ResolvedCall> Executor::Resolve(const CallSpec& spec) {
-  ResolvedCall call{{.attributes = spec.attributes,
-                     .out_dtype = spec.out_dtype,
-                     .outputs = spec.outputs,
-                     .engine = spec.engine}};
+absl::StatusOr<std::shared_ptr<const HeldGraph>> Executor::ResolveGraph(const CallSpec& spec) {
+  if (spec.found_graph) return spec.found_graph;
+  const std::string& key = spec.graph ? spec.graph->composite->hash : spec.op;
+  if (auto known = graphs_.Use(spec.caller, key, Clock::now())) return known;
+  if (!spec.graph)
+    return IsGraphHash(key) ? UnknownGraph(key) : plugins_.FindOperator(key).status();
+  ASSIGN_OR_RETURN(const Soc* soc, SocOrDefault(spec.soc));
+  ASSIGN_OR_RETURN(Device * device, devices_.Pick(*soc));
+  // This may be a poller's thread, which must not wait.
+  ASSIGN_OR_RETURN(HeldGraph held, Hold(*spec.graph, {device}, Duration::zero(), buffers_));
+  auto graph = std::make_shared<const HeldGraph>(std::move(held));
+  RETURN_IF_ERROR(graphs_.Put(spec.caller, graph, "", Clock::now()).status());
+  return graph;
+}
+
+absl::Status Executor::ResolveInputs(const CallSpec& spec, ResolvedCall& call) {
   PlanRequest& request = call.request;
-  RETURN_IF_ERROR(ResolveOperator(spec, request));
-  call.plugin = plugins_.PluginOrNull(spec.op);
-  if (call.plugin != nullptr) request.engine = Engine::kSim;
-  if (spec.trace && request.engine != Engine::kSim) {
-    return InvalidArgument("only the sim engine makes a trace; ask for that engine too");
-  }
-  ASSIGN_OR_RETURN(request.soc, spec.soc.empty() ? &devices_.default_soc() : FindSoc(spec.soc));
   call.residents.resize(spec.inputs.size());
   request.inputs.resize(spec.inputs.size());
   for (size_t i = 0; i < spec.inputs.size(); ++i) {
@@ -114,51 +124,118 @@ absl::StatusOr<ResolvedCall> Executor::Resolve(const CallSpec& spec) {
       return InvalidArgument("input ", i, " is described as ", ToString(*input.desc),
                              ", but its handle holds ", ToString(resident.desc));
     }
-    request.inputs[i] = {resident.desc, resident.contents, true};
+    request.inputs[i] = AsInput(resident);
     if (call.device == nullptr && (spec.soc.empty() || request.soc == &resident.device->soc())) {
       call.device = resident.device;
       request.soc = &call.device->soc();
     }
   }
+  return absl::OkStatus();
+}
+
+// A call on another device than the weights' is charged for them, as for any handle from elsewhere.
+absl::Status Executor::AddWeights(const HeldGraph& graph, ResolvedCall& call) {
+  PlanRequest& request = call.request;
+  Device* home = graph.copies.front().front()->device;
+  if (call.device == nullptr && request.soc == &home->soc()) {
+    ASSIGN_OR_RETURN(call.device, graph.copies.size() == 1 ? home : devices_.Pick(*request.soc));
+  }
+  const HeldGraph::Weights& weights = graph.WeightsFor(call.device);
+  call.residents.insert(call.residents.end(), weights.begin(), weights.end());
+  request.inputs.reserve(call.residents.size());
+  for (const auto& weight : weights) request.inputs.emplace_back(AsInput(*weight));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ResolvedCall> Executor::Resolve(const CallSpec& spec) {
+  const Plugin* plugin = plugins_.PluginOrNull(spec.op);
+  ResolvedCall call{.request = {.op = plugin != nullptr ? &plugin->op() : OperatorOrNull(spec.op),
+                                .attributes = spec.attributes,
+                                .out_dtype = spec.out_dtype,
+                                .outputs = spec.outputs,
+                                .engine = plugin != nullptr ? Engine::kSim : spec.engine},
+                    .plugin = plugin};
+  PlanRequest& request = call.request;
+  std::shared_ptr<const HeldGraph> graph;
+  if (request.op == nullptr) {
+    ASSIGN_OR_RETURN(graph, ResolveGraph(spec));
+    request.graph = graph->composite;
+  }
+  RETURN_IF_ERROR(CheckEngine(spec, request.engine));
+  ASSIGN_OR_RETURN(request.soc, SocOrDefault(spec.soc));
+  if (graph && graph->soc != nullptr && spec.soc.empty()) request.soc = graph->soc;
+  RETURN_IF_ERROR(ResolveInputs(spec, call));
+  if (graph && !graph->copies.empty()) RETURN_IF_ERROR(AddWeights(*graph, call));
   return call;
 }
 
-absl::StatusOr<KernelCache::Found> Executor::Find(const ResolvedCall& call) {
-  if (call.plugin == nullptr) return cache_.Find(call.request);
+absl::StatusOr<KernelCache::Found> Executor::Find(const ResolvedCall& call, Finder find_kernels) {
+  if (call.plugin == nullptr) return find_kernels(call.request);
   ASSIGN_OR_RETURN(Executable executable, call.plugin->Prepare(call.request));
   return KernelCache::Found{std::move(executable)};
 }
 
-absl::StatusOr<CompiledCall> Executor::CompileAhead(const CallSpec& spec) {
+absl::StatusOr<KernelCache::Found> Executor::Find(const ResolvedCall& call) {
+  return Find(call, [this](const PlanRequest& request) { return cache_.Find(request); });
+}
+
+absl::StatusOr<CompiledCall> Executor::Compile(const CallSpec& spec, Finder find_kernels) {
   RETURN_IF_ERROR(CheckServing());
   ASSIGN_OR_RETURN(ResolvedCall call, Resolve(spec));
-  ASSIGN_OR_RETURN(KernelCache::Found found,
-                   call.plugin != nullptr ? Find(call) : cache_.Get(call.request));
+  ASSIGN_OR_RETURN(KernelCache::Found found, Find(call, find_kernels));
   return CompiledCall{std::move(call.request), std::move(found), call.plugin};
 }
 
-absl::StatusOr<CompiledCall> Executor::PlanOnly(const CallSpec& spec) {
-  RETURN_IF_ERROR(CheckServing());
-  ASSIGN_OR_RETURN(ResolvedCall call, Resolve(spec));
-  if (call.plugin != nullptr) return CompileAhead(spec);
-  ASSIGN_OR_RETURN(Plan plan, MakePlan(call.request));
-  return CompiledCall{std::move(call.request), {{std::make_shared<const Plan>(std::move(plan))}}};
+absl::StatusOr<CompiledCall> Executor::CompileAhead(const CallSpec& spec) {
+  return Compile(spec, [this](const PlanRequest& request) { return cache_.Get(request); });
 }
 
-absl::StatusOr<GraphTable::Listed> Executor::PutGraph(const std::string& caller,
-                                                      std::shared_ptr<const Composite> graph,
-                                                      const std::string& name) {
-  RETURN_IF_ERROR(CheckServing());
+absl::StatusOr<CompiledCall> Executor::PlanOnly(const CallSpec& spec) {
+  return Compile(spec, [](const PlanRequest& request) -> absl::StatusOr<KernelCache::Found> {
+    ASSIGN_OR_RETURN(Plan plan, MakePlan(request));
+    return KernelCache::Found{{std::make_shared<const Plan>(std::move(plan))}};
+  });
+}
+
+absl::Status Executor::CheckGraphName(const std::string& name) const {
   // ONNX's other operators may run here one day.
-  if (!absl::IsNotFound(plugins_.FindOperator(name).status())) {
-    return InvalidArgument("a graph cannot have the name ", name, ", which is an operator's");
-  }
-  return graphs_.Put(caller, std::move(graph), name, Clock::now());
+  if (absl::IsNotFound(plugins_.FindOperator(name).status())) return graphs_.CheckName(name);
+  return InvalidArgument("a graph cannot have the name ", name, ", which is an operator's");
+}
+
+absl::StatusOr<const Soc*> Executor::SocOfWeights(const LinkedGraph& graph,
+                                                  const std::string& name) const {
+  const Soc* soc = name.empty() ? SocOfHandles(graph) : nullptr;
+  return soc != nullptr ? soc : SocOrDefault(name);
+}
+
+absl::StatusOr<HeldGraph> Executor::HoldGraph(const LinkedGraph& graph, const std::string& soc) {
+  RETURN_IF_ERROR(CheckServing());
+  ASSIGN_OR_RETURN(const Soc* home, SocOfWeights(graph, soc));
+  ASSIGN_OR_RETURN(Device * device, PickDevice(graph, *home, devices_));
+  ASSIGN_OR_RETURN(HeldGraph held, Hold(graph, {device}, stall_timeout_, buffers_));
+  if (!graph.weights.empty()) held.soc = home;
+  return held;
+}
+
+absl::StatusOr<HeldGraph> Executor::HoldOnEachDevice(const LinkedGraph& graph) {
+  return Hold(graph, devices_.DevicesOf(devices_.default_soc()), stall_timeout_, buffers_);
+}
+
+absl::StatusOr<std::shared_ptr<const HeldGraph>> Executor::FindOrHoldGraph(
+    const std::string& caller, const LinkedGraph& graph, const std::string& soc) {
+  RETURN_IF_ERROR(CheckServing());
+  ASSIGN_OR_RETURN(const Soc* home, SocOfWeights(graph, soc));
+  auto known = graphs_.Use(caller, graph.composite->hash, Clock::now());
+  if (known && known->soc == home) return known;
+  ASSIGN_OR_RETURN(HeldGraph held, HoldGraph(graph, soc));
+  return std::make_shared<const HeldGraph>(std::move(held));
 }
 
 CallRecord Executor::RecordFor(const CallSpec& spec) const {
-  return {.op = spec.graph || IsGraphHash(spec.op) ? &AnyGraph() : plugins_.OperatorOrNull(spec.op),
-          .soc = spec.soc.empty() ? &devices_.default_soc() : FindSoc(spec.soc).value_or(nullptr)};
+  const bool is_graph = spec.graph || spec.found_graph || IsGraphHash(spec.op);
+  return {.op = is_graph ? &AnyGraph() : plugins_.OperatorOrNull(spec.op),
+          .soc = SocOrDefault(spec.soc).value_or(nullptr)};
 }
 
 absl::Status Executor::CheckServing() const {

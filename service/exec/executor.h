@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "service/cache/kernel_cache.h"
 #include "service/device/device_pool.h"
 #include "service/device/handle_table.h"
@@ -22,9 +23,9 @@ namespace opkiln {
 // A call with its names looked up.
 struct ResolvedCall {
   PlanRequest request;
-  // For each input: its tensor if it came as a handle, and otherwise null.
+  // For each of the request's inputs: its tensor if it is a handle or a weight, and otherwise null.
   std::vector<std::shared_ptr<const ResidentTensor>> residents;
-  // That of the first handle on the call's SoC, if there is one.
+  // That of the first handle on the call's SoC, or else of the weights on it, if there is one.
   Device* device = nullptr;
   // Set if the request's operator is a plugin's.
   const Plugin* plugin = nullptr;
@@ -53,10 +54,18 @@ class Executor {
   // Gives its plan, without code, and leaves the cache as it is.
   absl::StatusOr<CompiledCall> PlanOnly(const CallSpec& spec);
 
-  // Refuses a name that is an operator's.
-  absl::StatusOr<GraphTable::Listed> PutGraph(const std::string& caller,
-                                              std::shared_ptr<const Composite> graph,
-                                              const std::string& name);
+  // Refuses a name that is an operator's or a shared graph's.
+  absl::Status CheckGraphName(const std::string& name) const;
+
+  // These wait for room for the weights: on one device of `soc`, which may be empty as in
+  // PutGraph, or on each device of the default SoC.
+  absl::StatusOr<HeldGraph> HoldGraph(const LinkedGraph& graph, const std::string& soc);
+  absl::StatusOr<HeldGraph> HoldOnEachDevice(const LinkedGraph& graph);
+
+  // The caller's equal graph if that is on the same SoC, so that no weight needs room twice.
+  absl::StatusOr<std::shared_ptr<const HeldGraph>> FindOrHoldGraph(const std::string& caller,
+                                                                   const LinkedGraph& graph,
+                                                                   const std::string& soc);
 
   // The labels of a call that may never resolve.
   CallRecord RecordFor(const CallSpec& spec) const;
@@ -82,7 +91,16 @@ class Executor {
   Executor(const ServerOptions& options, int threads, const std::vector<const Soc*>& socs,
            std::unique_ptr<Jit> jit, std::unique_ptr<DiskCache> disk, PluginTable plugins);
 
-  absl::Status ResolveOperator(const CallSpec& spec, PlanRequest& request);
+  absl::StatusOr<const Soc*> SocOrDefault(const std::string& name) const;
+  absl::StatusOr<const Soc*> SocOfWeights(const LinkedGraph& graph, const std::string& name) const;
+  absl::StatusOr<std::shared_ptr<const HeldGraph>> ResolveGraph(const CallSpec& spec);
+  absl::Status ResolveInputs(const CallSpec& spec, ResolvedCall& call);
+  absl::Status AddWeights(const HeldGraph& graph, ResolvedCall& call);
+
+  using Finder = absl::FunctionRef<absl::StatusOr<KernelCache::Found>(const PlanRequest&)>;
+  // A plugin's call has no kernels to find, so `find_kernels` is for the others.
+  static absl::StatusOr<KernelCache::Found> Find(const ResolvedCall& call, Finder find_kernels);
+  absl::StatusOr<CompiledCall> Compile(const CallSpec& spec, Finder find_kernels);
 
   // Ends leases, evicts unused graphs, and gives idle memory back.
   void KeepHouse();

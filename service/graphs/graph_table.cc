@@ -10,7 +10,7 @@
 namespace opkiln {
 namespace {
 
-absl::Status CheckName(const std::string& name) {
+absl::Status CheckSpelling(const std::string& name) {
   constexpr size_t kLongest = 128;
   const auto is_plain = [](char c) {
     return absl::ascii_isalnum(c) || absl::StrContains("_.-", c);
@@ -23,22 +23,48 @@ absl::Status CheckName(const std::string& name) {
                          " letters, digits and _.- and starts with a letter, unlike ", Quote(name));
 }
 
+absl::Status ReadOnly(const std::string& key) {
+  return InvalidArgument("the graph ", Quote(key),
+                         " is from the server's --graph-dir, and cannot be replaced or removed");
+}
+
 }  // namespace
+
+std::optional<GraphTable::Shelf::Place> GraphTable::Shelf::Find(const std::string& key) const {
+  const auto found = index.find(key);
+  return found != index.end() ? std::optional(found->second) : std::nullopt;
+}
+
+GraphTable::Shelf::Place GraphTable::Shelf::Insert(const std::shared_ptr<const HeldGraph>& graph) {
+  const auto [found, is_new] = index.try_emplace(graph->composite->hash);
+  if (is_new) {
+    bytes += graph->composite->bytes;
+    found->second = entries.insert(entries.end(), Entry{{graph}});
+  }
+  return found->second;
+}
 
 void GraphTable::Shelf::Touch(Place entry, Time now) {
   entry->used = now;
   entries.splice(entries.begin(), entries, entry);
 }
 
+void GraphTable::Shelf::Name(Place entry, const std::string& name) {
+  Unname(name);
+  index[name] = entry;
+  entry->names.insert(std::ranges::upper_bound(entry->names, name), name);
+}
+
 void GraphTable::Shelf::Unname(const std::string& name) {
   if (const auto found = index.extract(name)) std::erase(found.mapped()->names, name);
 }
 
-GraphTable::Shelf::Place GraphTable::Shelf::Erase(Place entry) {
+GraphTable::Shelf::Place GraphTable::Shelf::Erase(Place entry, std::list<Entry>& gone) {
   for (const std::string& name : entry->names) index.erase(name);
-  index.erase(entry->graph->hash);
-  bytes -= entry->graph->bytes;
-  return entries.erase(entry);
+  index.erase(entry->graph->composite->hash);
+  bytes -= entry->graph->composite->bytes;
+  gone.splice(gone.end(), entries, entry++);
+  return entry;
 }
 
 // Only the graphs that keep a name are in the way.
@@ -53,7 +79,7 @@ absl::Status GraphTable::CheckRoom(const Shelf& shelf, const Composite& graph,
   int64_t named_bytes = 0;
   for (const Entry& entry : shelf.entries) {
     const auto is_other = [&](const std::string& other) { return other != name; };
-    if (std::ranges::any_of(entry.names, is_other)) named_bytes += entry.graph->bytes;
+    if (std::ranges::any_of(entry.names, is_other)) named_bytes += entry.graph->composite->bytes;
   }
   if (named_bytes + graph.bytes <= limits_.bytes) return absl::OkStatus();
   return Reject(graph.bytes > limits_.bytes ? Rejection::kTooLarge : Rejection::kTooManyGraphs,
@@ -62,57 +88,85 @@ absl::Status GraphTable::CheckRoom(const Shelf& shelf, const Composite& graph,
                              " of the limit of ", FormatBytes(limits_.bytes)));
 }
 
+absl::Status GraphTable::CheckName(const std::string& name) const {
+  if (name.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckSpelling(name));
+  const std::lock_guard lock(mutex_);
+  return shared_.Find(name) ? ReadOnly(name) : absl::OkStatus();
+}
+
+void GraphTable::Share(const std::shared_ptr<const HeldGraph>& graph, const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  const auto entry = shared_.Insert(graph);
+  entry->is_shared = true;
+  shared_.Name(entry, name);
+}
+
 absl::StatusOr<GraphTable::Listed> GraphTable::Put(const std::string& caller,
-                                                   std::shared_ptr<const Composite> graph,
+                                                   std::shared_ptr<const HeldGraph> graph,
                                                    const std::string& name, Time now) {
-  if (!name.empty()) RETURN_IF_ERROR(CheckName(name));
+  RETURN_IF_ERROR(CheckName(name));
+  std::list<Entry> gone;
   const std::lock_guard lock(mutex_);
   Shelf& shelf = shelves_[caller];
-  RETURN_IF_ERROR(CheckRoom(shelf, *graph, name));
-  const auto [found, is_new] = shelf.index.try_emplace(graph->hash);
-  if (is_new) {
-    shelf.bytes += graph->bytes;
-    found->second = shelf.entries.insert(shelf.entries.begin(), Entry{{std::move(graph)}});
-  }
-  const Shelf::Place entry = found->second;
+  RETURN_IF_ERROR(CheckRoom(shelf, *graph->composite, name));
+  const auto entry = shelf.Insert(graph);
+  if (graph->soc != nullptr && graph->soc != entry->graph->soc) entry->graph.swap(graph);
   shelf.Touch(entry, now);
   if (!name.empty()) {
-    shelf.Unname(name);
-    shelf.index[name] = entry;
-    entry->names.insert(std::ranges::upper_bound(entry->names, name), name);
+    const std::optional<Shelf::Place> replaced = shelf.Find(name);
+    shelf.Name(entry, name);
+    if (replaced && (*replaced)->names.empty() && !(*replaced)->graph->copies.empty()) {
+      shelf.Erase(*replaced, gone);
+    }
   }
   for (auto oldest = shelf.entries.end(); --oldest != entry;) {
     if (std::ssize(shelf.entries) <= limits_.graphs && shelf.bytes <= limits_.bytes) break;
-    if (oldest->names.empty()) oldest = shelf.Erase(oldest);
+    if (oldest->names.empty()) oldest = shelf.Erase(oldest, gone);
   }
   return Listed{entry->graph, entry->names};
 }
 
-std::shared_ptr<const Composite> GraphTable::Use(const std::string& caller, const std::string& key,
+std::shared_ptr<const HeldGraph> GraphTable::Use(const std::string& caller, const std::string& key,
                                                  Time now) {
   const std::lock_guard lock(mutex_);
-  Shelf& shelf = shelves_[caller];
-  const auto found = shelf.index.find(key);
-  if (found == shelf.index.end()) return nullptr;
-  shelf.Touch(found->second, now);
-  return found->second->graph;
+  if (const auto shelf = shelves_.find(caller); shelf != shelves_.end()) {
+    if (const auto entry = shelf->second.Find(key)) {
+      shelf->second.Touch(*entry, now);
+      return (*entry)->graph;
+    }
+  }
+  const auto entry = shared_.Find(key);
+  return entry ? (*entry)->graph : nullptr;
 }
 
 std::vector<GraphTable::Listed> GraphTable::List(const std::string& caller) const {
   const std::lock_guard lock(mutex_);
-  const auto shelf = shelves_.find(caller);
-  if (shelf == shelves_.end()) return {};
-  return {shelf->second.entries.begin(), shelf->second.entries.end()};
+  std::vector<Listed> graphs(shared_.entries.begin(), shared_.entries.end());
+  if (const auto shelf = shelves_.find(caller); shelf != shelves_.end()) {
+    graphs.insert(graphs.begin(), shelf->second.entries.begin(), shelf->second.entries.end());
+  }
+  return graphs;
+}
+
+absl::StatusOr<GraphTable::Listed> GraphTable::Describe(const std::string& caller,
+                                                        const std::string& key) const {
+  for (Listed& listed : List(caller)) {
+    if (listed.graph->composite->hash == key || std::ranges::count(listed.names, key) > 0) {
+      return std::move(listed);
+    }
+  }
+  return UnknownGraph(key);
 }
 
 absl::Status GraphTable::Delete(const std::string& caller, const std::string& key) {
+  std::list<Entry> gone;
   const std::lock_guard lock(mutex_);
   Shelf& shelf = shelves_[caller];
-  const auto found = shelf.index.find(key);
-  if (found == shelf.index.end()) return UnknownGraph(key);
-  if (const Shelf::Place entry = found->second;
-      key == entry->graph->hash || entry->names.size() == 1) {
-    shelf.Erase(entry);
+  const std::optional<Shelf::Place> entry = shelf.Find(key);
+  if (!entry) return shared_.Find(key) ? ReadOnly(key) : UnknownGraph(key);
+  if (key == (*entry)->graph->composite->hash || (*entry)->names.size() == 1) {
+    shelf.Erase(*entry, gone);
   } else {
     shelf.Unname(key);
   }
@@ -120,11 +174,12 @@ absl::Status GraphTable::Delete(const std::string& caller, const std::string& ke
 }
 
 void GraphTable::EvictUnused(Time now) {
+  std::list<Entry> gone;
   const std::lock_guard lock(mutex_);
   for (auto& [caller, shelf] : shelves_) {
     for (auto oldest = shelf.entries.end(); oldest != shelf.entries.begin();) {
       if (now - (--oldest)->used < limits_.unused_life) break;
-      if (oldest->names.empty()) oldest = shelf.Erase(oldest);
+      if (oldest->names.empty()) oldest = shelf.Erase(oldest, gone);
     }
   }
   std::erase_if(shelves_, [](const auto& shelf) { return shelf.second.entries.empty(); });

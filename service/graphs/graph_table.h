@@ -6,13 +6,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "kernels/ir/composite.h"
 #include "kernels/tensor/byte_size.h"
+#include "service/graphs/held_graph.h"
 #include "service/host/clock.h"
 
 namespace opkiln {
@@ -31,22 +32,32 @@ struct GraphLimits {
 class GraphTable {
  public:
   struct Listed {
-    std::shared_ptr<const Composite> graph;
+    std::shared_ptr<const HeldGraph> graph;
     std::vector<std::string> names;  // Sorted.
+    bool is_shared = false;
   };
 
   explicit GraphTable(const GraphLimits& limits = {}) : limits_(limits) {}
 
-  // `name` may be empty. A graph that loses its last name to this one stays, as one without a name.
-  // A failure changes nothing.
-  absl::StatusOr<Listed> Put(const std::string& caller, std::shared_ptr<const Composite> graph,
+  // Refuses a malformed name, and that of a shared graph. No name at all will do.
+  absl::Status CheckName(const std::string& name) const;
+
+  // Adds a graph that every caller sees, and none can replace or delete. The name must have passed
+  // CheckName.
+  void Share(const std::shared_ptr<const HeldGraph>& graph, const std::string& name);
+
+  // `name` may be empty. A graph that loses its last name to this one goes if it has weights, and
+  // otherwise stays without a name. An equal graph that is there already stays in place of this
+  // one, unless this one is for another SoC. A failure changes nothing.
+  absl::StatusOr<Listed> Put(const std::string& caller, std::shared_ptr<const HeldGraph> graph,
                              const std::string& name, Time now);
 
   // Takes a hash or a name. Null if the caller has no such graph.
-  std::shared_ptr<const Composite> Use(const std::string& caller, const std::string& key, Time now);
+  std::shared_ptr<const HeldGraph> Use(const std::string& caller, const std::string& key, Time now);
 
-  // The most recently used first.
+  // The caller's own, the most recently used first, and then the shared ones.
   std::vector<Listed> List(const std::string& caller) const;
+  absl::StatusOr<Listed> Describe(const std::string& caller, const std::string& key) const;
 
   // A name takes its graph along, unless that has another. A hash takes the names along.
   absl::Status Delete(const std::string& caller, const std::string& key);
@@ -62,11 +73,15 @@ class GraphTable {
   struct Shelf {
     using Place = std::list<Entry>::iterator;
 
+    std::optional<Place> Find(const std::string& key) const;
+    // Gives the entry of an equal graph, if there is one.
+    Place Insert(const std::shared_ptr<const HeldGraph>& graph);
     // Puts the entry first.
     void Touch(Place entry, Time now);
+    void Name(Place entry, const std::string& name);
     void Unname(const std::string& name);
-    // Gives the next.
-    Place Erase(Place entry);
+    // Gives the next. The entry moves to `gone`, so that its weights are freed outside the lock.
+    Place Erase(Place entry, std::list<Entry>& gone);
 
     std::list<Entry> entries;                       // The most recently used first.
     absl::flat_hash_map<std::string, Place> index;  // By hash and by name.
@@ -78,6 +93,7 @@ class GraphTable {
   const GraphLimits limits_;
   mutable std::mutex mutex_;
   std::map<std::string, Shelf> shelves_;
+  Shelf shared_;
 };
 
 // The status for a hash or a name that Use does not find.

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "kernels/ops/registry.h"
+#include "kernels/passes/shape_inputs.h"
 #include "kernels/tensor/status.h"
+#include "service/device/handle_table.h"
 #include "service/host/digest.h"
 
 namespace opkiln {
@@ -21,6 +24,8 @@ using Sources = absl::flat_hash_map<std::string, Edge>;
 
 constexpr absl::string_view kHashPrefix = "sha256:";
 constexpr size_t kLongestName = 200;  // Quote shows this much.
+// Each plan would hold a copy of a larger constant, and each call would pack it anew.
+constexpr int64_t kMostElementsOfConstant = 4096;
 
 std::string Title(const GraphSpec::Node& node) { return "node " + Quote(node.name); }
 
@@ -31,9 +36,18 @@ std::string CanonicalText(const GraphSpec& spec) {
   const auto add = [&](char tag, absl::string_view value) {
     absl::StrAppend(&text, std::string(1, tag), value.size(), ":", value);
   };
-  for (const GraphSpec::Input& input : spec.inputs) {
-    add('I', input.name);
-    if (input.dtype) add('d', Name(*input.dtype));
+  const auto declare = [&](char tag, const Composite::Declared& tensor) {
+    add(tag, tensor.name);
+    if (tensor.dtype) add('d', Name(*tensor.dtype));
+    if (!tensor.shape) return;
+    add('s', ToString(tensor.shape->sizes));
+    for (const std::string& name : tensor.shape->names) add('n', name);
+  };
+  for (const Composite::Declared& input : spec.inputs) declare('I', input);
+  for (const GraphSpec::Weight& weight : spec.weights) {
+    add('W', weight.name);
+    add('t', ToString(weight.desc));
+    add('h', absl::BytesToHexString(weight.digest));
   }
   for (const GraphSpec::Node& node : spec.nodes) {
     add('N', node.name);
@@ -46,13 +60,15 @@ std::string CanonicalText(const GraphSpec& spec) {
     }
     if (node.out_dtype) add('d', Name(*node.out_dtype));
   }
-  for (const std::string& output : spec.outputs) add('O', output);
+  for (const Composite::Declared& output : spec.outputs) declare('O', output);
   return text;
 }
 
 int64_t BytesOf(const GraphSpec& spec, const std::string& text) {
   constexpr size_t kMapEntry = sizeof(Attributes::value_type) + 4 * sizeof(void*);
-  size_t bytes = sizeof(Composite) + text.size() + spec.inputs.size() * sizeof(Composite::Input) +
+  size_t bytes = sizeof(Composite) + text.size() + spec.source.size() +
+                 spec.inputs.size() * sizeof(Composite::Input) +
+                 spec.weights.size() * sizeof(ResidentTensor) +
                  spec.outputs.size() * sizeof(Composite::Output);
   for (const GraphSpec::Node& node : spec.nodes) {
     bytes += sizeof(Graph::Node) + node.inputs.size() * sizeof(Edges::value_type);
@@ -88,8 +104,10 @@ absl::Status CheckNodes(const GraphSpec& spec) {
 absl::StatusOr<Sources> FindSources(const GraphSpec& spec) {
   Sources sources;
   const auto describe = [&](const Edge& edge) {
-    return edge.node ? absl::StrCat("output ", edge.index, " of ", Title(spec.nodes[*edge.node]))
-                     : absl::StrCat("input ", edge.index);
+    if (edge.node)
+      return absl::StrCat("output ", edge.index, " of ", Title(spec.nodes[*edge.node]));
+    const int64_t weight = edge.index - std::ssize(spec.inputs);
+    return weight >= 0 ? absl::StrCat("weight ", weight) : absl::StrCat("input ", edge.index);
   };
   const auto add = [&](const std::string& name, const Edge& edge) {
     RETURN_IF_ERROR(CheckName(describe(edge), name));
@@ -98,9 +116,9 @@ absl::StatusOr<Sources> FindSources(const GraphSpec& spec) {
     return InvalidArgument("two tensors have the name ", Quote(name), ": ",
                            describe(earlier->second), " and ", describe(edge));
   };
-  for (int i = 0; i < std::ssize(spec.inputs); ++i) {
-    RETURN_IF_ERROR(add(spec.inputs[i].name, {.index = i}));
-  }
+  int index = 0;
+  for (const auto& input : spec.inputs) RETURN_IF_ERROR(add(input.name, {.index = index++}));
+  for (const auto& weight : spec.weights) RETURN_IF_ERROR(add(weight.name, {.index = index++}));
   for (int number = 0; number < std::ssize(spec.nodes); ++number) {
     const GraphSpec::Node& node = spec.nodes[number];
     if (node.outputs.empty()) RETURN_IF_ERROR(add(node.name, {number}));
@@ -162,21 +180,36 @@ absl::StatusOr<std::vector<int>> Sort(const GraphSpec& spec, const std::vector<E
 }
 
 void MarkShapeInputs(Composite& graph) {
-  for (const Graph::Node& node : graph.nodes) {
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const InputDef* def = OperatorOrNull(node.op)->InputAt(i);
-      const bool decides = def != nullptr && def->role == InputRole::kDecidesShape;
-      const std::optional<Edge>& edge = node.inputs[i];
-      if (decides && edge && !edge->node) graph.inputs[edge->index].decides_shape = true;
+  const std::vector<bool> decide =
+      InputsThatDecideShapes(graph.nodes, graph.inputs.size() + graph.weights.size());
+  for (size_t i = 0; i < graph.inputs.size(); ++i) graph.inputs[i].decides_shape = decide[i];
+}
+
+// Null unless the node only gives a large tensor as it is.
+TensorValue* LargeConstantOf(GraphSpec::Node& node) {
+  const bool is_plain = node.op == "Constant" && node.inputs.empty() && !node.out_dtype &&
+                        node.outputs.size() <= 1 && std::ranges::count(node.outputs, "") == 0 &&
+                        node.attributes.size() == 1 && node.attributes.contains("value");
+  auto* value = is_plain ? std::get_if<TensorValue>(&node.attributes.begin()->second) : nullptr;
+  const bool is_large = value != nullptr && value->desc.format == Format::kNd &&
+                        value->desc.elements() > kMostElementsOfConstant;
+  return is_large ? value : nullptr;
+}
+
+void HoistConstants(GraphSpec& spec) {
+  for (GraphSpec::Node& node : std::exchange(spec.nodes, {})) {
+    if (TensorValue* value = LargeConstantOf(node)) {
+      spec.weights.push_back({.name = node.outputs.empty() ? node.name : node.outputs[0],
+                              .desc = value->desc,
+                              .contents = Buffer::FromString(std::move(value->bytes))});
+    } else {
+      spec.nodes.push_back(std::move(node));
     }
   }
 }
 
-}  // namespace
-
-absl::StatusOr<Composite> Link(GraphSpec spec) {
-  if (spec.outputs.empty()) return InvalidArgument("the graph has no outputs");
-  RETURN_IF_ERROR(CheckNodes(spec));
+// Gives the graph the spec's inputs, weights, nodes and outputs, and takes them out of it.
+absl::Status Connect(GraphSpec& spec, Composite& graph) {
   ASSIGN_OR_RETURN(const Sources sources, FindSources(spec));
   std::vector<Edges> reads;
   for (const GraphSpec::Node& node : spec.nodes) {
@@ -191,14 +224,9 @@ absl::StatusOr<Composite> Link(GraphSpec spec) {
     if (edge.node) edge.node = places[*edge.node];
     return edge;
   };
-
-  const std::string text = CanonicalText(spec);
-  Composite graph{.hash = absl::StrCat(kHashPrefix, absl::BytesToHexString(Digest(text))),
-                  .bytes = BytesOf(spec, text),
-                  .nodes = std::vector<Graph::Node>(spec.nodes.size())};
-  for (GraphSpec::Input& input : spec.inputs) {
-    graph.inputs.push_back({std::move(input.name), input.dtype});
-  }
+  for (Composite::Declared& input : spec.inputs) graph.inputs.push_back({std::move(input)});
+  for (const GraphSpec::Weight& weight : spec.weights) graph.weights.push_back(weight.name);
+  graph.nodes.resize(spec.nodes.size());
   for (size_t i = 0; i < spec.nodes.size(); ++i) {
     for (std::optional<Edge>& edge : reads[i]) {
       if (edge) edge = sorted(*edge);
@@ -208,12 +236,30 @@ absl::StatusOr<Composite> Link(GraphSpec spec) {
                               std::move(reads[i]),  std::move(node.attributes),
                               node.out_dtype,       std::ssize(node.outputs)};
   }
-  for (std::string& name : spec.outputs) {
-    ASSIGN_OR_RETURN(const Edge edge, Follow(sources, "the graph returns", name));
-    graph.outputs.push_back({std::move(name), sorted(edge)});
+  for (Composite::Declared& output : spec.outputs) {
+    ASSIGN_OR_RETURN(const Edge edge, Follow(sources, "the graph returns", output.name));
+    graph.outputs.push_back({std::move(output), sorted(edge)});
   }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<LinkedGraph> Link(GraphSpec spec) {
+  if (spec.outputs.empty()) return InvalidArgument("the graph has no outputs");
+  RETURN_IF_ERROR(CheckNodes(spec));
+  const std::string text = CanonicalText(spec);
+  Composite graph{.hash = absl::StrCat(kHashPrefix, absl::BytesToHexString(Digest(text))),
+                  .bytes = BytesOf(spec, text)};
+  GraphSource source{std::move(spec.source)};
+  for (const GraphSpec::Weight& weight : spec.weights) source.digests.push_back(weight.digest);
+  // While constants are still nodes, so that an error speaks of what the client wrote.
+  RETURN_IF_ERROR(FindSources(spec).status());
+  HoistConstants(spec);
+  RETURN_IF_ERROR(Connect(spec, graph));
   MarkShapeInputs(graph);
-  return graph;
+  return LinkedGraph{std::make_shared<const Composite>(std::move(graph)), std::move(spec.weights),
+                     std::move(source)};
 }
 
 bool IsGraphHash(absl::string_view text) { return absl::StartsWith(text, kHashPrefix); }

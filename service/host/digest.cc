@@ -12,6 +12,10 @@ std::string Digest(absl::string_view bytes) {
   return digest;
 }
 
+std::string Digest(const Buffer& bytes) {
+  return Digest(absl::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+}
+
 bool SameDigest(absl::string_view a, absl::string_view b) {
   return a.size() == b.size() && CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0;
 }

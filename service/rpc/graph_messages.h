@@ -4,14 +4,24 @@
 #include <memory>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "opkiln/v1/kiln.pb.h"
 #include "service/graphs/graph_table.h"
 
 namespace opkiln::rpc {
 
-// Checks the limits and links the graph. It takes the payloads out of `message`.
-absl::StatusOr<std::shared_ptr<const Composite>> DecodeGraph(v1::Graph& message);
+using FindHandle = absl::FunctionRef<absl::StatusOr<std::shared_ptr<const ResidentTensor>>(
+    const std::string& handle)>;
+
+// These check the limits and link the graph. They take the payloads out of `message`.
+//
+// It hashes weights of any size, so it is not for a poller's thread.
+absl::StatusOr<LinkedGraph> DecodeGraph(v1::Graph& message, FindHandle find_handle);
+// One that comes with a call has only small weights, and no handles.
+absl::StatusOr<LinkedGraph> DecodeGraphOfCall(v1::Graph& message);
+// The weights that it lists are left without contents.
+absl::StatusOr<LinkedGraph> DecodeSavedGraph(const GraphSource& source);
 
 void DescribeGraph(const GraphTable::Listed& listed, v1::GraphInfo& info);
 

@@ -1,5 +1,6 @@
 #include "service/rpc/kiln_service.h"
 
+#include "kernels/graphviz.h"
 #include "service/graphs/link.h"
 #include "service/rpc/graph_messages.h"
 #include "service/rpc/messages.h"
@@ -33,6 +34,17 @@ absl::Status CompileAhead(Executor& executor, const Visit& visit, const v1::Comp
   if (request.explain()) {
     RETURN_IF_ERROR(call.plugin != nullptr ? call.plugin->Prepare(call.request, &listings).status()
                                            : MakePlan(call.request, &listings).status());
+  }
+  if (request.explain() && call.request.graph) {
+    listings.push_back({"Kernels", Print(MapKernels(call.request, plan))});
+  }
+  if (request.graphviz()) {
+    if (call.plugin != nullptr)
+      return InvalidArgument("a plugin is one kernel, and has no drawing");
+    response.set_graphviz(PrintGraphviz(MapKernels(call.request, plan)));
+  }
+  if (request.assembly() && call.request.engine == Engine::kSim) {
+    listings.push_back({"Assembly", "none: only the jit engine makes machine code\n"});
   }
   const bool has_assembly = request.assembly() && call.request.engine == Engine::kJit;
   for (size_t i = 0; has_assembly && i < plan.launches.size(); ++i) {
@@ -147,23 +159,39 @@ grpc::Status KilnService::Release(grpc::ServerContext* context, const v1::Releas
   });
 }
 
+absl::Status KilnService::Register(const Visit& visit, std::shared_ptr<const HeldGraph> graph,
+                                   const std::string& name, v1::PutGraphResponse& response) {
+  ASSIGN_OR_RETURN(const GraphTable::Listed listed,
+                   executor_.graphs().Put(visit.caller, std::move(graph), name, Clock::now()));
+  DescribeGraph(listed, *response.mutable_graph());
+  response.set_replica(executor_.handles().replica());
+  return absl::OkStatus();
+}
+
 grpc::Status KilnService::PutGraph(grpc::ServerContext* context, const v1::PutGraphRequest* request,
                                    v1::PutGraphResponse* response) {
   return gate_.Serve(context, "PutGraph", [&](const Visit& visit) -> absl::Status {
+    RETURN_IF_ERROR(executor_.CheckGraphName(request->name()));
     v1::Graph message = request->graph();
-    ASSIGN_OR_RETURN(auto graph, DecodeGraph(message));
-    ASSIGN_OR_RETURN(const GraphTable::Listed listed,
-                     executor_.PutGraph(visit.caller, std::move(graph), request->name()));
-    DescribeGraph(listed, *response->mutable_graph());
-    response->set_replica(executor_.handles().replica());
-    return absl::OkStatus();
+    const auto find_handle = [&](const std::string& handle) {
+      return executor_.handles().Use(handle, visit.caller, Clock::now());
+    };
+    ASSIGN_OR_RETURN(const LinkedGraph linked, DecodeGraph(message, find_handle));
+    ASSIGN_OR_RETURN(auto graph, executor_.FindOrHoldGraph(visit.caller, linked, request->soc()));
+    return Register(visit, std::move(graph), request->name(), *response);
   });
 }
 
 grpc::Status KilnService::ListGraphs(grpc::ServerContext* context,
-                                     const v1::ListGraphsRequest* /*request*/,
+                                     const v1::ListGraphsRequest* request,
                                      v1::ListGraphsResponse* response) {
-  return gate_.Serve(context, "ListGraphs", [&](const Visit& visit) {
+  return gate_.Serve(context, "ListGraphs", [&](const Visit& visit) -> absl::Status {
+    if (!request->name().empty()) {
+      ASSIGN_OR_RETURN(const auto listed,
+                       executor_.graphs().Describe(visit.caller, request->name()));
+      DescribeGraph(listed, *response->add_graphs());
+      return absl::OkStatus();
+    }
     for (const GraphTable::Listed& listed : executor_.graphs().List(visit.caller)) {
       DescribeGraph(listed, *response->add_graphs());
     }
@@ -185,7 +213,7 @@ grpc::Status KilnService::ListOperators(grpc::ServerContext* context,
   return gate_.Serve(context, "ListOperators", [&](const Visit& visit) {
     const std::string& name = request->name();
     if (const auto graph = executor_.graphs().Use(visit.caller, name, Clock::now())) {
-      DescribeAsOperator(*graph, name, *response->add_operators());
+      DescribeAsOperator(*graph->composite, name, *response->add_operators());
       return absl::OkStatus();
     }
     if (IsGraphHash(name)) return UnknownGraph(name);

@@ -26,12 +26,20 @@ class KilnService final : public v1::Kiln::WithRawMethod_Execute<
                           v1::ListGraphsResponse* response) override;
   grpc::Status DeleteGraph(grpc::ServerContext* context, const v1::DeleteGraphRequest* request,
                            v1::DeleteGraphResponse* response) override;
+  grpc::Status SaveGraph(grpc::ServerContext* context, const v1::SaveGraphRequest* request,
+                         grpc::ServerWriter<v1::SaveGraphResponse>* writer) override;
+  grpc::Status LoadGraph(grpc::ServerContext* context,
+                         grpc::ServerReader<v1::LoadGraphRequest>* reader,
+                         v1::PutGraphResponse* response) override;
   grpc::Status ListOperators(grpc::ServerContext* context, const v1::ListOperatorsRequest* request,
                              v1::ListOperatorsResponse* response) override;
   grpc::Status GetStatus(grpc::ServerContext* context, const v1::GetStatusRequest* request,
                          v1::GetStatusResponse* response) override;
 
  private:
+  absl::Status Register(const Visit& visit, std::shared_ptr<const HeldGraph> graph,
+                        const std::string& name, v1::PutGraphResponse& response);
+
   Executor& executor_;
   Gate& gate_;
 };

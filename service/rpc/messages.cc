@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/kernel_map.h"
 #include "proto/auto_dtype.h"
 #include "proto/convert.h"
 #include "service/rpc/checks.h"
@@ -39,6 +40,20 @@ void EncodeProfile(const sim::Profile& profile, v1::Profile& message) {
   message.set_trace(profile.trace);
 }
 
+void EncodeKernelTimes(const CallStats& stats, v1::Stats& message) {
+  // A stream's message must stay under 4 MiB, however long the names are.
+  int64_t room = 2 * kMiB;
+  for (KernelMap::Kernel& kernel : KernelsOf(*stats.plan)) {
+    v1::KernelTime& time = *message.add_kernels();
+    time.set_execute_ns(stats.kernel_times[kernel.launch].count());
+    time.set_tiles(kernel.tiles);
+    for (std::string& node : kernel.nodes) {
+      room -= std::ssize(node);
+      if (room >= 0) time.add_nodes(std::move(node));
+    }
+  }
+}
+
 }  // namespace
 
 absl::Status DecodeCall(const PluginTable& plugins, v1::ExecuteRequest& request, CallSpec& spec) {
@@ -46,10 +61,12 @@ absl::Status DecodeCall(const PluginTable& plugins, v1::ExecuteRequest& request,
   spec.soc = request.soc();
   spec.outputs = request.outputs();
   spec.trace = request.trace();
+  spec.time_kernels = request.time_kernels();
   ASSIGN_OR_RETURN(spec.engine, ParseEngine(request.engine()));
   if (request.has_graph()) {
     if (!request.op().empty()) return InvalidArgument("set only one of op and graph");
-    ASSIGN_OR_RETURN(spec.graph, DecodeGraph(*request.mutable_graph()));
+    ASSIGN_OR_RETURN(LinkedGraph graph, DecodeGraphOfCall(*request.mutable_graph()));
+    spec.graph = std::make_shared<const LinkedGraph>(std::move(graph));
   }
   RETURN_IF_ERROR(CheckCounts(request.inputs_size(), request.attrs_size()));
   ChooseAutoDTypes(plugins, request);
@@ -107,6 +124,7 @@ void EncodeStats(const CallStats& stats, v1::Stats& message) {
   message.set_compile_ns(stats.compile.count());
   message.set_execute_ns(stats.execute.count());
   if (stats.graph) message.set_graph(stats.graph->hash);
+  if (stats.plan) EncodeKernelTimes(stats, message);
   if (!stats.profile) return;
   message.set_cycles(stats.profile->cycles);
   EncodeProfile(*stats.profile, *message.mutable_profile());

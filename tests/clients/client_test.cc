@@ -408,6 +408,44 @@ TEST_F(ClientTest, NamedGraphIsListedAndCalled) {
   EXPECT_THAT(Graph::Create({}, {{"a", "Neg", {"\xff"}}}, {"a"}), IsInvalid("UTF-8"));
 }
 
+TEST_F(ClientTest, WeightsOfAnySizeGoUpOnceAndComeBackInASavedGraph) {
+  constexpr int kCount = 1 << 20;
+  const Tensor resident = client_.Upload(Ints({5})).value();
+  const Graph graph =
+      Graph::Create({{"x", DType::kInt32, ShapePattern{{kAnySize}, {"n"}}}},
+                    {{"y", "Sum", {"x", "large", "small", "resident"}}}, {{"y", DType::kInt32}},
+                    {{"large", Ints({0})}, {"small", Ints({20})}, {"resident", resident}})
+          ->WithWeights({{"large", Ints(Ramp(kCount, 0))}})
+          .value();
+  const std::string hash = client_.PutGraph(graph, "sum").value().hash;
+  EXPECT_EQ(client_.GetStatus().value().handles, 1);
+  const GraphInfo info = client_.GetGraph("sum").value();
+  EXPECT_EQ(info.weight_bytes, 4 * (kCount + 2));
+  EXPECT_EQ(info.inputs.at(0).shape, (ShapePattern{{kAnySize}, {"n"}}));
+  EXPECT_EQ(info.outputs.at(0).dtype, DType::kInt32);
+
+  std::vector<Buffer> pieces;
+  const auto write = [&](const Buffer& piece) {
+    pieces.push_back(piece);
+    return absl::OkStatus();
+  };
+  ASSERT_EQ(client_.SaveGraph("sum", write), absl::OkStatus());
+  ASSERT_EQ(client_.DeleteGraph("sum"), absl::OkStatus());
+  size_t next = 0;
+  const auto read = [&]() -> absl::StatusOr<Buffer> {
+    return next < pieces.size() ? pieces[next++] : Buffer();
+  };
+  EXPECT_EQ(client_.LoadGraph(read, "again").value().hash, hash);
+  const Result result =
+      client_.Execute({.op = "again", .inputs = {Ints({100})}, .time_kernels = true}).value();
+  EXPECT_EQ(FirstOutput(result), Ramp(kCount, 125));
+  EXPECT_THAT(result.stats.kernels.at(0).nodes, ElementsAre("Sum \"y\""));
+
+  const absl::Status full = absl::DataLossError("the disk failed");
+  EXPECT_EQ(client_.SaveGraph("again", [&](const Buffer&) { return full; }), full);
+  EXPECT_EQ(client_.LoadGraph([&]() -> absl::StatusOr<Buffer> { return full; }).status(), full);
+}
+
 TEST_F(ClientTest, OnlyASimulatedCallHasAProfile) {
   Call call = AddRamps(1000, 5);
   EXPECT_FALSE(client_.Execute(call).value().stats.profile);
@@ -428,8 +466,9 @@ TEST_F(ClientTest, ExamplesOfTheManualPrintWhatTheySay) {
   status.Update(PrintResidentSum(client_));
   status.Update(PrintBlocked(client_));
   status.Update(PrintGaps(client_));
+  status.Update(PrintScore(client_));
   EXPECT_EQ(testing::internal::GetCapturedStdout(),
-            "3 7 \n1 4 9 \n60\nint8[1,1,1,1,32]:NC1HWC0:NHWC[1,1,1,3]\n4 4 \n");
+            "3 7 \n1 4 9 \n60\nint8[1,1,1,1,32]:NC1HWC0:NHWC[1,1,1,3]\n4 4 \n11\n");
   EXPECT_EQ(status, absl::OkStatus());
 }
 

@@ -9,6 +9,7 @@ import pytest
 
 import opkiln
 from tests.e2e.support.asserts import assert_agrees
+from tests.e2e.support.graphs import Graphs
 from tests.e2e.support.server import Server
 from tests.e2e.support.wire import Wire
 
@@ -58,3 +59,13 @@ def wire(server, open_wire):
 @pytest.fixture
 def stream(wire):
     return wire.stream()
+
+
+@pytest.fixture
+def start_graphs(start_server, open_wire):
+    """`start_graphs(*flags)` gives the graphs of a new server, by default with one device."""
+
+    def start(*flags, devices="Ascend910B"):
+        return Graphs(open_wire(start_server("--devices", devices, *flags)))
+
+    return start

@@ -9,23 +9,11 @@ import pytest
 from opkiln.v1 import kiln_pb2 as pb
 from tests.cli.command import Command
 from tests.e2e.support.asserts import assert_same, fails
+from tests.e2e.support.graphs import graph, node
 from tests.e2e.support.wire import MIB, header, inline, to_array
 
 X = np.float32([[1, -2, 3], [-4, 5, -6]])
 Y = np.float32([10, 20, 30])
-
-
-def node(name, op, *inputs, **fields):
-    return pb.Node(name=name, op=op, inputs=inputs, **fields)
-
-
-def graph(inputs, nodes, outputs):
-    """Each letter of a text is a name."""
-    return pb.Graph(
-        inputs=[{"name": name} for name in inputs],
-        nodes=nodes,
-        outputs=[{"name": name} for name in outputs],
-    )
 
 
 def chain(length, op="Neg"):

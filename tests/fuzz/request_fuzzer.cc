@@ -71,13 +71,13 @@ v1::ExecuteRequest PlausibleRequest(Bytes& input) {
   return request;
 }
 
-absl::Status Decode(Bytes& input, CallSpec& spec) {
+absl::Status Decode(Executor& executor, Bytes& input, CallSpec& spec) {
   const size_t form = input.Below(4);
   if (form == 0) {
     inference::ModelInferRequest request;
     rpc::InferEcho echo;
     request.ParsePartialFromString(input.Rest());
-    return rpc::DecodeInference({}, request, spec, echo);
+    return rpc::DecodeInference(executor, "", request, spec, echo);
   }
   v1::ExecuteRequest request = form == 1 ? v1::ExecuteRequest() : PlausibleRequest(input);
   if (form == 1) request.ParsePartialFromString(input.Rest());
@@ -88,7 +88,7 @@ absl::Status Serve(Bytes input) {
   static Executor& executor = *Executor::Create({.threads = 1, .cache_size = 64 * kMiB})->release();
   const google::protobuf::LogSilencer quiet;
   CallSpec spec;
-  RETURN_IF_ERROR(Decode(input, spec));
+  RETURN_IF_ERROR(Decode(executor, input, spec));
   ASSIGN_OR_RETURN(const ResolvedCall call, executor.Resolve(spec));
   ASSIGN_OR_RETURN(const Plan plan, MakePlan(call.request));
   Require(plan.memory_bytes() >= 0 && plan.tiles() >= 0);

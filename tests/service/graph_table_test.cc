@@ -15,12 +15,14 @@ class GraphTableTest : public testing::Test {
  protected:
   absl::Status Put(const std::string& hash, const std::string& name = "", int64_t bytes = 1,
                    const std::string& caller = "") {
-    return table_.Put(caller, std::make_shared<Composite>(hash, bytes), name, now_).status();
+    const auto graph = std::make_shared<HeldGraph>(std::make_shared<Composite>(hash, bytes));
+    return table_.Put(caller, graph, name, now_).status();
   }
 
   std::vector<std::string> Hashes() const {
     std::vector<std::string> hashes;
-    for (const GraphTable::Listed& listed : table_.List("")) hashes.push_back(listed.graph->hash);
+    for (const GraphTable::Listed& listed : table_.List(""))
+      hashes.push_back(listed.graph->composite->hash);
     return hashes;
   }
 
@@ -48,7 +50,7 @@ TEST_F(GraphTableTest, OnlyGraphsWithoutANameGoWhenUnused) {
   EXPECT_THAT(Hashes(), ElementsAre(":2", ":1"));
   table_.EvictUnused(now_ + minutes(15));
   EXPECT_THAT(Hashes(), ElementsAre(":1"));
-  EXPECT_EQ(held->hash, ":2");
+  EXPECT_EQ(held->composite->hash, ":2");
 }
 
 TEST_F(GraphTableTest, RefusalChangesNothingAndConcernsOneCaller) {
@@ -61,7 +63,7 @@ TEST_F(GraphTableTest, RefusalChangesNothingAndConcernsOneCaller) {
   EXPECT_THAT(Put(":3", "a", 41), Fails(kExhausted, "deleted"));
   EXPECT_THAT(Put(":3", "a", 100, "another caller"), IsOk());
   EXPECT_THAT(Hashes(), ElementsAre(":1", ":2"));
-  EXPECT_EQ(table_.Use("", "a", now_)->hash, ":1");
+  EXPECT_EQ(table_.Use("", "a", now_)->composite->hash, ":1");
 }
 
 }  // namespace

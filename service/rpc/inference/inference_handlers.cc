@@ -54,7 +54,8 @@ wire::MessageWriter EncodeResult(Call& call, const InferEcho& echo, ModelInferRe
     for (size_t i = 0; i < (echo.outputs.empty() ? contents.size() : echo.outputs.size()); ++i) {
       const size_t position = echo.outputs.empty() ? i : echo.outputs[i];
       auto& output = *response.add_outputs();
-      output.set_name(OutputName(*call.record().op, position));
+      output.set_name(echo.graph ? echo.graph->outputs[position].name
+                                 : OutputName(*call.record().op, position));
       Describe(call.outputs()[position].desc, output);
       writer.AddBytes(ModelInferResponse::kRawOutputContentsFieldNumber, contents[position]);
     }
@@ -72,12 +73,14 @@ class InferHandler final : public UnaryHandler {
 
  private:
   void AwaitNext() override { new InferHandler(endpoint(), service_); }
-  void OnClosed(const Call& call) override { service_.statistics().Add(call.record()); }
+  void OnClosed(const Call& call) override {
+    service_.statistics().Add(call.record(), echo_.graph);
+  }
 
   absl::Status Decode(grpc::ByteBuffer& bytes, CallSpec& spec) override {
     inference::ModelInferRequest message;
     RETURN_IF_ERROR(wire::Parse(bytes, message));
-    return DecodeInference(endpoint().executor.plugins(), message, spec, echo_);
+    return DecodeInference(endpoint().executor, visit().caller, message, spec, echo_);
   }
 
   grpc::ByteBuffer Encode(Call& call) override { return EncodeResult(call, echo_, {}).Finish(); }
@@ -95,7 +98,10 @@ class StreamInferHandler final : public StreamHandler {
 
  private:
   void AwaitNext() override { new StreamInferHandler(endpoint(), service_); }
-  void OnClosed(const Call& call) override { service_.statistics().Add(call.record()); }
+  void OnClosed(const Call& call) override {
+    const auto echo = echoes_.extract(call.id());
+    service_.statistics().Add(call.record(), echo ? echo.mapped().graph : nullptr);
+  }
   bool HasPartialAnswer(const Call& /*call*/) const override { return false; }
 
   absl::Status Dispatch(grpc::ByteBuffer& bytes) override {
@@ -104,7 +110,7 @@ class StreamInferHandler final : public StreamHandler {
     const uint64_t id = ++requests_;
     CallSpec spec;
     const absl::Status checked =
-        DecodeInference(endpoint().executor.plugins(), message, spec, echoes_[id]);
+        DecodeInference(endpoint().executor, visit().caller, message, spec, echoes_[id]);
     ASSIGN_OR_RETURN(Call * call, Open(id, std::move(spec), checked));
     LimitToOneMessage(*call);
     call->Advance();
@@ -124,7 +130,7 @@ class StreamInferHandler final : public StreamHandler {
     ModelInferResponse result;
     (*result.mutable_parameters())["triton_final_response"].set_bool_param(true);
     writer.AddMessage(ModelStreamInferResponse::kInferResponseFieldNumber,
-                      EncodeResult(call, echoes_.extract(call.id()).mapped(), std::move(result)));
+                      EncodeResult(call, echoes_[call.id()], std::move(result)));
     return true;
   }
 

@@ -1,5 +1,7 @@
 #include "service/rpc/inference/inference_service.h"
 
+#include <set>
+
 #include "service/rpc/inference/model.h"
 #include "service/version.h"
 
@@ -10,21 +12,25 @@ using grpc::ServerContext;
 using grpc::Status;
 
 constexpr const char* kPlatform = "opkiln";
-constexpr int64_t kAnySize = -1;
 
-std::vector<std::string> ModelNames(const PluginTable& plugins) {
+std::vector<std::string> ModelNames(Executor& executor, const std::string& caller) {
   std::vector<std::string> names;
   for (const Family& family : AllFamilies()) {
     for (const Operator& op : family.operators) names.emplace_back(op.name);
   }
-  for (const Operator* op : plugins.Operators()) names.emplace_back(op->name);
+  for (const Operator* op : executor.plugins().Operators()) names.emplace_back(op->name);
+  std::set<std::string> graphs;
+  for (const GraphTable::Listed& listed : executor.graphs().List(caller)) {
+    graphs.insert(listed.names.begin(), listed.names.end());
+  }
+  names.insert(names.end(), graphs.begin(), graphs.end());
   return names;
 }
 
 void Describe(const Model::Tensor& tensor, inference::ModelMetadataResponse::TensorMetadata* out) {
   out->set_name(tensor.name);
   out->set_datatype(DatatypeName(tensor.dtype));
-  out->add_shape(kAnySize);
+  out->mutable_shape()->Assign(tensor.shape.begin(), tensor.shape.end());
 }
 
 template <typename Message>
@@ -33,7 +39,7 @@ Message* Configure(const Model::Tensor& tensor, Message* out) {
   inference::DataType_Parse("TYPE_" + DatatypeName(tensor.dtype), &type);
   out->set_name(tensor.name);
   out->set_data_type(type);
-  out->add_dims(kAnySize);
+  out->mutable_dims()->Assign(tensor.shape.begin(), tensor.shape.end());
   return out;
 }
 
@@ -56,9 +62,10 @@ Status InferenceService::ServerReady(ServerContext* /*context*/,
 Status InferenceService::ModelReady(ServerContext* context,
                                     const inference::ModelReadyRequest* request,
                                     inference::ModelReadyResponse* response) {
-  return gate_.Serve(context, "ModelReady", [&](const Visit&) {
-    response->set_ready(executor_.CheckServing().ok() &&
-                        Model::Find(executor_.plugins(), request->name(), request->version()).ok());
+  return gate_.Serve(context, "ModelReady", [&](const Visit& visit) {
+    response->set_ready(
+        executor_.CheckServing().ok() &&
+        Model::Find(executor_, visit.caller, request->name(), request->version()).ok());
     return absl::OkStatus();
   });
 }
@@ -79,9 +86,9 @@ Status InferenceService::ServerMetadata(ServerContext* context,
 Status InferenceService::ModelMetadata(ServerContext* context,
                                        const inference::ModelMetadataRequest* request,
                                        inference::ModelMetadataResponse* response) {
-  return gate_.Serve(context, "ModelMetadata", [&](const Visit&) -> absl::Status {
+  return gate_.Serve(context, "ModelMetadata", [&](const Visit& visit) -> absl::Status {
     ASSIGN_OR_RETURN(const Model model,
-                     Model::Find(executor_.plugins(), request->name(), request->version()));
+                     Model::Find(executor_, visit.caller, request->name(), request->version()));
     response->set_name(request->name());
     response->add_versions(kModelVersion);
     response->set_platform(kPlatform);
@@ -94,9 +101,9 @@ Status InferenceService::ModelMetadata(ServerContext* context,
 Status InferenceService::ModelConfig(ServerContext* context,
                                      const inference::ModelConfigRequest* request,
                                      inference::ModelConfigResponse* response) {
-  return gate_.Serve(context, "ModelConfig", [&](const Visit&) -> absl::Status {
+  return gate_.Serve(context, "ModelConfig", [&](const Visit& visit) -> absl::Status {
     ASSIGN_OR_RETURN(const Model model,
-                     Model::Find(executor_.plugins(), request->name(), request->version()));
+                     Model::Find(executor_, visit.caller, request->name(), request->version()));
     inference::ModelConfig& config = *response->mutable_config();
     config.set_name(request->name());
     config.set_platform(kPlatform);
@@ -111,12 +118,15 @@ Status InferenceService::ModelConfig(ServerContext* context,
 Status InferenceService::ModelStatistics(ServerContext* context,
                                          const inference::ModelStatisticsRequest* request,
                                          inference::ModelStatisticsResponse* response) {
-  return gate_.Serve(context, "ModelStatistics", [&](const Visit&) -> absl::Status {
-    for (const std::string& name :
-         request->name().empty() ? ModelNames(executor_.plugins()) : std::vector{request->name()}) {
-      ASSIGN_OR_RETURN(const Model model,
-                       Model::Find(executor_.plugins(), name, request->version()));
-      inference::ModelStatistics& sums = *response->add_model_stats() = statistics_.Of(*model.op);
+  return gate_.Serve(context, "ModelStatistics", [&](const Visit& visit) -> absl::Status {
+    for (const std::string& name : request->name().empty() ? ModelNames(executor_, visit.caller)
+                                                           : std::vector{request->name()}) {
+      const absl::StatusOr<Model> model =
+          Model::Find(executor_, visit.caller, name, request->version());
+      // A graph may have been deleted since it was listed.
+      if (!model.ok() && request->name().empty() && request->version().empty()) continue;
+      RETURN_IF_ERROR(model.status());
+      inference::ModelStatistics& sums = *response->add_model_stats() = statistics_.Of(*model);
       sums.set_name(name);
       sums.set_version(kModelVersion);
     }
@@ -127,8 +137,8 @@ Status InferenceService::ModelStatistics(ServerContext* context,
 Status InferenceService::RepositoryIndex(ServerContext* context,
                                          const inference::RepositoryIndexRequest* /*request*/,
                                          inference::RepositoryIndexResponse* response) {
-  return gate_.Serve(context, "RepositoryIndex", [&](const Visit&) {
-    for (const std::string& name : ModelNames(executor_.plugins())) {
+  return gate_.Serve(context, "RepositoryIndex", [&](const Visit& visit) {
+    for (const std::string& name : ModelNames(executor_, visit.caller)) {
       auto& model = *response->add_models();
       model.set_name(name);
       model.set_version(kModelVersion);

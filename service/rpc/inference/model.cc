@@ -1,5 +1,7 @@
 #include "service/rpc/inference/model.h"
 
+#include <algorithm>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -37,17 +39,80 @@ absl::StatusOr<Plan> PlanExample(const Model& model, const Shape& shape) {
   return MakePlan(request);
 }
 
+std::shared_ptr<const Operator> SignatureOf(const Composite& graph) {
+  Operator op{.name = "the graph"};
+  for (const Composite::Input& input : graph.inputs) op.inputs.push_back({input.name});
+  for (const Composite::Output& output : graph.outputs) op.outputs.emplace_back(output.name);
+  return std::make_shared<const Operator>(std::move(op));
+}
+
+std::vector<Model::Tensor> InputsOfGraph(const Model& model) {
+  std::vector<Model::Tensor> inputs;
+  for (const Composite::Input& input : model.graph->composite->inputs) {
+    const DType usual = input.decides_shape ? DType::kInt64 : model.dtype;
+    inputs.push_back({input.name, input.dtype.value_or(usual)});
+    if (input.shape) inputs.back().shape = input.shape->sizes;
+  }
+  return inputs;
+}
+
+// The plan for inputs as they are listed, with 1 for any size.
+absl::StatusOr<Plan> PlanGraphExample(const Model& model) {
+  PlanRequest request{.graph = model.graph->composite};
+  for (Model::Tensor& input : InputsOfGraph(model)) {
+    std::ranges::replace(input.shape, kAnySize, 1);
+    const TensorDesc desc{input.dtype, input.shape};
+    RETURN_IF_ERROR(Validate(desc));
+    request.inputs.emplace_back(Graph::Input{desc});
+  }
+  if (!model.graph->copies.empty()) {
+    for (const auto& weight : model.graph->copies.front()) {
+      request.inputs.emplace_back(Graph::Input{weight->desc, weight->contents});
+    }
+  }
+  return MakePlan(request);
+}
+
+// An example tells what the graph does not declare: a dtype, and a rank if the inputs have one.
+std::vector<Model::Tensor> OutputsOfGraph(const Model& model) {
+  const Composite& graph = *model.graph->composite;
+  const auto has_shape = [](const Composite::Declared& tensor) { return tensor.shape.has_value(); };
+  const bool is_declared = std::ranges::all_of(
+      graph.outputs, [&](const Composite::Output& one) { return one.dtype && has_shape(one); });
+  const absl::StatusOr<Plan> plan = is_declared ? absl::StatusOr<Plan>() : PlanGraphExample(model);
+  std::vector<Model::Tensor> outputs;
+  for (const Composite::Output& declared : graph.outputs) {
+    Model::Tensor output{declared.name, model.dtype};
+    if (plan.ok()) {
+      const TensorDesc& example = plan->outputs[outputs.size()].desc;
+      output.dtype = example.dtype;
+      if (std::ranges::all_of(graph.inputs, has_shape)) {
+        output.shape.assign(example.shape.size(), kAnySize);
+      }
+    }
+    if (declared.dtype) output.dtype = *declared.dtype;
+    if (declared.shape) output.shape = declared.shape->sizes;
+    outputs.push_back(std::move(output));
+  }
+  return outputs;
+}
+
 }  // namespace
 
-absl::StatusOr<Model> Model::Find(const PluginTable& plugins, absl::string_view name,
-                                  absl::string_view version) {
-  const std::pair<absl::string_view, absl::string_view> parts =
+absl::StatusOr<Model> Model::Find(Executor& executor, const std::string& caller,
+                                  absl::string_view name, absl::string_view version) {
+  const std::pair<std::string, absl::string_view> parts =
       absl::StrSplit(name, absl::MaxSplits(':', 1));
-  Model model;
-  ASSIGN_OR_RETURN(model.op, plugins.FindOperator(parts.first));
-  model.plugin = plugins.PluginOrNull(parts.first);
+  const PluginTable& plugins = executor.plugins();
+  Model model{plugins.OperatorOrNull(parts.first), plugins.PluginOrNull(parts.first)};
+  if (model.op == nullptr) {
+    model.graph = executor.graphs().Use(caller, parts.first, Clock::now());
+    if (!model.graph) return plugins.FindOperator(parts.first).status();
+    model.signature = SignatureOf(*model.graph->composite);
+    model.op = model.signature.get();
+  }
   if (!version.empty() && version != kModelVersion) {
-    return absl::NotFoundError(absl::StrCat(model.op->name, " has no version ", Quote(version),
+    return absl::NotFoundError(absl::StrCat(parts.first, " has no version ", Quote(version),
                                             "; its only one is ", kModelVersion));
   }
   if (parts.second.empty()) return model;
@@ -58,6 +123,7 @@ absl::StatusOr<Model> Model::Find(const PluginTable& plugins, absl::string_view 
 }
 
 std::vector<Model::Tensor> Model::Inputs() const {
+  if (graph) return InputsOfGraph(*this);
   std::vector<Tensor> inputs;
   for (const InputDef& def : op->inputs) {
     const bool optional = def.presence == Presence::kOptional;
@@ -68,6 +134,7 @@ std::vector<Model::Tensor> Model::Inputs() const {
 }
 
 std::vector<Model::Tensor> Model::Outputs() const {
+  if (graph) return OutputsOfGraph(*this);
   absl::StatusOr<Plan> plan = PlanExample(*this, {1});
   if (!plan.ok()) plan = PlanExample(*this, {1, 1, 1, 3});  // An image.
   // Operators that take neither example keep their input's dtype, unless an attribute decides it.

@@ -1,12 +1,13 @@
-// An operator, as a model of the Open Inference Protocol.
+// An operator or a named graph, as a model of the Open Inference Protocol.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/ops/operator.h"
-#include "service/plugin/plugin.h"
+#include "service/exec/executor.h"
 
 namespace opkiln::rpc {
 
@@ -17,19 +18,24 @@ struct Model {
     std::string name;
     DType dtype;
     bool optional = false;
+    Shape shape = {kAnySize};
   };
 
   // Takes "Add", or "Add:float16" for tools that go by the metadata.
-  static absl::StatusOr<Model> Find(const PluginTable& plugins, absl::string_view name,
-                                    absl::string_view version);
+  static absl::StatusOr<Model> Find(Executor& executor, const std::string& caller,
+                                    absl::string_view name, absl::string_view version);
 
   // What the metadata lists. Optional inputs that decide a shape are left to parameters, since
   // tools fill every listed input with random values.
   std::vector<Tensor> Inputs() const;
   std::vector<Tensor> Outputs() const;
 
+  // For a graph, `signature`.
   const Operator* op = nullptr;
   const Plugin* plugin = nullptr;
+  std::shared_ptr<const HeldGraph> graph;
+  // Has only the names of the graph's inputs and outputs.
+  std::shared_ptr<const Operator> signature;
   DType dtype = DType::kFloat32;
 };
 

@@ -223,12 +223,19 @@ absl::StatusOr<std::vector<size_t>> DecodeOutputs(const Operator& op,
 
 }  // namespace
 
-absl::Status DecodeInference(const PluginTable& plugins, ModelInferRequest& request, CallSpec& spec,
-                             InferEcho& echo) {
+absl::Status DecodeInference(Executor& executor, const std::string& caller,
+                             ModelInferRequest& request, CallSpec& spec, InferEcho& echo) {
   echo = {.model = request.model_name(), .id = request.id()};
   ASSIGN_OR_RETURN(const Model model,
-                   Model::Find(plugins, request.model_name(), request.model_version()));
-  spec.op = std::string(model.op->name);
+                   Model::Find(executor, caller, request.model_name(), request.model_version()));
+  if (model.graph) {
+    spec.found_graph = model.graph;
+    echo.graph = model.graph->composite;
+    // So that an input that did not come is reported by its name.
+    spec.inputs.resize(echo.graph->inputs.size());
+  } else {
+    spec.op = std::string(model.op->name);
+  }
   RETURN_IF_ERROR(CheckCounts(request.inputs_size(), request.parameters_size()));
   for (const auto& [name, parameter] : request.parameters()) {
     const absl::Status status = DecodeParameter(name, parameter, spec);

@@ -1,13 +1,13 @@
 // From a request of the Open Inference Protocol to a call.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "inference/inference.pb.h"
-#include "service/exec/call_spec.h"
-#include "service/plugin/plugin.h"
+#include "service/exec/executor.h"
 
 namespace opkiln::rpc {
 
@@ -17,10 +17,13 @@ struct InferEcho {
   std::string id;
   // The operator's outputs that were asked for, in that order. Empty means all.
   std::vector<size_t> outputs;
+  // Null unless the model is one.
+  std::shared_ptr<const Composite> graph;
 };
 
 // Takes the payloads out of `request`. Even on failure, `echo` has the model and the id.
-absl::Status DecodeInference(const PluginTable& plugins, inference::ModelInferRequest& request,
-                             CallSpec& spec, InferEcho& echo);
+absl::Status DecodeInference(Executor& executor, const std::string& caller,
+                             inference::ModelInferRequest& request, CallSpec& spec,
+                             InferEcho& echo);
 
 }  // namespace opkiln::rpc

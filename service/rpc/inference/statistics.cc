@@ -12,9 +12,13 @@ void Count(std::optional<Duration> time, inference::StatisticDuration* sum) {
 
 }  // namespace
 
-void InferenceStatistics::Add(const CallRecord& record) {
+void InferenceStatistics::Add(const CallRecord& record,
+                              const std::shared_ptr<const Composite>& graph) {
   const std::lock_guard lock(mutex_);
-  inference::ModelStatistics& model = sums_[record.op];
+  if (graph && !graphs_.contains(graph)) {
+    std::erase_if(graphs_, [](const auto& entry) { return entry.first.expired(); });
+  }
+  inference::ModelStatistics& model = graph ? graphs_[graph] : operators_[record.op];
   inference::InferStatistics& times = *model.mutable_inference_stats();
   model.set_last_inference(absl::ToUnixMillis(absl::Now()));
   Count(record.total, record.status.ok() ? times.mutable_success() : times.mutable_fail());
@@ -27,10 +31,13 @@ void InferenceStatistics::Add(const CallRecord& record) {
   model.set_execution_count(times.success().count());
 }
 
-inference::ModelStatistics InferenceStatistics::Of(const Operator& op) const {
+inference::ModelStatistics InferenceStatistics::Of(const Model& model) const {
   const std::lock_guard lock(mutex_);
-  const auto found = sums_.find(&op);
-  return found != sums_.end() ? found->second : inference::ModelStatistics();
+  const auto look_up = [](const auto& sums, const auto& key) {
+    const auto found = sums.find(key);
+    return found != sums.end() ? found->second : inference::ModelStatistics();
+  };
+  return model.graph ? look_up(graphs_, model.graph->composite) : look_up(operators_, model.op);
 }
 
 }  // namespace opkiln::rpc

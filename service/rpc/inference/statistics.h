@@ -1,23 +1,28 @@
 // What ModelStatistics reports.
 #pragma once
 
+#include <map>
+#include <memory>
 #include <mutex>
 
 #include "absl/container/flat_hash_map.h"
 #include "inference/inference.pb.h"
 #include "service/metrics/metrics.h"
+#include "service/rpc/inference/model.h"
 
 namespace opkiln::rpc {
 
-// Sums calls by operator. Thread-safe.
+// Sums calls by operator, and by graph for as long as that lives. Thread-safe.
 class InferenceStatistics {
  public:
-  void Add(const CallRecord& record);
-  inference::ModelStatistics Of(const Operator& op) const;
+  // `graph` is null for an operator's call.
+  void Add(const CallRecord& record, const std::shared_ptr<const Composite>& graph);
+  inference::ModelStatistics Of(const Model& model) const;
 
  private:
   mutable std::mutex mutex_;
-  absl::flat_hash_map<const Operator*, inference::ModelStatistics> sums_;
+  absl::flat_hash_map<const Operator*, inference::ModelStatistics> operators_;
+  std::map<std::weak_ptr<const Composite>, inference::ModelStatistics, std::owner_less<>> graphs_;
 };
 
 }  // namespace opkiln::rpc

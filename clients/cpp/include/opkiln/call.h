@@ -29,7 +29,7 @@ struct Call {
   // In the operator's order. std::nullopt omits an optional input.
   std::vector<std::optional<Tensor>> inputs;
   Attributes attrs;
-  // Empty means that of the first handle, or else the server's default.
+  // Empty means that of the first handle, or of the graph's weights, or else the server's default.
   std::string soc;
   // "jit", the default, or "sim".
   std::string engine;
@@ -54,8 +54,11 @@ struct Call {
   // Asks the sim engine for a trace in the call's profile.
   bool trace = false;
   // Runs in place of `op`. A Stream sends it with each call. A Client sends only its hash, once
-  // that is known, and registers the graph again wherever it has been evicted.
+  // that is known, and registers the graph again wherever it has been evicted. Weights that are
+  // handles, or over 2 MiB in all, need PutGraph.
   std::optional<Graph> graph;
+  // Asks the jit engine for each kernel's time, in the stats.
+  bool time_kernels = false;
 };
 
 // Where a simulated call's time and unified buffer went.
@@ -74,6 +77,14 @@ struct Profile {
   std::string trace;
 };
 
+struct KernelTime {
+  // Those whose work it does, as `Conv "stem"`.
+  std::vector<std::string> nodes;
+  // 0 if it did not have to run.
+  std::chrono::nanoseconds execute_time{};
+  int64_t tiles = 0;
+};
+
 // How a call ran.
 struct Stats {
   // Where the kernel was found: "plan", "code", "disk", or "miss" when it had to be compiled.
@@ -89,6 +100,8 @@ struct Stats {
   std::optional<Profile> profile;
   // The hash of the graph that ran, if one did.
   std::string graph;
+  // With `time_kernels`, in the order in which they ran.
+  std::vector<KernelTime> kernels;
 };
 
 struct Result {
@@ -103,6 +116,8 @@ struct CompileOptions {
   bool assembly = false;
   // Only checks and plans the call: it compiles and caches nothing.
   bool plan_only = false;
+  // Draws the kernels.
+  bool graphviz = false;
 };
 
 // The text that one step of the compiler produced. It is for people, and its form may change.
@@ -118,6 +133,8 @@ struct Compilation {
   // The device memory that a run needs, inputs included.
   int64_t memory_bytes = 0;
   std::vector<Listing> listings;
+  // If asked for, in the DOT language.
+  std::string graphviz;
 };
 
 }  // namespace opkiln::inline client

@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "kernels/tensor/status.h"  // For RetryAfterMs.
 #include "opkiln/call.h"
@@ -92,10 +93,21 @@ struct UploadOptions {
   std::chrono::nanoseconds ttl{};
 };
 
+struct GraphOptions {
+  // For the weights. Empty means that of the first one that is a handle, or else the server's
+  // default.
+  std::string soc;
+};
+
 // One connection to a server, made when it is first needed and again after it breaks.
 // Thread-safe. Copies share the connection.
 class Client {
  public:
+  // Takes the next bytes of a file.
+  using WritePiece = absl::FunctionRef<absl::Status(const Buffer&)>;
+  // Gives them, and none at its end.
+  using ReadPiece = absl::FunctionRef<absl::StatusOr<Buffer>()>;
+
   // `target` is HOST:PORT, unix:PATH, or any other name that gRPC resolves. If a token or a file of
   // the options is wrong, every request fails with INVALID_ARGUMENT and says why.
   explicit Client(const std::string& target, const ClientOptions& options = {});
@@ -127,11 +139,20 @@ class Client {
 
   // Registers a graph, so that calls can have its hash or its name as their `op`. One without a
   // name is evicted when unused. Behind a proxy, this client's calls of it go to the replica that
-  // has it.
-  absl::StatusOr<GraphInfo> PutGraph(const Graph& graph, const std::string& name = "") const;
+  // has it. Large weights stream up, at any size.
+  absl::StatusOr<GraphInfo> PutGraph(const Graph& graph, const std::string& name = "",
+                                     const GraphOptions& options = {}) const;
 
-  // Those of this client's token, the most recently used first.
+  // Gives the bytes of a saved graph, which are whole only if this succeeds. `name` may be a hash.
+  absl::Status SaveGraph(const std::string& name, WritePiece write) const;
+  // Registers a saved graph, as PutGraph does.
+  absl::StatusOr<GraphInfo> LoadGraph(ReadPiece read, const std::string& name = "",
+                                      const GraphOptions& options = {}) const;
+
+  // Those of this client's token, the most recently used first, and then the server's own.
   absl::StatusOr<std::vector<GraphInfo>> ListGraphs() const;
+  // Takes a name or a hash.
+  absl::StatusOr<GraphInfo> GetGraph(const std::string& name) const;
 
   // Takes a name or a hash.
   absl::Status DeleteGraph(const std::string& name) const;

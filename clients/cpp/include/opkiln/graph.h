@@ -9,6 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/tensor/attribute.h"
+#include "kernels/tensor/shape_pattern.h"
+#include "opkiln/tensor.h"
 
 namespace opkiln::inline client {
 
@@ -16,6 +18,22 @@ struct GraphInput {
   std::string name;
   // None means any.
   std::optional<DType> dtype;
+  std::optional<ShapePattern> shape;
+};
+
+struct GraphOutput : GraphInput {
+  // NOLINTBEGIN(google-explicit-constructor,misc-explicit-constructor): most are just a name.
+  GraphOutput(const char* tensor) : GraphInput{tensor} {}
+  GraphOutput(std::string tensor, std::optional<DType> its_dtype = {},
+              std::optional<ShapePattern> its_shape = {})
+      : GraphInput{std::move(tensor), its_dtype, std::move(its_shape)} {}
+  // NOLINTEND(google-explicit-constructor,misc-explicit-constructor)
+};
+
+struct Weight {
+  std::string name;
+  // Its contents, which must not change while the graph is used, or a handle.
+  Tensor tensor;
 };
 
 struct Node {
@@ -35,10 +53,15 @@ class Graph {
 
   static absl::StatusOr<Graph> Create(const std::vector<GraphInput>& inputs,
                                       const std::vector<Node>& nodes,
-                                      const std::vector<std::string>& outputs);
+                                      const std::vector<GraphOutput>& outputs,
+                                      const std::vector<Weight>& weights = {});
 
-  // From Protobuf's JSON form of the Graph message.
+  // From Protobuf's JSON form of the Graph message, and from its binary form.
   static absl::StatusOr<Graph> FromJson(const std::string& text);
+  static absl::StatusOr<Graph> FromBinary(const std::string& bytes);
+
+  // A graph that has these too, in place of any weights of the same names.
+  absl::StatusOr<Graph> WithWeights(const std::vector<Weight>& weights) const;
 
   // For the client's own use.
   Encoded& encoded() const { return *encoded_; }
@@ -53,9 +76,13 @@ struct GraphInfo {
   std::string hash;
   std::vector<std::string> names;
   std::vector<GraphInput> inputs;
-  std::vector<std::string> outputs;
+  std::vector<GraphOutput> outputs;
   int64_t nodes = 0;
   int64_t bytes = 0;
+  int64_t weights = 0;
+  int64_t weight_bytes = 0;
+  std::string device;
+  bool read_only = false;
 };
 
 }  // namespace opkiln::inline client

@@ -1,0 +1,160 @@
+#include <algorithm>
+#include <array>
+#include <iostream>
+#include <memory>
+
+#include "absl/strings/str_join.h"
+#include "cli/commands.h"
+#include "cli/connection.h"
+#include "cli/flag_values.h"
+#include "cli/graph_file.h"
+#include "cli/json.h"
+#include "cli/tensors/files.h"
+#include "cli/text.h"
+
+namespace opkiln::cli {
+namespace {
+
+struct GraphCommandOptions {
+  GraphFileOptions file;
+  bool json = false;
+  ConnectionOptions connection;
+};
+
+using Arguments = absl::Span<const std::string>;
+
+std::string Describe(const GraphInput& tensor) {
+  return absl::StrCat(tensor.dtype ? Name(*tensor.dtype) : "any dtype",
+                      tensor.dtype && tensor.shape ? "" : ", ",
+                      tensor.shape ? ToString(*tensor.shape) : "any shape");
+}
+
+std::string WeightsOf(const GraphInfo& graph) {
+  if (graph.weights == 0) return "none";
+  return absl::StrCat(graph.weights, " in ", FormatBytes(graph.weight_bytes), " on ", graph.device);
+}
+
+std::string NamesOf(const GraphInfo& graph) {
+  return absl::StrCat(graph.names.empty() ? "-" : absl::StrJoin(graph.names, ","),
+                      graph.read_only ? " (read-only)" : "");
+}
+
+std::string FormatGraph(const GraphInfo& graph) {
+  Table rows{{"name", NamesOf(graph)},
+             {"hash", graph.hash},
+             {"nodes", absl::StrCat(graph.nodes)},
+             {"weights", WeightsOf(graph)}};
+  for (const GraphInput& input : graph.inputs) {
+    rows.push_back({"input", Printable(input.name) + ": " + Describe(input)});
+  }
+  for (const GraphOutput& output : graph.outputs) {
+    rows.push_back({"output", Printable(output.name) + ": " + Describe(output)});
+  }
+  return FormatTable(rows);
+}
+
+std::string FormatList(const std::vector<GraphInfo>& graphs) {
+  Table rows{{"NAME", "NODES", "WEIGHTS", "HASH"}};
+  for (const GraphInfo& graph : graphs) {
+    rows.push_back({NamesOf(graph), absl::StrCat(graph.nodes), WeightsOf(graph), graph.hash});
+  }
+  return FormatTable(rows);
+}
+
+absl::Status Put(const Client& client, Arguments arguments, const GraphCommandOptions& options) {
+  GraphFileOptions file = options.file;
+  file.name = arguments[0];
+  if (IsGraphFile(file.name)) {
+    return AsUsageError(InvalidArgument("the name comes first, and ", Quote(file.name),
+                                        " would be taken for a file"));
+  }
+  ASSIGN_OR_RETURN(const GraphInfo graph, PutGraphFile(client, arguments[1], file));
+  std::cout << (options.json ? ToJson(graph) : FormatGraph(graph));
+  if (options.connection.target.empty()) {
+    std::cerr << "opkiln: the graph was only checked; name a server with --target to keep it\n";
+  }
+  return absl::OkStatus();
+}
+
+absl::Status List(const Client& client, Arguments arguments, const GraphCommandOptions& options) {
+  if (arguments.empty()) {
+    ASSIGN_OR_RETURN(const std::vector<GraphInfo> graphs, client.ListGraphs());
+    std::cout << (options.json ? ToJson(graphs) : FormatList(graphs));
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const std::string key, ResolveOperator(client, arguments[0], options.file));
+  ASSIGN_OR_RETURN(const GraphInfo graph, client.GetGraph(key));
+  std::cout << (options.json ? ToJson(graph) : FormatGraph(graph));
+  return absl::OkStatus();
+}
+
+absl::Status Remove(const Client& client, Arguments arguments,
+                    const GraphCommandOptions& /*options*/) {
+  return client.DeleteGraph(arguments[0]);
+}
+
+absl::Status Save(const Client& client, Arguments arguments, const GraphCommandOptions& options) {
+  ASSIGN_OR_RETURN(const std::string key, ResolveOperator(client, arguments[0], options.file));
+  const std::string& path = arguments[1];
+  return WithContext("saving to " + Quote(path), WriteFileFrom(path, [&](ByteSink sink) {
+                       return client.SaveGraph(key, sink);
+                     }));
+}
+
+struct Action {
+  absl::string_view name;
+  absl::string_view operands;
+  size_t least;
+  size_t most;
+  absl::Status (*run)(const Client&, Arguments, const GraphCommandOptions&);
+};
+
+constexpr auto kActions = std::to_array<Action>({{"put", "NAME FILE", 2, 2, Put},
+                                                 {"list", "[GRAPH]", 0, 1, List},
+                                                 {"rm", "NAME", 1, 1, Remove},
+                                                 {"save", "GRAPH FILE.kiln", 2, 2, Save}});
+
+absl::StatusOr<const Action*> FindAction(const Operands& operands) {
+  const std::string name = operands.empty() ? "" : operands.front();
+  const auto* action = std::ranges::find(kActions, name, &Action::name);
+  if (action == kActions.end()) {
+    return InvalidArgument("the actions are put, list, rm and save",
+                           operands.empty() ? "" : ", not " + Quote(name));
+  }
+  const size_t count = operands.size() - 1;
+  if (count >= action->least && count <= action->most && std::ranges::count(operands, "") == 0) {
+    return action;
+  }
+  return InvalidArgument("write: opkiln graph ", name, " ", action->operands);
+}
+
+absl::Status Manage(const Operands& operands, const GraphCommandOptions& options) {
+  const absl::StatusOr<const Action*> action = FindAction(operands);
+  RETURN_IF_ERROR(AsUsageError(action.status()));
+  ASSIGN_OR_RETURN(const Connection connection, Connect(options.connection));
+  return (*action)->run(connection.client, absl::MakeSpan(operands).subspan(1), options);
+}
+
+}  // namespace
+
+Command GraphCommand() {
+  auto options = std::make_shared<GraphCommandOptions>();
+  return {
+      .name = "graph",
+      .summary = "Register, list, remove or save graphs.",
+      .operands = "put NAME FILE | list [GRAPH] | rm NAME | save GRAPH FILE.kiln",
+      .details =
+          "A FILE holds a Graph message, as JSON or in binary, or a saved graph. A GRAPH is a "
+          "name,\na hash or such a file.\n\n"
+          "  opkiln graph put search search.json --weight corpus=corpus.npy --target "
+          "127.0.0.1:50051\n"
+          "  opkiln graph save search models/search.kiln --target 127.0.0.1:50051",
+      .flags = WithConnectionFlags({WeightFlag(options->file.weights),
+                                    {"soc", "NAME", "Where the weights go (default: the server's)",
+                                     SetText(options->file.soc)},
+                                    {"json", "", "Print JSON", SetTrue(options->json)}},
+                                   options->connection),
+      .run = [options](const Operands& operands) { return Manage(operands, *options); }};
+}
+
+}  // namespace opkiln::cli

@@ -1,0 +1,155 @@
+#include "service/rpc/saved_graphs.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <set>
+
+#include "absl/strings/match.h"
+#include "service/graphs/saved.h"
+#include "service/host/descriptor.h"
+#include "service/rpc/graph_messages.h"
+#include "service/rpc/kiln_service.h"
+
+namespace opkiln::rpc {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kPieceBytes = kMiB;
+
+// Cancels an RPC whose client stops, so that it cannot hold a device's memory for ever.
+class StallGuard {
+ public:
+  StallGuard(grpc::ServerContext& context, Duration timeout)
+      : watcher_(timeout / 4, [this, &context, timeout] {
+          if (Clock::now() - timeout >= waits_since_.load()) context.TryCancel();
+        }) {}
+
+  // `move` reads or writes one message.
+  bool Await(absl::FunctionRef<bool()> move) {
+    waits_since_ = Clock::now();
+    const bool moved = move();
+    waits_since_ = Time::max();
+    return moved;
+  }
+
+ private:
+  std::atomic<Time> waits_since_ = Time::max();
+  Periodic watcher_;
+};
+
+absl::Status Interrupted() { return absl::CancelledError("the client went away, or stalled"); }
+
+// The weights' memory is reserved before they are read, and they are read straight into it.
+absl::StatusOr<HeldGraph> Read(
+    SavedGraphReader::Source source,
+    absl::FunctionRef<absl::StatusOr<HeldGraph>(const LinkedGraph&)> hold) {
+  SavedGraphReader reader(std::move(source));
+  ASSIGN_OR_RETURN(const GraphSource saved, reader.ReadHeader());
+  ASSIGN_OR_RETURN(const LinkedGraph graph, DecodeSavedGraph(saved));
+  ASSIGN_OR_RETURN(HeldGraph held, hold(graph));
+  for (size_t i = 0; i < saved.digests.size(); ++i) {
+    RETURN_IF_ERROR(reader.ReadWeight(graph.weights[i].name, saved.digests[i],
+                                      held.copies.front()[i]->contents));
+  }
+  RETURN_IF_ERROR(reader.ReadEnd());
+  return held;
+}
+
+absl::Status ShareFile(const fs::path& path, Executor& executor, bool (*is_cancelled)()) {
+  const std::string name = path.stem();
+  RETURN_IF_ERROR(executor.CheckGraphName(name));
+  // A pipe must not hold up the start.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (file.get() < 0) return absl::ErrnoToStatus(errno, "cannot open it");
+  const auto source = [&](std::byte* to, int64_t size) -> absl::StatusOr<int64_t> {
+    if (is_cancelled && is_cancelled()) return absl::CancelledError("the start was cancelled");
+    const ssize_t count = TEMP_FAILURE_RETRY(read(file.get(), to, std::min(size, 16 * kMiB)));
+    if (count < 0) return absl::ErrnoToStatus(errno, "cannot read it");
+    return count;
+  };
+  ASSIGN_OR_RETURN(HeldGraph graph, Read(source, [&](const LinkedGraph& linked) {
+                     return executor.HoldOnEachDevice(linked);
+                   }));
+  executor.graphs().Share(std::make_shared<const HeldGraph>(std::move(graph)), name);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ShareSavedGraphs(const std::string& folder, Executor& executor,
+                              bool (*is_cancelled)()) {
+  std::set<fs::path> paths;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    const std::string file = entry->path().filename();
+    if (file[0] != '.' && absl::EndsWithIgnoreCase(file, kSavedGraphExtension))
+      paths.insert(*entry);
+  }
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot list " + Quote(folder));
+  for (const fs::path& path : paths) {
+    RETURN_IF_ERROR(WithContext(Quote(path.string()), ShareFile(path, executor, is_cancelled)));
+  }
+  return absl::OkStatus();
+}
+
+grpc::Status KilnService::SaveGraph(grpc::ServerContext* context,
+                                    const v1::SaveGraphRequest* request,
+                                    grpc::ServerWriter<v1::SaveGraphResponse>* writer) {
+  return gate_.Serve(context, "SaveGraph", [&](const Visit& visit) {
+    const auto graph = executor_.graphs().Use(visit.caller, request->name(), Clock::now());
+    if (!graph) return UnknownGraph(request->name());
+    std::vector<Buffer> parts{Buffer::FromString(EncodeSavedHeader(graph->source))};
+    for (size_t i = 0; i < graph->source.digests.size(); ++i) {
+      parts.push_back(graph->copies.front()[i]->contents);
+    }
+    StallGuard guard(*context, executor_.stall_timeout());
+    v1::SaveGraphResponse piece;
+    for (const Buffer& part : parts) {
+      for (int64_t at = 0; at < part.size(); at += kPieceBytes) {
+        piece.mutable_data()->assign(reinterpret_cast<const char*>(part.data() + at),
+                                     std::min(kPieceBytes, part.size() - at));
+        if (!guard.Await([&] { return writer->Write(piece); })) return Interrupted();
+      }
+    }
+    return absl::OkStatus();
+  });
+}
+
+grpc::Status KilnService::LoadGraph(grpc::ServerContext* context,
+                                    grpc::ServerReader<v1::LoadGraphRequest>* reader,
+                                    v1::PutGraphResponse* response) {
+  return gate_.Serve(context, "LoadGraph", [&](const Visit& visit) -> absl::Status {
+    StallGuard guard(*context, executor_.stall_timeout());
+    v1::LoadGraphRequest piece;
+    absl::string_view unread;
+    const auto read_piece = [&] {
+      const bool came = guard.Await([&] { return reader->Read(&piece); });
+      unread = came ? piece.data() : absl::string_view();
+      return came;
+    };
+    read_piece();
+    const std::string name = piece.name();
+    const std::string soc = piece.soc();
+    RETURN_IF_ERROR(executor_.CheckGraphName(name));
+    const auto source = [&](std::byte* to, int64_t size) -> absl::StatusOr<int64_t> {
+      while (unread.empty()) {
+        if (read_piece()) continue;
+        if (context->IsCancelled()) return Interrupted();
+        return 0;
+      }
+      const size_t count = unread.copy(reinterpret_cast<char*>(to), size);
+      unread.remove_prefix(count);
+      return count;
+    };
+    ASSIGN_OR_RETURN(HeldGraph graph, Read(source, [&](const LinkedGraph& linked) {
+                       return executor_.HoldGraph(linked, soc);
+                     }));
+    return Register(visit, std::make_shared<const HeldGraph>(std::move(graph)), name, *response);
+  });
+}
+
+}  // namespace opkiln::rpc
