@@ -13,7 +13,7 @@ opkiln_library(dsl
           dsl/rounding.cc dsl/sweeps.cc dsl/value.cc
   PUBLIC opkiln_ir)
 opkiln_library(eval
-  SOURCES eval/cast.cc eval/evaluate.cc eval/instructions.cc eval/sweeps.cc
+  SOURCES eval/cast.cc eval/evaluate.cc eval/instructions.cc eval/products.cc eval/sweeps.cc
   PUBLIC opkiln_dsl)
 # Its loops must become vector code, and round exactly as they are written.
 target_compile_options(opkiln_eval PRIVATE -O3 -funroll-loops -fopenmp-simd -ffp-contract=off
@@ -22,18 +22,20 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_options(opkiln_eval PRIVATE -mavx2 -mfma -mf16c)
 endif()
 opkiln_library(ops
-  SOURCES ops/activation.cc ops/arguments.cc ops/arithmetic.cc ops/conversion.cc ops/formats.cc
-          ops/indexing.cc ops/logic.cc ops/math.cc ops/movement.cc ops/normalisation.cc
-          ops/onnx_names.cc ops/operator.cc ops/quantisation.cc ops/reduction.cc ops/registry.cc
-          ops/bytes.cc ops/convolution.cc ops/matrices.cc ops/shape.cc ops/sliding.cc
+  SOURCES ops/activation.cc ops/arguments.cc ops/arithmetic.cc ops/attention.cc ops/bytes.cc
+          ops/conversion.cc ops/convolution.cc ops/einsum.cc ops/formats.cc ops/indexing.cc
+          ops/logic.cc ops/math.cc ops/matrices.cc ops/movement.cc ops/normalisation.cc
+          ops/onnx_names.cc ops/operator.cc ops/pooling.cc ops/quantisation.cc ops/reduction.cc
+          ops/registry.cc ops/resize.cc ops/shape.cc ops/sliding.cc
   PUBLIC opkiln_dsl absl::flat_hash_map)
 opkiln_library(core
   SOURCES sim/chip.cc sim/core.cc sim/queues.cc sim/range_set.cc sim/trace.cc sim/unified_buffer.cc
   PUBLIC opkiln_soc)
 opkiln_library(sim
-  SOURCES sim/engine/chunk.cc sim/engine/instruction_set.cc sim/engine/places.cc
-          sim/engine/printer.cc sim/engine/rules.cc sim/engine/script.cc sim/engine/simulate.cc
-          sim/engine/tiling.cc sim/engine/writer.cc
+  SOURCES sim/engine/chunk.cc sim/engine/cube.cc sim/engine/cube_tiling.cc
+          sim/engine/instruction_set.cc sim/engine/places.cc sim/engine/printer.cc
+          sim/engine/rules.cc sim/engine/script.cc sim/engine/simulate.cc sim/engine/tiling.cc
+          sim/engine/writer.cc
   PUBLIC opkiln_core opkiln_eval)
 opkiln_library(ascendc
   SOURCES sim/ascendc/device_memory.cc sim/ascendc/lanes.cc sim/ascendc/launch.cc

@@ -24,7 +24,11 @@ std::vector<Operator> MovementOperators();
 std::vector<Operator> IndexingOperators();
 std::vector<Operator> QuantisationOperators();
 std::vector<Operator> MatrixOperators();
+std::vector<Operator> EinsumOperators();
+std::vector<Operator> AttentionOperators();
 std::vector<Operator> ConvolutionOperators();
+std::vector<Operator> PoolingOperators();
+std::vector<Operator> ResizeOperators();
 std::vector<Operator> FormatOperators();
 
 }  // namespace opkiln

@@ -33,7 +33,10 @@ InputDef Deciding(absl::string_view name, Presence presence, AttributeType type,
                   absl::string_view alias) {
   DTypeSet dtypes = kIntegers;
   if (type == AttributeType::kBool) dtypes = {DType::kBool};
-  if (type == AttributeType::kFloat || type == AttributeType::kNumber) dtypes = kNumbers;
+  if (type == AttributeType::kFloat || type == AttributeType::kNumber ||
+      type == AttributeType::kFloatList) {
+    dtypes = kNumbers;
+  }
   return {name, dtypes, presence, InputRole::kDecidesShape, type, alias};
 }
 

@@ -75,7 +75,11 @@ absl::Span<const Family> AllFamilies() {
       {"Indexing", IndexingOperators()},
       {"Quantisation", QuantisationOperators()},
       {"Matrices", MatrixOperators()},
+      {"Einsum", EinsumOperators()},
+      {"Attention", AttentionOperators()},
       {"Convolutions", ConvolutionOperators()},
+      {"Pooling", PoolingOperators()},
+      {"Resizing", ResizeOperators()},
       {"Formats", FormatOperators()},
   };
   return *families;

@@ -206,6 +206,7 @@ class Legaliser {
 
 absl::Status Legalise(Compilation& compilation) {
   for (Kernel& kernel : compilation.kernels) {
+    if (kernel.loop.contraction) continue;
     kernel.exprs =
         Legaliser(compilation.soc.vector_unit, kernel.scalars).Rewrite(std::move(kernel.exprs));
   }

@@ -41,6 +41,9 @@ class Core {
   absl::Status Access(const Instruction& instruction) { return buffer_.Access(site_, instruction); }
   void Schedule(const Instruction& instruction);
 
+  // A cube core has no unified buffer. This names one of its own buffers, for Schedule alone.
+  LocalTensor CubeBuffer(int number) const { return {.buffer = first_buffer_ + number}; }
+
   // No later instruction starts before every earlier one has ended.
   void Barrier() { issued_ = end_cycle(); }
 

@@ -31,6 +31,8 @@ class CostModel {
     return kVectorLatency * CeilDiv(repeats, kMostRepeats) + repeats * cycles_per_repeat;
   }
 
+  static int64_t Cube(int64_t fractals) { return kCubeLatency + fractals; }
+
   static int64_t Scalar(int64_t operations) { return kScalarCycles * operations; }
 
   // The least time in which one core's share of the bandwidth moves `bytes`.
@@ -47,6 +49,7 @@ class CostModel {
   static constexpr int64_t kBurstCycles = 2;
   static constexpr int64_t kPipeBytesPerCycle = 64;
   static constexpr int64_t kVectorLatency = 16;
+  static constexpr int64_t kCubeLatency = 16;
   static constexpr int64_t kScalarCycles = 4;
 
   double shared_bytes_per_cycle_;

@@ -34,6 +34,7 @@ class Drawer {
       const bool is_required = !def.default_value && !def.optional;
       if (is_required || Below(3) == 0) node.attributes[std::string(def.name)] = Value(def);
     }
+    if (!wild_ || Below(4) > 0) Fit(op.name, graph);
     return graph;
   }
 
@@ -43,6 +44,108 @@ class Drawer {
   template <typename T>
   T OneOf(const std::vector<T>& choices) {
     return choices[Below(choices.size())];
+  }
+
+  // These operators need shapes and lists that chance would seldom give.
+  void Fit(absl::string_view op, Graph& graph) {
+    if (op.substr(0, 6) == "MatMul" || op == "Gemm") FitProduct(graph);
+    if (op.substr(0, 4) == "Conv" || op == "MaxPool" || op == "AveragePool") FitWindows(graph);
+    if (op == "Einsum") FitEinsum(graph);
+    if (op == "Resize") FitResize(graph);
+    if (op == "Attention") FitAttention(graph);
+    if (op == "RotaryEmbedding") FitRotary(graph);
+  }
+
+  int64_t Small() { return wild_ && Below(16) == 0 ? 0 : OneOf<int64_t>({1, 2, 3}); }
+  int64_t Size() { return Below(3) == 0 ? Small() : OneOf<int64_t>({5, 16, 20, 37}); }
+
+  void SetShapes(Graph& graph, const std::vector<Shape>& shapes) {
+    for (size_t i = 0; i < graph.nodes[0].inputs.size() && i < shapes.size(); ++i) {
+      const std::optional<Graph::Edge>& edge = graph.nodes[0].inputs[i];
+      if (!edge) continue;
+      TensorDesc& desc = graph.inputs[edge->index].desc;
+      desc = {desc.dtype, shapes[i]};
+      if (wild_ && Below(4) == 0) desc = InFormat(desc, AnyFormat()).value_or(desc);
+    }
+  }
+
+  Ints List(size_t count, const Ints& choices) {
+    Ints list(count);
+    std::ranges::generate(list,
+                          [&] { return wild_ && Below(8) == 0 ? Integer() : OneOf(choices); });
+    return list;
+  }
+
+  void FitProduct(Graph& graph) {
+    Graph::Node& node = graph.nodes[0];
+    Shape a{Size(), Size()};
+    Shape b{a[1], Size()};
+    const Shape of_rows{a[0], 1};
+    const Shape of_columns{b[1]};
+    if (node.attributes.contains("transA") && node.attributes["transA"] == Attribute(1)) {
+      std::ranges::reverse(a);
+    }
+    if (node.attributes.contains("transB") && node.attributes["transB"] == Attribute(1)) {
+      std::ranges::reverse(b);
+    }
+    for (Shape* factor : {&a, &b}) {
+      if (node.op != "Gemm" && Below(2) == 0) factor->insert(factor->begin(), 3);
+    }
+    SetShapes(graph, {a, b, of_rows, of_columns});
+  }
+
+  void FitWindows(Graph& graph) {
+    Graph::Node& node = graph.nodes[0];
+    const size_t axes = 1 + Below(3);
+    const int64_t groups = OneOf<int64_t>({1, 1, 3});
+    const int64_t inputs = OneOf<int64_t>({Small(), Size()});
+    const int64_t outputs = OneOf<int64_t>({1, Size()});
+    Shape x{Small(), groups * inputs};
+    Shape w{groups * outputs, inputs};
+    if (node.op == "ConvTranspose") w = {groups * inputs, outputs};
+    for (size_t axis = 0; axis < axes; ++axis) {
+      x.push_back(axis == 0 ? Size() : 2 * Small());
+      w.push_back(axis == 0 ? OneOf<int64_t>({Small(), Small(), 17}) : Small());
+    }
+    const Shape of_outputs{groups * outputs};
+    SetShapes(graph, {x, w, node.op == "ConvInteger" ? Shape() : of_outputs, of_outputs});
+    for (auto& [name, value] : node.attributes) {
+      if (std::holds_alternative<Ints>(value))
+        value = List(name == "pads" ? 2 * axes : axes, {1, 2});
+    }
+    node.attributes["kernel_shape"] = Ints(w.begin() + 2, w.end());
+    if (node.op.starts_with("Conv")) node.attributes["group"] = groups;
+  }
+
+  void FitEinsum(Graph& graph) {
+    const Shape a{Small(), Size(), Size()};
+    SetShapes(graph, {a, {a[0], a[2], Size()}});
+    graph.nodes[0].attributes["equation"] =
+        "...ij,...jk" + OneOf<std::string>({"", "->...ki", "->...j", "->k...", "->...ijk"});
+  }
+
+  void FitResize(Graph& graph) {
+    Attributes& attributes = graph.nodes[0].attributes;
+    SetShapes(graph, {{Small(), Size(), Size()}});
+    attributes["axes"] = OneOf<Ints>({{0, 1}, {-1, 1}});
+    attributes["roi"] = std::vector{0.0, Real(), 1.0, Real()};
+    attributes["scales"] = std::vector{Real(), 1.5};
+    attributes["sizes"] = List(2, {1, 4, 23});
+    attributes.erase(Below(2) == 0 ? "scales" : "sizes");
+  }
+
+  void FitAttention(Graph& graph) {
+    const Shape k{Small(), Small(), Size(), Size()};
+    const Shape q{k[0], k[1] * Small(), Size(), k[3]};
+    const Shape v{k[0], k[1], k[2], Size()};
+    SetShapes(graph, {q, k, v, {q[2], k[2]}, k, v, {k[0]}});
+  }
+
+  void FitRotary(Graph& graph) {
+    const Shape x{Small(), Small(), Size(), 2 * Size()};
+    const bool has_positions = graph.nodes[0].inputs[3].has_value();
+    const Shape table = has_positions ? Shape{10, x[3] / 2} : Shape{x[0], x[2], x[3] / 2};
+    SetShapes(graph, {x, table, table, {x[0], x[2]}});
   }
 
   Shape AnyShape() {

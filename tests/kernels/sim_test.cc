@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "kernels/ir/printer.h"
+#include "kernels/sim/engine/cube_tiling.h"
 #include "kernels/sim/engine/script.h"
 #include "kernels/sim/engine/simulate.h"
 #include "tests/kernels/calls.h"
@@ -97,7 +98,8 @@ Array HardArray(const TensorDesc& desc, std::mt19937& random) {
 
 std::vector<Array> InputsOf(const Graph& graph, bool hard, std::mt19937& random) {
   std::vector<Array> inputs;
-  for (const auto& [desc, contents] : graph.inputs) {
+  for (const Graph::Input& input : graph.inputs) {
+    const TensorDesc& desc = input.desc;
     if (hard) {
       inputs.push_back(HardArray(desc, random));
     } else {
@@ -260,6 +262,7 @@ std::set<std::string> Fallbacks(const Graph& graph, const char* soc) {
   std::set<std::string> fallbacks;
   const Plan plan = PlanFor(graph, SocNamed(soc));
   for (const Launch& launch : plan.launches) {
+    if (launch.script->cube) fallbacks.insert(launch.script->cube->fallback);
     for (const Script::Pass& pass : launch.script->passes) {
       for (const Script::Instruction& step : pass.compute) fallbacks.insert(step.fallback);
     }
@@ -359,6 +362,87 @@ TEST(Sim, SpreadsALargeCallOverEveryCore) {
     EXPECT_GE(profile.cycles / (soc.megahertz * 1e6), 6e6 / soc.bytes_per_second);
   }
   EXPECT_EQ(Simulate(PlanFor(graph), inputs, true).status.code(), absl::StatusCode::kCancelled);
+}
+
+Graph Product(DType dtype, int64_t rows, int64_t terms, int64_t columns) {
+  return OneNode(SizeOf(dtype) == 1 ? "MatMulInteger" : "MatMul",
+                 {{dtype, {rows, terms}}, {dtype, {terms, columns}}});
+}
+
+Plan OnlyContractions(Plan plan) {
+  std::erase_if(plan.launches, [](const Launch& launch) { return !launch.cube; });
+  return plan;
+}
+
+TEST(Cube, GivesTheBitsOfTheJitEngineOverManyTilesAndFillingsOfItsBuffers) {
+  std::mt19937 random(6);
+  for (DType dtype : {kFloat16, kFloat32, kInt64, kInt8}) {
+    const Graph graph = Product(dtype, 150, 2501, 290);
+    std::vector<Array> inputs;
+    for (const Graph::Input& input : graph.inputs) {
+      inputs.push_back(IsFloat(dtype) ? RealArray(input.desc, random)
+                                      : WholeArray(input.desc, -128, 127, random));
+    }
+    ExpectEnginesAgree(graph, inputs);
+  }
+  // Its tiles span the ends of batches.
+  const Graph graph = OneNode("MatMul", {{kFloat32, {3, 131, 40}}, {kFloat32, {3, 40, 33}}});
+  ExpectEnginesAgree(graph, InputsOf(graph, false, random));
+}
+
+TEST(Cube, PaddingAFractalLeavesAZeroNegative) {
+  const std::vector inputs{MakeArray({kFloat32, {1, 1}}, {-1e-30}),
+                           MakeArray({kFloat32, {1, 1}}, {1e-30})};
+  EXPECT_TRUE(std::signbit(Simulate(PlanFor(Product(kFloat32, 1, 1, 1)), inputs).outputs[0][0]));
+}
+
+TEST(Cube, FillsItsBuffersAndNoMore) {
+  for (const Soc& soc : AllSocs()) {
+    for (DType dtype : {kInt8, kFloat16, kFloat32, kFloat64}) {
+      const Plan plan = OnlyContractions(PlanFor(Product(dtype, 4096, 8192, 4096), soc));
+      const Launch& launch = plan.launches[0];
+      EXPECT_EQ(launch.script->cores, soc.cube_cores);
+      const std::map<absl::string_view, int64_t> sizes{
+          {"L1", soc.l1_bytes}, {"L0A", 64 << 10}, {"L0B", 64 << 10}, {"L0C", soc.l0c_bytes}};
+      for (const auto& [name, half_bytes] : CubeBuffersOf(launch, *launch.script->cube)) {
+        EXPECT_LE(2 * half_bytes, sizes.at(name)) << soc.name << " " << name;
+        EXPECT_GE(4 * half_bytes, sizes.at(name)) << soc.name << " " << name;
+      }
+    }
+  }
+}
+
+TEST(Cube, TakesACycleForEachFractal) {
+  std::mt19937 random(7);
+  for (const auto& [dtype, terms] : {std::pair{kInt8, 32}, {kBfloat16, 16}, {kFloat32, 8}}) {
+    const Graph graph = Product(dtype, 256, 1024, 256);
+    const Plan plan = PlanFor(graph, SocNamed("310B"));
+    const sim::Profile profile = Simulate(plan, InputsOf(graph, false, random)).profile;
+    const int64_t fractals = 16 * 16 * 1024 / terms;
+    EXPECT_GE(profile.busy(sim::Pipe::kCube), fractals);
+    EXPECT_LE(profile.busy(sim::Pipe::kCube), fractals * 21 / 20);
+    EXPECT_THAT(profile.scalar_fallbacks, IsEmpty());
+  }
+}
+
+TEST(Cube, CopiesWhileItMultipliesAndStopsWhenCancelled) {
+  std::mt19937 random(8);
+  const Graph graph = Product(kFloat32, 512, 1024, 64);
+  const Plan plan = OnlyContractions(PlanFor(graph, SocNamed("310B")));
+  const std::vector<Array> inputs = InputsOf(graph, false, random);
+  const sim::Profile profile = Simulate(plan, inputs).profile;
+  EXPECT_LT(profile.cycles, profile.busy(sim::Pipe::kMte2) + profile.busy(sim::Pipe::kCube));
+  EXPECT_GT(profile.busy(sim::Pipe::kMte3), 0);
+  EXPECT_EQ(Simulate(plan, inputs, true).status.code(), absl::StatusCode::kCancelled);
+}
+
+TEST(Cube, LeavesTheDTypesThatItLacksToTheScalarPipe) {
+  EXPECT_THAT(Fallbacks(Product(kFloat16, 32, 32, 32), "310"), IsEmpty());
+  EXPECT_THAT(Fallbacks(Product(kFloat32, 32, 32, 32), "910B"), IsEmpty());
+  EXPECT_THAT(Fallbacks(Product(kFloat32, 32, 32, 32), "910"),
+              ElementsAre("MatMul: contract of float32"));
+  EXPECT_THAT(Fallbacks(Product(kInt32, 32, 32, 32), "910B"),
+              ElementsAre("MatMul: contract of int32"));
 }
 
 }  // namespace

@@ -178,15 +178,16 @@ def test_a_scalar_is_rounded_to_its_own_dtype_and_then_to_the_tensors(kiln):
     assert_same(run(kiln, lambda: dsl.const(-0.0, "float16")), np.float16(-0.0))
 
 
-def test_matmul_transposes_batches_and_widens_without_storing_the_products(kiln):
+def test_matmul_transposes_batches_and_widens_on_the_cube_unit(kiln):
     a, b = RANDOM.integers(-128, 128, (2, 2, 33, 65), np.int8)
     want = a.astype(np.int32) @ b[0].T.astype(np.int32)
     assert_same(run(kiln, dsl.matmul, a, b[0], trans_b=True), want)
     assert_same(run(kiln, dsl.matmul, a.mT, b[0].T, trans_a=True), want)
-    assert kernels_of(kiln, dsl.matmul, "float16[256,256]", "float16[256,256]") == (
-        1,
-        3 * 2 * 256**2,
-    )
+    assert_same(run(kiln, dsl.matmul, a.astype("int16"), b[0].T.astype("int16")), np.int16(want))
+    halves = np.float16([[2048, 1]]), np.float16([[1], [1]])
+    assert_same(run(kiln, dsl.matmul, *halves, dst_dtype="float32"), np.float32([[2049]]))
+    cube = kiln.explain(opkiln.operator(dsl.matmul), *["float16[256,256]"] * 2, engine="sim")
+    assert "fractals of 16 x 16 x 16 float16" in cube
 
 
 def test_op_calls_any_built_in_and_learns_its_shapes(kiln):

@@ -68,6 +68,13 @@ bool TakesScalar(const VectorUnit& unit, Primitive primitive, DType operand) {
   return !IsArithmetic(primitive) || unit.scalar_arithmetic.Contains(operand);
 }
 
+// The table is silent on the last two, which are taken to have come with bfloat16.
+bool CubeMultiplies(const Soc& soc, DType dtype) {
+  if (dtype == DType::kFloat16 || dtype == DType::kInt8) return true;
+  return (dtype == DType::kBfloat16 || dtype == DType::kFloat32) &&
+         soc.vector_unit.converts_bfloat16;
+}
+
 bool IsArithmetic(Primitive primitive) {
   constexpr std::array kAll{kAdd,       kSub, kMul,    kMax,    kMin,
                             kMaxNumber, kNeg, kMulAdd, kReduce, kScan};

@@ -1,4 +1,4 @@
-// Which primitives a SoC's vector unit has an instruction for.
+// Which primitives a SoC's vector unit, or its cube unit, has an instruction for.
 #pragma once
 
 #include "kernels/ir/primitive.h"
@@ -19,6 +19,8 @@ bool RunsOnVectorPipe(const VectorUnit& unit, const Expr& expr, DType operand);
 
 // Whether an operand may be one number. Otherwise it must fill a tensor first.
 bool TakesScalar(const VectorUnit& unit, Primitive primitive, DType operand);
+
+bool CubeMultiplies(const Soc& soc, DType dtype);
 
 // Add, sub, mul, max and min, and what is made of them alone.
 bool IsArithmetic(Primitive primitive);

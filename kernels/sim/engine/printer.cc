@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "kernels/sim/engine/cube_tiling.h"
 #include "kernels/sim/engine/script.h"
 
 namespace opkiln::sim {
@@ -37,6 +38,10 @@ absl::string_view ModeOf(const Script::Instruction& instruction) {
   return IsFloat(to) ? "CAST_RINT" : "CAST_TRUNC";
 }
 
+absl::string_view PipeNote(const std::string& fallback) {
+  return fallback.empty() ? "" : "  (scalar pipe)";
+}
+
 class Printer {
  public:
   Printer(const Launch& launch, const Script& script) : launch_(launch), script_(script) {
@@ -50,7 +55,11 @@ class Printer {
 
   std::string Print() && {
     AppendTiling();
-    AppendMap();
+    if (script_.cube) {
+      AppendCube(*script_.cube);
+    } else {
+      AppendMap();
+    }
     for (const Script::Pass& pass : script_.passes) {
       text_ += pass.repeats ? "  for each chunk of each tile\n" : "  for each tile\n";
       AppendStage("CopyIn", pass.copy_in);
@@ -70,14 +79,37 @@ class Printer {
     };
     absl::StrAppend(&text_, "launch over ", size(launch_.whole), "\n  ",
                     count(launch_.tiles(), "tile"), " of ", size(launch_.tile), ", on ",
-                    count(script_.cores, "core"));
+                    count(script_.cores, script_.cube ? "cube core" : "core"));
+  }
+
+  void AppendCube(const Script::Cube& cube) {
+    absl::StrAppendFormat(&text_, "\n  %d terms, in fractals of %d x %d x %d %s\n",
+                          NumElements(launch_.cube->contraction->terms), kFractalSide, kFractalSide,
+                          FractalTerms(cube.dtype), Name(cube.dtype));
+    for (const auto& [name, bytes] : CubeBuffersOf(launch_, cube)) {
+      absl::StrAppendFormat(&text_, "    %-4s 2 x %d bytes\n", name, bytes);
+    }
+    const Routine& routine = launch_.routine;
+    absl::StrAppendFormat(&text_,
+                          "  for each tile\n"
+                          "    for each %d terms\n"
+                          "      DataCopy     L1, %s\n"
+                          "      DataCopy     L1, %s\n"
+                          "      for each %d terms\n"
+                          "        LoadData     L0A, L1\n"
+                          "        LoadData     L0B, L1\n"
+                          "        Mmad         L0C, L0A, L0B%s\n"
+                          "    Fixpipe      %s, L0C\n",
+                          cube.l1_terms, Memory(routine.Factor(0).slot),
+                          Memory(routine.Factor(1).slot), cube.l0_terms, PipeNote(cube.fallback),
+                          Memory(routine.exprs.back().slot));
+  }
+
+  void AppendMap() {
     if (script_.chunk < launch_.tile.steps) {
       absl::StrAppend(&text_, ", in chunks of ", script_.chunk, " steps");
     }
     absl::StrAppend(&text_, "; runs are padded to multiples of ", script_.grain, "\n");
-  }
-
-  void AppendMap() {
     absl::StrAppend(&text_, "  ", FootprintBytes(launch_, script_), " bytes of unified buffer\n");
     int64_t address = 0;
     for (size_t id = 0; id < script_.places.size(); ++id) {
@@ -96,7 +128,7 @@ class Printer {
     for (const Script::Instruction& instruction : instructions) {
       absl::StrAppendFormat(&text_, "      %-12s %s%s\n", instruction.name,
                             absl::StrJoin(Arguments(instruction), ", "),
-                            instruction.fallback.empty() ? "" : "  (scalar pipe)");
+                            PipeNote(instruction.fallback));
     }
   }
 
@@ -104,15 +136,15 @@ class Printer {
     const Script::Opcode opcode = instruction.opcode;
     if (opcode <= kFreeTensor) return {names_[*instruction.result.place]};
     std::vector<std::string> words{instruction.result.place ? Print(instruction.result)
-                                                            : Memory(instruction)};
-    if (opcode == kCopyIn || opcode == kGather) words.push_back(Memory(instruction));
+                                                            : Memory(instruction.access)};
+    if (opcode == kCopyIn || opcode == kGather) words.push_back(Memory(instruction.access));
     for (const Script::Tensor& x : instruction.operands) words.push_back(Print(x));
     if (opcode == kCompute && !ModeOf(instruction).empty()) words.emplace_back(ModeOf(instruction));
     return words;
   }
 
-  std::string Memory(const Script::Instruction& instruction) const {
-    return absl::StrCat("buffer", *launch_.operands[instruction.access].buffer);
+  std::string Memory(int access) const {
+    return absl::StrCat("buffer", *launch_.operands[access].buffer);
   }
 
   std::string Print(const Script::Tensor& x) const {

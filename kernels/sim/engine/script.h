@@ -97,6 +97,17 @@ struct Script {
     std::vector<Instruction> copy_out;
   };
 
+  // A contraction's instructions are always the same, and it has no places and no passes.
+  struct Cube {
+    // Of the factors, as the unit takes them.
+    DType dtype = DType::kFloat16;
+    // How many terms L1 holds at once, and how many L0A and L0B do.
+    int64_t l1_terms = 0;
+    int64_t l0_terms = 0;
+    // If the unit lacks the dtype: what the profile calls it.
+    std::string fallback;
+  };
+
   std::vector<Place> places;
   // Each tile runs these in turn.
   std::vector<Pass> passes;
@@ -107,6 +118,7 @@ struct Script {
   int buffers_per_queue = 2;
   // Each takes an equal run of the tiles.
   int cores = 1;
+  std::optional<Cube> cube;
 };
 
 Extents ExtentsOf(const Launch& launch, const Launch::Size& size);

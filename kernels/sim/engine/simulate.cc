@@ -8,6 +8,7 @@
 #include "kernels/eval/evaluate.h"
 #include "kernels/sim/chip.h"
 #include "kernels/sim/engine/chunk.h"
+#include "kernels/sim/engine/cube.h"
 #include "kernels/sim/queues.h"
 #include "kernels/tensor/status.h"
 
@@ -38,10 +39,9 @@ class Runner {
   Runner(const Plan& plan, const Launch& launch, absl::Span<const Buffer> buffers, Core& core)
       : plan_(plan), launch_(launch), script_(*launch.script), buffers_(buffers), core_(core) {}
 
-  absl::Status Run(const std::atomic<bool>& cancelled) {
+  absl::Status Run(int64_t begin, int64_t end, const std::atomic<bool>& cancelled) {
     RETURN_IF_ERROR(Init());
-    const auto first_tile = [&](int block) { return launch_.tiles() * block / core_.blocks(); };
-    for (int64_t tile = first_tile(core_.block()); tile < first_tile(core_.block() + 1); ++tile) {
+    for (int64_t tile = begin; tile < end; ++tile) {
       for (const Script::Pass& pass : script_.passes) {
         RETURN_IF_ERROR(RunPass(pass, launch_.BoxOf(launch_.grid(), tile), cancelled));
       }
@@ -237,6 +237,15 @@ class Runner {
   Chunk::Candidates candidates_;
 };
 
+void NoteFallbacks(const Script& script, Chip& chip) {
+  if (script.cube && !script.cube->fallback.empty()) chip.NoteScalarFallback(script.cube->fallback);
+  for (const Script::Pass& pass : script.passes) {
+    for (const Script::Instruction& instruction : pass.compute) {
+      if (!instruction.fallback.empty()) chip.NoteScalarFallback(instruction.fallback);
+    }
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Profile> Simulate(const Plan& plan, absl::Span<const Buffer> buffers, bool trace,
@@ -244,13 +253,12 @@ absl::StatusOr<Profile> Simulate(const Plan& plan, absl::Span<const Buffer> buff
   Chip chip(*plan.simulated_soc, trace);
   for (size_t i = 0; i < plan.launches.size(); ++i) {
     const Launch& launch = plan.launches[i];
-    for (const Script::Pass& pass : launch.script->passes) {
-      for (const Script::Instruction& instruction : pass.compute) {
-        if (!instruction.fallback.empty()) chip.NoteScalarFallback(instruction.fallback);
-      }
-    }
+    NoteFallbacks(*launch.script, chip);
     RETURN_IF_ERROR(chip.Launch(absl::StrCat("launch ", i), launch.script->cores, [&](Core& core) {
-      return Runner(plan, launch, buffers, core).Run(cancelled);
+      const int64_t begin = launch.tiles() * core.block() / core.blocks();
+      const int64_t end = launch.tiles() * (core.block() + 1) / core.blocks();
+      return launch.cube ? RunOnCube(launch, buffers, core, begin, end, cancelled)
+                         : Runner(plan, launch, buffers, core).Run(begin, end, cancelled);
     }));
   }
   return chip.Finish();

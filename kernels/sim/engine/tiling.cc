@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/sim/engine/cube_tiling.h"
 #include "kernels/sim/engine/writer.h"
 
 namespace opkiln::sim {
@@ -115,6 +116,10 @@ class Tiler {
 }  // namespace
 
 absl::Status TileForSoc(const Soc& soc, int64_t segment, Launch& launch) {
+  if (launch.cube) {
+    launch.script = std::make_shared<const Script>(TileForCube(soc, launch));
+    return absl::OkStatus();
+  }
   absl::StatusOr<Script> script = Tiler(soc, segment, launch).Choose();
   if (!script.ok()) return script.status();
   launch.passes = 0;

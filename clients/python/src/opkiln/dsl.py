@@ -414,7 +414,6 @@ def matmul(
     """The matrix product over the last two axes. The axes in front broadcast.
 
     16-bit floats add up in float32. 8-bit integers add up in int32, and the result is int32.
-    It is one kernel of multiplications and sums, which does not use the cube unit.
     """
     left, right = _matrices(a, trans_a), _matrices(b, trans_b)
     if a.dtype != b.dtype:
@@ -423,10 +422,14 @@ def matmul(
     if depth != right_depth:
         fail(f"cannot multiply {left} by {right}: {depth} columns meet {right_depth} rows")
     batch = pad_and_broadcast(left_batch, right_batch, ("a's batch axes", "b's"))[2]
-    natural = "int32" if a.dtype in ("int8", "uint8") else a.dtype
-    terms = (*batch, rows, depth, columns)
+    of_bytes = a.dtype in ("int8", "uint8")
+    natural = "int32" if of_bytes else a.dtype
     trace = Trace.current()
-    left = broadcast(trace.reshape(left, (*left_batch, rows, depth, 1)), terms, natural)
-    right = broadcast(trace.reshape(right, (*right_batch, 1, depth, columns)), terms, natural)
-    total = reduce_sum(elementwise("Mul", left, right, out_dtype=_working(left)), -2)
+    if natural in ("int16", "uint16"):
+        left, right = cast_to(left, "int32"), cast_to(right, "int32")
+    node = trace.add_node(
+        "MatMulInteger" if of_bytes else "MatMul", [trace.in_full(left), trace.in_full(right)]
+    )
+    node.out_dtype = _working(a) if a.dtype in ("float16", "bfloat16") else natural
+    total = trace.tensor(node.name, node.out_dtype, (*batch, rows, columns))
     return cast_to(total, natural if dst_dtype is None else dst_dtype)

@@ -5,14 +5,18 @@ import zlib
 import numpy as np
 
 from tests.e2e.support import formats
-from tests.e2e.support.calls import axes, elementwise, movement
+from tests.e2e.support.calls import axes, elementwise, movement, products, windows
 from tests.e2e.support.calls.draw import Draw, pick, random_shape
 from tests.e2e.support.dtypes import FLOATS
-from tests.e2e.support.oracle import DTYPES
+from tests.e2e.support.oracle import DTYPES, convolutions
 from tests.e2e.support.oracle.placement import FINDS_CHANNELS
 
 # For each operator, a function from a `Draw` to a call, and the ranks that it takes.
-GENERATORS = elementwise.GENERATORS | axes.GENERATORS | movement.GENERATORS
+GENERATORS = {
+    op: generator
+    for family in (elementwise, axes, movement, products, windows)
+    for op, generator in family.GENERATORS.items()
+}
 
 # The operators whose first input is no more than a number or a shape.
 WITHOUT_A_TENSOR = {"Range", "Constant", "ConstantOfShape"}
@@ -70,4 +74,9 @@ def random_call_in_formats(op, seed):
             x = formats.permute(x, plain, other)
         return formats.dirty(x, other, pick(rng, [other, *formats.blocked_formats(x.ndim)]))
 
-    return [formats.dirty(inputs[0], plain, target), *map(place, inputs[1:])], options
+    placed = [formats.dirty(inputs[0], plain, target), *map(place, inputs[1:])]
+    if op in convolutions.RULES:
+        own = pick(rng, formats.plain_formats(rank))
+        blocks = pick(rng, [own, *formats.blocked_formats(rank)])
+        placed[1] = formats.dirty(formats.permute(inputs[1], "ND", own), own, blocks)
+    return placed, options

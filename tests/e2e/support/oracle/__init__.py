@@ -11,12 +11,17 @@ from tests.e2e.support.formats import stored
 from tests.e2e.support.oracle import (
     activations,
     arithmetic,
+    attention,
+    convolutions,
     functions,
     indexing,
+    matrices,
     movement,
     normalization,
+    pooling,
     quantization,
     reductions,
+    resize,
 )
 from tests.e2e.support.oracle.answer import Answer, working_dtype
 from tests.e2e.support.oracle.placement import Placement
@@ -30,6 +35,11 @@ _FAMILIES = [
     movement,
     indexing,
     quantization,
+    matrices,
+    convolutions,
+    pooling,
+    resize,
+    attention,
 ]
 _RULES = {op: rule for family in _FAMILIES for op, rule in family.RULES.items()}
 
@@ -52,6 +62,8 @@ def expect(op, *inputs, out_dtype=None, outputs=None, **attributes):
     placement = Placement(op, inputs, attributes)
     if op == "Split" and outputs:
         attributes.setdefault("num_outputs", outputs)
+    if op == "MaxPool":
+        attributes["held_as"] = placement.plain
     answers = _RULES[op].answer(*placement.arrays, **attributes)
     answers = [answers] if isinstance(answers, Answer) else answers
     answers = answers[: outputs or _RULES[op].outputs]

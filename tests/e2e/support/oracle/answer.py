@@ -63,6 +63,12 @@ def sum_roundoff(count, dtype):
     return unit_roundoff(dtype) * min(max(count - 1, 0), 8 + math.log2(max(count, 1)))
 
 
+def chain_roundoff(count, dtype):
+    """The same for terms that are added in turn. Unless they are alike, their roundings mostly
+    cancel, so this stays far below the share of one term in thousands."""
+    return unit_roundoff(dtype) * np.minimum(count, 8 + np.sqrt(count))
+
+
 def ulp(value, dtype):
     """The spacing of `dtype` at each exact value."""
     info = ml_dtypes.finfo(dtype)

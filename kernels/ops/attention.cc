@@ -1,0 +1,277 @@
+#include <array>
+#include <cmath>
+#include <optional>
+
+#include "kernels/dsl/contraction.h"
+#include "kernels/dsl/padding.h"
+#include "kernels/ops/families.h"
+
+namespace opkiln {
+namespace {
+
+enum AttentionInput : uint8_t { kQ, kK, kV, kMask, kPastKey, kPastValue, kValidKeys };
+
+// The axes that every step of Attention shares: batch, key head, query head of its group, query and
+// key.
+constexpr size_t kScoreRank = 5;
+constexpr size_t kQueryAxis = 3;
+constexpr size_t kKeyAxis = 4;
+
+constexpr double kMaskedOut = -HUGE_VAL;
+
+// The sizes of an input as [batch, heads, sequence, head size]. With three axes, its heads lie side
+// by side along the last, and the attribute counts them.
+Shape SizesByHead(const Arguments& in, size_t input, absl::string_view name,
+                  absl::string_view attribute) {
+  const Value x = in[input];
+  const std::string what = absl::StrCat(name, " is ", ToString(in.Desc(input)));
+  const int64_t heads = in.Given(attribute) ? in.Int(attribute) : 0;
+  if (x.rank() == 4) {
+    in.Require(heads == 0 || heads == x.size(1), what, ", but ", attribute, " is ", heads);
+    return x.shape();
+  }
+  const bool splits = in.Require(x.rank() == 3, what, ", but must have 3 or 4 axes") &&
+                      in.Require(heads != 0, what, ", so ", attribute, " must be given") &&
+                      in.Require(heads > 0 && x.size(2) % heads == 0, what, ", but ", attribute,
+                                 ", which is ", heads, ", must divide its last axis");
+  return splits ? Shape{x.size(0), heads, x.size(1), x.size(2) / heads} : Shape(4);
+}
+
+// A view of that shape.
+Value ByHead(Value x, const Shape& sizes) {
+  if (x.rank() == 4) return x;
+  return Transpose(Reshape(x, {sizes[0], sizes[2], sizes[1], sizes[3]}), {0, 2, 1, 3});
+}
+
+// The past keys or values, then the new ones.
+Value Present(const Arguments& in, size_t past, absl::string_view name, Value now) {
+  if (!in.Has(past)) return now;
+  Shape wanted = now.shape();
+  if (in[past].rank() == 4) wanted[2] = in[past].size(2);
+  const bool fits = in.Require(in[past].shape() == wanted && in[past].dtype() == now.dtype(), name,
+                               " is ", ToString(in.Desc(past)), ", but must be ", Name(now.dtype()),
+                               "[", wanted[0], ",", wanted[1], ",past length,", wanted[3], "]");
+  return fits ? dsl::Concat({in[past], now}, 2) : now;
+}
+
+// Keys beyond the mask's last axis are masked out.
+Value ApplyMask(const Arguments& in, Value scores) {
+  const Shape of = scores.shape();
+  const Shape full{of[0], of[1] * of[2], of[kQueryAxis], of[kKeyAxis]};
+  const bool is_bool = in[kMask].dtype() == DType::kBool;
+  Value mask = is_bool || IsFloat(in[kMask].dtype()) ? in[kMask] : Cast(in[kMask], scores.dtype());
+  if (mask.rank() > 0 && mask.shape().back() < full.back()) {
+    dsl::Borders borders{Shape(mask.rank()), Shape(mask.rank())};
+    borders.after.back() = full.back() - mask.shape().back();
+    mask = PadWith(mask, borders, in.builder().Fill(is_bool ? 0 : kMaskedOut, mask.dtype()));
+  }
+  if (!in.Require(BroadcastShapes(mask.shape(), full).value_or(Shape()) == full, "attn_mask is ",
+                  ToString(in.Desc(kMask)), ", but must broadcast to ", ToString(full))) {
+    return scores;
+  }
+  const Shape sizes = PadToRank(mask.shape(), 4);
+  const bool has_heads = sizes[1] != 1;
+  mask =
+      Reshape(mask, {sizes[0], has_heads ? of[1] : 1, has_heads ? of[2] : 1, sizes[2], sizes[3]});
+  return is_bool ? Select(mask, scores, kMaskedOut) : scores + Cast(mask, scores.dtype());
+}
+
+Value Masked(const Arguments& in, Value scores) {
+  if (in.Has(kMask)) scores = ApplyMask(in, scores);
+  const int64_t keys = scores.size(kKeyAxis);
+  const DType dtype = dsl::IndexDType(keys + scores.size(kQueryAxis));
+  const Value key = in.builder().Iota(scores.shape(), kKeyAxis, dtype);
+  if (in.Bool("is_causal")) {
+    const int64_t past = in.Has(kPastKey) ? in[kPastKey].size(2) : 0;
+    const Value query = in.builder().Iota(scores.shape(), kQueryAxis, dtype);
+    scores = Select(key <= query + past, scores, kMaskedOut);
+  }
+  if (in.Has(kValidKeys) &&
+      in.Require(in[kValidKeys].shape() == Shape{scores.size(0)}, "nonpad_kv_seqlen is ",
+                 ToString(in.Desc(kValidKeys)), ", but the batch is of ", scores.size(0))) {
+    const Value valid = AsIndex(AlongAxis(in[kValidKeys], 0, kScoreRank));
+    scores = Select(key < Cast(Clip(valid, 0, keys), dtype), scores, kMaskedOut);
+  }
+  return scores;
+}
+
+// No step is narrower than float32.
+DType SoftmaxDType(const Arguments& in) {
+  const DType asked = in.Given("softmax_precision") ? in.Type("softmax_precision") : in[kQ].dtype();
+  in.Require(IsFloat(asked), "softmax_precision must be a float dtype, not ", Name(asked));
+  const DTypeSet dtypes{asked, in[kQ].dtype(), in[kV].dtype()};
+  return dtypes.Contains(DType::kFloat64) ? DType::kFloat64 : DType::kFloat32;
+}
+
+struct Heads {
+  // [batch, key heads, query heads of each, queries, head size]
+  Value queries;
+  // [batch, key heads, keys, head size]
+  Value keys;
+  Value values;
+};
+
+std::optional<Heads> ReadHeads(const Arguments& in) {
+  const Shape q = SizesByHead(in, kQ, "Q", "q_num_heads");
+  const Shape k = SizesByHead(in, kK, "K", "kv_num_heads");
+  const Shape v = SizesByHead(in, kV, "V", "kv_num_heads");
+  const auto require = [&](bool holds, absl::string_view rule) {
+    return in.Require(holds, "Q is ", ToString(in.Desc(kQ)), ", K is ", ToString(in.Desc(kK)),
+                      " and V is ", ToString(in.Desc(kV)), ", but ", rule);
+  };
+  const int64_t group = k[1] == 0 ? 1 : q[1] / k[1];
+  require(in[kQ].rank() == in[kK].rank() && in[kK].rank() == in[kV].rank(),
+          "they must have one rank");
+  require(q[0] == k[0] && k[0] == v[0], "they must have one batch size");
+  require(q[3] == k[3], "Q and K must have one head size");
+  require(k[1] == v[1] && k[2] == v[2], "K and V must have the same heads and sequence length");
+  require(group * k[1] == q[1], "Q's heads must be a multiple of K's");
+  if (!in.Require(in.Has(kPastKey) == in.Has(kPastValue),
+                  "past_key and past_value must come together") ||
+      !in.builder().Allows(q) || !in.builder().Allows(k) || !in.builder().Allows(v)) {
+    return std::nullopt;
+  }
+  const Heads heads{in[kQ].rank() == 4 ? Reshape(in[kQ], {q[0], k[1], group, q[2], q[3]})
+                                       : Arrange(Reshape(in[kQ], {q[0], q[2], k[1], group, q[3]}),
+                                                 "bqhgd", "bhgqd"),
+                    Present(in, kPastKey, "past_key", ByHead(in[kK], k)),
+                    Present(in, kPastValue, "past_value", ByHead(in[kV], v))};
+  in.Require(heads.keys.size(2) == heads.values.size(2),
+             "past_key and past_value must have one sequence length");
+  return in.ok() ? std::optional(heads) : std::nullopt;
+}
+
+// From the first product to the second, every step has one shape. So the compiler can take a few
+// queries through all of them, and the scores never exist whole.
+Results Attention(const Arguments& in) {
+  const int64_t shown = in.Int("qk_matmul_output_mode");
+  in.Require(shown >= 0 && shown <= 3, "qk_matmul_output_mode is ", shown,
+             ", but must be from 0 to 3");
+  const DType wide = SoftmaxDType(in);
+  const std::optional<Heads> heads = ReadHeads(in);
+  if (!heads) return {};
+  const auto [queries, keys, values] = *heads;
+  const auto head_size = static_cast<double>(std::max<int64_t>(keys.size(3), 1));
+  const double scale = in.Given("scale") ? in.Float("scale") : 1 / std::sqrt(head_size);
+  const double cap = in.Float("softcap");
+
+  const Value products = MatMul(queries, Arrange(keys, "bhkd", "bhgdk"));
+  if (!in.ok()) return {};
+  const Value scores = Cast(products, wide) * scale;
+  const Value capped = cap > 0 ? dsl::Apply(Primitive::kTanh, {scores / cap}) * cap : scores;
+  const Value masked = Masked(in, capped);
+  if (!in.ok()) return {};
+  const AxisSet key_axis = AxisSet().set(kKeyAxis);
+  const Value powers = Exp(masked - ReduceMaxNumber(masked, key_axis));
+  const Value weights = powers * (1 / ReduceSum(powers, key_axis));
+  const Value factor = dsl::Working(values.dtype()) == wide ? values : Cast(values, wide);
+  const Value y = MatMul(RoundLater(weights, factor.dtype()), Arrange(factor, "bhkd", "bhgkd"));
+  if (!in.ok()) return {};
+
+  const auto ungrouped = [&](Value x) {
+    return Reshape(x, {x.size(0), x.size(1) * x.size(2), x.size(3), x.size(4)});
+  };
+  const Value joined = in[kQ].rank() == 4
+                           ? ungrouped(y)
+                           : Reshape(Arrange(y, "bhgqd", "bqhgd"),
+                                     {y.size(0), y.size(3), y.size(1) * y.size(2) * y.size(4)});
+  const std::array steps{scores, capped, masked, weights};
+  return {RoundLater(joined, in[kQ].dtype()), keys, values,
+          RoundLater(ungrouped(steps[shown]), in[kQ].dtype())};
+}
+
+// A table of cosines or sines over the axes `letters`, of which it has batch, sequence and pair.
+Value Angles(const Arguments& in, size_t input, const Shape& wanted, absl::string_view letters) {
+  const Value table = in[input];
+  const std::string what =
+      absl::StrCat(input == 1 ? "cos_cache" : "sin_cache", " is ", ToString(in.Desc(input)));
+  const auto spans = [&](Value x) {
+    return (x.size(0) == wanted[0] || x.size(0) == 1) && (x.size(1) == wanted[1] || x.size(1) == 1);
+  };
+  if (!in.Has(3)) {
+    const bool fits = table.rank() == 3 && spans(table) && table.size(2) == wanted[2];
+    in.Require(fits, what, ", but without position_ids must be ", ToString(wanted));
+    return fits ? Arrange(table, "bsp", letters) : table;
+  }
+  in.Require(table.rank() == 2 && table.size(1) == wanted[2], what,
+             ", but with position_ids must be [positions,", wanted[2], "]");
+  if (!in.Require(in[3].rank() == 2 && spans(in[3]), "position_ids is ", ToString(in.Desc(3)),
+                  ", but must be [", wanted[0], ",", wanted[1], "]")) {
+    return table;
+  }
+  const Value row = CheckIndex(Arrange(in[3], "bs", letters), table.size(0));
+  Shape shape = row.shape();
+  shape.back() = wanted[2];
+  return Gather(table, shape, {{0, 0, 0, 1}}, row * wanted[2]);
+}
+
+Results RotaryEmbedding(const Arguments& in) {
+  const Shape sizes = SizesByHead(in, 0, "X", "num_heads");
+  const int64_t asked = in.Int("rotary_embedding_dim");
+  const int64_t turned = asked == 0 ? sizes[3] : asked;
+  if (!in.Require(turned >= 0 && turned % 2 == 0 && turned <= sizes[3], "cannot rotate ", turned,
+                  " of a head's ", sizes[3], " elements: it takes an even number of them") ||
+      !in.builder().Allows(sizes)) {
+    return {};
+  }
+  const bool heads_first = in[0].rank() == 4;
+  const Value x = heads_first ? in[0] : Reshape(in[0], Permute(sizes, {0, 2, 1, 3}));
+  const int64_t pairs = turned / 2;
+  const Shape wanted{sizes[0], sizes[2], pairs};
+  const Value cos = Angles(in, 1, wanted, heads_first ? "bhsp" : "bshp");
+  const Value sin = Angles(in, 2, wanted, heads_first ? "bhsp" : "bshp");
+  if (!in.ok()) return {};
+
+  const int64_t step = in.Bool("interleaved") ? 2 : 1;
+  const int64_t second = in.Bool("interleaved") ? 1 : pairs;
+  const Value real = Slice(x, 3, 0, pairs, step);
+  const Value imaginary = Slice(x, 3, second, pairs, step);
+  const auto from = [&](int64_t start, Value part) {
+    dsl::Piece piece = At({0, 0, 0, start}, x.shape(), part);
+    piece.window.strides.back() = step;
+    return piece;
+  };
+  const Value y = dsl::Assemble(
+      x.shape(), {from(0, real * cos - imaginary * sin), from(second, real * sin + imaginary * cos),
+                  At({0, 0, 0, turned}, x.shape(), Slice(x, 3, turned, sizes[3] - turned))});
+  return {Reshape(y, in[0].shape())};
+}
+
+}  // namespace
+
+std::vector<Operator> AttentionOperators() {
+  return {
+      {.name = "Attention",
+       .summary = "softmax(Q * transpose(K) * scale + mask) * V, for each head.",
+       .inputs = {{"Q", kFloats},
+                  {"K", kFloats},
+                  Separate("V", kFloats),
+                  Separate("attn_mask", kAllDTypes, Presence::kOptional),
+                  {"past_key", kFloats, Presence::kOptional},
+                  Separate("past_value", kFloats, Presence::kOptional),
+                  Separate("nonpad_kv_seqlen", kIntegers, Presence::kOptional)},
+       .outputs = {"Y", "present_key", "present_value", "qk_matmul_output"},
+       .attributes = {{"is_causal", AttributeType::kBool, 0},
+                      Optional("q_num_heads", AttributeType::kInt),
+                      Optional("kv_num_heads", AttributeType::kInt),
+                      Optional("scale", AttributeType::kFloat),
+                      {"softcap", AttributeType::kFloat, 0.0},
+                      Optional("softmax_precision", AttributeType::kDType),
+                      {"qk_matmul_output_mode", AttributeType::kInt, 0}},
+       .define = Attention,
+       .layouts = Layouts::kRearranging},
+      {.name = "RotaryEmbedding",
+       .summary = "Turns pairs of each head's elements by the angles of their position.",
+       .inputs = {{"X", kFloats},
+                  {"cos_cache", kFloats},
+                  {"sin_cache", kFloats},
+                  Separate("position_ids", kIntegers, Presence::kOptional)},
+       .outputs = {"Y"},
+       .attributes = {{"interleaved", AttributeType::kBool, 0},
+                      Optional("num_heads", AttributeType::kInt),
+                      {"rotary_embedding_dim", AttributeType::kInt, 0}},
+       .define = RotaryEmbedding},
+  };
+}
+
+}  // namespace opkiln

@@ -1,0 +1,79 @@
+#include "kernels/sim/engine/cube_tiling.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/sim/engine/instruction_set.h"
+#include "kernels/sim/instruction.h"
+
+namespace opkiln::sim {
+namespace {
+
+// Of L0A, and of L0B, on every SoC.
+constexpr int64_t kL0Bytes = int64_t{64} << 10;
+constexpr int64_t kMostRows = 8 * kFractalSide;
+
+const Expr& SumOf(const Launch& launch) {
+  return launch.routine.exprs[launch.routine.Contraction()];
+}
+
+// A board would not have widened 16-bit floats first.
+DType FactorDType(const Launch& launch) {
+  const Expr& sum = SumOf(launch);
+  if (TermsAtOnce(launch.routine.Factor(0).dtype) > 1) return DType::kInt8;
+  const bool is_widened = sum.dtype == DType::kFloat32 && kHalfFloats.Contains(sum.origin.dtype);
+  return is_widened ? sum.origin.dtype : sum.dtype;
+}
+
+// The least size that cuts `extent` in as few pieces as `most` does, in whole grains.
+int64_t Even(int64_t extent, int64_t most, int64_t grain) {
+  return std::min(RoundUp(CeilDiv(extent, CeilDiv(extent, most)), grain), extent);
+}
+
+void ChooseTile(const Soc& soc, Launch& launch) {
+  const int64_t alike = launch.cube->rows_alike;
+  // With batches, it matters more that tiles end where the right factor changes.
+  const int64_t row_grain = alike == launch.whole.rows ? kFractalSide : 1;
+  int64_t rows = kMostRows;
+  int64_t columns = soc.l0c_bytes / 2 / SizeOf(SumOf(launch).dtype) / kMostRows;
+  while (true) {
+    launch.tile = {Even(alike, rows, row_grain), 1,
+                   Even(launch.whole.columns, columns, kFractalSide)};
+    const int64_t longer = std::max(launch.tile.rows, launch.tile.columns);
+    if (launch.tiles() >= soc.cube_cores || longer <= kFractalSide) return;
+    (longer == launch.tile.rows ? rows : columns) /= 2;
+  }
+}
+
+}  // namespace
+
+int64_t FractalTerms(DType dtype) { return kBlockBytes / SizeOf(dtype); }
+
+Script TileForCube(const Soc& soc, Launch& launch) {
+  ChooseTile(soc, launch);
+  Script::Cube cube{.dtype = FactorDType(launch)};
+  if (!CubeMultiplies(soc, cube.dtype)) {
+    cube.fallback = absl::StrCat(SumOf(launch).origin.op, ": contract of ", Name(cube.dtype));
+  }
+  const int64_t grain = FractalTerms(cube.dtype);
+  const int64_t terms = RoundUp(NumElements(launch.cube->contraction->terms), grain);
+  const int64_t left = RoundUp(launch.tile.rows, kFractalSide) * SizeOf(cube.dtype);
+  const int64_t right = RoundUp(launch.tile.columns, kFractalSide) * SizeOf(cube.dtype);
+  cube.l0_terms = std::min(kL0Bytes / 2 / std::max(left, right) / grain * grain, terms);
+  cube.l1_terms =
+      std::min(soc.l1_bytes / 2 / (left + right) / cube.l0_terms * cube.l0_terms, terms);
+  return {.cores = static_cast<int>(std::min<int64_t>(launch.tiles(), soc.cube_cores)),
+          .cube = std::move(cube)};
+}
+
+std::array<CubeBuffer, 4> CubeBuffersOf(const Launch& launch, const Script::Cube& cube) {
+  const int64_t rows = RoundUp(launch.tile.rows, kFractalSide);
+  const int64_t columns = RoundUp(launch.tile.columns, kFractalSide);
+  const int64_t size = SizeOf(cube.dtype);
+  return {{{"L1", (rows + columns) * cube.l1_terms * size},
+           {"L0A", rows * cube.l0_terms * size},
+           {"L0B", columns * cube.l0_terms * size},
+           {"L0C", rows * columns * SizeOf(SumOf(launch).dtype)}}};
+}
+
+}  // namespace opkiln::sim
