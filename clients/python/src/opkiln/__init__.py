@@ -7,7 +7,8 @@ with opkiln.connect("127.0.0.1:50051") as kiln:
 from importlib import metadata
 
 from opkiln import aio, dsl, tbe
-from opkiln._blocking import Client, Handle, connect
+from opkiln._blocking import Client, Handle, Model, connect
+from opkiln._builder import GraphBuilder
 from opkiln._errors import Error
 from opkiln._operator import Operator, operator
 from opkiln._results import Result
@@ -16,7 +17,9 @@ from opkiln._tensor import Tensor
 __all__ = [
     "Client",
     "Error",
+    "GraphBuilder",
     "Handle",
+    "Model",
     "Operator",
     "Result",
     "Tensor",

@@ -3,10 +3,11 @@
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
@@ -15,10 +16,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opkiln._access import Access, Pem
+from opkiln._blueprint import UPLOAD_SECONDS, Blueprint, Registration
 from opkiln._connection import DEFAULT_TARGET, Connection
-from opkiln._errors import Error
+from opkiln._errors import Error, unless_gone
 from opkiln._exchange import Exchange
+from opkiln._files import FilePath, pieces_of, replacing
 from opkiln._inputs import Input, allow_descriptions
+from opkiln._model import (
+    BaseModel,
+    Feeds,
+    GraphSource,
+    OnnxSource,
+    in_order,
+    onnx_importer,
+    pin_graph,
+    query_of,
+)
 from opkiln._request import Op, Request, arguments_of
 from opkiln._results import BaseHandle, Result, format_listings, unpack
 from opkiln._retries import DEFAULT_RETRY_SECONDS, Attempts
@@ -120,6 +133,7 @@ class Client:
             outputs: How many outputs to return.
             keep, ttl: Leave the outputs on the device for `ttl` seconds, and return handles.
             trace: Put a trace in the profile of a call on the sim engine.
+            time_kernels: Put each kernel's time in the stats.
             timeout: Seconds that the whole call may take.
             Any other keyword is an attribute of the operator.
         """
@@ -157,16 +171,48 @@ class Client:
         request = Request(op, *allow_descriptions(inputs), **options)
         return format_listings(self._compile(request, explain=True, assembly=assembly))
 
+    def graphviz(self, op: Op, /, *inputs: Input, **options: Any) -> str:
+        """Like `explain`, but returns a drawing of the kernels, in Graphviz's DOT."""
+        request = Request(op, *allow_descriptions(inputs), **options)
+        return self._compile(request, graphviz=True).graphviz
+
+    def load_onnx(
+        self,
+        source: OnnxSource,
+        name: str | None = None,
+        *,
+        soc: str | None = None,
+        override: Collection[str] = (),
+    ) -> "Model":
+        """Registers an ONNX model: a file's path, its bytes, or an `onnx.ModelProto`.
+
+        Keywords:
+            name: Keeps the model under this name, in place of any graph that had it.
+            soc: Where its weights stay.
+            override: Initializers that each call gives instead.
+        """
+        importer = onnx_importer(source, override)
+        return self._load(lambda: self._put(importer(self.operators()), name, soc), name)
+
+    def load_graph(
+        self, source: GraphSource, name: str | None = None, *, soc: str | None = None
+    ) -> "Model":
+        """Registers a `GraphBuilder`, a Graph message, or the file that `Model.save` wrote."""
+        pinned = pin_graph(source)
+        if isinstance(pinned, Path):
+            return self._load(lambda: self._put_file(pinned, name, soc), name)
+        return self._load(lambda: self._put(pinned, name, soc), name)
+
+    def model(self, name: str) -> "Model":
+        """The graph that the server has under this name."""
+        return Model(self, self._describe(name), name, lambda: self._describe(name))
+
     def put_graph(
         self, graph: kiln_pb2.Graph, name: str | None = None, *, timeout: float | None = None
     ) -> kiln_pb2.GraphInfo:
         """Registers a graph, so that `run` takes its hash, or its name. A named one is kept."""
         message = kiln_pb2.PutGraphRequest(graph=graph, name=name)
-        while True:
-            home = self._connection.home()
-            response: kiln_pb2.PutGraphResponse = self._ask(message, timeout, home)
-            if self._connection.keeps_graph(home, response):
-                return response.graph
+        return self._at_home(lambda home: self._ask(message, timeout, home))
 
     def graphs(self, *, timeout: float | None = None) -> list[kiln_pb2.GraphInfo]:
         """Describes the graphs of this client's token, the most recently used first."""
@@ -195,6 +241,50 @@ class Client:
         request = kiln_pb2.GetStatusRequest(plans=plans)
         status: kiln_pb2.GetStatusResponse = self._ask(request, timeout)
         return status
+
+    def _load(self, put: Callable[[], kiln_pb2.GraphInfo], name: str | None) -> "Model":
+        # Whoever replaces or removes a name means it, so a named model is only looked up again.
+        return Model(self, put(), name, partial(self._describe, name) if name else put)
+
+    def _put(self, blueprint: Blueprint, name: str | None, soc: str | None) -> kiln_pb2.GraphInfo:
+        registration = Registration(blueprint, name, soc)
+        try:
+            for weight in registration.large_weights():
+                registration.uploaded(self.upload(weight, registration.soc, UPLOAD_SECONDS))
+            return self._at_home(lambda home: self._ask(registration.request, None, home))
+        finally:
+            if registration.release.handles:
+                with suppress(Error):
+                    self._ask(registration.release, None, self._connection.home())
+
+    def _put_file(self, path: Path, name: str | None, soc: str | None) -> kiln_pb2.GraphInfo:
+        def put(home: Destination) -> Any:
+            with (
+                pieces_of(path, name, soc) as pieces,
+                self._connection.rpc("LoadGraph", pieces, home) as send,
+            ):
+                return send()
+
+        return self._at_home(put)
+
+    def _at_home(
+        self, put: Callable[[Destination], kiln_pb2.PutGraphResponse]
+    ) -> kiln_pb2.GraphInfo:
+        while True:
+            home = self._connection.home()
+            response = put(home)
+            if self._connection.keeps_graph(home, response):
+                return response.graph
+
+    def _describe(self, name: str) -> kiln_pb2.GraphInfo:
+        response = self._ask(query_of(name), None, self._connection.home(name))
+        return self._connection.found_graph(name, response)
+
+    def _save(self, graph: str, path: FilePath) -> None:
+        message, home = kiln_pb2.SaveGraphRequest(name=graph), self._connection.home(graph)
+        with replacing(path) as write, self._connection.rpc("SaveGraph", message, home) as send:
+            for piece in send():
+                write(piece.data)
 
     def _call(self, request: Request, destination: Destination) -> Result:
         def attempt(_timeout: float | None) -> Result:
@@ -289,3 +379,74 @@ class Handle(BaseHandle):
         """Frees the tensor. It is no error if it is already gone."""
         destination = Destination(replica=replica_of(self.id))
         self._client._ask(kiln_pb2.ReleaseRequest(handles=[self.id]), timeout, destination)
+
+
+class Model(BaseModel):
+    """A graph on a server, with its weights. Thread-safe. Leaving its `with` block deletes it.
+
+    If the server has lost it, one without a name is registered again, and one with a name becomes
+    whichever graph has that name now.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        info: kiln_pb2.GraphInfo,
+        name: str | None,
+        renew: Callable[[], kiln_pb2.GraphInfo],
+    ) -> None:
+        super().__init__(info, name)
+        self._client = client
+        self._renew = renew
+        self._renewing = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.delete()
+
+    def run(self, feeds: Feeds = (), /, **options: Any) -> list[Any]:
+        """Returns the outputs, in the model's order. The keywords are those of `Client.run`."""
+        return self.call(feeds, **options).outputs
+
+    def call(self, feeds: Feeds = (), /, **options: Any) -> Result:
+        """Like `run`, but also returns the call's stats."""
+        return self._feed(self._client.call, feeds, options)
+
+    def compile(self, feeds: Feeds = (), /, **options: Any) -> kiln_pb2.CompileResponse:
+        """As the client's, and so are the next two."""
+        return self._feed(self._client.compile, feeds, options)
+
+    def explain(self, feeds: Feeds = (), /, **options: Any) -> str:
+        return self._feed(self._client.explain, feeds, options)
+
+    def graphviz(self, feeds: Feeds = (), /, **options: Any) -> str:
+        return self._feed(self._client.graphviz, feeds, options)
+
+    def save(self, path: FilePath) -> None:
+        """Writes a file for `load_graph` and `--graph-dir`: all of it, or nothing."""
+        self._use(lambda info: self._client._save(info.hash, path))
+
+    def delete(self) -> None:
+        """Frees the weights, unless the graph has another name. It is no error if it is gone."""
+        self._is_deleted = True
+        known_as = self._name or self._info.hash
+        with unless_gone():
+            if self._owns(self._client._describe(known_as)):
+                self._client.delete_graph(known_as)
+
+    def _feed(self, method: Callable[..., _T], feeds: Feeds, options: dict[str, Any]) -> _T:
+        return self._use(lambda info: method(info.hash, *in_order(info, feeds), **options))
+
+    def _use(self, action: Callable[[kiln_pb2.GraphInfo], _T]) -> _T:
+        info = self._info
+        try:
+            return action(info)
+        except Error as error:
+            if not self._is_lost(info, error):
+                raise
+        with self._renewing:
+            if self._info is info:
+                self._adopt(self._renew())
+        return action(self._info)

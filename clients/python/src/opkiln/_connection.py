@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from types import ModuleType
 from typing import Any, Generic, TypeVar
@@ -29,6 +29,8 @@ from opkiln.v1 import kiln_pb2
 DEFAULT_TARGET = "127.0.0.1:50051"
 
 _SERVICE = "/opkiln.v1.Kiln/"
+# For each RPC that streams: gRPC's name for its kind, and whose response it has.
+_STREAMING = {"SaveGraph": ("unary_stream", "SaveGraph"), "LoadGraph": ("stream_unary", "PutGraph")}
 _CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", 256 << 20),
     # By default gRPC waits up to two minutes before it tries a restarted server, and a new
@@ -91,6 +93,12 @@ class Connection(Generic[_S]):
         self._home.graphs.update([answer.graph.hash, *answer.graph.names])
         return self._home.settle(asked.replica, answer.replica)
 
+    def found_graph(self, name: str, answer: kiln_pb2.ListGraphsResponse) -> kiln_pb2.GraphInfo:
+        """A graph's hash is wherever its name is."""
+        if name in self._home.graphs:
+            self._home.graphs.add(answer.graphs[0].hash)
+        return answer.graphs[0]
+
     def forget_graph(self, name: str) -> None:
         self._home.graphs.discard(name)
 
@@ -105,19 +113,25 @@ class Connection(Generic[_S]):
         if is_failure_to_connect(error) and (cause := self._access.likely_cause(error.message)):
             raise Error(error.code, f"{cause} ({error.message})") from None
 
-    @contextmanager
-    def unary(self, message: Any, destination: Destination) -> Iterator[Callable[..., Any]]:
+    def unary(
+        self, message: Any, destination: Destination
+    ) -> AbstractContextManager[Callable[..., Any]]:
         """Lends the RPC that sends `message`. In the block, gRPC's errors become opkiln's."""
+        return self.rpc(type(message).__name__.removesuffix("Request"), message, destination)
+
+    @contextmanager
+    def rpc(self, name: str, sent: Any, destination: Destination) -> Iterator[Callable[..., Any]]:
+        """Likewise for any RPC. `sent` is a message, or an iterator if it takes a stream."""
         if self.streams.closed:
             raise client_closed()
-        name = type(message).__name__.removesuffix("Request")
+        shape, answer = _STREAMING.get(name, ("unary_unary", name))
         try:
-            method = self.channel.unary_unary(
+            method = getattr(self.channel, shape)(
                 _SERVICE + name,
-                request_serializer=type(message).SerializeToString,
-                response_deserializer=getattr(kiln_pb2, name + "Response").FromString,
+                request_serializer=getattr(kiln_pb2, name + "Request").SerializeToString,
+                response_deserializer=getattr(kiln_pb2, answer + "Response").FromString,
             )
-            yield partial(method, message, metadata=self._metadata + destination.metadata())
+            yield partial(method, sent, metadata=self._metadata + destination.metadata())
         except grpc.RpcError as error:
             raise (client_closed() if self.streams.closed else from_rpc_error(error)) from None
         except (ValueError, asyncio.CancelledError) as error:

@@ -48,6 +48,16 @@ def blame(op: str, argument: str) -> Iterator[None]:
         raise Error(grpc.StatusCode.INVALID_ARGUMENT, f"{op}: {argument}: {error}") from None
 
 
+@contextmanager
+def unless_gone() -> Iterator[None]:
+    """Takes NOT_FOUND for success."""
+    try:
+        yield
+    except Error as error:
+        if error.code is not grpc.StatusCode.NOT_FOUND:
+            raise
+
+
 def client_closed() -> Error:
     return Error(grpc.StatusCode.CANCELLED, "the client is closed")
 

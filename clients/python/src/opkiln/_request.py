@@ -44,6 +44,7 @@ class Request:
         ttl: float | None = None,
         timeout: float | None = None,
         trace: bool = False,
+        time_kernels: bool = False,
         **attributes: object,
     ) -> None:
         self.op = op
@@ -66,6 +67,7 @@ class Request:
                 ttl_seconds=ttl,
                 timeout_seconds=self.timeout,
                 trace=bool(trace),
+                time_kernels=bool(time_kernels),
             )
         self._started = time.monotonic()
         handles = [value for value in inputs if isinstance(value, BaseHandle)]
@@ -149,9 +151,11 @@ class Request:
         return Error(grpc.StatusCode.DEADLINE_EXCEEDED, f"no result within {self.timeout} s")
 
     def to_compile(
-        self, *, explain: bool = False, assembly: bool = False
+        self, *, explain: bool = False, assembly: bool = False, graphviz: bool = False
     ) -> kiln_pb2.CompileRequest:
-        return kiln_pb2.CompileRequest(call=self.header, explain=explain, assembly=assembly)
+        return kiln_pb2.CompileRequest(
+            call=self.header, explain=explain, assembly=assembly, graphviz=graphviz
+        )
 
 
 def _title_of(op: object) -> str:

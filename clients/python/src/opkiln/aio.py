@@ -5,18 +5,32 @@ async with opkiln.aio.connect("127.0.0.1:50051") as kiln:
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Generator, Iterator
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import grpc
 
 from opkiln._access import Access, Pem
+from opkiln._blueprint import UPLOAD_SECONDS, Blueprint, Registration
+from opkiln._builder import GraphBuilder
 from opkiln._connection import DEFAULT_TARGET, Connection
-from opkiln._errors import Error, is_own_cancellation
+from opkiln._errors import Error, is_own_cancellation, unless_gone
 from opkiln._exchange import Exchange
+from opkiln._files import FilePath, pieces_of, replacing
 from opkiln._inputs import Input, allow_descriptions
+from opkiln._model import (
+    BaseModel,
+    Feeds,
+    GraphSource,
+    OnnxSource,
+    in_order,
+    onnx_importer,
+    pin_graph,
+    query_of,
+)
 from opkiln._request import Op, Request, arguments_of
 from opkiln._results import BaseHandle, Result, format_listings, unpack
 from opkiln._retries import DEFAULT_RETRY_SECONDS, Attempts
@@ -25,7 +39,7 @@ from opkiln._streams import StaleStreamError, Stream, Timer
 from opkiln._tensor import Tensor
 from opkiln.v1 import kiln_pb2
 
-__all__ = ["Client", "Error", "Handle", "Result", "Tensor", "connect"]
+__all__ = ["Client", "Error", "GraphBuilder", "Handle", "Model", "Result", "Tensor", "connect"]
 
 # gRPC puts this, as INTERNAL, in place of the status of a stream that ends under a write.
 _FAILED_WRITE = "Internal error from Core"
@@ -134,6 +148,12 @@ class _AsyncStream(Stream):
             exchange.receive(frame if isinstance(frame, bytes) else None)
 
 
+async def _off_the_loop(items: Iterator[_T]) -> AsyncIterator[_T]:
+    """For items that are read from a file."""
+    while (item := await asyncio.to_thread(next, items, None)) is not None:
+        yield item
+
+
 class Client:
     """As `opkiln.Client`, for the tasks of one event loop. Cancelling a task cancels its call."""
 
@@ -193,15 +213,42 @@ class Client:
         request = Request(op, *allow_descriptions(inputs), **options)
         return format_listings(await self._compile(request, explain=True, assembly=assembly))
 
+    async def graphviz(self, op: Op, /, *inputs: Input, **options: Any) -> str:
+        request = Request(op, *allow_descriptions(inputs), **options)
+        return (await self._compile(request, graphviz=True)).graphviz
+
+    async def load_onnx(
+        self,
+        source: OnnxSource,
+        name: str | None = None,
+        *,
+        soc: str | None = None,
+        override: Collection[str] = (),
+    ) -> "Model":
+        importer = await asyncio.to_thread(onnx_importer, source, override)
+
+        async def put() -> kiln_pb2.GraphInfo:
+            blueprint = await asyncio.to_thread(importer, await self.operators())
+            return await self._put(blueprint, name, soc)
+
+        return await self._load(put, name)
+
+    async def load_graph(
+        self, source: GraphSource, name: str | None = None, *, soc: str | None = None
+    ) -> "Model":
+        pinned = pin_graph(source)
+        if isinstance(pinned, Path):
+            return await self._load(lambda: self._put_file(pinned, name, soc), name)
+        return await self._load(lambda: self._put(pinned, name, soc), name)
+
+    async def model(self, name: str) -> "Model":
+        return Model(self, await self._describe(name), name, lambda: self._describe(name))
+
     async def put_graph(
         self, graph: kiln_pb2.Graph, name: str | None = None, *, timeout: float | None = None
     ) -> kiln_pb2.GraphInfo:
         message = kiln_pb2.PutGraphRequest(graph=graph, name=name)
-        while True:
-            home = self._connection.home()
-            response: kiln_pb2.PutGraphResponse = await self._ask(message, timeout, home)
-            if self._connection.keeps_graph(home, response):
-                return response.graph
+        return await self._at_home(lambda home: self._ask(message, timeout, home))
 
     async def graphs(self, *, timeout: float | None = None) -> list[kiln_pb2.GraphInfo]:
         response = await self._ask(kiln_pb2.ListGraphsRequest(), timeout, self._connection.home())
@@ -225,6 +272,53 @@ class Client:
         request = kiln_pb2.GetStatusRequest(plans=plans)
         status: kiln_pb2.GetStatusResponse = await self._ask(request, timeout)
         return status
+
+    async def _load(
+        self, put: Callable[[], Awaitable[kiln_pb2.GraphInfo]], name: str | None
+    ) -> "Model":
+        return Model(self, await put(), name, partial(self._describe, name) if name else put)
+
+    async def _put(
+        self, blueprint: Blueprint, name: str | None, soc: str | None
+    ) -> kiln_pb2.GraphInfo:
+        registration = Registration(blueprint, name, soc)
+        try:
+            async for weight in _off_the_loop(registration.large_weights()):
+                registration.uploaded(await self.upload(weight, registration.soc, UPLOAD_SECONDS))
+            return await self._at_home(lambda home: self._ask(registration.request, None, home))
+        finally:
+            if registration.release.handles:
+                with suppress(Error):
+                    await self._ask(registration.release, None, self._connection.home())
+
+    async def _put_file(self, path: Path, name: str | None, soc: str | None) -> kiln_pb2.GraphInfo:
+        async def put(home: Destination) -> Any:
+            with (
+                pieces_of(path, name, soc) as pieces,
+                self._connection.rpc("LoadGraph", _off_the_loop(pieces), home) as send,
+            ):
+                return await send()
+
+        return await self._at_home(put)
+
+    async def _at_home(
+        self, put: Callable[[Destination], Awaitable[kiln_pb2.PutGraphResponse]]
+    ) -> kiln_pb2.GraphInfo:
+        while True:
+            home = self._connection.home()
+            response = await put(home)
+            if self._connection.keeps_graph(home, response):
+                return response.graph
+
+    async def _describe(self, name: str) -> kiln_pb2.GraphInfo:
+        response = await self._ask(query_of(name), None, self._connection.home(name))
+        return self._connection.found_graph(name, response)
+
+    async def _save(self, graph: str, path: FilePath) -> None:
+        message, home = kiln_pb2.SaveGraphRequest(name=graph), self._connection.home(graph)
+        with replacing(path) as write, self._connection.rpc("SaveGraph", message, home) as send:
+            async for piece in send():
+                await asyncio.to_thread(write, piece.data)
 
     async def _call(self, request: Request, destination: Destination) -> Result:
         async def attempt(_timeout: float | None) -> Result:
@@ -317,3 +411,67 @@ class Handle(BaseHandle):
     async def free(self, *, timeout: float | None = None) -> None:
         destination = Destination(replica=replica_of(self.id))
         await self._client._ask(kiln_pb2.ReleaseRequest(handles=[self.id]), timeout, destination)
+
+
+class Model(BaseModel):
+    """As `opkiln.Model`. Leaving its `async with` block deletes it."""
+
+    def __init__(
+        self,
+        client: Client,
+        info: kiln_pb2.GraphInfo,
+        name: str | None,
+        renew: Callable[[], Awaitable[kiln_pb2.GraphInfo]],
+    ) -> None:
+        super().__init__(info, name)
+        self._client = client
+        self._renew = renew
+        self._renewing = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.delete()
+
+    async def run(self, feeds: Feeds = (), /, **options: Any) -> list[Any]:
+        return (await self.call(feeds, **options)).outputs
+
+    async def call(self, feeds: Feeds = (), /, **options: Any) -> Result:
+        return await self._feed(self._client.call, feeds, options)
+
+    async def compile(self, feeds: Feeds = (), /, **options: Any) -> kiln_pb2.CompileResponse:
+        return await self._feed(self._client.compile, feeds, options)
+
+    async def explain(self, feeds: Feeds = (), /, **options: Any) -> str:
+        return await self._feed(self._client.explain, feeds, options)
+
+    async def graphviz(self, feeds: Feeds = (), /, **options: Any) -> str:
+        return await self._feed(self._client.graphviz, feeds, options)
+
+    async def save(self, path: FilePath) -> None:
+        await self._use(lambda info: self._client._save(info.hash, path))
+
+    async def delete(self) -> None:
+        self._is_deleted = True
+        known_as = self._name or self._info.hash
+        with unless_gone():
+            if self._owns(await self._client._describe(known_as)):
+                await self._client.delete_graph(known_as)
+
+    async def _feed(
+        self, method: Callable[..., Awaitable[_T]], feeds: Feeds, options: dict[str, Any]
+    ) -> _T:
+        return await self._use(lambda info: method(info.hash, *in_order(info, feeds), **options))
+
+    async def _use(self, action: Callable[[kiln_pb2.GraphInfo], Awaitable[_T]]) -> _T:
+        info = self._info
+        try:
+            return await action(info)
+        except Error as error:
+            if not self._is_lost(info, error):
+                raise
+        async with self._renewing:
+            if self._info is info:
+                self._adopt(await self._renew())
+        return await action(self._info)
