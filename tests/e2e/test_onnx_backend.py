@@ -1,4 +1,4 @@
-"""ONNX's own single-node cases: each gives ONNX's answer or UNIMPLEMENTED, and never another."""
+"""ONNX's node cases, through load_onnx: each gives ONNX's answer or UNIMPLEMENTED, never another."""
 
 import numpy as np
 import pytest
@@ -8,16 +8,8 @@ from tests.e2e.support.asserts import fails
 from tests.e2e.support.dtypes import cast, is_float
 from tests.e2e.support.onnx_cases import CASES
 
-# Their expected outputs come from NumPy's random numbers. They must answer UNIMPLEMENTED.
-_RANDOM = {
-    "test_training_dropout",
-    "test_training_dropout_default",
-    "test_training_dropout_default_mask",
-    "test_training_dropout_mask",
-}
-
-_PASSING = [case for case in CASES if case.is_in_scope and case.name not in _RANDOM]
-_REFUSED = [c for c in CASES if c.can_be_sent and (not c.is_in_scope or c.name in _RANDOM)]
+_BUILT_IN = [case for case in CASES if case.is_one_built_in]
+_EXPANSIONS = [case for case in CASES if case.must_pass and not case.is_one_built_in]
 
 
 def each(cases):
@@ -25,21 +17,27 @@ def each(cases):
 
 
 def test_the_suite_is_all_there_and_covers_every_onnx_operator():
-    assert len(_PASSING) >= 690
-    assert len(_REFUSED) >= 450
+    assert sum(case.has_opkiln_dtypes for case in CASES) == 1546
+    assert len(_BUILT_IN) + len(_EXPANSIONS) >= 1150
     beyond_onnx = {"ReduceAll", "ReduceAny", "Reduction", "TransData", "Aipp", "SwiGLU"}
-    assert {case.node.op_type for case in _PASSING} == oracle.DTYPES.keys() - beyond_onnx
+    covered = {op for case in _BUILT_IN for op in case.operators}
+    assert covered == oracle.DTYPES.keys() - beyond_onnx
 
 
-@each(_PASSING)
-def test_a_case_of_an_opkiln_operator_passes(isa_kiln, case):
-    case.assert_matches(case.run(isa_kiln.call).outputs)
+@each(_BUILT_IN)
+def test_a_case_of_a_built_in_operator_passes(isa_kiln, case):
+    case.assert_matches(case.run(isa_kiln))
 
 
-@each(_REFUSED)
+@each(_EXPANSIONS)
+def test_a_case_of_several_nodes_passes(kiln, case):
+    case.assert_matches(case.run(kiln))
+
+
+@each([case for case in CASES if not case.must_pass])
 def test_any_other_case_is_unimplemented(kiln, case):
-    with fails("UNIMPLEMENTED", case.node.op_type):
-        case.run(kiln.call)
+    with fails("UNIMPLEMENTED"):
+        case.run(kiln)
 
 
 @np.errstate(invalid="ignore")
@@ -51,6 +49,6 @@ def middle(low, high):
     )
 
 
-@each(_PASSING)
+@each(_BUILT_IN)
 def test_the_oracle_of_the_other_tests_agrees_with_onnx(case):
-    case.assert_matches([middle(*bounds) for bounds in case.run(oracle.expect)])
+    case.assert_matches([middle(*bounds) for bounds in case.call_its_node(oracle.expect)])

@@ -38,8 +38,8 @@ def test_both_engines_give_the_same_bits_on_every_soc(kiln, op, seed):
 
 def test_it_passes_the_cases_of_onnx(kiln):
     for case in CASES:
-        if case.is_in_scope and "training_dropout" not in case.name:
-            case.assert_matches(case.run(lambda *a, **k: kiln.call(*a, engine="sim", **k)).outputs)
+        if case.must_pass:
+            case.assert_matches(case.run(kiln, engine="sim"))
 
 
 def test_less_shows_its_recipe_on_sim_alone(kiln):

@@ -1,4 +1,4 @@
-"""The single-node cases of ONNX's backend suite, read from the installed package."""
+"""The node cases of ONNX's backend suite, read from the installed package."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +11,19 @@ from tests.e2e.support.dtypes import ALL, dtype_of, is_float
 from tests.e2e.support.oracle import DTYPES
 
 _FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
-_SENDABLE_ATTRIBUTES = {
-    AttributeProto.INT,
-    AttributeProto.INTS,
-    AttributeProto.FLOAT,
-    AttributeProto.FLOATS,
-    AttributeProto.STRING,
-    AttributeProto.TENSOR,
+
+# What an import makes of built-in operators: by ONNX's own definition, or by a rule of its own.
+_EXPANDED = {
+    "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "FlexAttention", "HammingWindow",
+    "HannWindow", "NegativeLogLikelihoodLoss", "Scatter", "SoftmaxCrossEntropyLoss", "Upsample",
+}  # fmt: skip
+
+# Their expected outputs come from NumPy's random numbers.
+_RANDOM = {
+    "test_training_dropout",
+    "test_training_dropout_default",
+    "test_training_dropout_default_mask",
+    "test_training_dropout_mask",
 }
 
 
@@ -37,24 +43,28 @@ def _attribute_value(attribute):
 @dataclass
 class Case:
     name: str
-    graph: onnx.GraphProto
+    model: onnx.ModelProto
 
     @property
-    def node(self):
-        return self.graph.node[0]
+    def graph(self):
+        return self.model.graph
 
     @property
-    def can_be_sent(self):
-        """Whether the protocol has a form for its inputs and attributes."""
-        return all(map(_is_opkiln_tensor, self.graph.input)) and all(
-            attribute.type in _SENDABLE_ATTRIBUTES for attribute in self.node.attribute
-        )
+    def operators(self):
+        return {node.op_type for node in self.graph.node}
 
     @property
-    def is_in_scope(self):
-        """Whether it is one of opkiln's operators, in opkiln's dtypes."""
-        values = [*self.graph.input, *self.graph.output]
-        return self.node.op_type in DTYPES and all(map(_is_opkiln_tensor, values))
+    def has_opkiln_dtypes(self):
+        return all(map(_is_opkiln_tensor, [*self.graph.input, *self.graph.output]))
+
+    @property
+    def must_pass(self):
+        is_known = self.operators <= DTYPES.keys() | _EXPANDED
+        return is_known and self.has_opkiln_dtypes and self.name not in _RANDOM
+
+    @property
+    def is_one_built_in(self):
+        return self.must_pass and len(self.graph.node) == 1 and self.operators <= DTYPES.keys()
 
     def _arrays(self, kind, values):
         folder = _FOLDER / self.name / "test_data_set_0"
@@ -63,30 +73,34 @@ class Case:
             for index, value in enumerate(values)
         }
 
-    def run(self, call):
-        """Calls `call(op, *inputs, **options)`."""
-        arrays = self._arrays("input", self.graph.input)
-        inputs = [arrays[name] if name else None for name in self.node.input]
-        options = {attribute.name: _attribute_value(attribute) for attribute in self.node.attribute}
-        return call(self.node.op_type, *inputs, outputs=len(self.node.output), **options)
+    @property
+    def feeds(self):
+        return self._arrays("input", self.graph.input)
+
+    def run(self, kiln, **options):
+        with kiln.load_onnx(self.model) as model:
+            return model.run(self.feeds, **options)
+
+    def call_its_node(self, call):
+        """Calls `call(op, *inputs, **options)`, and gives the outputs that have names."""
+        (node,) = self.graph.node
+        arrays = self.feeds
+        inputs = [arrays[name] if name else None for name in node.input]
+        options = {attribute.name: _attribute_value(attribute) for attribute in node.attribute}
+        outputs = call(node.op_type, *inputs, outputs=len(node.output), **options)
+        return [output for output, name in zip(outputs, node.output, strict=True) if name]
 
     def assert_matches(self, outputs):
         """With the tolerances of ONNX's own runner."""
         expected = self._arrays("output", self.graph.output)
-        for got, name in zip(outputs, self.node.output, strict=True):
-            want = expected[name]
-            assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        for got, want in zip(outputs, expected.values(), strict=True):
+            assert (got.dtype, got.shape) == (want.dtype, want.shape), self.name
             if is_float(want.dtype):
-                np.testing.assert_allclose(got.astype(float), want.astype(float), 1e-3, 1e-7)
+                np.testing.assert_allclose(
+                    got.astype(float), want.astype(float), 1e-3, 1e-7, err_msg=self.name
+                )
             else:
-                np.testing.assert_array_equal(got, want)
+                np.testing.assert_array_equal(got, want, self.name)
 
 
-def _single_node_cases():
-    for folder in sorted(_FOLDER.iterdir()):
-        graph = onnx.load(folder / "model.onnx").graph
-        if len(graph.node) == 1:
-            yield Case(folder.name, graph)
-
-
-CASES = list(_single_node_cases())
+CASES = [Case(each.name, onnx.load(each / "model.onnx")) for each in sorted(_FOLDER.iterdir())]

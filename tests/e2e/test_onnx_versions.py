@@ -1,0 +1,172 @@
+"""Every version of an operator keeps its own meaning, by ONNX Runtime."""
+
+from collections import defaultdict
+from itertools import pairwise
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.e2e.support.asserts import fails
+from tests.e2e.support.onnx_cases import CASES
+from tests.e2e.support.onnx_models import assert_close, normal, one_node, onnx_runtime
+from tests.e2e.support.oracle import DTYPES
+
+X = normal(2, 6, 4, 5)
+CHANNELS = [normal(6, seed=1), normal(6, seed=2), normal(6, seed=3), np.exp(normal(6, seed=4))]
+NO_FLOATS = np.float32([])
+REDUCTIONS = [op for op in DTYPES if op.startswith("Reduce") and onnx.defs.has(op)]
+SOFTMAXES = ["Softmax", "LogSoftmax", "Hardmax"]
+COORDINATES = ["half_pixel", "asymmetric", "align_corners", "tf_half_pixel_for_nn"]
+
+# An operator, an opset, inputs, and attributes beside the number of `outputs`.
+OLD_FORMS = [
+    *((op, 11, [X], {"axis": axis}) for op in SOFTMAXES for axis in (0, 2, 3, -1, -3)),
+    *((op, opset, [X], {}) for op in SOFTMAXES for opset in (7, 12, 13)),
+    ("Softmax", 11, [X[:0]], {"axis": 2}),
+    *((op, 11, [abs(X)], {"axes": [1, -1], "keepdims": 0}) for op in REDUCTIONS),
+    *((op, 12, [abs(X)], {}) for op in REDUCTIONS),
+    ("ReduceMean", 17, [X], {"axes": [2]}),
+    ("Squeeze", 11, [X[:1, :, :1]], {"axes": [-2]}),
+    ("Squeeze", 11, [X[:1, :, :1]], {}),
+    ("Unsqueeze", 11, [X], {"axes": [-1, 1]}),
+    ("Split", 11, [X], {"axis": 1, "split": [1, 5], "outputs": 2}),
+    ("Split", 11, [X], {"axis": 1, "outputs": 3}),
+    ("Split", 13, [X], {"axis": -2, "outputs": 2}),
+    ("Dropout", 7, [X], {"ratio": 0.3}),
+    ("Dropout", 11, [X], {"ratio": 0.3}),
+    ("Dropout", 12, [X, np.array(0.3, np.float32)], {"outputs": 2}),
+    ("BatchNormalization", 7, [X, *CHANNELS], {"spatial": 1}),
+    ("BatchNormalization", 11, [X, *CHANNELS], {"epsilon": 0.1, "momentum": 0.5}),
+    ("GroupNormalization", 18, [X, normal(3), normal(3, seed=1)], {"num_groups": 3}),
+    ("GroupNormalization", 21, [X, *CHANNELS[:2]], {"num_groups": 3}),
+    ("Clip", 10, [X], {"min": -0.5}),
+    ("Clip", 10, [X], {"min": -0.5, "max": 0.25}),
+    ("Pad", 10, [X], {"pads": [0, 0, 1, 2, 0, 0, 3, 0], "value": 1.5}),
+    ("Pad", 10, [X], {"pads": [0, 0, 1, 2, 0, 0, 3, 0], "mode": "reflect"}),
+    ("Slice", 9, [X], {"starts": [1, -3], "ends": [1000, -1], "axes": [1, 3]}),
+    ("TopK", 9, [X], {"k": 2, "axis": 1, "outputs": 2}),
+    ("Scatter", 10, [X[0, 0], np.int64([[1, 0, 3, 2, 0]]), X[1, 1, :1]], {}),
+    ("OneHot", 10, [np.int64([0, 2, 5]), np.int64([3]), np.float32([1, 7])], {}),
+    ("Upsample", 7, [X], {"scales": [1.0, 1.0, 2.0, 3.0]}),
+    ("Upsample", 9, [X, np.float32([1, 1, 2, 1.5])], {"mode": "linear"}),
+    ("Resize", 10, [X, np.float32([1, 1, 2, 1.5])], {}),
+    ("Resize", 10, [X, np.float32([1, 1, 0.6, 0.7])], {}),
+    ("Resize", 10, [X, np.float32([1, 1, 0.6, 1.5])], {"mode": "linear"}),
+    ("Resize", 11, [X, NO_FLOATS, np.float32([1, 1, 2, 2])], {"mode": "cubic"}),
+    *(
+        ("Resize", 11, [X, NO_FLOATS, NO_FLOATS, np.int64([2, 6, 7, 3])], attributes)
+        for attributes in ({"coordinate_transformation_mode": mode} for mode in COORDINATES)
+    ),
+    ("QuantizeLinear", 10, [X, np.array(0.02, np.float32), np.array(100, np.uint8)], {}),
+    ("DequantizeLinear", 10, [np.int8([[-3, 9]]), np.array(0.5, np.float32)], {}),
+    ("MaxPool", 8, [X], {"kernel_shape": [2, 3], "strides": [2, 1], "outputs": 2}),
+    ("AveragePool", 11, [X], {"kernel_shape": [3, 2], "strides": [2, 2], "ceil_mode": 1}),
+    ("Gemm", 7, [X[0, 0], X[1, 0], X[0, 0, 0, :4]], {"transB": 1, "beta": 0.5}),
+    ("Concat", 11, list(normal(150, 2, 3)), {"axis": 1}),
+    ("Sum", 8, list(normal(150, 2, 3)), {}),
+    ("Relu", 6, [X], {}),
+]
+
+
+@pytest.mark.parametrize(
+    ("op", "opset", "inputs", "attributes"),
+    OLD_FORMS,
+    ids=[f"{op}-{opset}" for op, opset, *_ in OLD_FORMS],
+)
+def test_an_old_form_means_what_it_did(kiln, op, opset, inputs, attributes):
+    model, feeds = one_node(op, opset, inputs, **attributes)
+    assert_close(kiln.load_onnx(model).run(feeds), onnx_runtime(model)(feeds))
+
+
+def versions_by_operator():
+    """Those that are in force at opset 11 or later."""
+    found = defaultdict(list)
+    for schema in onnx.defs.get_all_schemas_with_history():
+        if not schema.domain and schema.name in DTYPES:
+            found[schema.name].append(schema)
+    return {
+        op: sorted(
+            (s for s in schemas if s.since_version >= 11 or _is_in_force_at_11(s)),
+            key=lambda schema: schema.since_version,
+        )
+        for op, schemas in found.items()
+    }
+
+
+def _is_in_force_at_11(schema):
+    return onnx.defs.get_schema(schema.name, 11).since_version == schema.since_version
+
+
+VERSIONS = versions_by_operator()
+
+
+def test_each_version_that_loses_an_attribute_or_a_default_has_an_old_form_above():
+    def defaults(schema):
+        return {(name, str(each.default_value)) for name, each in schema.attributes.items()}
+
+    tested = {(op, onnx.defs.get_schema(op, opset).since_version) for op, opset, *_ in OLD_FORMS}
+    changed = {
+        (op, old.since_version)
+        for op, schemas in VERSIONS.items()
+        for old, new in pairwise(schemas)
+        if defaults(old) - defaults(new)
+    }
+    assert len(changed) > 10
+    assert changed - tested == set()
+
+
+@pytest.mark.parametrize("op", sorted(op for op in VERSIONS if len(VERSIONS[op]) > 1))
+def test_every_version_runs_the_cases_of_onnx_that_it_allows(kiln, op):
+    """ONNX's checker says what a version allows, and ONNX Runtime what it then means."""
+    cases = [case for case in CASES if case.is_one_built_in and case.operators == {op}]
+    compared = 0
+    for schema in VERSIONS[op]:
+        for case in cases[:: len(cases) // 4 + 1]:
+            model = onnx.ModelProto.FromString(case.model.SerializeToString())
+            model.opset_import[0].version, model.ir_version = max(schema.since_version, 7), 10
+            try:
+                onnx.checker.check_model(model, full_check=True)
+                expected = onnx_runtime(model)(case.feeds)
+            except Exception:  # noqa: BLE001 - ONNX Runtime's errors have no common class
+                continue
+            with kiln.load_onnx(model) as loaded:
+                assert_close(loaded.run(case.feeds), expected, share=1e-3)
+            compared += 1
+    assert compared > 0
+
+
+def test_an_old_mask_has_the_dtype_of_its_version(kiln):
+    for opset, dtype in (7, np.float32), (10, np.bool_):
+        model, feeds = one_node("Dropout", opset, [X], outputs=2)
+        assert_close(kiln.load_onnx(model).run(feeds), [X, np.ones(X.shape, dtype)])
+
+
+def test_a_negative_index_is_out_of_range_for_the_first_one_hot(kiln):
+    model, feeds = one_node("OneHot", 9, [np.int64([-1, 1]), np.int64([2]), np.int32([0, 1])])
+    assert kiln.load_onnx(model).run(feeds)[0].tolist() == [[0, 0], [0, 1]]
+
+
+def test_an_old_batch_normalization_trains_if_it_has_more_outputs(kiln):
+    old, feeds = one_node("BatchNormalization", 11, [X, *CHANNELS], outputs=5)
+    with fails("UNIMPLEMENTED", "saved statistics"):
+        kiln.load_onnx(old)
+    expected = onnx_runtime(old)(feeds)[:3]
+    del old.graph.output[3:]
+    assert_close(kiln.load_onnx(old).run(feeds), expected)
+
+
+@pytest.mark.parametrize(
+    ("op", "opset", "inputs", "attributes", "code", "words"),
+    [
+        ("Add", 6, [X, X[0, :, 0, 0]], {"broadcast": 1, "axis": 1}, "UNIMPLEMENTED", "opset 7"),
+        ("BatchNormalization", 7, [X, *CHANNELS], {"spatial": 0}, "UNIMPLEMENTED", "spatial=0"),
+        ("Gelu", 19, [X], {}, "UNIMPLEMENTED", "Gelu at opset 19"),
+        ("Squeeze", 13, [X], {"axes": [0]}, "INVALID_ARGUMENT", "version 13 has no attribute axes"),
+        ("Squeeze", 11, [X, np.int64([0])], {}, "INVALID_ARGUMENT", "it has 2 inputs"),
+        ("Unsqueeze", 11, [X], {}, "INVALID_ARGUMENT", "attribute axes is missing"),
+    ],
+)
+def test_a_form_that_its_version_lacks_is_refused(kiln, op, opset, inputs, attributes, code, words):  # noqa: PLR0913
+    with fails(code, op, words):
+        kiln.load_onnx(one_node(op, opset, inputs, **attributes)[0])
