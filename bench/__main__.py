@@ -1,8 +1,6 @@
 """Runs the suites, prints their tables, and exits with 1 when a target does not hold."""
 
 import argparse
-import os
-import platform
 import re
 import sys
 import tempfile
@@ -10,50 +8,93 @@ from pathlib import Path
 
 import opkiln
 from bench import report
-from bench.process import start_opkiln
-from bench.settings import Settings
-from bench.suites import compile_time, cube, kernels, simulator, stress, wire
+from bench.host import describe_host, watching_for_noise
+from bench.process import ROOT
+from bench.record import Run, record
+from bench.settings import CPUS, Settings
+from bench.suites import (
+    compile_time,
+    cube,
+    growth,
+    kernels,
+    models,
+    new_shapes,
+    python_clients,
+    simulator,
+    stress,
+    wire,
+)
 
 SUITES = {
     "kernels": kernels.run,
     "cube": cube.run,
-    "compile": compile_time.run,
-    "sim": simulator.run,
+    "models": models.run,
     "wire": wire.run,
+    "python": python_clients.run,
+    "compile": compile_time.run,
+    "shapes": new_shapes.run,
+    "growth": growth.run,
+    "sim": simulator.run,
     "stress": stress.run,
 }
+# The options that make a run differ from the one that the docs describe.
+TRIAL_OPTIONS = ["only", "against", "threads", "quick", "isa"]
 
 
-def describe_host(isa: str | None) -> str:
-    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    cpu = models[0] if models else platform.machine()
-    with start_opkiln(isa) as address, opkiln.connect(address) as kiln:
-        status = kiln.status()
-    cores = len(os.sched_getaffinity(0))
-    return f"opkiln {status.version} with {status.isa} kernels, on {cores} CPUs of {cpu}."
+def pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"not a regular expression: {error}") from error
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    add = parser.add_argument
+    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; by default, all")
+    add("--record", action="store_true", help="writes the figures into docs/performance.md")
+    add("--only", type=pattern, default="", metavar="REGEX", help="picks workloads by name")
+    add("--against", type=pattern, default="", metavar="REGEX", help="picks peers by name")
+    add("--threads", type=int, choices=range(1, CPUS + 1), metavar="N", help="not both 1 and all")
+    add("--quick", action="store_true", help="takes fewer turns")
+    add("--isa", help="opkiln's instruction set; the peers keep their widest")
+    arguments = parser.parse_args()
+    for suite in arguments.suites:
+        if suite not in SUITES:
+            parser.error(f"no suite is called {suite}; choose from {', '.join(SUITES)}")
+    for option in TRIAL_OPTIONS:
+        if arguments.record and getattr(arguments, option):
+            parser.error(f"--record takes whole suites as they are, so it cannot have --{option}")
+    return arguments
+
+
+def run_suite(suite: str, host: str, arguments: argparse.Namespace) -> Run:
+    options = {option: getattr(arguments, option) for option in TRIAL_OPTIONS}
+    with (
+        watching_for_noise(suite),
+        tempfile.TemporaryDirectory(prefix="opkiln-bench-") as folder,
+        report.transcript() as tables,
+    ):
+        targets = SUITES[suite](Settings(Path(folder), **options))
+    return Run(suite, host, tables.getvalue(), targets)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("suite", nargs="?", choices=SUITES, help="by default, all of them")
-    parser.add_argument("--isa", help="opkiln's instruction set; the peers keep their widest")
-    parser.add_argument("--only", default="", metavar="REGEX", help="picks workloads by name")
-    parser.add_argument("--against", default="", metavar="REGEX", help="picks peers by name")
-    parser.add_argument("--threads", type=int, help="by default, both 1 and all")
-    parser.add_argument("--quick", action="store_true", help="takes fewer turns")
-    arguments = parser.parse_args()
-
+    arguments = parse_arguments()
     targets: list[report.Target] = []
     try:
-        print(describe_host(arguments.isa))
-        with tempfile.TemporaryDirectory(prefix="opkiln-bench-") as folder:
-            options = {name: value for name, value in vars(arguments).items() if name != "suite"}
-            settings = Settings(Path(folder), **options)
-            for suite in [arguments.suite] if arguments.suite else SUITES:
-                targets += SUITES[suite](settings)
-    except RuntimeError as error:
+        host = describe_host(arguments.isa)
+        print(f"{host}.")
+        for suite in arguments.suites or SUITES:
+            run = run_suite(suite, host, arguments)
+            targets += run.targets
+            if arguments.record:
+                record(run, ROOT)
+    except (RuntimeError, opkiln.Error) as error:
         sys.exit(f"bench: {error}")
-    report.print_targets(targets)
+    if not targets:
+        sys.exit("bench: the options leave nothing to compare")
+    print(f"\n### Targets\n\n{report.table_of_targets(targets)}", end="")
     return 0 if all(target.holds for target in targets) else 1
 
 

@@ -54,6 +54,14 @@ class Node:
 
 
 @dataclass(frozen=True)
+class Burst:
+    """How many calls a C++ client makes each time that it is timed, and how many at once."""
+
+    calls: int = 1
+    in_flight: int = 1
+
+
+@dataclass(frozen=True)
 class Call:
     """An operator of ONNX's name and attributes, with its inputs and a place for its output."""
 
@@ -65,6 +73,7 @@ class Call:
     nodes: list[Node] = field(default_factory=list)
     # The ONNX file that `op` stands for, if it is a model.
     model: str = ""
+    burst: Burst = field(default_factory=Burst)
 
     @classmethod
     def from_json(cls, call: dict[str, Any]) -> Self:
@@ -73,7 +82,8 @@ class Call:
             for tensor in [*call["inputs"], call["output"]]
         )
         nodes = [Node(**node) for node in call["nodes"]]
-        return cls(call["op"], call["attrs"], inputs, output, nodes, call["model"])
+        burst = Burst(**call["burst"])
+        return cls(call["op"], call["attrs"], inputs, output, nodes, call["model"], burst)
 
     def on_one_element(self) -> "Call":
         inputs = [tensor.first_element() for tensor in self.inputs]

@@ -6,10 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from bench.call import Array, Call, Node, Tensor
+from bench.call import Array, Burst, Call, Node, Tensor
+from opkiln.v1.kiln_pb2 import Graph
 
-# Wide enough for any honest order of summation, and for a peer that rounds more than once.
-TOLERANCE = {"float32": 1e-4, "float16": 2**-7, "bfloat16": 2**-5, "int32": 0.0, "bool": 0.0}
+# Wide enough for any honest order of summation, and for a peer that rounds more than once. Any
+# other dtype must be exact.
+TOLERANCE = {
+    "float32": 1e-4,
+    "float16": 2**-7,
+    "bfloat16": 2**-5,
+}
 
 
 @dataclass(frozen=True)
@@ -22,10 +28,24 @@ class Case:
     attrs: dict[str, Any] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
     model: str = ""
+    burst: Burst = field(default_factory=Burst)
     # Whether the inputs after the first are weights.
     has_weights: bool = False
     # In place of the dtype's.
     tolerance: float | None = None
+
+    @property
+    def operator(self) -> str | Graph:
+        """As opkiln's Python client takes it."""
+        if not self.nodes:
+            return self.op
+        return Graph(
+            inputs=[{"name": f"x{index}"} for index in range(len(self.inputs))],
+            nodes=[
+                {"name": node.name, "op": node.op, "inputs": node.inputs} for node in self.nodes
+            ],
+            outputs=[{"name": "y"}],
+        )
 
     def write(self, folder: Path) -> Call:
         """Puts the inputs where a worker can read them."""
@@ -36,14 +56,16 @@ class Case:
             is_weight = self.has_weights and index > 0
             inputs.append(Tensor(array.dtype.name, array.shape, str(path), is_weight))
         output = Tensor(self.out_dtype, self.expected.shape, str(folder / "output"))
-        return Call(self.op, self.attrs, inputs, output, self.nodes, self.model)
+        return Call(self.op, self.attrs, inputs, output, self.nodes, self.model, self.burst)
 
     def check(self, who: str, result: Array) -> None:
+        result = np.asarray(result)
         if result.shape != self.expected.shape:
             raise RuntimeError(f"{self.name}: {who} gives the shape {result.shape}")
         # The mean keeps the bound sensible for elements that cancel to nearly zero.
         magnitude = np.abs(self.expected)
-        bound = (self.tolerance or TOLERANCE[self.out_dtype]) * (magnitude + magnitude.mean())
+        tolerance = self.tolerance or TOLERANCE.get(self.out_dtype, 0)
+        bound = tolerance * (magnitude + magnitude.mean())
         right = np.abs(result.astype(self.expected.dtype) - self.expected) <= bound
         if not right.all():
             wrong = np.count_nonzero(~right)

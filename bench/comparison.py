@@ -1,13 +1,34 @@
-"""A table of opkiln's times beside its peers', and the targets that follow from it."""
+"""opkiln's times beside its peers': their table, and the targets that follow from it."""
 
+from collections.abc import Iterable, Mapping
 from statistics import geometric_mean
 
 from bench import report
+from bench.case import Case
+from bench.race import Contender, compete
+from bench.settings import Settings
 
 OPKILN = "opkiln"
+TURN_SECONDS = 0.025
 
 # Nanoseconds, by workload and then by contender.
 Times = dict[str, dict[str, float]]
+
+
+def compete_on_threads(
+    contenders: Mapping[tuple[str, int], Contender],
+    cases: Iterable[Case],
+    settings: Settings,
+    rounds: int,
+) -> dict[int, Times]:
+    """A contender has a name and a number of threads. All are in one race, for each case."""
+    times: dict[int, Times] = {threads: {} for _, threads in contenders}
+    for case in cases:
+        entries = {key: (contender, case) for key, contender in contenders.items()}
+        row = compete(entries, settings.folder, settings.rounds(rounds), TURN_SECONDS)
+        for (name, threads), time in row.items():
+            times[threads].setdefault(case.name, {})[name] = time
+    return times
 
 
 def print_comparison(names: list[str], times: Times) -> dict[str, float]:
@@ -34,6 +55,6 @@ def speedup_targets(
     ratios = speedups.values()
     what = f"{title}: best peer / {OPKILN}"
     return [
-        report.Target(what, geometric_mean(ratios), "at least", mean, charted=True),
+        report.Target(what, geometric_mean(ratios), "at least", mean, label=title),
         report.Target(f"{what}, at worst", min(ratios), "at least", least),
     ]

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -31,9 +31,12 @@ class Process:
     def read_line(self) -> str:
         line = self.stdout.readline()
         if not line:
-            self.log.seek(0)
-            raise RuntimeError(f"`{self.command}` ended without an answer:\n{self.log.read()}")
+            raise self.failure("ended without an answer")
         return line
+
+    def failure(self, what: str) -> RuntimeError:
+        self.log.seek(0)
+        return RuntimeError(f"`{self.command}` {what}:\n{self.log.read()}")
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -55,7 +58,11 @@ def on_cpus(count: int) -> Iterator[None]:
 
 
 @contextmanager
-def start(*command: str | Path, environment: Mapping[str, str] | None = None) -> Iterator[Process]:
+def start(
+    *command: str | Path,
+    environment: Mapping[str, str] | None = None,
+    end_with: int = signal.SIGKILL,
+) -> Iterator[Process]:
     with (
         tempfile.TemporaryFile("a+") as log,
         subprocess.Popen(
@@ -73,21 +80,25 @@ def start(*command: str | Path, environment: Mapping[str, str] | None = None) ->
         try:
             yield Process(shlex.join(map(str, command)), child.pid, child.stdin, child.stdout, log)
         finally:
-            child.kill()
+            child.send_signal(end_with)
+
+
+def address_of(server: Process) -> str:
+    """From the server's first line, which has `grpc=HOST:PORT` in it."""
+    return str(re.findall(r"grpc=(\S+)", server.read_line())[0])
 
 
 @contextmanager
 def start_server(*command: str | Path) -> Iterator[str]:
-    """Yields the address from the server's first line, which has `grpc=HOST:PORT` in it."""
     with start(*command) as server:
-        yield re.findall(r"grpc=(\S+)", server.read_line())[0]
+        yield address_of(server)
 
 
-@contextmanager
-def start_opkiln(isa: str | None, *settings: str) -> Iterator[str]:
-    """The real server, on free ports, and with no kernels from earlier runs."""
+def opkiln_serve(isa: str | None, *settings: str) -> list[str]:
+    """The real server's command, on free ports, and with no kernels from earlier runs."""
     flags = ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0", "--cache-dir", "off"]
-    with start_server(
-        OPKILN, "serve", *flags, *settings, *(["--isa", isa] if isa else [])
-    ) as address:
-        yield address
+    return [str(OPKILN), "serve", *flags, *settings, *(["--isa", isa] if isa else [])]
+
+
+def start_opkiln(isa: str | None, *settings: str) -> AbstractContextManager[str]:
+    return start_server(*opkiln_serve(isa, *settings))

@@ -20,16 +20,15 @@ def minilm() -> Path:
 
 def resnet18() -> Path:
     """Takes input, float32[batch, 3, height, width]. The peers' PyTorch exports it."""
-    path = environment.PREFIX.parent / "models" / "resnet18.a1_in1k.onnx"
+    path = environment.CACHE / "models" / "resnet18.a1_in1k.onnx"
     if path.exists():
         return path
     weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    environment.install()
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         arrays, exported = Path(folder, "weights.npz"), Path(folder, path.name)
         np.savez(arrays, allow_pickle=False, **safetensors.numpy.load_file(weights))
-        export = [str(environment.PYTHON), "-s", "-m", "bench.peers.export_resnet18"]
+        export = [*environment.FRAMEWORKS.python(), "-m", "bench.peers.export_resnet18"]
         subprocess.run([*export, arrays, exported], cwd=_ROOT, check=True)
         exported.replace(path)
     return path

@@ -1,6 +1,9 @@
 """Markdown for docs/performance.md."""
 
+import io
+import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,8 +16,8 @@ class Target:
     ratio: float
     rule: Literal["at least", "at most"]
     limit: float
-    # For a speed-up over a peer that the chart shows.
-    charted: bool = False
+    # Its name in the chart, if it is a speed-up over a peer that is shown there.
+    label: str = ""
 
     @property
     def holds(self) -> bool:
@@ -35,12 +38,25 @@ def print_row(*cells: str) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def print_targets(targets: Sequence[Target]) -> None:
-    print("\n### Targets\n")
-    print_header("Ratio", "Measured", "Target", "Holds")
-    for target in targets:
-        goal = f"{target.rule} {times(target.limit)}"
-        print_row(target.what, times(target.ratio), goal, "yes" if target.holds else "**no**")
+def table_of_targets(targets: Sequence[Target]) -> str:
+    with redirect_stdout(io.StringIO()) as table:
+        print_header("Ratio", "Measured", "Target", "Holds")
+        for target in targets:
+            goal = f"{target.rule} {times(target.limit)}"
+            print_row(target.what, times(target.ratio), goal, "yes" if target.holds else "**no**")
+    return table.getvalue()
+
+
+def transcript() -> AbstractContextManager[io.StringIO]:
+    """Keeps what is printed meanwhile, which still shows as it comes."""
+    terminal = sys.stdout
+
+    class Tee(io.StringIO):
+        def write(self, text: str) -> int:
+            print(text, end="", file=terminal, flush=True)
+            return super().write(text)
+
+    return redirect_stdout(Tee())
 
 
 def figure(value: float) -> str:

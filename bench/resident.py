@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from statistics import median
-from time import monotonic
 from typing import Any
 
 import numpy as np
 
 import opkiln
 from bench.call import Array, Call, Tensor
-from bench.peers.serve import FEWEST_SAMPLES
+from bench.peers.serve import median_ns
 from bench.process import start_opkiln
 
 
@@ -33,12 +31,7 @@ class ResidentCaller:
         return {}
 
     def time_ns(self, seconds: float) -> float:
-        deadline = monotonic() + seconds
-        self._time_once()  # Another contender has had the caches since the last turn.
-        samples: list[int] = []
-        while len(samples) < FEWEST_SAMPLES or monotonic() < deadline:
-            samples.append(self._time_once())
-        return median(samples)
+        return median_ns(self._time_once, seconds)
 
     def result(self, _output: Tensor) -> Array:
         with self._run().outputs[0] as handle:

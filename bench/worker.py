@@ -5,6 +5,8 @@ A request is one line of JSON on the worker's standard input, and its answer is 
     {"load": CALL}      reads the inputs and prepares the call. A peer answers {"compile_ns": N},
                         or {"unsupported": true} when it has no kernel for the dtype
     {"time": SECONDS}   repeats the call for that long, and answers {"ns": the median}
+    {"switch": CALL}    for a C++ worker: loads another call, and makes it straight after the last
+                        one. Answers {"first_ns": its first time, "ns": the median of later ones}
     {"save": PATH}      writes the last result's bytes
 
 peers/serve.py and native/worker.h are the other end.
@@ -28,6 +30,9 @@ class Worker:
 
     def load(self, call: Call) -> dict[str, Any]:
         return self._ask({"load": asdict(call)})
+
+    def switch(self, call: Call) -> dict[str, Any]:
+        return self._ask({"switch": asdict(call)})
 
     def time_ns(self, seconds: float) -> float:
         return float(self._ask({"time": seconds})["ns"])

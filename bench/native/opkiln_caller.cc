@@ -3,6 +3,8 @@
 //   opkiln_caller HOST:PORT
 
 #include <iostream>
+#include <memory>
+#include <optional>
 
 #include "bench/native/worker.h"
 #include "opkiln/client.h"
@@ -11,10 +13,23 @@
 namespace opkiln::bench {
 namespace {
 
+absl::Status RunBurst(Stream& stream, const Call& call, const Job& job) {
+  for (int sent = 0, ended = 0; ended < job.calls; ++ended) {
+    for (; sent < job.calls && sent - ended < job.in_flight; ++sent) stream.Submit(call);
+    const std::optional<FinishedCall> finished = stream.Wait();
+    if (!finished) return absl::InternalError("the stream lost a call");
+    RETURN_IF_ERROR(finished->result.status());
+  }
+  return absl::OkStatus();
+}
+
 Runner Prepare(const Client& client, const Job& job) {
   Call call{.op = job.op, .attrs = job.attrs, .output_buffers = {job.output.data}};
   for (const Array& input : job.inputs) call.inputs.emplace_back(Tensor{input.desc, input.data});
-  return [&client, call] { return client.Execute(call).status(); };
+  if (job.calls == 1) return [&client, call] { return client.Execute(call).status(); };
+  return [stream = std::make_shared<Stream>(client.OpenStream()), call, &job] {
+    return RunBurst(*stream, call, job);
+  };
 }
 
 }  // namespace

@@ -6,18 +6,37 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "bench/native/worker.h"
 #include "kernels/compiler.h"
 #include "kernels/executable.h"
 #include "kernels/jit/jit.h"
 #include "kernels/tensor/status.h"
+#include "service/graphs/link.h"
 
 namespace opkiln::bench {
 namespace {
 
+absl::StatusOr<Composite> LinkChain(const Job& job) {
+  GraphSpec spec;
+  for (size_t i = 0; i < job.inputs.size(); ++i) {
+    spec.inputs.push_back({.name = absl::StrCat("x", i)});
+  }
+  for (const Step& step : job.steps) {
+    spec.nodes.push_back({.name = step.name, .op = step.op, .inputs = step.inputs});
+  }
+  spec.outputs.push_back({"y"});
+  return Link(std::move(spec));
+}
+
 absl::StatusOr<Executable> Compile(const Job& job, absl::string_view isa_name) {
   PlanRequest request{.attributes = job.attrs};
-  ASSIGN_OR_RETURN(request.op, FindOperator(job.op));
+  if (job.steps.empty()) {
+    ASSIGN_OR_RETURN(request.op, FindOperator(job.op));
+  } else {
+    ASSIGN_OR_RETURN(Composite chain, LinkChain(job));
+    request.graph = std::make_shared<Composite>(std::move(chain));
+  }
   for (const Array& input : job.inputs) request.inputs.emplace_back(Graph::Input{input.desc});
   ASSIGN_OR_RETURN(Plan plan, MakePlan(request));
 

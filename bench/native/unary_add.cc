@@ -1,10 +1,13 @@
 // The conventional baseline: a unary protobuf service that adds, with gRPC's synchronous API and
 // malloc's default settings.
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/synchronization/mutex.h"
 #include "bench/native/baseline.h"
+#include "kernels/tensor/status.h"
 #include "unary_add.grpc.pb.h"
 
 namespace opkiln::bench {
@@ -35,20 +38,59 @@ void Serve() {
 
 class AddCaller {
  public:
-  AddCaller(const std::string& address, const Job& job) : stub_(Connect(address)), job_(job) {}
+  AddCaller(const std::string& address, const Job& job)
+      : stub_(Connect(address)), job_(job), slots_(job.in_flight) {}
 
   absl::Status RoundTrip() {
-    Assign(job_.inputs[0].data, *request_.mutable_a());
-    Assign(job_.inputs[1].data, *request_.mutable_b());
-    grpc::ClientContext context;
-    const grpc::Status status = stub_.Add(&context, request_, &response_);
-    if (!status.ok()) return absl::UnknownError(status.error_message());
-    const Buffer& output = job_.output.data;
-    response_.sum().copy(reinterpret_cast<char*>(output.data()), output.size());
-    return absl::OkStatus();
+    if (job_.calls > 1) return RunBurst();
+    Slot& slot = slots_.front();
+    slot.status = stub_.Add(&slot.context.emplace(), Request(), &slot.response);
+    return Receive(slot);
   }
 
  private:
+  // Kept between calls, like the request, so that strings are allocated once.
+  struct Slot {
+    std::optional<grpc::ClientContext> context;
+    AddResponse response;
+    grpc::Status status;
+  };
+
+  // With the asynchronous API, so that many calls need no thread each.
+  absl::Status RunBurst() {
+    int sent = 0;
+    for (; sent < job_.in_flight; ++sent) Start(slots_[sent]);
+    for (int ended = 0; ended < sent; ++ended) {
+      void* tag = nullptr;
+      bool ok = false;
+      queue_.Next(&tag, &ok);
+      Slot& slot = *static_cast<Slot*>(tag);
+      RETURN_IF_ERROR(Receive(slot));
+      if (sent == job_.calls) continue;
+      Start(slot);
+      ++sent;
+    }
+    return absl::OkStatus();
+  }
+
+  void Start(Slot& slot) {
+    stub_.AsyncAdd(&slot.context.emplace(), Request(), &queue_)
+        ->Finish(&slot.response, &slot.status, &slot);
+  }
+
+  const AddRequest& Request() {
+    Assign(job_.inputs[0].data, *request_.mutable_a());
+    Assign(job_.inputs[1].data, *request_.mutable_b());
+    return request_;
+  }
+
+  absl::Status Receive(const Slot& slot) const {
+    if (!slot.status.ok()) return absl::UnknownError(slot.status.error_message());
+    const Buffer& output = job_.output.data;
+    slot.response.sum().copy(reinterpret_cast<char*>(output.data()), output.size());
+    return absl::OkStatus();
+  }
+
   // In Protobuf 3.21, `set_a(data, size)` would go by way of a temporary string.
   static void Assign(const Buffer& array, std::string& field) {
     field.assign(reinterpret_cast<const char*>(array.data()), array.size());
@@ -56,9 +98,9 @@ class AddCaller {
 
   Adder::Stub stub_;
   const Job& job_;
-  // Kept between calls, so that their strings are allocated once.
+  grpc::CompletionQueue queue_;
   AddRequest request_;
-  AddResponse response_;
+  std::vector<Slot> slots_;
 };
 
 }  // namespace

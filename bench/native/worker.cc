@@ -8,6 +8,7 @@
 #include <cstring>
 #include <fstream>
 #include <iostream>
+#include <memory>
 
 #include "kernels/tensor/byte_size.h"
 #include "kernels/tensor/status.h"
@@ -20,6 +21,10 @@ using nlohmann::json;
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t kFewestSamples = 3;
+// Long enough for a client and its server to be awake and warm.
+constexpr double kWakeSeconds = 0.003;
+
+using Prepare = absl::FunctionRef<absl::StatusOr<Runner>(const Job&)>;
 
 absl::StatusOr<Array> AllocateArray(const json& tensor) {
   const auto shape = tensor.at("shape").get<std::vector<int64_t>>();
@@ -52,6 +57,11 @@ absl::StatusOr<Job> LoadJob(const json& call) {
   for (const auto& [name, value] : call.at("attrs").items()) {
     job.attrs[name] = ParseAttribute(value);
   }
+  for (const json& node : call.at("nodes")) {
+    job.steps.push_back({node.at("name"), node.at("op"), node.at("inputs")});
+  }
+  job.calls = call.at("burst").at("calls");
+  job.in_flight = call.at("burst").at("in_flight");
   for (const json& input : call.at("inputs")) {
     ASSIGN_OR_RETURN(job.inputs.emplace_back(), AllocateArray(input));
     RETURN_IF_ERROR(ReadFile(input.at("path"), job.inputs.back().data));
@@ -73,21 +83,44 @@ absl::StatusOr<std::chrono::nanoseconds> MedianTime(const Runner& run, double se
   return (samples[(samples.size() - 1) / 2] + samples[samples.size() / 2]) / 2;
 }
 
-absl::Status Serve(absl::FunctionRef<absl::StatusOr<Runner>(const Job&)> prepare) {
+struct LoadedJob {
   Job job;
   Runner run;
+};
+
+absl::StatusOr<std::unique_ptr<LoadedJob>> Load(const json& call, Prepare prepare) {
+  auto loaded = std::make_unique<LoadedJob>();
+  ASSIGN_OR_RETURN(loaded->job, LoadJob(call));
+  ASSIGN_OR_RETURN(loaded->run, prepare(loaded->job));
+  return loaded;
+}
+
+absl::StatusOr<json> TimeSwitch(const Runner& last, const Runner& next) {
+  RETURN_IF_ERROR(MedianTime(last, kWakeSeconds).status());
+  const auto start = Clock::now();
+  RETURN_IF_ERROR(next());
+  const std::chrono::nanoseconds first = Clock::now() - start;
+  ASSIGN_OR_RETURN(const auto later, MedianTime(next, 0));
+  return json{{"first_ns", first.count()}, {"ns", later.count()}};
+}
+
+absl::Status Serve(Prepare prepare) {
+  std::unique_ptr<LoadedJob> loaded;
   for (std::string line; std::getline(std::cin, line);) {
     const json request = json::parse(line);
     json answer = json::object();
     if (request.contains("load")) {
-      run = nullptr;
-      ASSIGN_OR_RETURN(job, LoadJob(request["load"]));
-      ASSIGN_OR_RETURN(run, prepare(job));
+      loaded = nullptr;
+      ASSIGN_OR_RETURN(loaded, Load(request["load"], prepare));
+    } else if (request.contains("switch")) {
+      ASSIGN_OR_RETURN(auto next, Load(request["switch"], prepare));
+      ASSIGN_OR_RETURN(answer, TimeSwitch(loaded->run, next->run));
+      loaded = std::move(next);
     } else if (request.contains("time")) {
-      ASSIGN_OR_RETURN(const auto time, MedianTime(run, request["time"]));
+      ASSIGN_OR_RETURN(const auto time, MedianTime(loaded->run, request["time"]));
       answer["ns"] = time.count();
     } else {
-      RETURN_IF_ERROR(WriteFile(request.at("save"), job.output.data));
+      RETURN_IF_ERROR(WriteFile(request.at("save"), loaded->job.output.data));
     }
     std::cout << answer << '\n' << std::flush;
   }

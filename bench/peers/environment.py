@@ -7,13 +7,10 @@ import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from bench.worker import start_worker
+from bench.worker import Worker, start_worker
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-PREFIX = CACHE / "opkiln-bench" / "peers"
-PYTHON = PREFIX / "bin" / "python"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opkiln-bench"
 
 # Freed memory stays in the process, on huge pages, so no call pays to fault its buffers in again.
 WARM_MALLOC = {
@@ -22,6 +19,30 @@ WARM_MALLOC = {
         for setting in ["mmap_max=0", f"trim_threshold={2**32}", "arena_max=1", "hugetlb=1"]
     )
 }
+
+
+@dataclass(frozen=True)
+class Environment:
+    prefix: Path
+    from_conda_forge: list[str]
+    from_pypi: list[str]
+
+    def python(self) -> list[str]:
+        """The command of its interpreter, once everything is installed."""
+        python = [str(self.prefix / "bin" / "python"), "-s"]
+        record = self.prefix / "installed"
+        wanted = self.from_conda_forge + self.from_pypi
+        if record.exists() and record.read_text().split() == wanted:
+            return python
+        if not shutil.which("micromamba"):
+            raise RuntimeError("the peers need micromamba: install it, and put it on the PATH")
+        print(f"bench: installing {' '.join(wanted)} into {self.prefix}", file=sys.stderr)
+        shutil.rmtree(self.prefix, ignore_errors=True)
+        place = ["--prefix", str(self.prefix), "--override-channels", "--channel", "conda-forge"]
+        _run("micromamba", "create", "--yes", *place, *self.from_conda_forge)
+        _run(*python, "-m", "pip", "install", *self.from_pypi)
+        record.write_text(" ".join(wanted))
+        return python
 
 
 @dataclass(frozen=True)
@@ -34,44 +55,31 @@ class Peer:
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
 
-    def start(self, threads: int = 1) -> AbstractContextManager[Any]:
-        install()
+    def start(self, threads: int = 1) -> AbstractContextManager[Worker]:
         # OpenMP's threads stay on their CPUs, and spin between calls.
         openmp = {"OMP_NUM_THREADS": str(threads), "OMP_WAIT_POLICY": "active"}
         if self.uses_openmp:
             openmp["OMP_PROC_BIND"] = "close"
-        module = f"bench.peers.{self.module}"
-        return start_worker(self.name, PYTHON, "-s", "-m", module, environment=WARM_MALLOC | openmp)
+        command = [*FRAMEWORKS.python(), "-m", f"bench.peers.{self.module}"]
+        return start_worker(self.name, *command, environment=WARM_MALLOC | openmp)
 
 
 ONNX_RUNTIME = Peer("ONNX Runtime", "1.32.0", "onnx_runtime")
 PYTORCH = Peer("PyTorch", "2.14.1", "pytorch", uses_openmp=True)
-ONEDNN = Peer("oneDNN", "3.13.4", "onednn", uses_openmp=True)
+ONEDNN = Peer("oneDNN", "3.13", "onednn", uses_openmp=True)
 XLA = Peer("XLA", "0.10.2", "xla")
 
-# PyPI's PyTorch brings gigabytes of CUDA with it.
-FROM_CONDA_FORGE = ["python=3.13", "pip", f"pytorch-cpu={PYTORCH.version}"]
-FROM_PYPI = [
-    f"jax=={XLA.version}",
-    f"jaxlib=={XLA.version}",
-    f"onnxruntime=={ONNX_RUNTIME.version}",
-    "onnx==1.24.0",
-]
-
-
-def install() -> None:
-    record = PREFIX / "installed"
-    wanted = " ".join(FROM_CONDA_FORGE + FROM_PYPI)
-    if record.exists() and record.read_text() == wanted:
-        return
-    if not shutil.which("micromamba"):
-        raise RuntimeError("the peers need micromamba: install it, and put it on the PATH")
-    print(f"bench: installing {wanted} into {PREFIX}", file=sys.stderr)
-    shutil.rmtree(PREFIX, ignore_errors=True)
-    channel = ["--override-channels", "--channel", "conda-forge"]
-    _run("micromamba", "create", "--yes", "--prefix", str(PREFIX), *channel, *FROM_CONDA_FORGE)
-    _run(str(PYTHON), "-s", "-m", "pip", "install", *FROM_PYPI)
-    record.write_text(wanted)
+# PyPI's PyTorch brings gigabytes of CUDA with it. conda-forge's brings oneDNN.
+FRAMEWORKS = Environment(
+    CACHE / "peers",
+    ["python=3.13", "pip", f"pytorch-cpu={PYTORCH.version}"],
+    [
+        f"jax=={XLA.version}",
+        f"jaxlib=={XLA.version}",
+        f"onnxruntime=={ONNX_RUNTIME.version}",
+        "onnx==1.24.0",
+    ],
+)
 
 
 def _run(*command: str) -> None:

@@ -15,6 +15,11 @@ def layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
     return (normal * scale + bias).astype(x.dtype)
 
 
+def block_channels(x: jax.Array, **_: str) -> jax.Array:
+    images, channels, *plane = x.shape
+    return jnp.moveaxis(x.reshape(images, -1, min(channels, 16), *plane), 2, -1)
+
+
 OPERATORS: dict[str, Callable[..., jax.Array]] = {
     "Add": jnp.add,
     "Mul": jnp.multiply,
@@ -22,10 +27,17 @@ OPERATORS: dict[str, Callable[..., jax.Array]] = {
     "Where": jnp.where,
     "Cast": lambda x, to: x.astype(to),
     "Exp": jnp.exp,
+    "Gelu": lambda x: jax.nn.gelu(x, approximate=False),
+    "Sigmoid": jax.nn.sigmoid,
     "Softmax": jax.nn.softmax,
     "LayerNormalization": layer_norm,
     "ReduceSum": lambda x, axes: jnp.sum(x, axes, keepdims=True),
     "ReduceMax": lambda x, axes: jnp.max(x, axes, keepdims=True),
+    "Transpose": jnp.transpose,
+    "TransData": block_channels,
+    "SwiGLU": lambda gate, x: jax.nn.silu(gate) * x,
+    "Mul+Add+Relu": lambda x, scale, bias: jax.nn.relu(x * scale + bias),
+    "Add+LayerNormalization": lambda x, y, scale, bias: layer_norm(x + y, scale, bias),
 }
 
 

@@ -34,12 +34,16 @@ class Samples:
 
 def run(settings: Settings) -> list[report.Target]:
     folder, isa = settings.folder, settings.isa
-    samples = {workload.name: Samples() for workload in WORKLOADS}
-    for _ in range(ROUNDS):
+    # TransData would find the code of Transpose.
+    workloads = settings.workloads(each for each in WORKLOADS if each.op != "TransData")
+    if not workloads:
+        return []
+    samples = {workload.name: Samples() for workload in workloads}
+    for _ in range(1 if settings.quick else ROUNDS):
         # A kernel is cold only once in a process.
         with start_opkiln(isa) as address, opkiln.connect(address) as kiln, XLA.start() as xla:
             measure(kiln, xla, WARM_UP, folder, Samples())
-            for workload in WORKLOADS:
+            for workload in workloads:
                 measure(kiln, xla, workload, folder, samples[workload.name])
 
     report.print_heading(
@@ -53,7 +57,9 @@ def run(settings: Settings) -> list[report.Target]:
     means = [f"**{report.times(mean)}**" for mean in (over_xla, over_cold)]
     report.print_row("**Geometric mean**", "", "", "", *means)
     return [
-        report.Target("Cold compile: XLA / opkiln", over_xla, "at least", 3),
+        report.Target(
+            "Cold compile: XLA / opkiln", over_xla, "at least", 5, "A cold compile, against XLA"
+        ),
         report.Target("Cold compile / plan miss", over_cold, "at least", 50),
     ]
 
@@ -82,7 +88,7 @@ def measure(
 
 
 def compile_ns(kiln: opkiln.Client, case: Case, expected_cache: str) -> int:
-    result = kiln.call(case.op, *case.inputs, **case.attrs)
+    result = kiln.call(case.operator, *case.inputs, **case.attrs)
     case.check("opkiln", result.outputs[0])
     if result.stats.cache != expected_cache:
         raise RuntimeError(

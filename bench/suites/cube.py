@@ -4,16 +4,15 @@ from contextlib import ExitStack
 from statistics import geometric_mean
 
 from bench import report
-from bench.comparison import OPKILN, Times, print_comparison, speedup_targets
+from bench.comparison import OPKILN, Times, compete_on_threads, print_comparison, speedup_targets
 from bench.peers.environment import ONEDNN, ONNX_RUNTIME, PYTORCH
 from bench.process import on_cpus
-from bench.race import Contender, compete
+from bench.race import Contender
 from bench.resident import start_resident_caller
 from bench.settings import Settings
 from bench.workloads.cube import WORKLOADS
 
 ROUNDS = 7
-TURN_SECONDS = 0.025
 SCALING = 0.9  # Of the number of threads.
 
 
@@ -23,21 +22,16 @@ def run(settings: Settings) -> list[report.Target]:
         return []
     peers = settings.peers([ONEDNN, ONNX_RUNTIME, PYTORCH])
     names = [OPKILN, *(peer.name for peer in peers)]
-    times: dict[int, Times] = {threads: {} for threads in settings.thread_counts}
     with ExitStack() as stack:
         contenders: dict[tuple[str, int], Contender] = {}
-        for threads in times:
+        for threads in settings.thread_counts:
             with on_cpus(threads):
-                starts = [peer.start(threads) for peer in peers]
-                starts.insert(0, start_resident_caller(settings.isa, threads))
-                for name, start in zip(names, starts, strict=True):
-                    contenders[name, threads] = stack.enter_context(start)
-        for workload in workloads:
-            case = workload.case()
-            entries = {key: (contender, case) for key, contender in contenders.items()}
-            row = compete(entries, settings.folder, settings.rounds(ROUNDS), TURN_SECONDS)
-            for (name, threads), time in row.items():
-                times[threads].setdefault(workload.name, {})[name] = time
+                ours = start_resident_caller(settings.isa, threads)
+                contenders[OPKILN, threads] = stack.enter_context(ours)
+                for peer in peers:
+                    contenders[peer.name, threads] = stack.enter_context(peer.start(threads))
+        cases = (workload.case() for workload in workloads)
+        times = compete_on_threads(contenders, cases, settings, ROUNDS)
 
     targets = []
     for threads, table in times.items():

@@ -1,19 +1,25 @@
-"""opkiln's vector kernels on one thread, against the fastest peer at each workload."""
+"""opkiln's vector kernels on one thread, against the fastest peer at each, and against a copy."""
 
 from contextlib import ExitStack
+from statistics import geometric_mean
+
+import numpy as np
 
 from bench import report
-from bench.comparison import OPKILN, Times, print_comparison, speedup_targets
+from bench.case import Case
+from bench.comparison import OPKILN, TURN_SECONDS, Times, print_comparison, speedup_targets
 from bench.peers.environment import ONNX_RUNTIME, PYTORCH, XLA
 from bench.process import NATIVE, on_cpus
 from bench.race import compete
 from bench.settings import Settings
-from bench.worker import start_worker
+from bench.worker import Worker, start_worker
 from bench.workloads.vector import WORKLOADS
 
-SIZES = {"64 Ki": (2**16, 1.5), "4 Mi": (2**22, 1.25)}
+IN_CACHE, OUT_OF_CACHE = 2**16, 2**22
+# Each size's name, and its target.
+SIZES = {IN_CACHE: ("64 Ki", 1.5), OUT_OF_CACHE: ("4 Mi", 1.25)}
 ROUNDS = 9
-TURN_SECONDS = 0.025
+COPY = "Copy"
 
 
 def run(settings: Settings) -> list[report.Target]:
@@ -23,15 +29,50 @@ def run(settings: Settings) -> list[report.Target]:
         stack.enter_context(on_cpus(1))
         opkiln = start_worker(OPKILN, NATIVE / "opkiln_kernel", settings.isa or "")
         workers = [stack.enter_context(one) for one in [opkiln, *(peer.start() for peer in peers)]]
-        for size, (elements, mean) in SIZES.items():
-            times: Times = {}
-            for workload in settings.workloads(WORKLOADS):
-                case = workload.case(workload.shape(elements))
-                entries = {worker.name: (worker, case) for worker in workers}
-                rounds = settings.rounds(ROUNDS)
-                times[case.name] = compete(entries, settings.folder, rounds, TURN_SECONDS)
+        copier = stack.enter_context(start_worker(COPY, NATIVE / "plain_copy"))
+        for elements, (size, mean) in SIZES.items():
+            if not (times := measure(workers, copier, elements, settings)):
+                continue
             title = f"Vector kernels, {size} elements"
             report.print_heading(title, f"Microseconds, against {', '.join(map(str, peers))}.")
             speedups = print_comparison([worker.name for worker in workers], times)
             targets += speedup_targets(title, speedups, mean=mean, least=0.9)
+            if any(COPY in row for row in times.values()):
+                targets.append(print_copies(times))
     return targets
+
+
+def measure(workers: list[Worker], copier: Worker, elements: int, settings: Settings) -> Times:
+    times: Times = {}
+    for workload in WORKLOADS:
+        if not settings.picks(f"{workload.name}, {SIZES[elements][0]}"):
+            continue
+        case = workload.case(workload.shape(elements))
+        entries = {worker.name: (worker, case) for worker in workers}
+        if workload.is_memory_bound and elements == OUT_OF_CACHE:
+            entries[COPY] = copier, copy_like(case)
+        times[case.name] = compete(entries, settings.folder, settings.rounds(ROUNDS), TURN_SECONDS)
+    return times
+
+
+def copy_like(case: Case) -> Case:
+    """A copy that reads and writes as many bytes in all."""
+    written = case.expected.size * np.dtype(case.out_dtype).itemsize
+    moved = written + sum(array.nbytes for array in case.inputs)
+    source = np.frombuffer(np.random.default_rng(0).bytes(moved // 2), np.uint8)
+    return Case(case.name, COPY, [source], source, "uint8")
+
+
+def print_copies(times: Times) -> report.Target:
+    report.print_heading(
+        "Memory-bound kernels",
+        "Microseconds for a copy of the same bytes, in the same race as the table above.",
+    )
+    report.print_header("Workload", COPY, f"{COPY} / {OPKILN}")
+    ratios = {name: row[COPY] / row[OPKILN] for name, row in times.items() if COPY in row}
+    for name, ratio in ratios.items():
+        report.print_row(name, report.microseconds(times[name][COPY]), report.times(ratio))
+    mean = report.times(geometric_mean(ratios.values()))
+    report.print_row("**Geometric mean**", "", f"**{mean}**")
+    what = f"Memory-bound kernels: copy / {OPKILN}, at worst"
+    return report.Target(what, min(ratios.values()), "at least", 0.9)

@@ -44,7 +44,7 @@ def slowdown(kiln: opkiln.Client, case: Case, soc: str, rounds: int) -> float | 
     try:
         for engine in rounds * list(times):
             options = {"soc": soc, "engine": engine, "keep": True, **case.attrs}
-            result = kiln.call(case.op, *inputs, **options)
+            result = kiln.call(case.operator, *inputs, **options)
             if not times[engine]:
                 case.check(engine, result.outputs[0].numpy())
             result.outputs[0].free()

@@ -26,8 +26,13 @@ OVERLOAD_CLIENTS = 48
 
 
 def run(settings: Settings) -> list[report.Target]:
-    folder, isa = settings.folder, settings.isa
-    return [*run_overload(isa), *run_neighbours(folder, isa)]
+    rounds = 1 if settings.quick else ROUNDS
+    targets = []
+    if settings.picks("Overload"):
+        targets += run_overload(settings.isa, rounds)
+    if settings.picks("Neighbours"):
+        targets += run_neighbours(settings.folder, settings.isa, rounds)
+    return targets
 
 
 def load(address: str, *arguments: str | float) -> Any:
@@ -36,7 +41,7 @@ def load(address: str, *arguments: str | float) -> Any:
     return json.loads(subprocess.check_output(command))
 
 
-def run_overload(isa: str | None) -> list[report.Target]:
+def run_overload(isa: str | None, repeats: int) -> list[report.Target]:
     report.print_heading(
         "Overload",
         f"Calls a second, when {OVERLOAD_CLIENTS} clients offer {OVERLOAD_FACTOR} times the "
@@ -48,7 +53,7 @@ def run_overload(isa: str | None) -> list[report.Target]:
     targets = []
     for name, call in OVERLOADS.items():
         with start_opkiln(isa, "--devices", "Ascend910B", "--device-memory", "256MiB") as address:
-            rounds = [overload(address, call) for _ in range(ROUNDS)]
+            rounds = [overload(address, call) for _ in range(repeats)]
         *figures, kept = map(median, zip(*rounds, strict=True))
         report.print_row(name, *map(report.figure, figures), report.times(kept))
         targets.append(report.Target(f"{name}: goodput in overload / peak", kept, "at least", 0.8))
@@ -70,14 +75,14 @@ def overload(address: str, call: list[str]) -> tuple[float, ...]:
     return capacity, peak, sent, served, result["refusal_latency_us"]["p50"] / 1000, served / peak
 
 
-def run_neighbours(folder: Path, isa: str | None) -> list[report.Target]:
+def run_neighbours(folder: Path, isa: str | None, repeats: int) -> list[report.Target]:
     report.print_heading("Neighbours", "Microseconds for a 1 KiB Add, at 1,000 calls a second.")
     report.print_header("Beside", "p50", "p99", "p99 / idle")
     neighbours = {"Nothing": [], "Exp of 64 MiB": LARGE, "Compiles": write_compiles(folder)}
     rounds: dict[str, list[Any]] = {name: [] for name in neighbours}
     # The cache holds a small part of the compiles' kernels, so they never end.
     with start_opkiln(isa, "--cache-size", "256KiB") as address:
-        for _, (name, neighbour) in product(range(ROUNDS), neighbours.items()):
+        for _, (name, neighbour) in product(range(repeats), neighbours.items()):
             with beside(address, neighbour):
                 rounds[name].append(load(address, *SMALL)["latency_us"])
     p99 = {name: median(each["p99"] for each in rounds[name]) for name in neighbours}

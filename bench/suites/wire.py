@@ -1,65 +1,94 @@
-"""A float32 Add's round trip over loopback, against a conventional service and a raw stream."""
+"""A float32 Add over loopback from C++, against a conventional service and a raw stream."""
 
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 from bench import report
+from bench.call import Burst
+from bench.comparison import OPKILN
 from bench.process import NATIVE, start_opkiln, start_server
-from bench.race import race
+from bench.race import compete
 from bench.settings import Settings
 from bench.worker import Worker, start_worker
-from bench.workloads.vector import ADD
+from bench.workloads.round_trips import LARGE, MEDIUM, ROUND_TRIPS, SMALL, RoundTrip
 
-# Of each input.
-SIZES = {"16 MiB": 2**24, "1 MiB": 2**20, "1 KiB": 2**10}
+UNARY, RAW = "Unary protobuf", "Raw stream"
+CLIENTS = {OPKILN: "opkiln_caller", UNARY: "unary_add", RAW: "raw_stream"}
+TARGETS_OVER_UNARY = {LARGE: 2.3, MEDIUM: 2.5, SMALL: 1.3}
 ROUNDS = 15
-TURN_SECONDS = 0.15
+TURN_SECONDS = 0.12
 
-# The raw stream does no arithmetic: it answers with the first input.
-ECHO = replace(ADD, formula=lambda first, _second: first)
+IN_FLIGHT = [4, 16, 64, 256]
+BURST_CALLS = 1024
+BURST_ROUNDS = 7
+
+
+class Services:
+    """The three servers, and clients of them, which last as long as `stack`."""
+
+    def __init__(self, stack: ExitStack, isa: str | None) -> None:
+        self._stack = stack
+        self._addresses = {OPKILN: stack.enter_context(start_opkiln(isa))}
+        for name in (UNARY, RAW):
+            server = start_server(NATIVE / CLIENTS[name], "serve")
+            self._addresses[name] = stack.enter_context(server)
+
+    def connect(self, name: str) -> Worker:
+        client = start_worker(name, NATIVE / CLIENTS[name], self._addresses[name])
+        return self._stack.enter_context(client)
 
 
 def run(settings: Settings) -> list[report.Target]:
-    folder, isa = settings.folder, settings.isa
-    report.print_heading(
-        "Wire",
-        "Microseconds for a float32 Add over loopback, from the client's arrays to its array.",
-    )
+    targets = []
     with ExitStack() as stack:
-        address = stack.enter_context(start_opkiln(isa))
-        opkiln = stack.enter_context(start_worker("opkiln", NATIVE / "opkiln_caller", address))
-        unary = start_baseline(stack, "Unary protobuf", NATIVE / "unary_add")
-        raw = start_baseline(stack, "Raw stream", NATIVE / "raw_stream")
-        report.print_header(
-            "Each input", opkiln.name, unary.name, raw.name, "Unary / opkiln", "opkiln / raw"
-        )
-        ratios = {size: print_row(size, opkiln, unary, raw, folder) for size in SIZES}
-    over_unary, under_raw = ratios["16 MiB"]
+        services = Services(stack, settings.isa)
+        if round_trips := settings.workloads(ROUND_TRIPS):
+            report.print_heading(
+                "Round trips",
+                "Microseconds for a float32 Add, from the client's arrays to its array.",
+            )
+            report.print_header("Each input", *CLIENTS, "Unary / opkiln", "opkiln / raw")
+            clients = {name: services.connect(name) for name in CLIENTS}
+            for round_trip in round_trips:
+                targets += print_round_trip(round_trip, clients, settings)
+        if settings.picks("Pipelined"):
+            targets.append(print_pipelined(services, settings))
+    return targets
+
+
+def print_round_trip(
+    round_trip: RoundTrip, clients: dict[str, Worker], settings: Settings
+) -> list[report.Target]:
+    add = round_trip.case()
+    # The raw stream does no arithmetic: it answers with the first input.
+    echo = replace(add, expected=add.inputs[0])
+    entries = {name: (client, echo if name == RAW else add) for name, client in clients.items()}
+    times = compete(entries, settings.folder, settings.rounds(ROUNDS), TURN_SECONDS)
+    over_unary, under_raw = times[UNARY] / times[OPKILN], times[OPKILN] / times[RAW]
+    cells = [*map(report.microseconds, times.values()), *map(report.times, [over_unary, under_raw])]
+    report.print_row(round_trip.name, *cells)
+    what, limit = f"{round_trip.name} Add", TARGETS_OVER_UNARY[round_trip]
+    label = f"{what}, against unary protobuf"
     return [
-        report.Target("16 MiB Add: unary protobuf / opkiln", over_unary, "at least", 2),
-        report.Target("16 MiB Add: opkiln / raw stream", under_raw, "at most", 1.5),
+        report.Target(f"{what}: unary protobuf / opkiln", over_unary, "at least", limit, label),
+        report.Target(f"{what}: opkiln / raw stream", under_raw, "at most", 1.2),
     ]
 
 
-def start_baseline(stack: ExitStack, name: str, program: Path) -> Worker:
-    address = stack.enter_context(start_server(program, "serve"))
-    return stack.enter_context(start_worker(name, program, address))
-
-
-def print_row(
-    size: str, opkiln: Worker, unary: Worker, raw: Worker, folder: Path
-) -> tuple[float, float]:
-    """Returns the row's two ratios."""
-    shape = (1, SIZES[size] // 4)
-    add = ADD.case(shape)
-    cases = {opkiln: add, unary: add, raw: ECHO.case(shape)}
-    call = add.write(folder)
-    for worker in cases:
-        worker.load(call)
-    times = race({worker.name: worker for worker in cases}, ROUNDS, TURN_SECONDS)
-    for worker, case in cases.items():
-        case.check(worker.name, worker.result(call.output))
-    ratios = times[unary.name] / times[opkiln.name], times[opkiln.name] / times[raw.name]
-    report.print_row(size, *map(report.microseconds, times.values()), *map(report.times, ratios))
-    return ratios
+def print_pipelined(services: Services, settings: Settings) -> report.Target:
+    names, add = [OPKILN, UNARY], SMALL.case()
+    entries = {
+        (name, calls): (services.connect(name), replace(add, burst=Burst(BURST_CALLS, calls)))
+        for calls in IN_FLIGHT
+        for name in names
+    }
+    times = compete(entries, settings.folder, settings.rounds(BURST_ROUNDS), turn_seconds=0.05)
+    rates = {key: BURST_CALLS * 1e9 / time for key, time in times.items()}
+    report.print_heading("Pipelined calls", f"Calls a second, for an Add of {SMALL.name} inputs.")
+    report.print_header("In flight", *names)
+    for calls in IN_FLIGHT:
+        report.print_row(str(calls), *(report.figure(rates[name, calls]) for name in names))
+    ours, theirs = (max(rates[name, calls] for calls in IN_FLIGHT) for name in names)
+    what = "Pipelined calls a second: opkiln / unary protobuf, each at its best"
+    label = "Pipelined calls, against unary protobuf"
+    return report.Target(what, ours / theirs, "at least", 3, label)

@@ -1,0 +1,112 @@
+"""What a job costs a fresh server in CPU time and memory, and what ten times that job costs."""
+
+import ctypes
+import re
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import combinations_with_replacement, islice
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+import opkiln
+from bench import report
+from bench.process import address_of, opkiln_serve, start
+from bench.settings import Settings
+
+FACTOR = 10
+ROUNDS = 3
+MIB = 2**20
+
+
+def add(kiln: opkiln.Client, shape: tuple[int, ...], times: int) -> None:
+    x = np.resize(np.arange(1021, dtype=np.float32), shape)
+    for _ in range(times):
+        result = kiln.run("Add", x, x)
+    if not np.array_equal(result, 2 * x):
+        raise RuntimeError(f"Add of {shape} is wrong")
+
+
+def add_large_tensors(address: str, mebibytes: int) -> None:
+    with opkiln.connect(address) as kiln:
+        add(kiln, (mebibytes * MIB // 4,), times=3)
+
+
+def fill_cache(address: str, entries: int) -> None:
+    # Every shape has 2^10 elements, so that only the number of entries grows.
+    exponents = combinations_with_replacement(range(11), 7)
+    with opkiln.connect(address) as kiln:
+        for cuts in islice(exponents, entries):
+            add(kiln, tuple(2 ** np.diff([0, *cuts, 10])), times=2)
+        if not any(
+            each.level == "plan" and each.entries >= entries for each in kiln.status().caches
+        ):
+            raise RuntimeError(f"the cache does not hold {entries} plans")
+
+
+def hold_connections(address: str, connections: int) -> None:
+    with ExitStack() as stack:
+        clients = [stack.enter_context(opkiln.connect(address)) for _ in range(connections)]
+        for kiln in 5 * clients:
+            add(kiln, (256,), times=1)
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    run: Callable[[str, int], None]
+    amount: int
+
+
+JOBS = [
+    Job("Tensor size, MiB", add_large_tensors, 16),
+    Job("Cache entries", fill_cache, 1000),
+    Job("Connections", hold_connections, 50),
+]
+
+
+def run(settings: Settings) -> list[report.Target]:
+    jobs = settings.workloads(JOBS)
+    if not jobs:
+        return []
+    report.print_heading("Growth", "The server's CPU time in milliseconds, and its memory in MiB.")
+    report.print_header("What grows", "From, to", "Time", "Ratio", "Memory", "Ratio")
+    targets = []
+    for job in jobs:
+        amounts = job.amount, FACTOR * job.amount
+        rounds = [
+            [cost(job, amount, settings.isa) for amount in amounts]
+            for _ in range(1 if settings.quick else ROUNDS)
+        ]
+        cells = [" to ".join(f"{amount:,}" for amount in amounts)]
+        for index, resource in enumerate(["time", "memory"]):
+            less, more = (median(each[size][index] for each in rounds) for size in (0, 1))
+            cells += [f"{report.figure(less)} to {report.figure(more)}", report.times(more / less)]
+            what = f"{job.name.split(',')[0]}: {resource} at {FACTOR} times / at 1"
+            targets.append(report.Target(what, more / less, "at most", FACTOR))
+        report.print_row(job.name, *cells)
+    return targets
+
+
+def cost(job: Job, amount: int, isa: str | None) -> tuple[float, float]:
+    """Milliseconds of CPU, and MiB at the peak, beyond those of the server once it is ready."""
+    with start(*opkiln_serve(isa, "--devices", "Ascend910B")) as server:
+        address = address_of(server)
+        seconds, resident = cpu_seconds(server.pid), mebibytes(server.pid, "VmRSS")
+        job.run(address, amount)
+        return 1000 * (cpu_seconds(server.pid) - seconds), mebibytes(server.pid, "VmHWM") - resident
+
+
+def cpu_seconds(pid: int) -> float:
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
+        raise RuntimeError("the server has ended")
+    return time.clock_gettime(clock.value)
+
+
+def mebibytes(pid: int, field: str) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) / 1024
