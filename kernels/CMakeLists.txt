@@ -13,7 +13,8 @@ opkiln_library(dsl
           dsl/rounding.cc dsl/sweeps.cc dsl/value.cc
   PUBLIC opkiln_ir)
 opkiln_library(eval
-  SOURCES eval/cast.cc eval/evaluate.cc eval/instructions.cc eval/products.cc eval/sweeps.cc
+  SOURCES eval/cast.cc eval/evaluate.cc eval/instructions.cc eval/products.cc eval/stages.cc
+          eval/sweeps.cc
   PUBLIC opkiln_dsl)
 # Its loops must become vector code, and round exactly as they are written.
 target_compile_options(opkiln_eval PRIVATE -O3 -funroll-loops -fopenmp-simd -ffp-contract=off
@@ -42,10 +43,11 @@ opkiln_library(ascendc
           sim/ascendc/transfers.cc sim/ascendc/vector_calls.cc sim/ascendc/vector_table.cc
   PUBLIC opkiln_sim)
 opkiln_library(passes
-  SOURCES passes/allocate.cc passes/bind.cc passes/chain.cc passes/check.cc passes/coerce.cc passes/convert.cc
-          passes/cube_tiles.cc passes/epilogues.cc passes/prepare.cc
-          passes/fuse.cc passes/legalise.cc passes/lowering.cc passes/partition.cc passes/refine.cc
-          passes/schedule.cc passes/shape_inputs.cc passes/split_reductions.cc passes/tile.cc
+  SOURCES passes/allocate.cc passes/bind.cc passes/chain.cc passes/check.cc passes/coerce.cc
+          passes/convert.cc passes/cube_tiles.cc passes/epilogues.cc passes/fold.cc passes/folder.cc
+          passes/fuse.cc passes/legalise.cc passes/lowering.cc passes/partition.cc passes/prepare.cc
+          passes/refine.cc passes/schedule.cc passes/shape_inputs.cc passes/split_reductions.cc
+          passes/tile.cc
   PUBLIC opkiln_ops opkiln_sim)
 opkiln_library(jit
   SOURCES jit/accumulator.cc jit/backend.cc jit/cast.cc jit/cube.cc jit/isa.cc jit/jit.cc jit/loops.cc

@@ -29,6 +29,7 @@ struct Pass {
 constexpr auto kPasses = std::to_array<Pass>({
     {"Convert", Convert, Level::kGraph},
     {"Check", Check, Level::kProgram},
+    {"Fold", Fold, Level::kProgram, {}, true},
     {"Split", SplitReductions, Level::kProgram},
     {"Fuse", Fuse, Level::kKernels},
     {"Refine", Refine, Level::kKernels},
@@ -150,6 +151,8 @@ absl::StatusOr<Plan> MakePlan(const PlanRequest& request, std::vector<Listing>* 
   for (int i = 0; i < std::ssize(request.inputs); ++i) {
     // An empty tensor stands in for an omitted one, so that buffers keep the inputs' numbers.
     graph.inputs.push_back(request.inputs[i].value_or(Graph::Input{{DType::kBool, {0}}}));
+    // The compiler may read only the values that a plan's key stands for.
+    if (!DecidesShape(request, i)) graph.inputs.back().contents.reset();
     node.inputs.push_back(request.inputs[i] ? std::optional(Graph::Edge{.index = i})
                                             : std::nullopt);
   }

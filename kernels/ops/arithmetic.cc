@@ -51,10 +51,18 @@ Value IntegerPow(Value x, Value y) {
 Results Pow(const Arguments& in) {
   const DType dtype = in[0].dtype();
   if (!IsFloat(dtype) && !IsFloat(in[1].dtype())) return {IntegerPow(in[0], in[1])};
-  const bool is_narrow = dsl::Working(dtype) == DType::kFloat32;
-  const Value power = dsl::Apply(is_narrow ? Primitive::kRoughPow : Primitive::kPow,
-                                 {Cast(in[0], DType::kFloat64), Cast(in[1], DType::kFloat64)});
-  return {RoundLater(Cast(power, dsl::Working(dtype)), dtype)};
+  const DType working = dsl::Working(dtype);
+  const Value base = Cast(in[0], IsFloat(dtype) ? working : DType::kFloat64);
+  // A square is a product, whether or not the compiler can see its exponent.
+  const Value square = Cast(base * base, working);
+  const Stage& known = in[1].stage();
+  if (known.primitive == Primitive::kScalar && ToDouble(known.value) == 2 && in[1].rank() <= base.rank() && in[1].elements() == 1) {
+    return {RoundLater(square, dtype)};
+  }
+  const Value exponent = Cast(in[1], DType::kFloat64);
+  const Value power = dsl::Apply(working == DType::kFloat32 ? Primitive::kRoughPow : Primitive::kPow,
+                                 {Cast(in[0], DType::kFloat64), exponent});
+  return {RoundLater(Select(Equal(exponent, 2), square, Cast(power, working)), dtype)};
 }
 
 }  // namespace

@@ -55,11 +55,7 @@ absl::StatusOr<TensorValue> ReadValues(const InputDef& def, const NodeInput& inp
                            kLongestList);
   }
   if (desc.elements() == 0) return TensorValue{desc};
-  if (input.contents) {
-    return TensorValue{
-        desc,
-        {reinterpret_cast<const char*>(input.contents->data()), static_cast<size_t>(desc.bytes())}};
-  }
+  if (input.contents) return ValueOf(desc, *input.contents);
   return InvalidArgument(
       def.name, " decides a shape, so its values must come in the header, or as an attribute");
 }
@@ -141,6 +137,10 @@ absl::Status WidenOperands(const Operator& op, Inputs& inputs) {
 }
 
 }  // namespace
+
+TensorValue ValueOf(const TensorDesc& desc, const Buffer& contents) {
+  return {desc, {reinterpret_cast<const char*>(contents.data()), static_cast<size_t>(desc.bytes())}};
+}
 
 absl::StatusOr<Arguments> Bind(const Operator& op, Inputs inputs, const Graph::Node& node,
                                dsl::Builder& builder) {

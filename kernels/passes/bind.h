@@ -16,6 +16,9 @@ struct NodeInput : Arguments::Input {
   std::optional<Buffer> contents;
 };
 
+// A copy of the elements.
+TensorValue ValueOf(const TensorDesc& desc, const Buffer& contents);
+
 // An error names the argument, what came, and what is allowed.
 absl::StatusOr<Arguments> Bind(const Operator& op, std::vector<std::optional<NodeInput>> inputs,
                                const Graph::Node& node, dsl::Builder& builder);

@@ -2,19 +2,6 @@
 #include "kernels/passes/passes.h"
 
 namespace opkiln {
-namespace {
-
-// An output may only rename an input. But a caller's bool may be any byte, and a constant belongs
-// to the plan, so those are copied.
-int AsOutput(dsl::Value value, Program& program) {
-  const Primitive owner = program.stages[program.Owner(value.id())].primitive;
-  const bool copies =
-      owner == Primitive::kConstant || (owner == Primitive::kLoad && value.dtype() == DType::kBool);
-  if (!copies) return value.id();
-  return program.Add({{Primitive::kCast, value.dtype(), {value.id()}}, value.shape()});
-}
-
-}  // namespace
 
 absl::Status Check(Compilation& compilation) {
   Graph& graph = compilation.graph;
@@ -28,7 +15,7 @@ absl::Status Check(Compilation& compilation) {
   }
   for (const Graph::Edge& edge : graph.outputs) {
     ASSIGN_OR_RETURN(const NodeInput output, lowering.Follow(edge));
-    compilation.program.outputs.push_back(AsOutput(output.value, compilation.program));
+    compilation.program.outputs.push_back(AsOutput(compilation.program, output.value.id()));
     compilation.plan.outputs.push_back({output.desc});
   }
   return absl::OkStatus();

@@ -63,7 +63,7 @@ Graph Prune(Graph graph) {
 class Converter {
  public:
   explicit Converter(const std::vector<Graph::Input>& inputs)
-      : graph_{inputs}, trial_(inputs, program_) {
+      : graph_{inputs}, trial_(graph_.inputs, program_) {
     for (int i = 0; i < std::ssize(inputs); ++i)
       tensors_[{.index = i}] = {inputs[i].desc, {{.index = i}}};
   }

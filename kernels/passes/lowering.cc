@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_join.h"
 #include "kernels/dsl/formats.h"
+#include "kernels/ir/plan.h"
 #include "kernels/ops/registry.h"
 #include "kernels/tensor/layout.h"
 
@@ -37,20 +38,25 @@ TensorDesc Describe(const Output& output, const Operator& op, const Arguments& i
 
 }  // namespace
 
-Lowering::Lowering(const std::vector<Graph::Input>& inputs, Program& program) : builder_{&program} {
+Lowering::Lowering(const std::vector<Graph::Input>& inputs, Program& program) : builder_{&program}, folder_(inputs, program) {
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const TensorDesc& desc = inputs[i].desc;
-    const dsl::Value value(builder_, {{Primitive::kLoad, desc.dtype, {}, i}, desc.shape},
-                           desc.dtype);
-    inputs_.push_back({{value, desc}, inputs[i].contents});
+    const std::optional<Buffer>& contents = inputs[i].contents;
+    dsl::Value value(builder_, {{Primitive::kLoad, desc.dtype, {}, i}, desc.shape}, desc.dtype);
+    // A definition may have a cheaper formula for a number that it can see.
+    if (contents && desc.elements() == 1 && IsFloat(desc.dtype)) {
+      value = builder_.Constant(ValueOf(desc, *contents));
+    }
+    inputs_.push_back({{value, desc}, contents});
   }
 }
 
 absl::Status Lowering::AddNode(const Graph::Node& node) {
   ASSIGN_OR_RETURN(const Operator* op, FindOperator(node.op));
   builder_.node = std::ssize(results_);
+  titles_.push_back(TitleOf(node));
   absl::StatusOr<std::vector<NodeInput>> results = Lower(node, *op);
-  if (!results.ok()) return WithContext(TitleOf(node), results.status());
+  if (!results.ok()) return WithContext(titles_.back(), results.status());
   results_.push_back(*std::move(results));
   return absl::OkStatus();
 }
@@ -60,8 +66,11 @@ absl::StatusOr<std::vector<NodeInput>> Lowering::Lower(const Graph::Node& node,
   std::vector<std::optional<NodeInput>> inputs;
   for (const std::optional<Graph::Edge>& edge : node.inputs) {
     std::optional<NodeInput>& input = inputs.emplace_back();
-    if (edge) {
-      ASSIGN_OR_RETURN(input, Follow(*edge));
+    if (!edge) continue;
+    ASSIGN_OR_RETURN(input, Follow(*edge));
+    const InputDef* def = op.InputAt(inputs.size() - 1);
+    if (def != nullptr && def->role == InputRole::kDecidesShape && !input->contents) {
+      RETURN_IF_ERROR(Compute(*def, *input));
     }
   }
   ASSIGN_OR_RETURN(const Arguments arguments, Bind(op, std::move(inputs), node, builder_));
@@ -85,6 +94,21 @@ absl::StatusOr<std::vector<NodeInput>> Lowering::Lower(const Graph::Node& node,
   return results;
 }
 
+absl::Status Lowering::Compute(const InputDef& def, NodeInput& input) {
+  const Folder::Obstacle obstacle = folder_.ObstacleTo(input.value.id());
+  if (obstacle == Folder::Obstacle::kUnknownInput) return absl::OkStatus();
+  if (obstacle == Folder::Obstacle::kTooCostly) {
+    if (input.desc.elements() > kLargestFolded) return absl::OkStatus();
+    return absl::UnimplementedError(
+        absl::StrCat(def.name, " decides a shape, but follows from a matrix product or from over ",
+                     kLargestFolded, " values, which only a run computes"));
+  }
+  const std::variant<Buffer, Fault> result = folder_.Compute(input.value.id());
+  if (const Fault* fault = std::get_if<Fault>(&result)) return Plan{.nodes = titles_}.Describe(*fault);
+  input.contents = std::get<Buffer>(result);
+  return absl::OkStatus();
+}
+
 void Lowering::Stamp(Origin origin) {
   std::vector<Stage>& stages = builder_.program->stages;
   for (; stamped_ < stages.size(); ++stamped_) stages[stamped_].origin = origin;
@@ -102,6 +126,14 @@ absl::StatusOr<NodeInput> Lowering::Follow(const Graph::Edge& edge) const {
   const auto node = static_cast<size_t>(edge.node.value_or(-1));
   if (node < results_.size() && index < results_[node].size()) return results_[node][index];
   return InvalidArgument("an edge comes from no input and no earlier node");
+}
+
+int AsOutput(Program& program, int id) {
+  const Primitive owner = program.stages[program.Owner(id)].primitive;
+  const TensorDesc desc = program.stages[id].desc();
+  const bool copies =
+      owner == Primitive::kConstant || (owner == Primitive::kLoad && desc.dtype == DType::kBool);
+  return copies ? program.Add({{Primitive::kCast, desc.dtype, {id}}, desc.shape}) : id;
 }
 
 std::string TitleOf(const Graph::Node& node) {

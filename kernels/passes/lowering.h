@@ -9,6 +9,7 @@
 #include "kernels/ir/graph.h"
 #include "kernels/ir/program.h"
 #include "kernels/passes/bind.h"
+#include "kernels/passes/folder.h"
 
 namespace opkiln {
 
@@ -16,7 +17,7 @@ namespace opkiln {
 // The Convert pass sees to that.
 class Lowering {
  public:
-  // The inputs must be valid.
+  // The inputs must be valid, and must outlive it. Those with contents count as constants.
   Lowering(const std::vector<Graph::Input>& inputs, Program& program);
 
   // Its edges count the nodes added so far. An error names the node.
@@ -29,14 +30,22 @@ class Lowering {
 
  private:
   absl::StatusOr<std::vector<NodeInput>> Lower(const Graph::Node& node, const Operator& op);
+  // Gives `input` its contents, unless they follow from an input that has none.
+  absl::Status Compute(const InputDef& def, NodeInput& input);
   // Gives this origin to the stages added since the last time.
   void Stamp(Origin origin);
 
   dsl::Builder builder_;
+  Folder folder_;
+  std::vector<std::string> titles_;
   std::vector<NodeInput> inputs_;
   std::vector<std::vector<NodeInput>> results_;
   size_t stamped_ = 0;
 };
+
+// The stage to return for stage `id`. An output may only rename an input. But a caller's bool may be
+// any byte, and a constant belongs to the plan, so those are copied.
+int AsOutput(Program& program, int id);
 
 // `Add`, or with a name, `Add "residual"`.
 std::string TitleOf(const Graph::Node& node);

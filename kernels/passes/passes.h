@@ -37,6 +37,12 @@ absl::Status Convert(Compilation& compilation);
 //   after:  cast to float32, max with 0, cast to float16
 absl::Status Check(Compilation& compilation);
 
+// Computes the small tensors that follow from shapes, constants and weights alone.
+//
+//   before: x * Sqrt(Cast(Gather(Shape(x), 2)))
+//   after:  x * 8
+absl::Status Fold(Compilation& compilation);
+
 // Rewrites reductions until each runs along neighbouring axes, and over neither too many terms for
 // one thread nor fewer than two. Only the shape decides, so every SoC sums in the same order.
 //

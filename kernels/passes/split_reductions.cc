@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/eval/stages.h"
 #include "kernels/ir/routine.h"
 #include "kernels/passes/passes.h"
 
@@ -36,15 +37,10 @@ int Split(Program& program, const Stage& reduction) {
   if (NumElements(shape) == 0) {
     return program.Add({{Primitive::kScalar, reduction.dtype}, reduction.shape, identity});
   }
-  // From the innermost run outward. An axis of size 1 neither starts a run nor breaks one.
   int result = input;
-  for (size_t end = shape.size(); end > 0; --end) {
-    if (!reduction.axes[end - 1] || shape[end - 1] == 1) continue;
-    size_t begin = end - 1;
-    while (begin > 0 && (reduction.axes[begin - 1] || shape[begin - 1] == 1)) --begin;
-    while (shape[begin] == 1) ++begin;
-    result = ReduceRun(program, reduction, result, begin, end);
-    end = begin + 1;
+  for (AxisSet rest = reduction.axes; const auto run = eval::InnermostRun(shape, rest);) {
+    result = ReduceRun(program, reduction, result, run->begin, run->end);
+    for (size_t axis = run->begin; axis < run->end; ++axis) rest.reset(axis);
   }
   if (result != input) return result;
   const int start = program.Add({{Primitive::kScalar, reduction.dtype}, {}, identity});

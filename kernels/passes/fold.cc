@@ -1,0 +1,81 @@
+#include <algorithm>
+#include <utility>
+
+#include "kernels/dsl/value.h"
+#include "kernels/passes/folder.h"
+#include "kernels/passes/lowering.h"
+#include "kernels/passes/passes.h"
+
+namespace opkiln {
+namespace {
+
+// None where a bad index is in the way: the kernel then stays, and reports it.
+std::optional<TensorValue> Folded(Folder& folder, const Program& program, int id) {
+  if (folder.ObstacleTo(id) != Folder::Obstacle::kNone) return std::nullopt;
+  const std::variant<Buffer, Fault> result = folder.Compute(id);
+  const Buffer* values = std::get_if<Buffer>(&result);
+  if (values == nullptr || values->size() == 0) return std::nullopt;
+  return ValueOf(program.stages[id].desc(), *values);
+}
+
+// Whether a constant would be cheaper. It is not for a view, which costs nothing. Nor is it for the
+// arithmetic on positions inside a definition, whose code would then differ between sizes.
+std::vector<bool> WorthFolding(const Program& program) {
+  std::vector<bool> counts(program.stages.size());
+  std::vector<bool> is_worth(counts);
+  for (int id = 0; id < std::ssize(is_worth); ++id) {
+    const Stage& stage = program.stages[id];
+    counts[id] = stage.primitive == Primitive::kPosition;
+    Stage::ForEachInput(stage, [&](int input) {
+      if (counts[input] && program.stages[input].origin.node == stage.origin.node) counts[id] = true;
+    });
+    is_worth[id] = !counts[id] && !program.IsGiven(id) && stage.primitive != Primitive::kScalar &&
+                   stage.primitive != Primitive::kView;
+  }
+  return is_worth;
+}
+
+}  // namespace
+
+absl::Status Fold(Compilation& compilation) {
+  // What one definition leaves to its kernel is meant to be there.
+  if (compilation.graph.nodes.size() < 2) return absl::OkStatus();
+  Program& program = compilation.program;
+  Folder folder(compilation.graph.inputs, program);
+  const std::vector<bool> is_worth = WorthFolding(program);
+  std::vector<bool> is_live(program.stages.size());
+  std::vector<std::optional<TensorValue>> values(is_live.size());
+  for (int id : program.outputs) is_live[id] = true;
+  for (int id : program.checks) is_live[id] = true;
+  for (int id = static_cast<int>(is_live.size()) - 1; id >= 0; --id) {
+    if (!is_live[id]) continue;
+    if (is_worth[id]) values[id] = Folded(folder, program, id);
+    if (!values[id]) Stage::ForEachInput(program.stages[id], [&](int i) { is_live[i] = true; });
+  }
+  const auto is_folded = [](const auto& value) { return value.has_value(); };
+  if (std::ranges::none_of(values, is_folded))
+    return absl::OkStatus();
+
+  Program rest;
+  dsl::Builder builder{&rest};
+  std::vector<int> renamed(is_live.size());
+  for (size_t id = 0; id < renamed.size(); ++id) {
+    if (!is_live[id]) continue;
+    Stage& stage = program.stages[id];
+    if (values[id]) {
+      renamed[id] = builder.Constant(*values[id]).id();
+      rest.stages.back().origin = stage.origin;
+    } else {
+      Stage::ForEachInput(stage, [&](int& input) { input = renamed[input]; });
+      renamed[id] = rest.Add(std::move(stage));
+    }
+  }
+  for (int id : program.outputs) rest.outputs.push_back(AsOutput(rest, renamed[id]));
+  for (int id : program.checks) {
+    if (!values[id]) rest.checks.push_back(renamed[id]);
+  }
+  program = std::move(rest);
+  return absl::OkStatus();
+}
+
+}  // namespace opkiln
