@@ -88,7 +88,7 @@ class CubeTile {
       }
       return true;
     });
-    for (int64_t i = 0; i < kCubeRows * slots_; ++i) entry[i] = entry[i - slots_];
+    for (int64_t i = 0; i < kSpareRows * slots_; ++i) entry[i] = entry[i - slots_];
     arguments_.operands = operands.data();
     for (int64_t row = 0; row < box.size.rows; row += arguments_.rows) {
       const int64_t alike = cube_.rows_alike - (box.start.rows + row) % cube_.rows_alike;
@@ -107,7 +107,7 @@ class CubeTile {
     const int64_t size = SizeOf(sum.dtype);
     const int64_t block_stride = launch_.operands[right.slot].step_stride;
     const int64_t table_bytes =
-        (launch_.tile.rows + kCubeRows) * slots_ * int64_t{sizeof(intptr_t)};
+        (launch_.tile.rows + kSpareRows) * slots_ * int64_t{sizeof(intptr_t)};
     std::byte* const sums = arguments_.scratch + RoundUp(table_bytes, kMostLanes);
     const int64_t runs = std::ssize(cube_.runs);
     CubeArguments call{.addresses = addresses,

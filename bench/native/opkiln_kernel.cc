@@ -17,7 +17,7 @@
 namespace opkiln::bench {
 namespace {
 
-absl::StatusOr<Composite> LinkChain(const Job& job) {
+absl::StatusOr<LinkedGraph> LinkChain(const Job& job) {
   GraphSpec spec;
   for (size_t i = 0; i < job.inputs.size(); ++i) {
     spec.inputs.push_back({.name = absl::StrCat("x", i)});
@@ -34,8 +34,8 @@ absl::StatusOr<Executable> Compile(const Job& job, absl::string_view isa_name) {
   if (job.steps.empty()) {
     ASSIGN_OR_RETURN(request.op, FindOperator(job.op));
   } else {
-    ASSIGN_OR_RETURN(Composite chain, LinkChain(job));
-    request.graph = std::make_shared<Composite>(std::move(chain));
+    ASSIGN_OR_RETURN(const LinkedGraph chain, LinkChain(job));
+    request.graph = chain.composite;
   }
   for (const Array& input : job.inputs) request.inputs.emplace_back(Graph::Input{input.desc});
   ASSIGN_OR_RETURN(Plan plan, MakePlan(request));

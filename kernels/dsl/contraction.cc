@@ -22,6 +22,20 @@ Shape Joined(Shape first, const Shape& second) {
   return first;
 }
 
+// The least biased exponent among the elements that are not zero, or one less, and at most 1's.
+Value LeastExponent(Value bfloat16s) {
+  const Value bits = Bitcast(Reshape(bfloat16s, {bfloat16s.elements()}), DType::kUint16);
+  const Value least = Reshape(ReduceMin((bits & 0x7fff) - 1, AxisSet().set(0)), {});
+  return Min(Apply(Primitive::kShiftRight, {least, 7}), 127);
+}
+
+// Every product is then a multiple of 2^-126, and so is every rounded sum of them.
+Value NoSumIsSubnormal(Value a, Value b) {
+  constexpr int kBias = 127;
+  constexpr int kFractionBits = 7;
+  return LeastExponent(a) + LeastExponent(b) >= 2 * (kBias + kFractionBits) - 126;
+}
+
 struct Factor {
   Value source;
   // Its first terms, over the result's axes.
@@ -39,15 +53,23 @@ class Product {
     }
   }
 
-  Value Sum() && {
+  Value Sum(Chains chains = Chains::kBounded) && {
     DropSingleTerms();
-    if (NumElements(terms_) > kLongestChain) return SumInSegments();
+    if (chains == Chains::kBounded && NumElements(terms_) > kLongestChain) return SumInSegments();
     const Shape shape = shape_;
     ChooseColumns();
-    LayOutLeft();
-    LayOutRight();
-    const DType dtype = group() > 1 ? DType::kInt32 : left_.source.dtype();
-    Stage stage{{Primitive::kContract, dtype, {FirstTerms(left_), FirstTerms(right_)}}, shape_};
+    Stage stage{{Primitive::kContract, of_bytes() ? DType::kInt32 : Working(left_.source.dtype())}};
+    if (TakesPairs()) {
+      const Value is_tame = NoSumIsSubnormal(left_.source, right_.source);
+      PackPairs();
+      stage.operands = {FirstTerms(left_), FirstTerms(right_), is_tame.id()};
+    } else {
+      LayOutLeft();
+      LayOutRight();
+      stage.operands = {FirstTerms(left_), FirstTerms(right_)};
+    }
+    const DType dtype = stage.dtype;
+    stage.shape = shape_;
     stage.contraction = std::make_shared<Contraction>(Merged());
     return Reshape({builder(), std::move(stage), dtype}, shape);
   }
@@ -64,7 +86,7 @@ class Product {
   }
 
   Builder& builder() const { return left_.source.builder(); }
-  int64_t group() const { return TermsAtOnce(left_.source.dtype()); }
+  bool of_bytes() const { return left_.source.dtype() == DType::kUint8; }
   int64_t columns() const { return shape_.back(); }
 
   // The result's shape, with 1 where the factor is the same.
@@ -106,7 +128,7 @@ class Product {
 
   // Leaves the left factor the same along the last axis.
   void ChooseColumns() {
-    if (!shape_.empty() && group() == 1 && right_.first.strides.back() == 0 &&
+    if (!shape_.empty() && !of_bytes() && right_.first.strides.back() == 0 &&
         left_.first.strides.back() != 0) {
       std::swap(left_, right_);
     }
@@ -123,7 +145,7 @@ class Product {
     // A copy of windows that overlap would be many times their source.
     const bool overlaps = NumElements(shape) > left_.source.elements();
     const bool gains = working != left_.source.dtype() || (jumps && columns() > kCubeLanes);
-    if ((gains && !overlaps) || (jumps && group() > 1)) {
+    if ((gains && !overlaps) || (jumps && of_bytes())) {
       const Window window{Joined(left_.first.strides, left_.term_strides), left_.first.offset};
       left_ = Dense(View(left_.source, shape, window), shape_.size());
     }
@@ -144,37 +166,70 @@ class Product {
     for (size_t axis = 1; axis < terms_.size(); ++axis) {
       if (strides[axis - 1] != strides[axis] * terms_[axis]) return false;
     }
-    return group() == 1 && (columns() == 1 || right_.first.strides.back() == 1);
+    return !of_bytes() && (columns() == 1 || right_.first.strides.back() == 1);
   }
 
-  // A factor that few rows read is streamed as it is. Any other is worth packing and widening.
-  void LayOutRight() {
+  // The axes along which the right factor changes, less its columns.
+  Shape RightBatches() const {
     Shape outer = ExtentsOf(right_);
-    outer.back() = columns();
-    const bool is_read_once = NumElements(shape_) / NumElements(outer) <= kCubeRows;
+    outer.pop_back();
+    return outer;
+  }
+
+  bool RightIsReadOnce() const {
+    return NumElements(shape_) / columns() / NumElements(RightBatches()) <= kCubeRows;
+  }
+
+  // As [batches…, terms…, columns].
+  Value PlainRight() const {
+    Window window = right_.first;
+    window.strides.insert(window.strides.end() - 1, right_.term_strides.begin(),
+                          right_.term_strides.end());
+    return View(right_.source, Joined(Joined(RightBatches(), terms_), {columns()}), window);
+  }
+
+  // A factor that few rows read, in one call only, is streamed as it is. Any other is worth packing.
+  void LayOutRight() {
+    const bool is_read_once = RightIsReadOnce();
     const DType dtype = is_read_once ? right_.source.dtype() : Working(right_.source.dtype());
     const auto is_cached = [&](int64_t stride) {
       return std::abs(stride) <= kCachedBytes / NumElements(terms_) / SizeOf(dtype);
     };
-    if (RightIsReadable() && dtype == right_.source.dtype() &&
+    const Program& program = *builder().program;
+    const bool lasts =
+        program.stages[program.Owner(right_.source.id())].is_resident && columns() > kCubeLanes;
+    if (!lasts && RightIsReadable() && dtype == right_.source.dtype() &&
         (is_read_once || is_cached(right_.term_strides.back()))) {
       return;
     }
-    outer.pop_back();
-    Window window = right_.first;
-    window.strides.insert(window.strides.end() - 1, right_.term_strides.begin(),
-                          right_.term_strides.end());
-    const Value plain = View(right_.source, Joined(Joined(outer, terms_), {columns()}), window);
     // One kernel lays out a ragged factor plainly, where its blocks would take three.
-    if (group() == 1 && columns() % kCubeLanes != 0 && is_cached(columns())) {
-      right_ = Dense(Cast(plain, dtype), outer.size());
+    if (!lasts && !of_bytes() && columns() % kCubeLanes != 0 && is_cached(columns())) {
+      right_ = Dense(Cast(PlainRight(), dtype), shape_.size() - 1);
     } else {
-      Pack(plain, outer.size(), dtype);
+      Pack(PlainRight(), dtype, of_bytes() ? kByteTerms : 1);
     }
   }
 
-  // From [outer…, terms…, columns] to [outer…, blocks, terms…, lanes, group].
-  void Pack(Value plain, size_t outer, DType dtype) {
+  bool TakesPairs() const {
+    return builder().multiplies_pairs && left_.source.dtype() == DType::kBfloat16 &&
+           right_.source.dtype() == DType::kBfloat16 && left_.term_strides.back() == 1 &&
+           terms_.back() % 2 == 0 && columns() >= kCubeLanes && !RightIsReadOnce();
+  }
+
+  void PackPairs() {
+    const Value plain = PlainRight();
+    const auto every_other = [&](int64_t first) {
+      const Value terms = Slice(plain, plain.rank() - 2, first, terms_.back() / 2, 2);
+      return Cast(Bitcast(terms, DType::kUint16), DType::kUint32);
+    };
+    Pack(Apply(Primitive::kShiftLeft, {every_other(0), 16}) | every_other(1), DType::kUint32, 1);
+    right_.term_strides.back() /= 2;
+    block_stride_ /= 2;
+  }
+
+  // From [batches…, terms…, columns] to [batches…, blocks, terms…, lanes, group].
+  void Pack(Value plain, DType dtype, int64_t group) {
+    const size_t outer = shape_.size() - 1;
     const size_t last = plain.rank() - 1;
     const auto blocks_of = [&](int64_t start, int64_t count, int64_t lanes) {
       Shape order(last + 3);
@@ -183,7 +238,7 @@ class Product {
       order[last + 1] = last + 2;
       order[last + 2] = last;
       const Value part = SplitAxis(Slice(plain, last, start, count), last, lanes);
-      return Cast(Transpose(SplitAxis(part, last - 1, group()), order), dtype);
+      return Cast(Transpose(SplitAxis(part, last - 1, group), order), dtype);
     };
     const int64_t rest = columns() % kCubeLanes;
     Value packed = blocks_of(0, columns() - rest, kCubeLanes);
@@ -238,9 +293,9 @@ class Product {
 
 }  // namespace
 
-Value Contract(Value a, Value b, AxisSet axes) {
+Value Contract(Value a, Value b, AxisSet axes, Chains chains) {
   Builder& builder = a.builder();
-  const bool of_bytes = TermsAtOnce(a.dtype()) > 1;
+  const bool of_bytes = a.dtype() == DType::kUint8;
   const DType dtype = of_bytes ? DType::kInt32 : a.dtype();
   Shape shape = BroadcastShapes(a.shape(), b.shape()).value_or(Shape());
   Shape kept;
@@ -256,10 +311,10 @@ Value Contract(Value a, Value b, AxisSet axes) {
     b = Completed(b, innermost, kByteTerms);
     shape[innermost] = a.size(innermost);
   }
-  return RoundLater(Product(a, b, shape, axes).Sum(), dtype);
+  return RoundLater(Product(a, b, shape, axes).Sum(chains), dtype);
 }
 
-Value MatMul(Value a, Value b) {
+Value MatMul(Value a, Value b, Chains chains) {
   Builder& builder = a.builder();
   const auto require = [&](bool holds, const auto&... reason) {
     if (holds) return builder.status.ok();
@@ -284,7 +339,7 @@ Value MatMul(Value a, Value b) {
   const std::string n = b.rank() > 1 ? "n" : "";
   const std::string all = letters + m + n + "k";
   return Contract(Arrange(a, of_batches(a) + m + "k", all),
-                  Arrange(b, of_batches(b) + "k" + n, all), AxisSet().set(all.size() - 1));
+                  Arrange(b, of_batches(b) + "k" + n, all), AxisSet().set(all.size() - 1), chains);
 }
 
 }  // namespace opkiln::dsl

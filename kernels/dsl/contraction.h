@@ -5,15 +5,18 @@
 
 namespace opkiln::dsl {
 
+// A long sum is more exact in several chains. In one, it needs no more of `a` than a row at a time.
+enum class Chains : uint8_t { kBounded, kOne };
+
 // ReduceSum(a * b, axes), without those axes. The two have one rank, and broadcast. They have one
 // dtype, a float or an integer of at least 32 bits; or `a` is uint8, `b` is int8 and the result is
 // int32.
 //
 // Views are read in place, even those that overlap. Vectors run along the result's last axis, so
 // that is best one that only `b` has.
-Value Contract(Value a, Value b, AxisSet axes);
+Value Contract(Value a, Value b, AxisSet axes, Chains chains = Chains::kBounded);
 
 // NumPy's. It refuses shapes that do not fit.
-Value MatMul(Value a, Value b);
+Value MatMul(Value a, Value b, Chains chains = Chains::kBounded);
 
 }  // namespace opkiln::dsl

@@ -10,9 +10,13 @@ namespace opkiln {
 // The columns of a result go in blocks of this many.
 inline constexpr int64_t kCubeLanes = 16;
 
-// The product of uint8 and int8 takes its terms this many at a time, and gives int32.
+// Narrow factors take their terms a 32-bit word at a time. uint8 by int8 gives int32. A left factor
+// of bfloat16 gives float32: the right one is uint32, with the earlier of two terms in its upper
+// half, and a third operand says that no partial sum can be subnormal.
 inline constexpr int64_t kByteTerms = 4;
-inline int64_t TermsAtOnce(DType left) { return left == DType::kUint8 ? kByteTerms : 1; }
+inline int64_t TermsAtOnce(DType left) {
+  return left == DType::kUint8 || left == DType::kBfloat16 ? kByteTerms / SizeOf(left) : 1;
+}
 
 // How a sum walks its two factors, from the first term that its operands locate. Strides count
 // elements.

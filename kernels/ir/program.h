@@ -46,6 +46,8 @@ struct Stage : Expr {
   Window window;
   std::vector<Piece> pieces;
   Buffer contents;
+  // Of a load: as in Graph::Input.
+  bool is_resident = false;
   std::shared_ptr<const Contraction> contraction;
 
   TensorDesc desc() const { return {dtype, shape}; }

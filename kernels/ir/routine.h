@@ -57,6 +57,8 @@ inline constexpr int64_t kLeastSortRoom = 64;
 // The cube's code takes a panel of up to this many columns, and up to this many rows at a time.
 inline constexpr int64_t kPanelColumns = 64;
 inline constexpr int64_t kCubeRows = 6;
+// It computes up to one group of rows too many, and fetches ahead for another.
+inline constexpr int64_t kSpareRows = 2 * kCubeRows;
 
 struct Routine {
   // How the elements of one vector lie in memory.
@@ -118,7 +120,7 @@ struct TermRun {
 };
 // Some of the terms of one panel.
 struct CubeArguments {
-  // For each row, and kCubeRows more, the address of each operand.
+  // For each row, and kSpareRows more, the address of each operand.
   const intptr_t* addresses;
   // The panel's first block, from those addresses.
   int64_t block;

@@ -26,6 +26,7 @@ bool ResultFollows(const Expr& expr, DType operand) {
 
 bool Contracts(DType left, DType right, DType result) {
   if (left == DType::kUint8) return right == DType::kInt8 && result == DType::kInt32;
+  if (left == DType::kBfloat16) return right == DType::kUint32 && result == DType::kFloat32;
   return left == result &&
          (right == left || (kHalfFloats.Contains(right) && left == DType::kFloat32));
 }
@@ -34,7 +35,8 @@ template <typename Exprs>
 absl::Status VerifyOperands(const Exprs& exprs, int id) {
   const Expr& expr = exprs[id];
   const PrimitiveTraits& traits = TraitsOf(expr.primitive);
-  if (std::ssize(expr.operands) != traits.arity) return Broken(id, "has the wrong arity");
+  const bool of_pairs = expr.primitive == Primitive::kContract && expr.operands.size() == 3;
+  if (std::ssize(expr.operands) != traits.arity && !of_pairs) return Broken(id, "has the wrong arity");
   if (std::ranges::any_of(expr.operands,
                           [&](int operand) { return operand < 0 || operand >= id; })) {
     return Broken(id, "uses a value that does not come before it");
@@ -43,7 +45,9 @@ absl::Status VerifyOperands(const Exprs& exprs, int id) {
 
   const DType dtype = exprs[expr.operands.back()].dtype;
   if (expr.primitive == Primitive::kContract) {
-    const bool agree = Contracts(exprs[expr.operands[0]].dtype, dtype, expr.dtype);
+    const DType left = exprs[expr.operands[0]].dtype;
+    const bool agree = Contracts(left, exprs[expr.operands[1]].dtype, expr.dtype) &&
+                       of_pairs == (left == DType::kBfloat16);
     return agree ? absl::OkStatus() : Broken(id, "mixes dtypes");
   }
   if (!traits.dtypes.Contains(dtype)) return Broken(id, absl::StrCat("cannot take ", Name(dtype)));
@@ -117,7 +121,7 @@ bool FactorsStayInside(const Kernel& kernel, const Expr& sum, const Plan& plan) 
   right.offset += last_block * contraction.block_stride;
   right.strides.back() = 1;
   right.strides.push_back(contraction.right_stride * group);
-  extents.back() = (extents.back() - last_block * kCubeLanes) * group;
+  extents.back() = (extents.back() - last_block * kCubeLanes) * (right.dtype == DType::kUint32 ? 1 : group);
   extents.push_back(NumElements(contraction.terms) / group);
   return StaysInside(right, {extents}, plan);
 }

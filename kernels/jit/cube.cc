@@ -17,6 +17,29 @@ std::array<Vec, 2> SplitBytes(Vec words, DType half) {
   return {(halves << 8) >> 8, halves >> 8};
 }
 
+// The sum of the products of each lane's two 16-bit halves.
+Vec SumHalfProducts(Vec a, Vec b) {
+  Builder& builder = a.builder();
+  if (builder.isa == Isa::kNeon) {
+    const Vec products = a.To(DType::kInt32) * b.To(DType::kInt32);
+    const auto every_other = [&](int first) {
+      return products.Shuffle(products, llvm::createStrideMask(first, 2, a.lanes() / 2));
+    };
+    return every_other(0) + every_other(1);
+  }
+  const int count = TraitsOf(builder.isa).register_bytes / SizeOf(DType::kInt16);
+  const auto id = builder.isa == Isa::kAvx2 ? llvm::Intrinsic::x86_avx2_pmadd_wd
+                                            : llvm::Intrinsic::x86_avx512_pmaddw_d_512;
+  llvm::SmallVector<llvm::Value*> parts;
+  for (int first = 0; first < a.lanes(); first += count) {
+    const auto picks = llvm::createSequentialMask(first, count, 0);
+    parts.push_back(
+        builder.CreateIntrinsic(id, {}, {a.Shuffle(a, picks).value(), b.Shuffle(b, picks).value()}));
+  }
+  return {builder, parts.size() == 1 ? parts[0] : llvm::concatenateVectors(builder, parts),
+          DType::kInt32};
+}
+
 // Adds to each lane the four products of the unsigned bytes of `left` and the signed of `right`.
 Vec AddByteProducts(Vec left, Vec right, Vec sum) {
   Builder& b = sum.builder();
@@ -26,15 +49,24 @@ Vec AddByteProducts(Vec left, Vec right, Vec sum) {
   }
   const std::array lefts = SplitBytes(left, DType::kUint16);
   const std::array rights = SplitBytes(right, DType::kInt16);
-  for (int i = 0; i < 2; ++i) {
-    // LLVM makes one instruction of this.
-    const Vec products = lefts[i].As(DType::kInt16).To(DType::kInt32) * rights[i].To(DType::kInt32);
-    const auto every_other = [&](int first) {
-      return products.Shuffle(products, llvm::createStrideMask(first, 2, sum.lanes()));
-    };
-    sum = sum + (every_other(0) + every_other(1));
-  }
+  for (int i = 0; i < 2; ++i) sum = sum + SumHalfProducts(lefts[i].As(DType::kInt16), rights[i]);
   return sum;
+}
+
+// Adds to each lane two products of bfloat16, in the order of their terms.
+Vec AddPairProducts(Vec left, Vec right, Vec sum, bool may_flush) {
+  Builder& b = sum.builder();
+  if (may_flush) {
+    // The instruction takes the upper halves first.
+    const Vec turned = left.Call(llvm::Intrinsic::fshl, {left.value(), left.Int(16).value()});
+    auto* type = llvm::FixedVectorType::get(b.getBFloatTy(), 2 * sum.lanes());
+    return sum.With(b.CreateIntrinsic(
+        llvm::Intrinsic::x86_avx512bf16_dpbf16ps_512, {},
+        {sum.value(), b.CreateBitCast(turned.value(), type), b.CreateBitCast(right.value(), type)}));
+  }
+  const auto upper = [](Vec word) { return (word & word.Int(0xffff0000)).As(DType::kFloat32); };
+  const auto lower = [](Vec word) { return (word << 16).As(DType::kFloat32); };
+  return Fma(upper(left), lower(right), Fma(lower(left), upper(right), sum));
 }
 
 // The sums that one microkernel holds in registers.
@@ -43,6 +75,7 @@ struct Patch {
   int blocks = 0;
   // Whether its one block may be short.
   bool is_masked = false;
+  bool may_flush = false;
 };
 
 // Covers a panel with patches. Each goes through the terms, leaves its sums in memory, and after
@@ -54,10 +87,13 @@ class Cube {
         routine_(row.routine()),
         arguments_(row.Pointer(row.arguments(), offsetof(RoutineArguments, cube))),
         dtype_(routine_.exprs[routine_.Contraction()].dtype),
-        of_bytes_(TermsAtOnce(routine_.Factor(0).dtype) > 1),
+        left_dtype_(routine_.Factor(0).dtype),
         largest_(LargestPatch()) {}
 
   void Emit() {
+    if (const auto& operands = routine_.exprs[routine_.Contraction()].operands; operands.size() > 2) {
+      is_tame_ = row_.Evaluate(operands[2], row_.scalars());
+    }
     While(
         {row_.Index(0)}, [&](const Carried& at) { return at[0] < row_.columns(); },
         [&](const Carried& at) -> Carried {
@@ -67,10 +103,12 @@ class Cube {
             width = Select(HasColumnsFor(blocks), row_.Index(blocks * kCubeLanes), width);
           }
           const Vec end = Least(column_ + width, row_.columns());
-          For(row_.Index(0), row_.rows(), largest_.rows, [&](Vec first) {
+          For(row_.Index(0), row_.rows(), largest_.rows, {row_.Index(0)}, [&](Vec first, const Carried& group) -> Carried {
             first_row_ = first;
+            group_ = group[0];
             ChooseWidth(largest_.blocks);
             If(Field(offsetof(CubeArguments, finishes)) != row_.Index(0), [&] { Finish(end); });
+            return {group_ + row_.Index(1)};
           });
           return {end};
         });
@@ -82,7 +120,7 @@ class Cube {
     const IsaTraits& isa = TraitsOf(row_.isa());
     const int per_block = static_cast<int>(kCubeLanes) * SizeOf(dtype_) / isa.register_bytes;
     const int blocks = std::max(isa.registers / 8 / per_block, 1);
-    const int copies = of_bytes_ && !HasByteProducts(row_.isa()) ? 2 : 1;
+    const int copies = left_dtype_ == DType::kUint8 && !HasByteProducts(row_.isa()) ? 2 : 1;
     const int rows = (isa.registers - copies) / (blocks * per_block) - copies;
     return {std::clamp<int>(rows / 2 * 2, 2, kCubeRows), blocks};
   }
@@ -144,67 +182,78 @@ class Cube {
       return Carried(count, row_.Identity(routine_.Contraction(), kCubeLanes));
     };
     const Vec resumes = Field(offsetof(CubeArguments, resumes)) != row_.Index(0);
-    const Carried sums = AddTerms(patch, IfElse(resumes, resume, start));
-    for (int i = 0; i < count; ++i) Store(memory, sums[i], lanes_of(i), row_.isa());
+    const auto run = [&](bool may_flush) {
+      const Patch chosen{patch.rows, patch.blocks, patch.is_masked, may_flush};
+      const Carried sums = AddTerms(chosen, IfElse(resumes, resume, start));
+      for (int i = 0; i < count; ++i) Store(memory, sums[i], lanes_of(i), row_.isa());
+    };
+    if (is_tame_) {
+      If(is_tame_, [&] { run(true); }, [&] { run(false); });
+    } else {
+      run(false);
+    }
+  }
+
+  llvm::Value* LeftOf(int row) const {
+    return row_.Pointer(AddressesOf(first_row_),
+                        (row * routine_.walks.size() + routine_.Factor(0).slot) * sizeof(intptr_t));
   }
 
   Carried AddTerms(const Patch& patch, Carried sums) {
     llvm::SmallVector<llvm::Value*> lefts;
-    for (int i = 0; i < patch.rows; ++i) {
-      lefts.push_back(
-          row_.Pointer(AddressesOf(first_row_),
-                       (i * routine_.walks.size() + routine_.Factor(0).slot) * sizeof(intptr_t)));
-    }
+    for (int i = 0; i < patch.rows; ++i) lefts.push_back(LeftOf(i));
     const Vec block_stride =
         row_.operand(routine_.exprs[routine_.Contraction()].operands[1]).step_stride;
-    const Vec block = column_ / row_.Index(kCubeLanes);
-    llvm::SmallVector<llvm::Value*> rights;
-    for (int i = 0; i < patch.blocks; ++i) {
-      rights.push_back(
-          Offset(Pointer(offsetof(CubeArguments, right)), (block + row_.Index(i)) * block_stride));
-    }
+    const Vec right = Field(offsetof(CubeArguments, right));
     // The groups of rows take turns to fetch the blocks of the next call.
-    const Vec turn = (first_row_ / row_.Index(largest_.rows)) & row_.Index(largest_.blocks - 1);
-    llvm::Value* ahead =
-        Offset(Pointer(offsetof(CubeArguments, next_right)), (block + turn) * block_stride);
+    const Vec turn = group_ & row_.Index(largest_.blocks - 1);
+    const Vec ahead = Field(offsetof(CubeArguments, next_right)) - right + turn * block_stride;
     Lanes lanes =
         patch.is_masked ? Tail(column_, row_.columns(), kCubeLanes) : Lanes{{}, kCubeLanes};
     lanes.index = row_.Index(0);
     const Vec term_stride = Field(offsetof(CubeArguments, term_stride));
-    const DType right_dtype = of_bytes_ ? dtype_ : routine_.Factor(1).dtype;
+    const bool of_words = TermsAtOnce(left_dtype_) > 1;
+    const DType term = of_words ? DType::kUint32 : dtype_;
+    const DType stored = of_words ? term : routine_.Factor(1).dtype;
 
-    // The way into the right factor is carried after the sums.
+    // The address in the right factor is carried after the sums.
     const auto add_term = [&](Vec in_left, Carried state) {
-      const Vec in_right = state.back();
-      Fetch(in_right.builder(), Offset(ahead, in_right), Cache::kSecond);
+      Builder& b = in_left.builder();
+      llvm::Value* in_right = b.CreateIntToPtr(state.back().value(), b.getPtrTy());
+      Fetch(b, Offset(in_right, ahead), Cache::kSecond);
       Carried columns;
-      for (llvm::Value* right : rights) {
-        columns.push_back(
-            EmitCast(Load(Offset(right, in_right), right_dtype, lanes, row_.isa()), dtype_));
+      for (int j = 0; j < patch.blocks; ++j) {
+        llvm::Value* block = Offset(in_right, block_stride * row_.Index(j));
+        columns.push_back(EmitCast(Load(block, stored, lanes, row_.isa()), term));
       }
       for (int i = 0; i < patch.rows; ++i) {
-        const Vec left = Splat(row_.Field(Offset(lefts[i], in_left), 0, dtype_), kCubeLanes);
+        const Vec left = Splat(row_.Field(Offset(lefts[i], in_left), 0, term), kCubeLanes);
         for (int j = 0; j < patch.blocks; ++j) {
           Vec& sum = state[i * patch.blocks + j];
-          sum = AddProduct(left, columns[j], sum);
+          sum = AddProduct(left, columns[j], sum, patch.may_flush);
         }
       }
-      state.back() = in_right + term_stride;
+      state.back() = state.back() + term_stride;
       return state;
     };
-    sums.push_back(row_.Index(0));
+    sums.push_back(right + (column_ >> 4) * block_stride);
     llvm::Value* runs = Pointer(offsetof(CubeArguments, runs));
-    return For(row_.Index(0), Field(offsetof(CubeArguments, run_count)), 1, sums,
+    return Repeat(row_.Index(0), Field(offsetof(CubeArguments, run_count)), 1, sums,
                [&](Vec number, const Carried& state) {
                  llvm::Value* run = Offset(runs, number * row_.Index(sizeof(TermRun)));
-                 return For(row_.Field(run, offsetof(TermRun, begin)),
-                            row_.Field(run, offsetof(TermRun, end)), SizeOf(dtype_), state,
-                            add_term);
+                 const Vec begin = row_.Field(run, offsetof(TermRun, begin));
+                 // The processor would only notice the next rows' runs when they have ended.
+                 for (int i = 0; i < largest_.rows; ++i) {
+                   Fetch(begin.builder(), Offset(LeftOf(largest_.rows + i), begin), Cache::kSecond);
+                 }
+                 return Repeat(begin, row_.Field(run, offsetof(TermRun, end)), SizeOf(dtype_), state,
+                               add_term);
                });
   }
 
-  Vec AddProduct(Vec left, Vec right, Vec sum) const {
-    if (of_bytes_) return AddByteProducts(left, right, sum);
+  Vec AddProduct(Vec left, Vec right, Vec sum, bool may_flush) const {
+    if (left_dtype_ == DType::kUint8) return AddByteProducts(left, right, sum);
+    if (left_dtype_ == DType::kBfloat16) return AddPairProducts(left, right, sum, may_flush);
     return IsFloat(dtype_) ? Fma(left, right, sum) : sum + left * right;
   }
 
@@ -232,11 +281,15 @@ class Cube {
   llvm::Value* const arguments_;
   // Of the sums.
   const DType dtype_;
-  const bool of_bytes_;
+  const DType left_dtype_;
   const Patch largest_;
+  // Set for pairs of bfloat16.
+  Vec is_tame_;
   // Where the patch starts.
   Vec column_;
   Vec first_row_;
+  // How many patches are above it.
+  Vec group_;
 };
 
 }  // namespace

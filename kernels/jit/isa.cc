@@ -27,6 +27,14 @@ bool HasByteProducts([[maybe_unused]] Isa isa) {
 #endif
 }
 
+bool HasPairProducts([[maybe_unused]] Isa isa) {
+#ifdef __x86_64__
+  return isa == Isa::kAvx512 && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 std::vector<Isa> HostIsas() {
 #ifdef __x86_64__
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return {};

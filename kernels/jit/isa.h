@@ -31,6 +31,10 @@ const IsaTraits& TraitsOf(Isa isa);
 // no result depends on it.
 bool HasByteProducts(Isa isa);
 
+// Likewise for two products of bfloat16, where that is faster than widening them. It flushes
+// subnormals, and is otherwise two fused multiply-adds.
+bool HasPairProducts(Isa isa);
+
 // Those that this host runs, the widest first.
 std::vector<Isa> HostIsas();
 

@@ -20,6 +20,24 @@ Vec AddIncoming(Vec phi, Vec second, llvm::BasicBlock* from) {
   return phi;
 }
 
+Carried DoWhile(const Carried& carried, absl::FunctionRef<Vec(const Carried&)> goes_on,
+                absl::FunctionRef<Carried(Carried)> body) {
+  Builder& b = carried[0].builder();
+  llvm::BasicBlock* before = b.GetInsertBlock();
+  llvm::BasicBlock* loop = NewBlock(b);
+  b.CreateBr(loop);
+  b.SetInsertPoint(loop);
+  Carried current;
+  for (Vec value : carried) current.push_back(Phi(value, before));
+  Carried next = body(current);
+  const Vec again = goes_on(next);
+  for (size_t i = 0; i < next.size(); ++i) AddIncoming(current[i], next[i], b.GetInsertBlock());
+  llvm::BasicBlock* after = NewBlock(b);
+  b.CreateCondBr(again.value(), loop, after);
+  b.SetInsertPoint(after);
+  return next;
+}
+
 }  // namespace
 
 Carried IfElse(Vec condition, absl::FunctionRef<Carried()> then,
@@ -38,6 +56,7 @@ Carried IfElse(Vec condition, absl::FunctionRef<Carried()> then,
   };
   Carried results = emit(first, then);
   const Carried others = emit(second, otherwise);
+  after->moveAfter(second);
   b.SetInsertPoint(after);
   for (size_t i = 0; i < results.size(); ++i) {
     results[i] = AddIncoming(Phi(results[i], first), others[i], second);
@@ -69,36 +88,15 @@ void FailIf(Vec condition, absl::FunctionRef<void()> report) {
 
 Carried While(const Carried& carried, absl::FunctionRef<Vec(const Carried&)> goes_on,
               absl::FunctionRef<Carried(Carried)> body) {
-  Builder& b = carried[0].builder();
-  const Vec starts = goes_on(carried);
-  llvm::BasicBlock* before = b.GetInsertBlock();
-  llvm::BasicBlock* loop = NewBlock(b);
-  llvm::BasicBlock* after = NewBlock(b);
-  b.CreateCondBr(starts.value(), loop, after);
-
-  b.SetInsertPoint(loop);
-  Carried current;
-  for (Vec value : carried) current.push_back(Phi(value, before));
-  const Carried next = body(current);
-  b.CreateCondBr(goes_on(next).value(), loop, after);
-  llvm::BasicBlock* latch = b.GetInsertBlock();
-
-  after->moveAfter(latch);
-  b.SetInsertPoint(after);
-  Carried results;
-  for (size_t i = 0; i < carried.size(); ++i) {
-    AddIncoming(current[i], next[i], latch);
-    results.push_back(AddIncoming(Phi(carried[i], before), next[i], latch));
-  }
-  return results;
+  return IfElse(goes_on(carried), [&] { return DoWhile(carried, goes_on, body); }, [&] { return carried; });
 }
 
-Carried For(Vec begin, Vec end, int64_t step, const Carried& carried,
-            absl::FunctionRef<Carried(Vec, Carried)> body) {
+Carried Repeat(Vec begin, Vec end, int64_t step, const Carried& carried,
+               absl::FunctionRef<Carried(Vec, Carried)> body) {
   // The index goes last.
   Carried state = carried;
   state.push_back(begin);
-  state = While(
+  state = DoWhile(
       state, [&](const Carried& now) { return now.back() < end; },
       [&](Carried now) {
         const Vec index = now.pop_back_val();
@@ -108,6 +106,11 @@ Carried For(Vec begin, Vec end, int64_t step, const Carried& carried,
       });
   state.pop_back();
   return state;
+}
+
+Carried For(Vec begin, Vec end, int64_t step, const Carried& carried,
+            absl::FunctionRef<Carried(Vec, Carried)> body) {
+  return IfElse(begin < end, [&] { return Repeat(begin, end, step, carried, body); }, [&] { return carried; });
 }
 
 void For(Vec begin, Vec end, int64_t step, absl::FunctionRef<void(Vec)> body) {

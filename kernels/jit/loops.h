@@ -43,6 +43,10 @@ Carried For(Vec begin, Vec end, int64_t step, const Carried& carried,
             absl::FunctionRef<Carried(Vec, Carried)> body);
 void For(Vec begin, Vec end, int64_t step, absl::FunctionRef<void(Vec)> body);
 
+// The same for a loop that takes at least one turn, which needs no test before it.
+Carried Repeat(Vec begin, Vec end, int64_t step, const Carried& carried,
+               absl::FunctionRef<Carried(Vec, Carried)> body);
+
 // The elements that one turn of a vector loop works on.
 struct Lanes {
   // Of the first.

@@ -48,9 +48,10 @@ void Row::EmitAll(const Routine& routine, Isa isa, llvm::Function& function,
   if (routine.schedule == Schedule::kCube) {
     schedule(row);
   } else {
-    For(row.Index(0), row.rows_, 1, [&](Vec index) {
+    Repeat(row.Index(0), row.rows_, 1, {}, [&](Vec index, Carried none) {
       for (Operand& at : row.operands_) at.data = Offset(at.data, index * at.row_stride);
       schedule(row);
+      return none;
     });
   }
   builder.CreateRet(builder.getInt8(1));

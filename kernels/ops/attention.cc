@@ -165,7 +165,8 @@ Results Attention(const Arguments& in) {
   const Value powers = Exp(masked - ReduceMaxNumber(masked, key_axis));
   const Value weights = powers * (1 / ReduceSum(powers, key_axis));
   const Value factor = dsl::Working(values.dtype()) == wide ? values : Cast(values, wide);
-  const Value y = MatMul(RoundLater(weights, factor.dtype()), Arrange(factor, "bhkd", "bhgkd"));
+  const Value y = MatMul(RoundLater(weights, factor.dtype()), Arrange(factor, "bhkd", "bhgkd"),
+                         dsl::Chains::kOne);
   if (!in.ok()) return {};
 
   const auto ungrouped = [&](Value x) {

@@ -74,9 +74,21 @@ class Converter {
     for (const std::optional<Edge>& edge : node.inputs) {
       ASSIGN_OR_RETURN(inputs.emplace_back(), edge ? Find(*edge) : nullptr);
     }
+    // A dtype of one byte has wider blocks, so a Cast of its own makes it.
+    Graph::Node own = node;
+    const bool is_narrowed = op->blocks && node.out_dtype && SizeOf(*node.out_dtype) == 1 &&
+                             !inputs.empty() && inputs[0] != nullptr &&
+                             IsFloat(inputs[0]->desc.dtype);
+    if (is_narrowed) own.out_dtype = DType::kFloat64;
+    if (op->layouts == Layouts::kOwn) own.out_dtype.reset();
     ASSIGN_OR_RETURN(std::vector<Tensor> results, op->layouts == Layouts::kOwn
-                                                      ? AddOwn(node, *op, inputs)
-                                                      : AddOrdinary(node, *op, inputs));
+                                                      ? AddOwn(own, *op, inputs)
+                                                      : AddOrdinary(own, *op, inputs));
+    if (own.out_dtype != node.out_dtype) {
+      const Graph::Node cast{node.name, "Cast", {}, {{"to", std::string(Name(*node.out_dtype))}}};
+      ASSIGN_OR_RETURN(const auto cast_results, AddOrdinary(cast, **FindOperator(cast.op), {results.data()}));
+      results[0] = cast_results[0];
+    }
     last_outputs_.clear();
     for (int i = 0; i < std::ssize(results); ++i)
       tensors_[last_outputs_.emplace_back(Edge{number, i})] = std::move(results[i]);
@@ -95,17 +107,13 @@ class Converter {
   // Null for an omitted one.
   using Inputs = std::vector<Tensor*>;
 
-  absl::StatusOr<std::vector<Tensor>> AddOwn(Graph::Node node, const Operator& op,
+  absl::StatusOr<std::vector<Tensor>> AddOwn(const Graph::Node& node, const Operator& op,
                                              const Inputs& inputs) {
-    const std::optional<DType> out_dtype = std::exchange(node.out_dtype, {});
     ASSIGN_OR_RETURN(std::vector<Tensor> results, AddAsStored(node, inputs));
     if (op.name == "TransData" && !node.attributes.contains("src_format")) {
       std::ranges::copy(inputs[0]->forms, std::back_inserter(results[0].forms));
     }
-    if (!out_dtype) return results;
-    // Another dtype may have another C0.
-    const Graph::Node cast{node.name, "Cast", {}, {{"to", std::string(Name(*out_dtype))}}};
-    return AddOrdinary(cast, **FindOperator(cast.op), {results.data()});
+    return results;
   }
 
   absl::StatusOr<std::vector<Tensor>> AddOrdinary(const Graph::Node& node, const Operator& op,
@@ -189,9 +197,8 @@ class Converter {
         InFormat({desc.dtype, shape, layout.ori_format}, layout.format);
     if (!wanted.ok()) return std::nullopt;
     for (const Edge& form : tensor.forms) {
-      if (DescOf(form).ori_format == layout.ori_format && SameLayout(DescOf(form), layout)) {
-        return form;
-      }
+      const bool agrees = NamesAxes(tensor.desc) || DescOf(form).ori_format == layout.ori_format;
+      if (agrees && SameLayout(DescOf(form), layout)) return form;
     }
     const bool is_by_channels =
         layout.format == Format::kNc1hwc0 || layout.format == Format::kNdc1hwc0;

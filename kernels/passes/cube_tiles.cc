@@ -6,19 +6,15 @@
 namespace opkiln {
 namespace {
 
-int64_t Knob(const char* name, int64_t value) {
-  const char* text = getenv(name);
-  return text ? atoll(text) : value;
-}
 // So many rows make up for bringing the right factor into the cache.
-const int64_t kMostRows = Knob("K_ROWS", 144);
-// A panel's terms of one call stay in the first cache while the rows go by.
-const int64_t kPanelBytes = Knob("K_PANEL", 32 << 10);
+constexpr int64_t kMostRows = 144;
+// A panel's terms of one call stay in the second cache while the rows go by.
+constexpr int64_t kPanelBytes = 256 << 10;
 // Narrow tiles would spend their time on the rows' addresses.
-const int64_t kLeastProducts = Knob("K_PRODUCTS", 2 << 20);
+constexpr int64_t kLeastProducts = 2 << 20;
 // A right factor whose terms lie far apart is streamed: a few long runs of memory at a time.
-const int64_t kStreams = Knob("K_STREAMS", 16);
-const int64_t kStreamColumns = Knob("K_COLUMNS", 1024);
+constexpr int64_t kStreams = 16;
+constexpr int64_t kStreamColumns = 1024;
 
 int64_t TermsOf(const Launch& launch) { return NumElements(launch.cube->contraction->terms); }
 
@@ -92,7 +88,7 @@ void SetCubeTile(Launch& launch, const Launch::Size& tile) {
   const int64_t most_runs = (at_once + run_terms / 2) / run_terms;
   cube.runs_at_once = Even(std::ssize(cube.runs), most_runs, 1);
 
-  const int64_t rows = tile.rows + kCubeRows;
+  const int64_t rows = tile.rows + kSpareRows;
   const int64_t sums = cube.runs_at_once < std::ssize(cube.runs)
                            ? rows * RoundUp(tile.columns, kPanelColumns)
                            : kCubeRows * kPanelColumns;

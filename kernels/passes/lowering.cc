@@ -38,11 +38,12 @@ TensorDesc Describe(const Output& output, const Operator& op, const Arguments& i
 
 }  // namespace
 
-Lowering::Lowering(const std::vector<Graph::Input>& inputs, Program& program) : builder_{&program}, folder_(inputs, program) {
+Lowering::Lowering(const std::vector<Graph::Input>& inputs, Program& program, bool multiplies_pairs) : builder_{&program, multiplies_pairs}, folder_(inputs, program) {
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const TensorDesc& desc = inputs[i].desc;
     const std::optional<Buffer>& contents = inputs[i].contents;
     dsl::Value value(builder_, {{Primitive::kLoad, desc.dtype, {}, i}, desc.shape}, desc.dtype);
+    program.stages.back().is_resident = inputs[i].is_resident;
     // A definition may have a cheaper formula for a number that it can see.
     if (contents && desc.elements() == 1 && IsFloat(desc.dtype)) {
       value = builder_.Constant(ValueOf(desc, *contents));

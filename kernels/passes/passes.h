@@ -18,6 +18,8 @@ struct Compilation {
   Graph graph;
   const Soc& soc;
   Engine engine = Engine::kJit;
+  // As in a PlanRequest.
+  bool multiplies_pairs = false;
   Program program;
   std::vector<Kernel> kernels;
   Plan plan;

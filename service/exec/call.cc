@@ -200,7 +200,8 @@ void Call::Advance() {
     }
     do {
       RunTiles(spans_[span_]);
-    } while (!cancelled_ && EndSpan());
+    } while (EndSpan());
+    last_tile_ = Clock::now();
     if (const absl::Status run = OnSpansRun(); !run.ok()) {
       Fail(run);
       return;
@@ -219,16 +220,21 @@ bool Call::EndSpan() {
     stats_.kernel_times[spans_[span_].launch] += Clock::now() - span_started_;
   }
   StartSpan();
-  return ++span_ < spans_.size();
+  return fault_.ok() && ++span_ < spans_.size();
 }
 
 void Call::RunTiles(const Execution::Span& span) {
+  if (span.begin > faulty_tile_) return;
   if (Time none{}; first_tile_.load() == none)
     first_tile_.compare_exchange_strong(none, Clock::now());
   device_->Run([&] {
     absl::Status run =
         executable_.RunTiles(span.launch, execution_->buffers(), span.begin, span.end);
-    if (!run.ok() && !cancelled_.exchange(true)) fault_ = std::move(run);
+    if (run.ok()) return;
+    const std::lock_guard lock(fault_mutex_);
+    if (span.begin > faulty_tile_) return;
+    faulty_tile_ = span.begin;
+    fault_ = std::move(run);
   });
 }
 
@@ -264,6 +270,7 @@ void Call::Submit(Workers& workers, Workers::Job job, std::function<absl::Status
   job.cancelled = &cancelled_;
   // The job keeps the call alive, and hands it back so that it dies on its own thread.
   job.done = [self = shared_from_this(), step = std::move(step)]() mutable {
+    self->last_tile_ = Clock::now();
     self->device_->AddJobs(-1);
     EventLoop& loop = self->loop_;
     loop.Post([call = std::move(self), step = std::move(step)] {
@@ -294,7 +301,7 @@ absl::Status Call::OnSimulated(absl::StatusOr<sim::Profile> profile) {
 }
 
 void Call::RecordExecuteTime() {
-  stats_.execute = Clock::now() - first_tile_.load();
+  stats_.execute = last_tile_ - first_tile_.load();
   record_.stages[CallRecord::kExecute] = stats_.execute;
 }
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -155,12 +156,15 @@ class Call : public std::enable_shared_from_this<Call> {
   bool on_workers_ = false;
   bool succeeded_ = false;
   std::atomic<bool> cancelled_ = false;
-  // Set by the one thread that cancels for it, and read once no tile runs.
+  // That of the earliest tile, so that no timing decides which. It is read once no tile runs.
+  std::mutex fault_mutex_;
+  std::atomic<int64_t> faulty_tile_ = INT64_MAX;
   absl::Status fault_;
 
   const Time started_ = Clock::now();
   Time last_moved_ = started_;
   std::atomic<Time> first_tile_{};
+  Time last_tile_;
   std::optional<Time> first_output_;
   EventLoop::Timer timer_;
   CallStats stats_;

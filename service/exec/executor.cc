@@ -153,7 +153,8 @@ absl::StatusOr<ResolvedCall> Executor::Resolve(const CallSpec& spec) {
                                 .attributes = spec.attributes,
                                 .out_dtype = spec.out_dtype,
                                 .outputs = spec.outputs,
-                                .engine = plugin != nullptr ? Engine::kSim : spec.engine},
+                                .engine = plugin != nullptr ? Engine::kSim : spec.engine,
+.multiplies_pairs = HasPairProducts(cache_.isa())},
                     .plugin = plugin};
   PlanRequest& request = call.request;
   std::shared_ptr<const HeldGraph> graph;
