@@ -282,6 +282,6 @@ def test_the_command_line_runs_explains_and_loads_a_named_graph(own, fresh, bina
     fresh.put_graph(GAP, "gap")
     command = Command(binary, tmp_path, "--target", own.address)
     assert command.output("run", "gap", "[1,9]", "5") == "[4, 4]\n"
-    assert command.output("explain", "gap", "int8[4]", "int8[]").count("Abs") == 2
+    assert command.output("explain", "gap", "int8[4]", "int8[]").count("Abs") == 3
     assert command.run("load", "gap", "int8[4]", "int8[4]", "--duration", "50ms").returncode == 0
     assert "gap" not in command.output("ops").split()

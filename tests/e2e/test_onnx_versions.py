@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 from tests.e2e.support.asserts import fails
+from tests.e2e.support.networks import Network
 from tests.e2e.support.onnx_cases import CASES
 from tests.e2e.support.onnx_models import assert_close, normal, one_node, onnx_runtime
 from tests.e2e.support.oracle import DTYPES
@@ -26,7 +27,7 @@ OLD_FORMS = [
     ("Softmax", 11, [X[:0]], {"axis": 2}),
     *((op, 11, [abs(X)], {"axes": [1, -1], "keepdims": 0}) for op in REDUCTIONS),
     *((op, 12, [abs(X)], {}) for op in REDUCTIONS),
-    ("ReduceMean", 17, [X], {"axes": [2]}),
+    *((op, 17, [abs(X)], {"axes": [2]}) for op in REDUCTIONS if op != "ReduceSum"),
     ("Squeeze", 11, [X[:1, :, :1]], {"axes": [-2]}),
     ("Squeeze", 11, [X[:1, :, :1]], {}),
     ("Unsqueeze", 11, [X], {"axes": [-1, 1]}),
@@ -52,6 +53,7 @@ OLD_FORMS = [
     ("Upsample", 9, [X, np.float32([1, 1, 2, 1.5])], {"mode": "linear"}),
     ("Resize", 10, [X, np.float32([1, 1, 2, 1.5])], {}),
     ("Resize", 10, [X, np.float32([1, 1, 0.6, 0.7])], {}),
+    ("Resize", 10, [X, np.float32([1, 1, 1.7, 0.7])], {}),
     ("Resize", 10, [X, np.float32([1, 1, 0.6, 1.5])], {"mode": "linear"}),
     ("Resize", 11, [X, NO_FLOATS, np.float32([1, 1, 2, 2])], {"mode": "cubic"}),
     *(
@@ -63,8 +65,6 @@ OLD_FORMS = [
     ("MaxPool", 8, [X], {"kernel_shape": [2, 3], "strides": [2, 1], "outputs": 2}),
     ("AveragePool", 11, [X], {"kernel_shape": [3, 2], "strides": [2, 2], "ceil_mode": 1}),
     ("Gemm", 7, [X[0, 0], X[1, 0], X[0, 0, 0, :4]], {"transB": 1, "beta": 0.5}),
-    ("Concat", 11, list(normal(150, 2, 3)), {"axis": 1}),
-    ("Sum", 8, list(normal(150, 2, 3)), {}),
     ("Relu", 6, [X], {}),
 ]
 
@@ -77,6 +77,13 @@ OLD_FORMS = [
 def test_an_old_form_means_what_it_did(kiln, op, opset, inputs, attributes):
     model, feeds = one_node(op, opset, inputs, **attributes)
     assert_close(kiln.load_onnx(model).run(feeds), onnx_runtime(model)(feeds))
+
+
+@pytest.mark.parametrize(("op", "attributes"), [("Concat", {"axis": 1}), ("Sum", {})])
+def test_a_node_may_have_more_inputs_than_a_call(kiln, op, attributes):
+    net = Network()
+    model = net.model(getattr(net, op)(*net.normal(1100, 2, 3), **attributes))
+    assert_close(kiln.load_onnx(model).run(), onnx_runtime(model)({}))
 
 
 def versions_by_operator():

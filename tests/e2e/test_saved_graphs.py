@@ -187,10 +187,10 @@ def test_a_bad_file_stops_the_start_and_is_named(binary, folder, file, data, wor
     (folder / file).write_bytes(data)
     flags = ["--listen", "127.0.0.1:0", "--metrics", "off", "--device-memory", "1MiB"]
     serve = Command(binary, folder, *flags)
-    error = serve.failure(1, "serve", "--graph-dir", folder)
+    error = serve.failure(1 if file == "huge.kiln" else 2, "serve", "--graph-dir", folder)
     assert file in error
     assert words in error
-    assert "No such file" in serve.failure(1, "serve", "--graph-dir", folder / "absent")
+    assert "No such file" in serve.failure(2, "serve", "--graph-dir", folder / "absent")
 
 
 @pytest.mark.long

@@ -40,6 +40,10 @@ def _attribute_value(attribute):
     return value.decode() if attribute.type == AttributeProto.STRING else value
 
 
+def attributes_of(node):
+    return {attribute.name: _attribute_value(attribute) for attribute in node.attribute}
+
+
 @dataclass
 class Case:
     name: str
@@ -86,8 +90,7 @@ class Case:
         (node,) = self.graph.node
         arrays = self.feeds
         inputs = [arrays[name] if name else None for name in node.input]
-        options = {attribute.name: _attribute_value(attribute) for attribute in node.attribute}
-        outputs = call(node.op_type, *inputs, outputs=len(node.output), **options)
+        outputs = call(node.op_type, *inputs, outputs=len(node.output), **attributes_of(node))
         return [output for output, name in zip(outputs, node.output, strict=True) if name]
 
     def assert_matches(self, outputs):

@@ -35,6 +35,8 @@ def onnx_runtime(model):
     """A function from feeds to outputs, for a ModelProto or a path."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    # Its rewrites have faults of their own.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
     return lambda feeds: session.run(None, feeds)
@@ -45,7 +47,7 @@ def assert_close(outputs, expected, share=1e-5):
     for got, want in zip(outputs, expected, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if is_float(want.dtype):
-            most = share * np.abs(want.astype(float)).max(initial=0)
+            most = share * np.abs(want.astype(float)).max(initial=0, where=np.isfinite(want))
             np.testing.assert_allclose(got.astype(float), want.astype(float), 0, most)
         else:
             np.testing.assert_array_equal(got, want)

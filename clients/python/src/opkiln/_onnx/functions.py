@@ -41,6 +41,10 @@ def body_of(schema: OpSchema, opset: int, node: NodeProto, types: Types) -> Func
     fixed = [version for version in schema.function_opset_versions if version <= opset]  # type: ignore[attr-defined]
     varying = [v for v in schema.context_dependent_function_opset_versions if v <= opset]  # type: ignore[attr-defined]
     text = b""
+    given = types.of(node.input) if varying and not fixed else []
+    # ONNX's builders crash the process on a type that they do not expect.
+    if any(name and not each.HasField("tensor_type") for name, each in zip(node.input, given, strict=False)):
+        return None
     with suppress(ValueError, *_ONNX_ERRORS):
         if fixed:
             text = schema.get_function_with_opset_version(max(fixed))  # type: ignore[attr-defined]
@@ -48,7 +52,7 @@ def body_of(schema: OpSchema, opset: int, node: NodeProto, types: Types) -> Func
             text = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
                 max(varying),
                 node.SerializeToString(),
-                [each.SerializeToString() for each in types.of(node.input)],
+                [each.SerializeToString() for each in given],
             )
     if not text:
         return None

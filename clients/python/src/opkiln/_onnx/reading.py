@@ -109,7 +109,7 @@ class StoredTensor:
 
     def _locate(self, part: TensorProto) -> tuple[Path, int]:
         entries = {entry.key: entry.value for entry in part.external_data}
-        location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+        location = entries.get("location", "")
         if self.path is None:
             raise ValueError(f'it is in the file "{location}", so give the model by its path')
         # A hub's cache links a model and its data to files in one other folder.
@@ -124,6 +124,7 @@ class StoredTensor:
             if available < 1024 and _is_lfs_pointer(file.read_bytes()):
                 raise ValueError(f"{file} {_LFS_POINTER}")
         needed = math.prod(part.dims) * _dtype_of(part).itemsize
+        offset = int(entries.get("offset", 0))
         if int(entries.get("length", needed)) != needed:
             raise ValueError(f"its length is {entries['length']}, but its shape needs {needed}")
         if not 0 <= offset <= available - needed:

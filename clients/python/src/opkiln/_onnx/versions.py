@@ -108,6 +108,17 @@ def _upsample(new: Rewrite) -> None:
     new.end("Resize", x, "", *scales, **attributes, **new.node.attributes)
 
 
+def _resize(new: Rewrite) -> None:
+    """The nearest element is the next one along an axis that shrinks, and else the one before."""
+    if new.node.attributes.get("mode", "nearest") != "nearest":
+        _upsample(new)
+        return
+    (x, scales), one = new.node.inputs, new.draft.constant(np.ones((), np.float32))
+    place = {"coordinate_transformation_mode": "asymmetric"}
+    small = new.step("Resize", x, "", new.step("Min", scales, one), nearest_mode="ceil", **place)
+    new.end("Resize", small, "", new.step("Max", scales, one), nearest_mode="floor", **place)
+
+
 def _scatter(new: Rewrite) -> None:
     new.end("ScatterElements", *new.node.inputs, **new.node.attributes)
 
@@ -128,7 +139,7 @@ _RULES: dict[str, tuple[Callable[[Rewrite], None], float]] = {
     "GroupNormalization": (_group_normalization, 21),
     "OneHot": (_one_hot, 11),
     "Pad": (_pad, 11),
-    "Resize": (_upsample, 11),
+    "Resize": (_resize, 11),
     "Scatter": (_scatter, np.inf),
     "Upsample": (_upsample, np.inf),
     **dict.fromkeys(["Softmax", "LogSoftmax", "Hardmax"], (_softmax, 13)),
