@@ -28,7 +28,8 @@ struct PlanRequest {
   int64_t outputs = 0;
   const Soc* soc = &DefaultSoc();
   Engine engine = Engine::kJit;
-  // Whether the code may use a host's instruction for products of bfloat16. No result depends on it.
+  // Whether the code may use a host's instruction for products of bfloat16. No result depends on
+  // it.
   bool multiplies_pairs = false;
   std::shared_ptr<const Composite> graph;
 };

@@ -188,7 +188,8 @@ class Product {
     return View(right_.source, Joined(Joined(RightBatches(), terms_), {columns()}), window);
   }
 
-  // A factor that few rows read, in one call only, is streamed as it is. Any other is worth packing.
+  // A factor that few rows read, in one call only, is streamed as it is. Any other is worth
+  // packing.
   void LayOutRight() {
     const bool is_read_once = RightIsReadOnce();
     const DType dtype = is_read_once ? right_.source.dtype() : Working(right_.source.dtype());

@@ -36,7 +36,8 @@ absl::Status VerifyOperands(const Exprs& exprs, int id) {
   const Expr& expr = exprs[id];
   const PrimitiveTraits& traits = TraitsOf(expr.primitive);
   const bool of_pairs = expr.primitive == Primitive::kContract && expr.operands.size() == 3;
-  if (std::ssize(expr.operands) != traits.arity && !of_pairs) return Broken(id, "has the wrong arity");
+  if (std::ssize(expr.operands) != traits.arity && !of_pairs)
+    return Broken(id, "has the wrong arity");
   if (std::ranges::any_of(expr.operands,
                           [&](int operand) { return operand < 0 || operand >= id; })) {
     return Broken(id, "uses a value that does not come before it");
@@ -121,7 +122,8 @@ bool FactorsStayInside(const Kernel& kernel, const Expr& sum, const Plan& plan) 
   right.offset += last_block * contraction.block_stride;
   right.strides.back() = 1;
   right.strides.push_back(contraction.right_stride * group);
-  extents.back() = (extents.back() - last_block * kCubeLanes) * (right.dtype == DType::kUint32 ? 1 : group);
+  extents.back() =
+      (extents.back() - last_block * kCubeLanes) * (right.dtype == DType::kUint32 ? 1 : group);
   extents.push_back(NumElements(contraction.terms) / group);
   return StaysInside(right, {extents}, plan);
 }

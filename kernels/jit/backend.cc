@@ -69,8 +69,8 @@ absl::StatusOr<std::unique_ptr<Backend>> Backend::Create(Isa isa) {
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   std::unique_ptr<llvm::TargetMachine> machine(target->createTargetMachine(
-      triple, std::string(TraitsOf(isa).cpu), features, options,
-      llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
+      triple, std::string(TraitsOf(isa).cpu), features, options, llvm::Reloc::PIC_,
+      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
   return std::unique_ptr<Backend>(new Backend(isa, std::move(machine)));
 }
 

@@ -33,8 +33,8 @@ Vec SumHalfProducts(Vec a, Vec b) {
   llvm::SmallVector<llvm::Value*> parts;
   for (int first = 0; first < a.lanes(); first += count) {
     const auto picks = llvm::createSequentialMask(first, count, 0);
-    parts.push_back(
-        builder.CreateIntrinsic(id, {}, {a.Shuffle(a, picks).value(), b.Shuffle(b, picks).value()}));
+    parts.push_back(builder.CreateIntrinsic(
+        id, {}, {a.Shuffle(a, picks).value(), b.Shuffle(b, picks).value()}));
   }
   return {builder, parts.size() == 1 ? parts[0] : llvm::concatenateVectors(builder, parts),
           DType::kInt32};
@@ -60,9 +60,9 @@ Vec AddPairProducts(Vec left, Vec right, Vec sum, bool may_flush) {
     // The instruction takes the upper halves first.
     const Vec turned = left.Call(llvm::Intrinsic::fshl, {left.value(), left.Int(16).value()});
     auto* type = llvm::FixedVectorType::get(b.getBFloatTy(), 2 * sum.lanes());
-    return sum.With(b.CreateIntrinsic(
-        llvm::Intrinsic::x86_avx512bf16_dpbf16ps_512, {},
-        {sum.value(), b.CreateBitCast(turned.value(), type), b.CreateBitCast(right.value(), type)}));
+    return sum.With(b.CreateIntrinsic(llvm::Intrinsic::x86_avx512bf16_dpbf16ps_512, {},
+                                      {sum.value(), b.CreateBitCast(turned.value(), type),
+                                       b.CreateBitCast(right.value(), type)}));
   }
   const auto upper = [](Vec word) { return (word & word.Int(0xffff0000)).As(DType::kFloat32); };
   const auto lower = [](Vec word) { return (word << 16).As(DType::kFloat32); };
@@ -91,7 +91,8 @@ class Cube {
         largest_(LargestPatch()) {}
 
   void Emit() {
-    if (const auto& operands = routine_.exprs[routine_.Contraction()].operands; operands.size() > 2) {
+    if (const auto& operands = routine_.exprs[routine_.Contraction()].operands;
+        operands.size() > 2) {
       is_tame_ = row_.Evaluate(operands[2], row_.scalars());
     }
     While(
@@ -103,13 +104,14 @@ class Cube {
             width = Select(HasColumnsFor(blocks), row_.Index(blocks * kCubeLanes), width);
           }
           const Vec end = Least(column_ + width, row_.columns());
-          For(row_.Index(0), row_.rows(), largest_.rows, {row_.Index(0)}, [&](Vec first, const Carried& group) -> Carried {
-            first_row_ = first;
-            group_ = group[0];
-            ChooseWidth(largest_.blocks);
-            If(Field(offsetof(CubeArguments, finishes)) != row_.Index(0), [&] { Finish(end); });
-            return {group_ + row_.Index(1)};
-          });
+          For(row_.Index(0), row_.rows(), largest_.rows, {row_.Index(0)},
+              [&](Vec first, const Carried& group) -> Carried {
+                first_row_ = first;
+                group_ = group[0];
+                ChooseWidth(largest_.blocks);
+                If(Field(offsetof(CubeArguments, finishes)) != row_.Index(0), [&] { Finish(end); });
+                return {group_ + row_.Index(1)};
+              });
           return {end};
         });
   }
@@ -239,16 +241,17 @@ class Cube {
     sums.push_back(right + (column_ >> 4) * block_stride);
     llvm::Value* runs = Pointer(offsetof(CubeArguments, runs));
     return Repeat(row_.Index(0), Field(offsetof(CubeArguments, run_count)), 1, sums,
-               [&](Vec number, const Carried& state) {
-                 llvm::Value* run = Offset(runs, number * row_.Index(sizeof(TermRun)));
-                 const Vec begin = row_.Field(run, offsetof(TermRun, begin));
-                 // The processor would only notice the next rows' runs when they have ended.
-                 for (int i = 0; i < largest_.rows; ++i) {
-                   Fetch(begin.builder(), Offset(LeftOf(largest_.rows + i), begin), Cache::kSecond);
-                 }
-                 return Repeat(begin, row_.Field(run, offsetof(TermRun, end)), SizeOf(dtype_), state,
-                               add_term);
-               });
+                  [&](Vec number, const Carried& state) {
+                    llvm::Value* run = Offset(runs, number * row_.Index(sizeof(TermRun)));
+                    const Vec begin = row_.Field(run, offsetof(TermRun, begin));
+                    // The processor would only notice the next rows' runs when they have ended.
+                    for (int i = 0; i < largest_.rows; ++i) {
+                      Fetch(begin.builder(), Offset(LeftOf(largest_.rows + i), begin),
+                            Cache::kSecond);
+                    }
+                    return Repeat(begin, row_.Field(run, offsetof(TermRun, end)), SizeOf(dtype_),
+                                  state, add_term);
+                  });
   }
 
   Vec AddProduct(Vec left, Vec right, Vec sum, bool may_flush) const {

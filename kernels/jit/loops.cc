@@ -88,7 +88,8 @@ void FailIf(Vec condition, absl::FunctionRef<void()> report) {
 
 Carried While(const Carried& carried, absl::FunctionRef<Vec(const Carried&)> goes_on,
               absl::FunctionRef<Carried(Carried)> body) {
-  return IfElse(goes_on(carried), [&] { return DoWhile(carried, goes_on, body); }, [&] { return carried; });
+  return IfElse(
+      goes_on(carried), [&] { return DoWhile(carried, goes_on, body); }, [&] { return carried; });
 }
 
 Carried Repeat(Vec begin, Vec end, int64_t step, const Carried& carried,
@@ -110,7 +111,9 @@ Carried Repeat(Vec begin, Vec end, int64_t step, const Carried& carried,
 
 Carried For(Vec begin, Vec end, int64_t step, const Carried& carried,
             absl::FunctionRef<Carried(Vec, Carried)> body) {
-  return IfElse(begin < end, [&] { return Repeat(begin, end, step, carried, body); }, [&] { return carried; });
+  return IfElse(
+      begin < end, [&] { return Repeat(begin, end, step, carried, body); },
+      [&] { return carried; });
 }
 
 void For(Vec begin, Vec end, int64_t step, absl::FunctionRef<void(Vec)> body) {

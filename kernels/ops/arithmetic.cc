@@ -56,12 +56,14 @@ Results Pow(const Arguments& in) {
   // A square is a product, whether or not the compiler can see its exponent.
   const Value square = Cast(base * base, working);
   const Stage& known = in[1].stage();
-  if (known.primitive == Primitive::kScalar && ToDouble(known.value) == 2 && in[1].rank() <= base.rank() && in[1].elements() == 1) {
+  if (known.primitive == Primitive::kScalar && ToDouble(known.value) == 2 &&
+      in[1].rank() <= base.rank() && in[1].elements() == 1) {
     return {RoundLater(square, dtype)};
   }
   const Value exponent = Cast(in[1], DType::kFloat64);
-  const Value power = dsl::Apply(working == DType::kFloat32 ? Primitive::kRoughPow : Primitive::kPow,
-                                 {Cast(in[0], DType::kFloat64), exponent});
+  const Value power =
+      dsl::Apply(working == DType::kFloat32 ? Primitive::kRoughPow : Primitive::kPow,
+                 {Cast(in[0], DType::kFloat64), exponent});
   return {RoundLater(Select(Equal(exponent, 2), square, Cast(power, working)), dtype)};
 }
 

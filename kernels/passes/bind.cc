@@ -139,7 +139,8 @@ absl::Status WidenOperands(const Operator& op, Inputs& inputs) {
 }  // namespace
 
 TensorValue ValueOf(const TensorDesc& desc, const Buffer& contents) {
-  return {desc, {reinterpret_cast<const char*>(contents.data()), static_cast<size_t>(desc.bytes())}};
+  return {desc,
+          {reinterpret_cast<const char*>(contents.data()), static_cast<size_t>(desc.bytes())}};
 }
 
 absl::StatusOr<Arguments> Bind(const Operator& op, Inputs inputs, const Graph::Node& node,

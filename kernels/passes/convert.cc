@@ -86,7 +86,8 @@ class Converter {
                                                       : AddOrdinary(own, *op, inputs));
     if (own.out_dtype != node.out_dtype) {
       const Graph::Node cast{node.name, "Cast", {}, {{"to", std::string(Name(*node.out_dtype))}}};
-      ASSIGN_OR_RETURN(const auto cast_results, AddOrdinary(cast, **FindOperator(cast.op), {results.data()}));
+      ASSIGN_OR_RETURN(const auto cast_results,
+                       AddOrdinary(cast, **FindOperator(cast.op), {results.data()}));
       results[0] = cast_results[0];
     }
     last_outputs_.clear();

@@ -27,7 +27,8 @@ std::vector<bool> WorthFolding(const Program& program) {
     const Stage& stage = program.stages[id];
     counts[id] = stage.primitive == Primitive::kPosition;
     Stage::ForEachInput(stage, [&](int input) {
-      if (counts[input] && program.stages[input].origin.node == stage.origin.node) counts[id] = true;
+      if (counts[input] && program.stages[input].origin.node == stage.origin.node)
+        counts[id] = true;
     });
     is_worth[id] = !counts[id] && !program.IsGiven(id) && stage.primitive != Primitive::kScalar &&
                    stage.primitive != Primitive::kView;
@@ -53,8 +54,7 @@ absl::Status Fold(Compilation& compilation) {
     if (!values[id]) Stage::ForEachInput(program.stages[id], [&](int i) { is_live[i] = true; });
   }
   const auto is_folded = [](const auto& value) { return value.has_value(); };
-  if (std::ranges::none_of(values, is_folded))
-    return absl::OkStatus();
+  if (std::ranges::none_of(values, is_folded)) return absl::OkStatus();
 
   Program rest;
   dsl::Builder builder{&rest};

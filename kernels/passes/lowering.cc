@@ -38,7 +38,8 @@ TensorDesc Describe(const Output& output, const Operator& op, const Arguments& i
 
 }  // namespace
 
-Lowering::Lowering(const std::vector<Graph::Input>& inputs, Program& program, bool multiplies_pairs) : builder_{&program, multiplies_pairs}, folder_(inputs, program) {
+Lowering::Lowering(const std::vector<Graph::Input>& inputs, Program& program, bool multiplies_pairs)
+    : builder_{&program, multiplies_pairs}, folder_(inputs, program) {
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const TensorDesc& desc = inputs[i].desc;
     const std::optional<Buffer>& contents = inputs[i].contents;
@@ -105,7 +106,8 @@ absl::Status Lowering::Compute(const InputDef& def, NodeInput& input) {
                      kLargestFolded, " values, which only a run computes"));
   }
   const std::variant<Buffer, Fault> result = folder_.Compute(input.value.id());
-  if (const Fault* fault = std::get_if<Fault>(&result)) return Plan{.nodes = titles_}.Describe(*fault);
+  if (const Fault* fault = std::get_if<Fault>(&result))
+    return Plan{.nodes = titles_}.Describe(*fault);
   input.contents = std::get<Buffer>(result);
   return absl::OkStatus();
 }

@@ -18,7 +18,8 @@ namespace opkiln {
 class Lowering {
  public:
   // The inputs must be valid, and must outlive it. Those with contents count as constants.
-  Lowering(const std::vector<Graph::Input>& inputs, Program& program, bool multiplies_pairs = false);
+  Lowering(const std::vector<Graph::Input>& inputs, Program& program,
+           bool multiplies_pairs = false);
 
   // Its edges count the nodes added so far. An error names the node.
   absl::Status AddNode(const Graph::Node& node);
@@ -43,8 +44,8 @@ class Lowering {
   size_t stamped_ = 0;
 };
 
-// The stage to return for stage `id`. An output may only rename an input. But a caller's bool may be
-// any byte, and a constant belongs to the plan, so those are copied.
+// The stage to return for stage `id`. An output may only rename an input. But a caller's bool may
+// be any byte, and a constant belongs to the plan, so those are copied.
 int AsOutput(Program& program, int id);
 
 // `Add`, or with a name, `Add "residual"`.

@@ -169,7 +169,9 @@ def test_the_shipped_search_finds_the_nearest_of_100_000_vectors_in_one_call(loc
     queries = corpus[[7, 99_999]] + rng.standard_normal((2, 384), np.float32)
     np.save(local.folder / "corpus.npy", corpus)
     np.save(local.folder / "q.npy", queries)
-    local.output("run", SEARCH, "q.npy", "--weight", "corpus=corpus.npy", "-o", "s.npy", "-o", "r.npy")
+    local.output(
+        "run", SEARCH, "q.npy", "--weight", "corpus=corpus.npy", "-o", "s.npy", "-o", "r.npy"
+    )
     exact = (queries / np.linalg.norm(queries, axis=1, keepdims=True)) @ corpus.T
     rows = np.argsort(-exact, axis=1)[:, :10]
     assert np.load(local.folder / "r.npy").tolist() == rows.tolist()

@@ -62,7 +62,9 @@ def test_inputs_and_outputs_go_by_name(client):
     outputs = outputs_of(client.infer("net", tensors(b=X[0], a=X)))
     assert list(outputs) == ["y", "best"]
     assert_same(outputs["y"], (X - X[0]) * W)
-    result = client.infer("net", tensors(a=X, b=X[0]), outputs=[triton.InferRequestedOutput("best")])
+    result = client.infer(
+        "net", tensors(a=X, b=X[0]), outputs=[triton.InferRequestedOutput("best")]
+    )
     assert only_output(result).tolist() == [[0, 1, 1]]
     with fails("INVALID_ARGUMENT", 'no input "w"; its inputs are a, b'):
         client.infer("net", tensors(a=X, b=W, w=W))
@@ -86,7 +88,10 @@ def test_a_model_is_ready_listed_and_counted_while_its_graph_has_the_name(client
     assert (counts(), counts("other")) == ((1, 1), (0, 0))
     assert client.is_model_ready("net")
     assert not client.is_model_ready("net", "2")
-    assert [model.name for model in client.get_model_repository_index().models][-2:] == ["net", "other"]
+    assert [model.name for model in client.get_model_repository_index().models][-2:] == [
+        "net",
+        "other",
+    ]
     assert "net" in [sums.name for sums in client.get_inference_statistics().model_stats]
     owner.put_graph(shift(-W), "net")
     assert counts() == (0, 0)
@@ -107,7 +112,9 @@ def test_a_stream_follows_a_name_to_its_new_graph(client, owner):
     assert client.get_inference_statistics("net").model_stats[0].inference_count == 1
 
 
-def test_a_token_sees_its_own_models_and_those_of_the_folder(start_server, connect, cleanup, tmp_path):
+def test_a_token_sees_its_own_models_and_those_of_the_folder(
+    start_server, connect, cleanup, tmp_path
+):
     (tmp_path / "tokens").write_text("alice\nbob\n")
     (tmp_path / "shared.kiln").write_bytes(saved_bytes(shift(W), W))
     server = start_server("--token-file", tmp_path / "tokens", "--graph-dir", tmp_path)

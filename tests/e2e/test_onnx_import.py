@@ -118,7 +118,10 @@ def test_an_initializer_may_hold_typed_values(kiln, dtype):
 
 @pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]], [1, 6], [[0, -1], [1, 2]]])
 def test_a_sparse_tensor_is_filled_with_zeros(kiln, indices):
-    parts = numpy_helper.from_array(np.float32([7, 8]), "w"), numpy_helper.from_array(np.int64(indices))
+    parts = (
+        numpy_helper.from_array(np.float32([7, 8]), "w"),
+        numpy_helper.from_array(np.int64(indices)),
+    )
     sparse = helper.make_sparse_tensor(*parts, [2, 3])
     model = parse("g () => (y) { y = Add(w, c) }")
     model.graph.sparse_initializer.append(sparse)
@@ -213,7 +216,9 @@ def test_all_that_is_lacking_is_named_at_once_before_any_upload(start_server, co
 
 def test_external_data_is_not_all_in_memory_at_once(kiln, tmp_path):
     weights = {f"w{i}": np.full(1 << 20, i, np.float32) for i in range(16)}
-    path = save_apart(parse(f"g () => (y) {{ y = Sum({', '.join(weights)}) }}", **weights), tmp_path)
+    path = save_apart(
+        parse(f"g () => (y) {{ y = Sum({', '.join(weights)}) }}", **weights), tmp_path
+    )
     tracemalloc.start()
     try:
         model = kiln.load_onnx(path)
@@ -328,7 +333,9 @@ def test_a_damaged_model_loads_or_raises_the_clients_error(kiln):
 
 
 def test_the_client_works_without_onnx_and_says_when_it_needs_it():
-    program = "import sys; sys.modules['onnx'] = None; import opkiln; opkiln.connect().load_onnx('')"
+    program = (
+        "import sys; sys.modules['onnx'] = None; import opkiln; opkiln.connect().load_onnx('')"
+    )
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
     assert b"pip install 'opkiln[onnx]'" in ended.stderr.splitlines()[-1]
 

@@ -207,6 +207,8 @@ def test_a_weight_past_2_gib_is_put_saved_and_served_again(start_server, binary,
     command.output("graph", "save", "pick", "pick.kiln")
     command.output("graph", "rm", "pick")
     assert command.output("run", "pick.kiln", f"[5,{2**31 + 6}]") == "[3, 9]\n"
-    command = Command(binary, tmp_path, "--target", start_server(*flags, "--graph-dir", tmp_path).address)
+    command = Command(
+        binary, tmp_path, "--target", start_server(*flags, "--graph-dir", tmp_path).address
+    )
     assert command.output("run", "pick", f"[5,{2**31 + 6}]") == "[3, 9]\n"
     (tmp_path / "pick.kiln").unlink()

@@ -109,7 +109,9 @@ class Graphs:
 
     def load(self, data, name="", piece=MIB, **fields):
         pieces = [pb.LoadGraphRequest(name=name, **fields)]
-        pieces += [pb.LoadGraphRequest(data=data[i : i + piece]) for i in range(0, len(data), piece)]
+        pieces += [
+            pb.LoadGraphRequest(data=data[i : i + piece]) for i in range(0, len(data), piece)
+        ]
         try:
             return self.loader(iter(pieces), timeout=PATIENCE_SECONDS).graph
         except grpc.RpcError as error:

@@ -117,9 +117,7 @@ class _Drawing:
 
     def concat(self, x):
         axis = self.axis(x)
-        fit = [
-            each for each in self.tensors if _resized(each, axis, 0) == _resized(x, axis, 0)
-        ]
+        fit = [each for each in self.tensors if _resized(each, axis, 0) == _resized(x, axis, 0)]
         other = self.pick(*(each for each in fit if len(each.shape) == len(x.shape)))
         size = x.shape[axis] + other.shape[axis]
         return self.net.Concat(x.name, other.name, axis=axis), _resized(x, axis, size)

@@ -43,7 +43,10 @@ def body_of(schema: OpSchema, opset: int, node: NodeProto, types: Types) -> Func
     text = b""
     given = types.of(node.input) if varying and not fixed else []
     # ONNX's builders crash the process on a type that they do not expect.
-    if any(name and not each.HasField("tensor_type") for name, each in zip(node.input, given, strict=False)):
+    if any(
+        name and not each.HasField("tensor_type")
+        for name, each in zip(node.input, given, strict=False)
+    ):
         return None
     with suppress(ValueError, *_ONNX_ERRORS):
         if fixed:
