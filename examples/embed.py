@@ -1,6 +1,6 @@
 """Finds the sentence that best answers a question, by MiniLM's embeddings.
 
-pip install './clients/python[onnx]' huggingface_hub tokenizers
+pip install './clients/python[onnx]' huggingface_hub 'tokenizers>=1'
 python examples/embed.py [--target HOST:PORT] [QUESTION...]
 
 The first run downloads the model, of 90 MB, into Hugging Face's cache.
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import CompiledTokenizer, Padding, Tokenizer
 
 import opkiln
 
@@ -28,9 +28,9 @@ SENTENCES = [
 QUESTIONS = ["How hot does pottery get?", "Why does dough grow?"]
 
 
-def embed(model: opkiln.Model, tokenizer: Tokenizer, texts: Sequence[str]) -> NDArray[Any]:
+def embed(model: opkiln.Model, tokenizer: CompiledTokenizer, texts: Sequence[str]) -> NDArray[Any]:
     """A vector of length 1 for each text: the direction of its tokens' mean."""
-    encodings = tokenizer.encode_batch(texts)
+    encodings = tokenizer.encode_batch(texts, padding=Padding())
     tokens = np.array([each.ids for each in encodings], np.int64)
     mask = np.array([each.attention_mask for each in encodings], np.int64)
     (states,) = model.run(
@@ -46,8 +46,7 @@ def main() -> None:
     parser.add_argument("--target", default="127.0.0.1:50051", help="the server")
     arguments = parser.parse_args()
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     path = hf_hub_download(REPOSITORY, "onnx/model.onnx")
     with opkiln.connect(arguments.target) as kiln, kiln.load_onnx(path) as model:
         sentences = embed(model, tokenizer, SENTENCES)

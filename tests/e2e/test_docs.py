@@ -44,7 +44,9 @@ def pattern_of(shown):
     return re.compile(".*".join(map(re.escape, shown.split("..."))), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/formats.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/formats.md", "docs/graphs.md"]
+)
 def test_the_python_examples_pass_their_asserts(page, start_server, tmp_path):
     run_python_blocks(page, start_server(), tmp_path)
 

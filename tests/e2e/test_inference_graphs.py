@@ -34,7 +34,7 @@ def owner(own, connect):
 
 
 @pytest.fixture
-def client(own, owner, cleanup):
+def client(own, owner, cleanup):  # noqa: ARG001 - the owner puts the graph
     return cleanup(triton.InferenceServerClient(own.address))
 
 

@@ -1,4 +1,4 @@
-"""ONNX's node cases, through load_onnx: each gives ONNX's answer or UNIMPLEMENTED, never another."""
+"""ONNX's node cases, through load_onnx: each gives ONNX's answer, or else UNIMPLEMENTED."""
 
 import numpy as np
 import pytest

@@ -174,6 +174,6 @@ def test_an_old_batch_normalization_trains_if_it_has_more_outputs(kiln):
         ("Unsqueeze", 11, [X], {}, "INVALID_ARGUMENT", "attribute axes is missing"),
     ],
 )
-def test_a_form_that_its_version_lacks_is_refused(kiln, op, opset, inputs, attributes, code, words):  # noqa: PLR0913
+def test_a_form_that_its_version_lacks_is_refused(kiln, op, opset, inputs, attributes, code, words):  # noqa: PLR0913, PLR0917
     with fails(code, op, words):
         kiln.load_onnx(one_node(op, opset, inputs, **attributes)[0])

@@ -13,11 +13,11 @@ from tests.cli.command import Command
 from tests.e2e.support.asserts import assert_same, fails
 from tests.e2e.support.graphs import graph, node, saved_bytes, shift
 from tests.e2e.support.server import PATIENCE_SECONDS, wait_until
-from tests.e2e.support.wire import MIB, inline
+from tests.e2e.support.wire import MIB, inline, to_array
 
 # Never write this file again: it stands for what users saved with the first release.
 VERSION_1 = Path(__file__).parents[1] / "cases/version-1.kiln"
-VERSION_1_HASH = "sha256:@HASH@"
+VERSION_1_HASH = "sha256:e221c101cf78948b688ccf27baa4bf933b0a68b8fa8bafc10f3098565eefdaa4"
 
 W = np.int32([10, 20, 30])
 ONE = np.int32([1])
@@ -36,8 +36,11 @@ def test_a_graph_saved_in_version_1_opens_with_the_same_hash_and_results(graphs)
     assert list(info.inputs[0].shape.names) == ["batch", ""]
     x = np.float32([[1, -2, 3], [-4, 5, 0]])
     scaled = x * np.float32([2, 4, 8]) + np.float32(0.5)
-    want = np.where(scaled < 0, scaled / 4, scaled).sum(1).astype(np.float16)
-    assert_same(graphs.run(info.hash, x), want)
+    padded = np.where(scaled < 0, scaled / 4, scaled)[:, [0, 1, 2, 2]]
+    want = (padded @ [[1, 0], [1, -1], [0, 2], [3, 1]]).astype(np.float16)
+    y, best = (to_array(each, each.data) for each in graphs.call(info.hash, x).outputs)
+    assert_same(y, want)
+    assert_same(best, want.argmax(1, keepdims=True))
 
 
 def test_the_server_writes_and_reads_the_documented_bytes(start_graphs):

@@ -12,7 +12,7 @@ import opkiln
 from tests.e2e.support.samples import ramp
 from tests.e2e.support.server import PATIENCE_SECONDS, wait_until
 from tests.e2e.support.wire import MIB
-from tests.python.fake_server import silence
+from tests.python.fake_server import seven, silence
 
 
 def run_script(script, address):
@@ -35,6 +35,20 @@ def test_the_threads_of_a_client_end_with_it(server, closed):
     else:
         del client
     wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_client_keeps_no_more_threads_than_idle_streams(start_fake, connect):
+    def senders():
+        return {each for each in threading.enumerate() if "consume_request" in each.name}
+
+    before = senders()
+    client = connect(start_fake(seven))
+    for route in range(100):
+        client.run(f"Op{route}", 1)
+    assert senders() - before
+    wait_until(lambda: len(senders() - before) <= 64)
+    client.close()
+    wait_until(lambda: not senders() - before)
 
 
 @pytest.mark.parametrize("size", [64, 4 * MIB])
