@@ -14,7 +14,7 @@ function(add_worker name)
 endfunction()
 
 add_worker(plain_copy)
-add_worker(opkiln_kernel opkiln_graphs opkiln_kernels)
+add_worker(opkiln_kernel opkiln_exec)
 add_worker(opkiln_caller opkiln_client opkiln_wire)
 add_worker(raw_stream opkiln_wire)
 add_worker(unary_add opkiln_bench_proto absl::synchronization)

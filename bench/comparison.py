@@ -1,6 +1,6 @@
 """opkiln's times beside its peers': their table, and the targets that follow from it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from statistics import geometric_mean
 
 from bench import report
@@ -20,14 +20,17 @@ def compete_on_threads(
     cases: Iterable[Case],
     settings: Settings,
     rounds: int,
+    for_opkiln: Callable[[Case], Case] = lambda case: case,
 ) -> dict[int, Times]:
     """A contender has a name and a number of threads. All are in one race, for each case."""
     times: dict[int, Times] = {threads: {} for _, threads in contenders}
     for case in cases:
-        entries = {key: (contender, case) for key, contender in contenders.items()}
+        ours = for_opkiln(case)
+        entries = {key: (each, ours if key[0] == OPKILN else case) for key, each in contenders.items()}
         row = compete(entries, settings.folder, settings.rounds(rounds), TURN_SECONDS)
         for (name, threads), time in row.items():
-            times[threads].setdefault(case.name, {})[name] = time
+            calls = entries[name, threads][1].burst.calls
+            times[threads].setdefault(case.name, {})[name] = time / calls
     return times
 
 

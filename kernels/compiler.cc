@@ -115,10 +115,10 @@ std::string PlanKey(const PlanRequest& request) {
 }
 
 absl::StatusOr<Plan> MakePlan(Graph graph, const Soc& soc, std::vector<Listing>* listings,
-                              Engine engine, bool multiplies_pairs) {
+                              Engine engine, Multiplier multiplier) {
   if (listings) listings->push_back({"Graph", Print(graph)});
   Compilation compilation{std::move(graph), soc, engine,
-                          multiplies_pairs && engine == Engine::kJit};
+                          engine == Engine::kJit ? multiplier : Multiplier::kVectors};
   for (const Pass& pass : kPasses) {
     if (pass.engine.value_or(engine) != engine) continue;
     RETURN_IF_ERROR(pass.run(compilation));
@@ -138,7 +138,7 @@ absl::StatusOr<Plan> MakePlan(const PlanRequest& request, std::vector<Listing>* 
     ASSIGN_OR_RETURN(Graph graph, request.graph->Instantiate(request.inputs, request.attributes,
                                                              request.out_dtype, request.outputs));
     ASSIGN_OR_RETURN(Plan plan, MakePlan(std::move(graph), *request.soc, listings, request.engine,
-                                         request.multiplies_pairs));
+                                         request.multiplier));
     std::vector<TensorDesc> results;
     results.reserve(plan.outputs.size());
     for (const Plan::Output& output : plan.outputs) results.push_back(output.desc);
@@ -158,8 +158,7 @@ absl::StatusOr<Plan> MakePlan(const PlanRequest& request, std::vector<Listing>* 
     node.inputs.push_back(request.inputs[i] ? std::optional(Graph::Edge{.index = i})
                                             : std::nullopt);
   }
-  return MakePlan(std::move(graph), *request.soc, listings, request.engine,
-                  request.multiplies_pairs);
+  return MakePlan(std::move(graph), *request.soc, listings, request.engine, request.multiplier);
 }
 
 }  // namespace opkiln

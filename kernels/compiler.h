@@ -28,9 +28,8 @@ struct PlanRequest {
   int64_t outputs = 0;
   const Soc* soc = &DefaultSoc();
   Engine engine = Engine::kJit;
-  // Whether the code may use a host's instruction for products of bfloat16. No result depends on
-  // it.
-  bool multiplies_pairs = false;
+  // The host's, for the jit engine.
+  Multiplier multiplier = Multiplier::kVectors;
   std::shared_ptr<const Composite> graph;
 };
 
@@ -45,7 +44,8 @@ struct Listing {
 
 // Runs the passes. With `listings`, also adds the graph and the program after each pass to it.
 absl::StatusOr<Plan> MakePlan(Graph graph, const Soc& soc, std::vector<Listing>* listings = nullptr,
-                              Engine engine = Engine::kJit, bool multiplies_pairs = false);
+                              Engine engine = Engine::kJit,
+                              Multiplier multiplier = Multiplier::kVectors);
 
 // The same for a request. A built-in operator is a graph of one node.
 absl::StatusOr<Plan> MakePlan(const PlanRequest& request, std::vector<Listing>* listings = nullptr);

@@ -1,6 +1,7 @@
 #include "kernels/tiles.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "absl/container/inlined_vector.h"
 
@@ -99,6 +100,21 @@ class CubeTile {
   }
 
  private:
+  void CopyRows(CubeArguments& call) const {
+    const Expr& left = launch_.routine.Factor(0);
+    const int64_t bytes = NumElements(cube_.contraction->terms) * SizeOf(left.dtype);
+    std::byte* const copy = arguments_.scratch + cube_.left_offset;
+    call.left = copy;
+    call.left_bytes = RoundUp(bytes, kMatrixRowBytes);
+    call.left_stride = cube_.left_stride;
+    for (int64_t row = 0; row < arguments_.rows; ++row) {
+      const auto* from = std::bit_cast<const std::byte*>(call.addresses[row * slots_ + left.slot]);
+      std::byte* to = copy + row * call.left_stride;
+      for (const TermRun& run : cube_.runs) to = std::copy(from + run.begin, from + run.end, to);
+      std::fill_n(to, call.left_bytes - bytes, std::byte{});
+    }
+  }
+
   // Takes the terms a few at a time, each time across all panels.
   bool RunRows(const intptr_t* addresses, int64_t columns) {
     const Routine& routine = launch_.routine;
@@ -106,15 +122,13 @@ class CubeTile {
     const Expr& right = routine.exprs[sum.operands[1]];
     const int64_t size = SizeOf(sum.dtype);
     const int64_t block_stride = launch_.operands[right.slot].step_stride;
-    const int64_t table_bytes =
-        (launch_.tile.rows + kSpareRows) * slots_ * int64_t{sizeof(intptr_t)};
-    std::byte* const sums = arguments_.scratch + RoundUp(table_bytes, kMostLanes);
     const int64_t runs = std::ssize(cube_.runs);
     CubeArguments call{.addresses = addresses,
                        .term_stride = cube_.contraction->right_stride * SizeOf(right.dtype) *
                                       TermsAtOnce(routine.exprs[sum.operands[0]].dtype),
                        .sums_stride = cube_.runs_at_once < runs ? kPanelColumns * size : 0};
     arguments_.cube = &call;
+    if (routine.schedule == Schedule::kMatrixCube) CopyRows(call);
     constexpr int64_t kPanelBlocks = kPanelColumns / kCubeLanes;
     const int64_t blocks = RoundUp(CeilDiv(columns, kCubeLanes), kPanelBlocks);
     intptr_t terms = addresses[right.slot];
@@ -129,7 +143,7 @@ class CubeTile {
       }
       const intptr_t next_terms = call.finishes != 0 ? addresses[right.slot] + blocks * block_stride
                                                      : terms + left_bytes / size * call.term_stride;
-      call.sums = sums;
+      call.sums = arguments_.scratch + cube_.sums_offset;
       for (call.block = 0; call.block < blocks; call.block += kPanelBlocks) {
         call.right = terms + call.block * block_stride;
         const bool is_last = call.block + kPanelBlocks == blocks;

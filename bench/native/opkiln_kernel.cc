@@ -1,7 +1,12 @@
-// A worker that runs opkiln's compiled kernels on its own thread, with no server around them.
+// A worker that runs opkiln's compiled kernels as a library would, with no server around them.
 //
-//   opkiln_kernel [ISA]
+//   opkiln_kernel ISA THREADS
+//
+// An empty ISA is the widest. With 0 threads the kernels run on this one, and otherwise on the
+// server's own workers.
 
+#include <future>
+#include <iostream>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -12,6 +17,8 @@
 #include "kernels/executable.h"
 #include "kernels/jit/jit.h"
 #include "kernels/tensor/status.h"
+#include "kernels/tensor/layout.h"
+#include "service/exec/batches.h"
 #include "service/graphs/link.h"
 
 namespace opkiln::bench {
@@ -30,17 +37,24 @@ absl::StatusOr<LinkedGraph> LinkChain(const Job& job) {
 }
 
 absl::StatusOr<Executable> Compile(const Job& job, absl::string_view isa_name) {
-  PlanRequest request{.attributes = job.attrs};
+  ASSIGN_OR_RETURN(const Isa isa, ChooseIsa(isa_name));
+  PlanRequest request{.attributes = job.attrs, .multiplier = BestMultiplier(isa)};
   if (job.steps.empty()) {
     ASSIGN_OR_RETURN(request.op, FindOperator(job.op));
   } else {
     ASSIGN_OR_RETURN(const LinkedGraph chain, LinkChain(job));
     request.graph = chain.composite;
   }
-  for (const Array& input : job.inputs) request.inputs.emplace_back(Graph::Input{input.desc});
+  for (const Array& input : job.inputs) {
+    request.inputs.emplace_back(Graph::Input{.desc = input.desc, .is_resident = input.is_weight});
+  }
+  // Images with one more axis than their weights are blocked.
+  if (TensorDesc& x = request.inputs[0]->desc; job.op == "Conv" && x.shape.size() == 5) {
+    const Shape original{x.shape[0], job.inputs[1].desc.shape[1], x.shape[2], x.shape[3]};
+    ASSIGN_OR_RETURN(x, InFormat({x.dtype, original}, Format::kNc1hwc0));
+  }
   ASSIGN_OR_RETURN(Plan plan, MakePlan(request));
 
-  ASSIGN_OR_RETURN(const Isa isa, ChooseIsa(isa_name));
   ASSIGN_OR_RETURN(const auto jit, Jit::Create(isa));
   Executable executable{.plan = std::make_shared<Plan>(std::move(plan))};
   for (const Launch& launch : executable.plan->launches) {
@@ -49,21 +63,57 @@ absl::StatusOr<Executable> Compile(const Job& job, absl::string_view isa_name) {
   return executable;
 }
 
-absl::StatusOr<Runner> Prepare(const Job& job, absl::string_view isa_name) {
+// One job makes all of the calls, as it would run the layers of a network. Weights are packed.
+void RunOnWorkers(Workers& workers, const Executable& executable, absl::Span<const Buffer> buffers,
+                  int calls) {
+  const std::vector<Launch>& launches = executable.plan->launches;
+  std::vector<size_t> steps;
+  for (int call = 0; call < calls; ++call) {
+    for (size_t i = 0; i < launches.size(); i += 1 + launches[i].followers) {
+      if (!launches[i].prepares) steps.push_back(i);
+    }
+  }
+  auto step = steps.begin();
+  const auto items = [&] {
+    return InBatches(launches[*step], 0, launches[*step].tiles(), workers.threads());
+  };
+  const auto ended = std::make_shared<std::promise<void>>();
+  workers.Submit({.items = items(),
+                  .run = [&](int64_t begin, int64_t end) {
+                    // The same tiles have run once without a fault.
+                    executable.RunTiles(*step, buffers, begin, end).IgnoreError();
+                  },
+                  .next = [&] { return ++step < steps.end() ? std::optional(items()) : std::nullopt; },
+                  .done = [ended] { ended->set_value(); }});
+  ended->get_future().wait();
+}
+
+absl::StatusOr<Runner> Prepare(const Job& job, absl::string_view isa_name, Workers& workers) {
   ASSIGN_OR_RETURN(const Executable executable, Compile(job, isa_name));
   std::vector<Buffer> buffers;
   buffers.reserve(executable.plan->buffers.size());
   for (const Array& input : job.inputs) buffers.push_back(input.data);
   AddBuffers(*executable.plan, buffers, AllocateWarm);
   buffers[executable.plan->outputs.front().buffer] = job.output.data;
-  return [executable, buffers] { return executable.Run(buffers); };
+  if (workers.threads() == 0) return [executable, buffers] { return executable.Run(buffers); };
+  RETURN_IF_ERROR(executable.Run(buffers));
+  std::fill_n(job.output.data.data(), job.output.data.size(), std::byte{});
+  return [executable, buffers, &workers, &job] {
+    RunOnWorkers(workers, executable, buffers, job.calls);
+    return absl::OkStatus();
+  };
 }
 
 }  // namespace
 }  // namespace opkiln::bench
 
 int main(int argc, char** argv) {
+  if (argc != 3) {
+    std::cerr << "usage: opkiln_kernel ISA THREADS\n";
+    return 2;
+  }
+  opkiln::Workers workers(std::stoi(argv[2]));
   return opkiln::bench::ServeDriver([&](const opkiln::bench::Job& job) {
-    return opkiln::bench::Prepare(job, argc > 1 ? argv[1] : "");
+    return opkiln::bench::Prepare(job, argv[1], workers);
   });
 }

@@ -30,7 +30,7 @@ absl::StatusOr<Array> AllocateArray(const json& tensor) {
   const auto shape = tensor.at("shape").get<std::vector<int64_t>>();
   TensorDesc desc{.shape = Shape(shape.begin(), shape.end())};
   ASSIGN_OR_RETURN(desc.dtype, ParseDType(tensor.at("dtype").get<std::string>()));
-  return Array{desc, AllocateWarm(desc.bytes())};
+  return Array{desc, AllocateWarm(desc.bytes()), tensor.at("is_weight")};
 }
 
 absl::Status ReadFile(const std::string& path, const Buffer& data) {

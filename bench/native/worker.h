@@ -17,6 +17,7 @@ namespace opkiln::bench {
 struct Array {
   TensorDesc desc;
   Buffer data;
+  bool is_weight = false;
 };
 
 // A step of a chain. The chain's inputs are x0, x1 and so on, and its last step gives y.
@@ -34,7 +35,7 @@ struct Job {
   Array output;
   // Spells `op` out, if it is a chain of operators.
   std::vector<Step> steps;
-  // How many calls a client makes in one run, and how many of them at once.
+  // How many calls there are in one run, and how many of them at once.
   int calls = 1;
   int in_flight = 1;
 };

@@ -1,4 +1,4 @@
-"""MatMul and Conv in the real server, against the fastest peer, on one thread and on all."""
+"""MatMul and Conv on the server's workers, against the fastest peer, on one thread and on all."""
 
 from contextlib import ExitStack
 from statistics import geometric_mean
@@ -6,11 +6,11 @@ from statistics import geometric_mean
 from bench import report
 from bench.comparison import OPKILN, Times, compete_on_threads, print_comparison, speedup_targets
 from bench.peers.environment import ONEDNN, ONNX_RUNTIME, PYTORCH
-from bench.process import on_cpus
+from bench.process import NATIVE, on_cpus
 from bench.race import Contender
-from bench.resident import start_resident_caller
 from bench.settings import Settings
-from bench.workloads.cube import WORKLOADS
+from bench.worker import start_worker
+from bench.workloads.cube import WORKLOADS, for_opkiln
 
 ROUNDS = 7
 SCALING = 0.9  # Of the number of threads.
@@ -26,12 +26,12 @@ def run(settings: Settings) -> list[report.Target]:
         contenders: dict[tuple[str, int], Contender] = {}
         for threads in settings.thread_counts:
             with on_cpus(threads):
-                ours = start_resident_caller(settings.isa, threads)
+                ours = start_worker(OPKILN, NATIVE / "opkiln_kernel", settings.isa or "", str(threads))
                 contenders[OPKILN, threads] = stack.enter_context(ours)
                 for peer in peers:
                     contenders[peer.name, threads] = stack.enter_context(peer.start(threads))
         cases = (workload.case() for workload in workloads)
-        times = compete_on_threads(contenders, cases, settings, ROUNDS)
+        times = compete_on_threads(contenders, cases, settings, ROUNDS, for_opkiln)
 
     targets = []
     for threads, table in times.items():

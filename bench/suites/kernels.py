@@ -27,7 +27,7 @@ def run(settings: Settings) -> list[report.Target]:
     targets = []
     with ExitStack() as stack:
         stack.enter_context(on_cpus(1))
-        opkiln = start_worker(OPKILN, NATIVE / "opkiln_kernel", settings.isa or "")
+        opkiln = start_worker(OPKILN, NATIVE / "opkiln_kernel", settings.isa or "", "0")
         workers = [stack.enter_context(one) for one in [opkiln, *(peer.start() for peer in peers)]]
         copier = stack.enter_context(start_worker(COPY, NATIVE / "plain_copy"))
         for elements, (size, mean) in SIZES.items():

@@ -1,13 +1,19 @@
 """Matrix products and convolutions, with NumPy's answers in float64."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from bench.call import Array, Burst
 from bench.case import Case
+from bench.workloads.vector import block_channels
 
 BY = "\N{MULTIPLICATION SIGN}"
+LANES = 16
+# Some milliseconds of work, beside which waking the workers does not count.
+BURST_PRODUCTS = 300_000_000
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,20 @@ class Conv:
         y = np.tensordot(weights, patches, ((1, 2, 3), (0, 3, 4))) + bias[:, None, None]
         attrs = {"pads": [pad] * 4, "strides": [self.stride] * 2}
         return Case(self.name, "Conv", inputs, y[None], "float32", attrs, has_weights=True)
+
+
+def for_opkiln(case: Case) -> Case:
+    """The call as a layer of a network: one of several in a row, with its images in blocks."""
+    x, weights, *others = case.inputs
+    terms = weights[0].size if case.op == "Conv" else len(weights)
+    case = replace(case, burst=Burst(math.ceil(BURST_PRODUCTS / terms / case.expected.size)))
+    if case.op != "Conv" or x.shape[1] < LANES:
+        return case
+    return replace(case, inputs=[in_blocks(x), weights, *others], expected=in_blocks(case.expected))
+
+
+def in_blocks(images: Array) -> Array:
+    return block_channels(np.pad(images, [(0, 0), (0, -images.shape[1] % LANES), (0, 0), (0, 0)]))
 
 
 WORKLOADS: list[MatMul | Conv] = [

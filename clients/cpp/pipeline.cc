@@ -13,6 +13,9 @@ namespace {
 // The server refuses more on one stream, so further calls wait here.
 constexpr int kMaxOpenCalls = 1024;
 
+// So many small calls share a system call, while the server has others to work on.
+constexpr CallId kMostGathered = 16;
+
 constexpr std::chrono::seconds kBusyPeriod(30);
 
 grpc::ByteBuffer CancelMessage(CallId id) {
@@ -47,7 +50,10 @@ CallId Pipeline::Submit(Call call) {
 
 std::optional<FinishedCall> Pipeline::WaitUntil(Clock::time_point deadline) {
   while (finished_.empty() && !calls_.empty()) {
-    const auto happening = transport_->queue().Next(std::min(deadline, next_expiry()));
+    const Clock::time_point until = std::min(deadline, next_expiry());
+    const auto happening = transport_->queue().Next(gathering_ ? Clock::time_point::min() : until);
+    gathering_ = happening && happening->event == Transport::Event::kMessage && open_calls_ > 1 &&
+                 last_id_ - last_opened_ < kMostGathered;
     Step(happening ? std::optional(happening->event) : std::nullopt);
     if (deadline != kNever && Clock::now() >= deadline) break;
   }
@@ -90,17 +96,19 @@ void Pipeline::WriteNext() {
   const auto unopened = calls_.upper_bound(last_opened_);
   while (next != unopened && next->second.exchange.sent()) ++next;
   if (next != calls_.end()) sending_ = next->first;
-  if (unopened != calls_.end() && (unopened == next || unopened->second.exchange.call().announce) &&
+  if (unopened != calls_.end() && !gathering_ &&
+      (unopened == next || unopened->second.exchange.call().announce) &&
       open_calls_ < kMaxOpenCalls && ConnectFor(unopened->second.exchange.call())) {
     ++open_calls_;
     last_opened_ = unopened->first;
     auto& [exchange, deadline] = unopened->second;
     const bool ask_first = unopened != next || Clock::now() < busy_until_;
     const grpc::ByteBuffer header = exchange.Open(TimeLeft(deadline), ask_first);
-    // Headers that ask, and are ready together, share a system call.
+    // Whole calls and headers that ask share a system call, if they are ready together.
     const auto following = std::next(unopened);
-    corked_ = exchange.awaits_acceptance() && following != calls_.end() &&
-              following->second.exchange.call().announce;
+    corked_ = following != calls_.end() &&
+              (exchange.sent() ||
+               (exchange.awaits_acceptance() && following->second.exchange.call().announce));
     transport_->Write(header, corked_);
   } else if (next != unopened && !next->second.exchange.awaits_acceptance()) {
     transport_->Write(next->second.exchange.Continue());
@@ -180,7 +188,7 @@ void Pipeline::Abandon(Calls::iterator call, absl::Status why) {
 void Pipeline::Disconnect(const absl::Status& why) {
   while (!calls_.empty()) Finish(calls_.begin(), why);
   cancels_.clear();
-  corked_ = false;
+  corked_ = gathering_ = false;
   transport_.reset();
 }
 

@@ -74,6 +74,7 @@ class Pipeline {
   int open_calls_ = 0;            // Those of `calls_` that the server has been told of.
   Clock::time_point busy_until_;  // The server has refused a call lately, so may do so again.
   bool corked_ = false;           // The last write leaves only with the next.
+  bool gathering_ = false;        // Answers are coming in a row, and new calls wait for its end.
   std::set<std::pair<Clock::time_point, CallId>> deadlines_;
   std::deque<CallId> cancels_;  // Still to be sent.
   std::deque<FinishedCall> finished_;

@@ -6,20 +6,9 @@
 
 #include "grpcpp/channel.h"
 #include "grpcpp/generic/generic_stub.h"
+#include "proto/eager_waiter.h"
 
 namespace opkiln::inline client {
-namespace {
-
-gpr_timespec ToGrpc(Clock::time_point deadline) {
-  if (deadline == kNever) return gpr_inf_future(GPR_CLOCK_MONOTONIC);
-  const Clock::time_point now = Clock::now();
-  if (deadline <= now) return gpr_inf_past(GPR_CLOCK_MONOTONIC);
-  const std::chrono::nanoseconds left = deadline - now;
-  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
-                      gpr_time_from_nanos(left.count(), GPR_TIMESPAN));
-}
-
-}  // namespace
 
 // All that gRPC may touch until its operations end.
 struct Transport::Rpc {
@@ -67,6 +56,7 @@ struct Transport::Rpc {
 
 struct Transport::Queue::Parts {
   grpc::CompletionQueue queue;
+  wire::EagerWaiter waiter;
   std::list<Rpc> rpcs;
 
   // Whether the queue, which has been shut down, ran empty in time.
@@ -74,7 +64,7 @@ struct Transport::Queue::Parts {
     void* tag = nullptr;
     bool ok = false;
     while (true) {
-      const auto next = queue.AsyncNext(&tag, &ok, ToGrpc(deadline));
+      const auto next = queue.AsyncNext(&tag, &ok, wire::ToDeadline(deadline));
       if (next != grpc::CompletionQueue::GOT_EVENT) return next == grpc::CompletionQueue::SHUTDOWN;
     }
   }
@@ -92,7 +82,8 @@ Transport::Queue::~Queue() {
 std::optional<Transport::Queue::Happening> Transport::Queue::Next(Clock::time_point deadline) {
   void* tag = nullptr;
   bool ok = false;
-  while (parts_->queue.AsyncNext(&tag, &ok, ToGrpc(deadline)) == grpc::CompletionQueue::GOT_EVENT) {
+  while (parts_->waiter.Next(parts_->queue, &tag, &ok, deadline) ==
+         grpc::CompletionQueue::GOT_EVENT) {
     auto& operation = *static_cast<Rpc::Operation*>(tag);
     Rpc& rpc = *operation.rpc;
     if (const auto event = rpc.Complete(operation, ok)) return Happening{rpc.owner, *event};

@@ -1,6 +1,7 @@
 #include "kernels/dsl/contraction.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "kernels/dsl/arithmetic.h"
 #include "kernels/dsl/movement.h"
@@ -59,18 +60,21 @@ class Product {
     const Shape shape = shape_;
     ChooseColumns();
     Stage stage{{Primitive::kContract, of_bytes() ? DType::kInt32 : Working(left_.source.dtype())}};
-    if (TakesPairs()) {
-      const Value is_tame = NoSumIsSubnormal(left_.source, right_.source);
-      PackPairs();
-      stage.operands = {FirstTerms(left_), FirstTerms(right_), is_tame.id()};
-    } else {
-      LayOutLeft();
+    const Multiplier multiplier = ChooseMultiplier();
+    std::optional<Value> is_tame;
+    if (multiplier == Multiplier::kVectors) {
+      LayOutLeft(Working(left_.source.dtype()));
       LayOutRight();
-      stage.operands = {FirstTerms(left_), FirstTerms(right_)};
+    } else {
+      if (!of_bytes()) is_tame = NoSumIsSubnormal(left_.source, right_.source);
+      LayOutLeft(left_.source.dtype());
+      PackWords(multiplier);
     }
+    stage.operands = {FirstTerms(left_), FirstTerms(right_)};
+    if (is_tame) stage.operands.push_back(is_tame->id());
     const DType dtype = stage.dtype;
     stage.shape = shape_;
-    stage.contraction = std::make_shared<Contraction>(Merged());
+    stage.contraction = std::make_shared<Contraction>(Merged(multiplier));
     return Reshape({builder(), std::move(stage), dtype}, shape);
   }
 
@@ -138,8 +142,7 @@ class Product {
     right_.first.strides.push_back(0);
   }
 
-  void LayOutLeft() {
-    const DType working = Working(left_.source.dtype());
+  void LayOutLeft(DType working) {
     const Shape shape = Joined(ExtentsOf(left_), terms_);
     const bool jumps = left_.term_strides.back() != 1;
     // A copy of windows that overlap would be many times their source.
@@ -211,21 +214,38 @@ class Product {
     }
   }
 
-  bool TakesPairs() const {
-    return builder().multiplies_pairs && left_.source.dtype() == DType::kBfloat16 &&
-           right_.source.dtype() == DType::kBfloat16 && left_.term_strides.back() == 1 &&
-           terms_.back() % 2 == 0 && columns() >= kCubeLanes && !RightIsReadOnce();
+  Multiplier ChooseMultiplier() const {
+    const Multiplier best = builder().multiplier;
+    const bool of_bfloat16s =
+        left_.source.dtype() == DType::kBfloat16 && right_.source.dtype() == DType::kBfloat16;
+    const bool suits =
+        best == Multiplier::kPairs
+            ? of_bfloat16s && left_.term_strides.back() == 1 && terms_.back() % 2 == 0
+            : (of_bfloat16s || of_bytes()) && NumElements(terms_) >= kCubeLanes;
+    return suits && columns() >= kCubeLanes && !RightIsReadOnce() ? best : Multiplier::kVectors;
   }
 
-  void PackPairs() {
-    const Value plain = PlainRight();
-    const auto every_other = [&](int64_t first) {
-      const Value terms = Slice(plain, plain.rank() - 2, first, terms_.back() / 2, 2);
-      return Cast(Bitcast(terms, DType::kUint16), DType::kUint32);
+  // Packs the right factor with as many terms in each element as a uint32 holds.
+  void PackWords(Multiplier multiplier) {
+    const int64_t group = TermsAtOnce(left_.source.dtype());
+    const int64_t bytes = SizeOf(left_.source.dtype());
+    Value plain = PlainRight();
+    if (multiplier == Multiplier::kMatrices) {
+      plain = Reshape(plain, Joined(RightBatches(), {NumElements(terms_), columns()}));
+      plain = Completed(plain, plain.rank() - 2, kMatrixRowBytes / bytes);
+    }
+    const size_t axis = plain.rank() - 2;
+    const auto part = [&](int64_t place) {
+      const int64_t first = multiplier == Multiplier::kPairs ? group - 1 - place : place;
+      const Value terms = Slice(plain, axis, first, plain.size(axis) / group, group);
+      return Cast(Bitcast(terms, of_bytes() ? DType::kUint8 : DType::kUint16), DType::kUint32);
     };
-    Pack(Apply(Primitive::kShiftLeft, {every_other(0), 16}) | every_other(1), DType::kUint32, 1);
-    right_.term_strides.back() /= 2;
-    block_stride_ /= 2;
+    Value words = part(0);
+    for (int64_t place = 1; place < group; ++place) {
+      words = words | Apply(Primitive::kShiftLeft, {part(place), 8 * bytes * place});
+    }
+    Pack(words, DType::kUint32, 1);
+    right_.term_strides.back() /= group;
   }
 
   // From [batches…, terms…, columns] to [batches…, blocks, terms…, lanes, group].
@@ -255,16 +275,19 @@ class Product {
       pieces.push_back(At(corner, shape, builder().Fill(int64_t{0}, dtype, padding)));
       packed = Assemble(shape, pieces);
     }
-    block_stride_ = NumElements(terms_) * kCubeLanes;
-    right_ = Dense(packed, outer + 1);
-    right_.first.strides.resize(outer + 1);
-    right_.first.strides.back() = 1;
-    right_.term_strides.back() = kCubeLanes;
+    Shape strides = Window::Dense(packed.shape()).strides;
+    block_stride_ = strides[outer];
+    strides = Window{strides}.Broadcast(packed.shape(), packed.rank()).strides;
+    strides.resize(outer);
+    strides.push_back(1);
+    right_ = {packed, {strides}, {kCubeLanes}};
   }
 
   // Neighbouring axes that the left factor walks alike become one.
-  Contraction Merged() const {
-    Contraction sum{.right_stride = right_.term_strides.back(), .block_stride = block_stride_};
+  Contraction Merged(Multiplier multiplier) const {
+    Contraction sum{.right_stride = right_.term_strides.back(),
+                    .block_stride = block_stride_,
+                    .multiplier = multiplier};
     for (size_t axis = 0; axis < terms_.size(); ++axis) {
       const int64_t stride = left_.term_strides[axis];
       if (axis == 0 || sum.left_strides.back() != stride * terms_[axis]) {

@@ -19,8 +19,7 @@ class Value;
 // placeholders, so a formula need not check each step.
 struct Builder {
   Program* program;
-  // Whether the target has an instruction for products of bfloat16.
-  bool multiplies_pairs = false;
+  Multiplier multiplier = Multiplier::kVectors;
   // The node's number, for a Fault.
   int64_t node = 0;
   absl::Status status;

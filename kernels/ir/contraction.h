@@ -10,9 +10,24 @@ namespace opkiln {
 // The columns of a result go in blocks of this many.
 inline constexpr int64_t kCubeLanes = 16;
 
+// What a host has for products of narrow factors. It decides how they are laid out.
+enum class Multiplier : uint8_t {
+  kVectors,
+  // An instruction for two products of bfloat16 in each lane, which equals two fused multiply-adds
+  // unless a number is subnormal.
+  kPairs,
+  // Intel's AMX, for bfloat16 and bytes. It flushes subnormals too, and adds in an order of its
+  // own.
+  kMatrices,
+};
+
+// A row of one of its matrices has this many bytes of terms.
+inline constexpr int64_t kMatrixRowBytes = 64;
+
 // Narrow factors take their terms a 32-bit word at a time. uint8 by int8 gives int32. A left factor
-// of bfloat16 gives float32: the right one is uint32, with the earlier of two terms in its upper
-// half, and a third operand says that no partial sum can be subnormal.
+// of bfloat16 gives float32, and a third operand says that no partial sum can be subnormal. For
+// pairs and matrices the right factor is uint32: its earliest term is the highest for pairs, and
+// the lowest for matrices.
 inline constexpr int64_t kByteTerms = 4;
 inline int64_t TermsAtOnce(DType left) {
   return left == DType::kUint8 || left == DType::kBfloat16 ? kByteTerms / SizeOf(left) : 1;
@@ -24,8 +39,8 @@ inline int64_t TermsAtOnce(DType left) {
 // The last axis of the result holds its columns. The left factor is the same along it. The right
 // one has, in each block, a term's columns side by side; or of bytes, each column's four terms.
 //
-// A sum is one chain of fused multiply-adds from zero, in the order of its terms. So it is the same
-// however it is blocked, and whatever rows are beside it.
+// But for matrices, a sum is one chain of fused multiply-adds from zero, in the order of its terms.
+// So it is the same however it is blocked, and whatever rows are beside it.
 struct Contraction {
   // The sizes of the summed axes, outermost first. There is at least one, and none is 0.
   Shape terms;
@@ -33,6 +48,8 @@ struct Contraction {
   // The right factor's terms are evenly spaced.
   int64_t right_stride = 0;
   int64_t block_stride = 0;
+  // For matrices, zeros fill up the right factor's terms to whole rows.
+  Multiplier multiplier = Multiplier::kVectors;
 };
 
 }  // namespace opkiln

@@ -62,6 +62,10 @@ struct Launch {
     // For the jit engine: all terms in order, and how many runs of them one call of the code takes.
     std::vector<TermRun> runs;
     int64_t runs_at_once = 1;
+    // Where scratch memory has the sums, after the rows' addresses, and then any copy of the rows.
+    int64_t sums_offset = 0;
+    int64_t left_offset = 0;
+    int64_t left_stride = 0;
   };
 
   Routine routine;

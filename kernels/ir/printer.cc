@@ -76,8 +76,8 @@ std::string Print(const Access& access, const Loop& loop) {
 }
 
 absl::string_view Name(Schedule schedule) {
-  constexpr std::array kNames{"map",  "transpose",  "column reduce", "column scan", "scatter",
-                              "cube", "row reduce", "row scan",      "sort"};
+  constexpr std::array kNames{"map",  "transpose",   "column reduce", "column scan", "scatter",
+                              "cube", "matrix cube", "row reduce",    "row scan",    "sort"};
   return kNames[static_cast<size_t>(schedule)];
 }
 

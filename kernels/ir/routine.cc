@@ -61,6 +61,7 @@ int Routine::ScratchLines() const {
     case Schedule::kSort:        // Keys, and their indices.
       return 2 * sweeps;
     case Schedule::kCube:
+    case Schedule::kMatrixCube:
       return 1;
     default:
       return static_cast<int>(saved.size());

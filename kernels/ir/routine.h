@@ -17,7 +17,9 @@ enum class Schedule : uint8_t {
   kColumnReduce,
   kColumnScan,
   kScatter,
-  kCube,  // A contraction and its epilogue. A step is a block of columns.
+  // A contraction and its epilogue, in vectors or in matrices. A step is a block of columns.
+  kCube,
+  kMatrixCube,
   // Vectors run along the steps, and there is one column.
   kRowReduce,
   kRowScan,
@@ -25,6 +27,10 @@ enum class Schedule : uint8_t {
 };
 
 constexpr bool VectorsRunAlongSteps(Schedule schedule) { return schedule >= Schedule::kRowReduce; }
+
+constexpr bool IsCube(Schedule schedule) {
+  return schedule == Schedule::kCube || schedule == Schedule::kMatrixCube;
+}
 
 // The one order of every reduction. Its terms are cut into blocks. Within a block, term k joins
 // lane k mod `lanes` in turn, and the lanes are then folded by halves. Blocks are joined by a
@@ -59,6 +65,8 @@ inline constexpr int64_t kPanelColumns = 64;
 inline constexpr int64_t kCubeRows = 6;
 // It computes up to one group of rows too many, and fetches ahead for another.
 inline constexpr int64_t kSpareRows = 2 * kCubeRows;
+// In matrices, it takes this many rows at a time.
+inline constexpr int64_t kMatrixCubeRows = 32;
 
 struct Routine {
   // How the elements of one vector lie in memory.
@@ -136,6 +144,11 @@ struct CubeArguments {
   // Whether earlier terms are in the sums, and whether these are the last.
   int64_t resumes;
   int64_t finishes;
+  // For matrices, in place of the runs: each row's terms side by side and filled up with zeros, in
+  // room for whole groups of rows.
+  const std::byte* left;
+  int64_t left_bytes;
+  int64_t left_stride;
 };
 struct RoutineArguments {
   const RoutineOperand* operands;

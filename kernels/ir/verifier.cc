@@ -25,7 +25,9 @@ bool ResultFollows(const Expr& expr, DType operand) {
 }
 
 bool Contracts(DType left, DType right, DType result) {
-  if (left == DType::kUint8) return right == DType::kInt8 && result == DType::kInt32;
+  if (left == DType::kUint8) {
+    return (right == DType::kInt8 || right == DType::kUint32) && result == DType::kInt32;
+  }
   if (left == DType::kBfloat16) return right == DType::kUint32 && result == DType::kFloat32;
   return left == result &&
          (right == left || (kHalfFloats.Contains(right) && left == DType::kFloat32));
@@ -124,7 +126,9 @@ bool FactorsStayInside(const Kernel& kernel, const Expr& sum, const Plan& plan) 
   right.strides.push_back(contraction.right_stride * group);
   extents.back() =
       (extents.back() - last_block * kCubeLanes) * (right.dtype == DType::kUint32 ? 1 : group);
-  extents.push_back(NumElements(contraction.terms) / group);
+  const bool is_filled = contraction.multiplier == Multiplier::kMatrices;
+  const int64_t grain = is_filled ? kMatrixRowBytes / SizeOf(left.dtype) : 1;
+  extents.push_back(RoundUp(NumElements(contraction.terms), grain) / group);
   return StaysInside(right, {extents}, plan);
 }
 

@@ -31,9 +31,9 @@ llvm::Function& DeclareRoutine(llvm::Module& module, const std::string& symbol, 
 
 auto EmitterOf(Schedule schedule) {
   // In the order of Schedule.
-  constexpr std::array kEmitters{EmitMap,        EmitTranspose, EmitColumnReduce,
-                                 EmitColumnScan, EmitScatter,   EmitCube,
-                                 EmitRowReduce,  EmitRowScan,   EmitSort};
+  constexpr std::array kEmitters{EmitMap,     EmitTranspose, EmitColumnReduce, EmitColumnScan,
+                                 EmitScatter, EmitCube,      EmitMatrixCube,   EmitRowReduce,
+                                 EmitRowScan, EmitSort};
   return kEmitters[static_cast<size_t>(schedule)];
 }
 
@@ -64,12 +64,10 @@ absl::StatusOr<std::unique_ptr<Backend>> Backend::Create(Isa isa) {
   std::string error;
   const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
   if (target == nullptr) return absl::InternalError("LLVM: " + error);
-  std::string features = HasByteProducts(isa) ? "+avx512vnni" : "";
-  if (HasPairProducts(isa)) features += ",+avx512bf16";
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   std::unique_ptr<llvm::TargetMachine> machine(target->createTargetMachine(
-      triple, std::string(TraitsOf(isa).cpu), features, options, llvm::Reloc::PIC_,
+      triple, std::string(TraitsOf(isa).cpu), ExtraFeatures(isa), options, llvm::Reloc::PIC_,
       llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
   return std::unique_ptr<Backend>(new Backend(isa, std::move(machine)));
 }

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "kernels/ir/contraction.h"
+#include "kernels/jit/panel.h"
 #include "kernels/jit/primitives.h"
 #include "kernels/jit/schedules.h"
 #include "llvm/Analysis/VectorUtils.h"
@@ -64,9 +65,7 @@ Vec AddPairProducts(Vec left, Vec right, Vec sum, bool may_flush) {
                                       {sum.value(), b.CreateBitCast(turned.value(), type),
                                        b.CreateBitCast(right.value(), type)}));
   }
-  const auto upper = [](Vec word) { return (word & word.Int(0xffff0000)).As(DType::kFloat32); };
-  const auto lower = [](Vec word) { return (word << 16).As(DType::kFloat32); };
-  return Fma(upper(left), lower(right), Fma(lower(left), upper(right), sum));
+  return Fma(UpperHalf(left), LowerHalf(right), Fma(LowerHalf(left), UpperHalf(right), sum));
 }
 
 // The sums that one microkernel holds in registers.
@@ -85,16 +84,12 @@ class Cube {
   explicit Cube(Row& row)
       : row_(row),
         routine_(row.routine()),
-        arguments_(row.Pointer(row.arguments(), offsetof(RoutineArguments, cube))),
-        dtype_(routine_.exprs[routine_.Contraction()].dtype),
+        panel_(row),
+        dtype_(panel_.dtype()),
         left_dtype_(routine_.Factor(0).dtype),
         largest_(LargestPatch()) {}
 
   void Emit() {
-    if (const auto& operands = routine_.exprs[routine_.Contraction()].operands;
-        operands.size() > 2) {
-      is_tame_ = row_.Evaluate(operands[2], row_.scalars());
-    }
     While(
         {row_.Index(0)}, [&](const Carried& at) { return at[0] < row_.columns(); },
         [&](const Carried& at) -> Carried {
@@ -109,7 +104,8 @@ class Cube {
                 first_row_ = first;
                 group_ = group[0];
                 ChooseWidth(largest_.blocks);
-                If(Field(offsetof(CubeArguments, finishes)) != row_.Index(0), [&] { Finish(end); });
+                If(panel_.Field(offsetof(CubeArguments, finishes)) != row_.Index(0),
+                   [&] { panel_.Finish(PatchSums(), first, largest_.rows, column_, end); });
                 return {group_ + row_.Index(1)};
               });
           return {end};
@@ -126,9 +122,6 @@ class Cube {
     const int rows = (isa.registers - copies) / (blocks * per_block) - copies;
     return {std::clamp<int>(rows / 2 * 2, 2, kCubeRows), blocks};
   }
-
-  Vec Field(size_t offset) const { return row_.Field(arguments_, offset); }
-  llvm::Value* Pointer(size_t offset) const { return row_.Pointer(arguments_, offset); }
 
   Vec HasColumnsFor(int blocks) const {
     return row_.columns() - column_ >= row_.Index(blocks * kCubeLanes);
@@ -158,14 +151,9 @@ class Cube {
         [&] { ChooseHeight(lower); });
   }
 
-  llvm::Value* AddressesOf(Vec row) const {
-    const Vec pitch = row_.Index(std::ssize(routine_.walks) * int64_t{sizeof(intptr_t)});
-    return Offset(Pointer(offsetof(CubeArguments, addresses)), row * pitch);
-  }
-
   llvm::Value* PatchSums() const {
-    const Vec skipped = first_row_ * Field(offsetof(CubeArguments, sums_stride));
-    return Offset(Pointer(offsetof(CubeArguments, sums)), skipped);
+    const Vec skipped = first_row_ * panel_.Field(offsetof(CubeArguments, sums_stride));
+    return Offset(panel_.Pointer(offsetof(CubeArguments, sums)), skipped);
   }
 
   void Multiply(const Patch& patch) {
@@ -183,37 +171,37 @@ class Cube {
     const auto start = [&] {
       return Carried(count, row_.Identity(routine_.Contraction(), kCubeLanes));
     };
-    const Vec resumes = Field(offsetof(CubeArguments, resumes)) != row_.Index(0);
+    const Vec resumes = panel_.Field(offsetof(CubeArguments, resumes)) != row_.Index(0);
     const auto run = [&](bool may_flush) {
       const Patch chosen{patch.rows, patch.blocks, patch.is_masked, may_flush};
       const Carried sums = AddTerms(chosen, IfElse(resumes, resume, start));
       for (int i = 0; i < count; ++i) Store(memory, sums[i], lanes_of(i), row_.isa());
     };
-    if (is_tame_) {
-      If(is_tame_, [&] { run(true); }, [&] { run(false); });
+    if (panel_.is_tame()) {
+      If(panel_.is_tame(), [&] { run(true); }, [&] { run(false); });
     } else {
       run(false);
     }
   }
 
   llvm::Value* LeftOf(int row) const {
-    return row_.Pointer(AddressesOf(first_row_),
+    return row_.Pointer(panel_.AddressesOf(first_row_),
                         (row * routine_.walks.size() + routine_.Factor(0).slot) * sizeof(intptr_t));
   }
 
   Carried AddTerms(const Patch& patch, Carried sums) {
     llvm::SmallVector<llvm::Value*> lefts;
     for (int i = 0; i < patch.rows; ++i) lefts.push_back(LeftOf(i));
-    const Vec block_stride =
-        row_.operand(routine_.exprs[routine_.Contraction()].operands[1]).step_stride;
-    const Vec right = Field(offsetof(CubeArguments, right));
+    const Vec block_stride = panel_.block_stride();
+    const Vec right = panel_.Field(offsetof(CubeArguments, right));
     // The groups of rows take turns to fetch the blocks of the next call.
     const Vec turn = group_ & row_.Index(largest_.blocks - 1);
-    const Vec ahead = Field(offsetof(CubeArguments, next_right)) - right + turn * block_stride;
+    const Vec ahead =
+        panel_.Field(offsetof(CubeArguments, next_right)) - right + turn * block_stride;
     Lanes lanes =
         patch.is_masked ? Tail(column_, row_.columns(), kCubeLanes) : Lanes{{}, kCubeLanes};
     lanes.index = row_.Index(0);
-    const Vec term_stride = Field(offsetof(CubeArguments, term_stride));
+    const Vec term_stride = panel_.Field(offsetof(CubeArguments, term_stride));
     const bool of_words = TermsAtOnce(left_dtype_) > 1;
     const DType term = of_words ? DType::kUint32 : dtype_;
     const DType stored = of_words ? term : routine_.Factor(1).dtype;
@@ -239,8 +227,8 @@ class Cube {
       return state;
     };
     sums.push_back(right + (column_ >> 4) * block_stride);
-    llvm::Value* runs = Pointer(offsetof(CubeArguments, runs));
-    return Repeat(row_.Index(0), Field(offsetof(CubeArguments, run_count)), 1, sums,
+    llvm::Value* runs = panel_.Pointer(offsetof(CubeArguments, runs));
+    return Repeat(row_.Index(0), panel_.Field(offsetof(CubeArguments, run_count)), 1, sums,
                   [&](Vec number, const Carried& state) {
                     llvm::Value* run = Offset(runs, number * row_.Index(sizeof(TermRun)));
                     const Vec begin = row_.Field(run, offsetof(TermRun, begin));
@@ -260,34 +248,13 @@ class Cube {
     return IsFloat(dtype_) ? Fma(left, right, sum) : sum + left * right;
   }
 
-  void Finish(Vec end) {
-    const std::vector<int> stores = row_.Find(Primitive::kStore);
-    llvm::Value* patch = PatchSums();
-    const Vec first_block = Field(offsetof(CubeArguments, block));
-    const Vec rows = Least(row_.rows() - first_row_, row_.Index(largest_.rows));
-    For(row_.Index(0), rows, 1, [&](Vec i) {
-      row_.MoveTo(AddressesOf(first_row_ + i));
-      llvm::Value* sums = Offset(patch, i * row_.Index(kPanelColumns * SizeOf(dtype_)));
-      const Row::Scope hoisted = row_.Hoist(stores, kCubeLanes);
-      ForVectors(column_, end, kCubeLanes, 1, {}, [&](const Lanes& lanes, Carried none) {
-        Row::Scope scope{lanes, first_block + (lanes.index >> 4), hoisted.values};
-        scope.values[routine_.Contraction()] = Load(sums, dtype_, lanes.Unmasked(), row_.isa());
-        scope.lanes.index = row_.Index(0);
-        for (int id : stores) row_.Evaluate(id, scope);
-        return none;
-      });
-    });
-  }
-
   Row& row_;
   const Routine& routine_;
-  llvm::Value* const arguments_;
+  Panel panel_;
   // Of the sums.
   const DType dtype_;
   const DType left_dtype_;
   const Patch largest_;
-  // Set for pairs of bfloat16.
-  Vec is_tame_;
   // Where the patch starts.
   Vec column_;
   Vec first_row_;

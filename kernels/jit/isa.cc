@@ -1,5 +1,11 @@
 #include "kernels/jit/isa.h"
 
+#ifdef __x86_64__
+#include <asm/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 #include <array>
 #include <climits>
 #include <string>
@@ -27,12 +33,36 @@ bool HasByteProducts([[maybe_unused]] Isa isa) {
 #endif
 }
 
-bool HasPairProducts([[maybe_unused]] Isa isa) {
+bool HasMultiplier([[maybe_unused]] Isa isa, Multiplier multiplier) {
+  if (multiplier == Multiplier::kVectors) return true;
 #ifdef __x86_64__
-  return isa == Isa::kAvx512 && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+  if (isa != Isa::kAvx512) return false;
+  if (multiplier == Multiplier::kPairs) return __builtin_cpu_supports("avx512bf16");
+  // Linux gives a process the matrix registers only when it asks.
+  constexpr int kMatrixState = 18;
+  static const bool may_use_matrices =
+      syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, kMatrixState) == 0;
+  return may_use_matrices;
 #else
   return false;
 #endif
+}
+
+Multiplier BestMultiplier(Isa isa) {
+  if (HasMultiplier(isa, Multiplier::kMatrices)) return Multiplier::kMatrices;
+#ifdef __x86_64__
+  // Intel's pairs are slower than widening them.
+  if (HasMultiplier(isa, Multiplier::kPairs) && __builtin_cpu_is("amd")) return Multiplier::kPairs;
+#endif
+  return Multiplier::kVectors;
+}
+
+std::string ExtraFeatures(Isa isa) {
+  std::vector<absl::string_view> features;
+  if (HasByteProducts(isa)) features.emplace_back("+avx512vnni");
+  if (HasMultiplier(isa, Multiplier::kPairs)) features.emplace_back("+avx512bf16");
+  if (HasMultiplier(isa, Multiplier::kMatrices)) features.emplace_back("+amx-bf16,+amx-int8");
+  return absl::StrJoin(features, ",");
 }
 
 std::vector<Isa> HostIsas() {

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "kernels/ir/contraction.h"
 
 namespace opkiln {
 
@@ -31,9 +33,12 @@ const IsaTraits& TraitsOf(Isa isa);
 // no result depends on it.
 bool HasByteProducts(Isa isa);
 
-// Likewise for two products of bfloat16, where that is faster than widening them. It flushes
-// subnormals, and is otherwise two fused multiply-adds.
-bool HasPairProducts(Isa isa);
+// Whether this host adds it to `isa`.
+bool HasMultiplier(Isa isa, Multiplier multiplier);
+Multiplier BestMultiplier(Isa isa);
+
+// What this host adds to `isa`, as LLVM spells it.
+std::string ExtraFeatures(Isa isa);
 
 // Those that this host runs, the widest first.
 std::vector<Isa> HostIsas();

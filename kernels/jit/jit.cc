@@ -95,8 +95,8 @@ std::string Jit::target() const {
   unsigned minor = 0;
   unsigned patch = 0;
   LLVMGetVersion(&major, &minor, &patch);
-  return absl::StrCat(TraitsOf(isa()).name, HasByteProducts(isa()) ? " with VNNI" : "", " by LLVM ",
-                      major, ".", minor, ".", patch);
+  return absl::StrCat(TraitsOf(isa()).name, ExtraFeatures(isa()), " by LLVM ", major, ".", minor,
+                      ".", patch);
 }
 
 Isa Jit::isa() const { return engine_->isa; }

@@ -45,7 +45,7 @@ void Row::EmitAll(const Routine& routine, Isa isa, llvm::Function& function,
                   absl::FunctionRef<void(Row&)> schedule) {
   Builder builder(llvm::BasicBlock::Create(function.getContext(), "", &function), isa);
   Row row(routine, isa, builder, function.getArg(0));
-  if (routine.schedule == Schedule::kCube) {
+  if (IsCube(routine.schedule)) {
     schedule(row);
   } else {
     Repeat(row.Index(0), row.rows_, 1, {}, [&](Vec index, Carried none) {

@@ -10,8 +10,9 @@ void EmitMap(Row& row);
 void EmitTranspose(Row& row);
 void EmitScatter(Row& row);
 
-// In cube.cc. It has its own loop over the rows.
+// In cube.cc and matrix_cube.cc. Each has its own loop over the rows.
 void EmitCube(Row& row);
+void EmitMatrixCube(Row& row);
 
 // In reduce.cc.
 void EmitRowReduce(Row& row);

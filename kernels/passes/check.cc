@@ -5,7 +5,7 @@ namespace opkiln {
 
 absl::Status Check(Compilation& compilation) {
   Graph& graph = compilation.graph;
-  Lowering lowering(graph.inputs, compilation.program, compilation.multiplies_pairs);
+  Lowering lowering(graph.inputs, compilation.program, compilation.multiplier);
   for (const Graph::Node& node : graph.nodes) {
     RETURN_IF_ERROR(lowering.AddNode(node));
     compilation.plan.nodes.push_back(TitleOf(node) + (node.is_inserted ? " (inserted)" : ""));

@@ -16,7 +16,17 @@ constexpr int64_t kLeastProducts = 2 << 20;
 constexpr int64_t kStreams = 16;
 constexpr int64_t kStreamColumns = 1024;
 
+// Matrices multiply so fast that only many rows make up for it, while their copy fits the cache.
+constexpr int64_t kMostMatrixRows = 256;
+constexpr int64_t kMatrixRowsBytes = 512 << 10;
+
+bool InMatrices(const Launch& launch) { return launch.routine.schedule == Schedule::kMatrixCube; }
+
 int64_t TermsOf(const Launch& launch) { return NumElements(launch.cube->contraction->terms); }
+
+int64_t TermBytesOf(const Launch& launch) {
+  return TermsOf(launch) * SizeOf(launch.routine.Factor(0).dtype);
+}
 
 bool Streams(const Launch& launch) {
   return launch.cube->rows_alike <= kCubeRows &&
@@ -48,14 +58,13 @@ std::vector<TermRun> RunsOf(const Contraction& sum, int64_t size, int64_t longes
 }
 
 int64_t CostOf(const Launch& launch) {
-  constexpr int64_t kProductBytesPerUnit = 320;
+  const int64_t product_bytes_per_unit = InMatrices(launch) ? 1280 : 320;
   constexpr int64_t kFetchedBytesPerUnit = 16;
   const Routine& routine = launch.routine;
-  const int64_t right_bytes =
-      TermsOf(launch) * RoundUp(launch.tile.columns, kCubeLanes) * SizeOf(routine.Factor(0).dtype);
+  const int64_t right_bytes = TermBytesOf(launch) * RoundUp(launch.tile.columns, kCubeLanes);
   int64_t epilogue = 0;
   for (int id = 0; id < std::ssize(routine.exprs); ++id) epilogue += routine.CostOf(id);
-  return 1 + right_bytes * launch.tile.rows / kProductBytesPerUnit +
+  return 1 + right_bytes * launch.tile.rows / product_bytes_per_unit +
          right_bytes / kFetchedBytesPerUnit * CeilDiv(launch.tile.rows, launch.cube->rows_alike) +
          launch.tile.rows * CeilDiv(launch.tile.columns, kCubeLanes) * epilogue / 4;
 }
@@ -66,8 +75,13 @@ Launch::Size ChooseCubeTile(const Launch& launch) {
   const int64_t alike = launch.cube->rows_alike;
   const int64_t panel_products = TermsOf(launch) * kPanelColumns;
   Launch::Size tile{.rows = Even(alike, kMostRows, kCubeRows)};
+  if (InMatrices(launch)) {
+    const int64_t rows = kMatrixRowsBytes / TermBytesOf(launch);
+    tile.rows = Even(alike, std::clamp(rows, kMatrixCubeRows, kMostMatrixRows), kMatrixCubeRows);
+  }
   const int64_t panels = CeilDiv(kLeastProducts, std::max(tile.rows, kCubeRows) * panel_products);
-  const int64_t widest = Streams(launch) ? kStreamColumns : panels * kPanelColumns;
+  const int64_t widest =
+      Streams(launch) || InMatrices(launch) ? kStreamColumns : panels * kPanelColumns;
   tile.columns = Even(launch.whole.columns, std::min(widest, kStreamColumns), kPanelColumns);
   if (tile.rows == alike && tile.columns == launch.whole.columns) {
     const int64_t batches =
@@ -82,7 +96,8 @@ void SetCubeTile(Launch& launch, const Launch::Size& tile) {
   Launch::Cube& cube = *launch.cube;
   const Routine& routine = launch.routine;
   const DType left = routine.Factor(0).dtype;
-  const int64_t at_once = Streams(launch) ? kStreams : kPanelBytes / kPanelColumns / SizeOf(left);
+  int64_t at_once = Streams(launch) ? kStreams : kPanelBytes / kPanelColumns / SizeOf(left);
+  if (InMatrices(launch)) at_once = TermsOf(launch);
   cube.runs = RunsOf(*cube.contraction, SizeOf(left), at_once);
   const int64_t run_terms = (cube.runs[0].end - cube.runs[0].begin) / SizeOf(left);
   const int64_t most_runs = (at_once + run_terms / 2) / run_terms;
@@ -91,10 +106,16 @@ void SetCubeTile(Launch& launch, const Launch::Size& tile) {
   const int64_t rows = tile.rows + kSpareRows;
   const int64_t sums = cube.runs_at_once < std::ssize(cube.runs)
                            ? rows * RoundUp(tile.columns, kPanelColumns)
-                           : kCubeRows * kPanelColumns;
+                           : (InMatrices(launch) ? kMatrixCubeRows : kCubeRows) * kPanelColumns;
   const int64_t address_bytes = rows * std::ssize(launch.operands) * int64_t{sizeof(intptr_t)};
-  launch.scratch_line_bytes = RoundUp(address_bytes, kMostLanes) +
-                              sums * SizeOf(routine.exprs[routine.Contraction()].dtype);
+  cube.sums_offset = RoundUp(address_bytes, kMostLanes);
+  cube.left_offset = cube.sums_offset + sums * SizeOf(routine.exprs[routine.Contraction()].dtype);
+  // An odd number of cache lines keeps the rows from sharing cache sets.
+  if (InMatrices(launch)) {
+    cube.left_stride = RoundUp(TermBytesOf(launch), kMatrixRowBytes) | kMatrixRowBytes;
+  }
+  launch.scratch_line_bytes =
+      cube.left_offset + RoundUp(tile.rows, kMatrixCubeRows) * cube.left_stride;
   launch.tile_cost = CostOf(launch);
 }
 

@@ -19,7 +19,7 @@ class Lowering {
  public:
   // The inputs must be valid, and must outlive it. Those with contents count as constants.
   Lowering(const std::vector<Graph::Input>& inputs, Program& program,
-           bool multiplies_pairs = false);
+           Multiplier multiplier = Multiplier::kVectors);
 
   // Its edges count the nodes added so far. An error names the node.
   absl::Status AddNode(const Graph::Node& node);

@@ -19,7 +19,7 @@ struct Compilation {
   const Soc& soc;
   Engine engine = Engine::kJit;
   // As in a PlanRequest.
-  bool multiplies_pairs = false;
+  Multiplier multiplier = Multiplier::kVectors;
   Program program;
   std::vector<Kernel> kernels;
   Plan plan;

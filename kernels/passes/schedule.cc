@@ -196,6 +196,9 @@ Launch ScheduleCube(Kernel kernel, const Plan& plan) {
   Launch launch = ScheduleLoop(kernel, plan);
   launch.whole.columns *= std::exchange(launch.whole.steps, 1);
   launch.cube = {kernel.loop.contraction, rows};
+  if (kernel.loop.contraction->multiplier == Multiplier::kMatrices) {
+    launch.routine.schedule = Schedule::kMatrixCube;
+  }
   // The code walks every factor alike.
   launch.routine.walks[left] = launch.routine.walks[right] = {};
   return launch;

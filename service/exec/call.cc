@@ -2,16 +2,14 @@
 
 #include <algorithm>
 
+#include "service/exec/batches.h"
+
 namespace opkiln {
 namespace {
 
 // Work, in Launch::tile_cost: about one unit a nanosecond.
 // Up to this much runs at once on the call's own thread, where its input is still in the cache.
 constexpr int64_t kInlineCost = 100'000;
-// One turn of a worker. It bounds how long a cancellation, or another call, waits.
-constexpr int64_t kBatchCost = 20'000;
-// Less than this is not worth sharing between workers.
-constexpr int64_t kLeastBatchCost = 3'000;
 // One job, for each worker. Results leave between jobs.
 constexpr int64_t kJobCost = 1'000'000;
 
@@ -27,13 +25,6 @@ bool RunsInline(const Plan& plan, absl::Span<const Execution::Span> spans) {
     if (cost > kInlineCost) return false;
   }
   return true;
-}
-
-Workers::Items ItemsOf(const Plan& plan, const Execution::Span& span, int threads) {
-  const int64_t cost = plan.launches[span.launch].tile_cost;
-  const int64_t even = CeilDiv(span.end - span.begin, 2 * threads);
-  return {span.begin, span.end,
-          std::clamp(even, CeilDiv(kLeastBatchCost, cost), CeilDiv(kBatchCost, cost))};
 }
 
 Device::Demand DemandOf(const Executable& executable, const ResolvedCall& call,
@@ -242,7 +233,8 @@ void Call::RunTiles(const Execution::Span& span) {
 // longer than many a kernel.
 void Call::SubmitSpans() {
   const auto items = [this] {
-    return ItemsOf(*executable_.plan, spans_[span_], executor_.workers().threads());
+    const auto [launch, begin, end] = spans_[span_];
+    return InBatches(executable_.plan->launches[launch], begin, end, executor_.workers().threads());
   };
   Workers::Job job{.items = items(), .run = [this](int64_t begin, int64_t end) {
                      RunTiles({spans_[span_].launch, begin, end});

@@ -154,7 +154,7 @@ absl::StatusOr<ResolvedCall> Executor::Resolve(const CallSpec& spec) {
                                 .out_dtype = spec.out_dtype,
                                 .outputs = spec.outputs,
                                 .engine = plugin != nullptr ? Engine::kSim : spec.engine,
-                                .multiplies_pairs = HasPairProducts(cache_.isa())},
+                                .multiplier = BestMultiplier(cache_.isa())},
                     .plugin = plugin};
   PlanRequest& request = call.request;
   std::shared_ptr<const HeldGraph> graph;

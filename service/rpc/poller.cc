@@ -2,18 +2,13 @@
 
 #include <vector>
 
+#include "proto/eager_waiter.h"
 #include "service/host/scheduling.h"
 
 namespace opkiln::rpc {
 namespace {
 
 constexpr auto kLongestDeferral = std::chrono::milliseconds(1);
-
-gpr_timespec ToDeadline(std::optional<Time> due) {
-  if (!due) return gpr_inf_future(GPR_CLOCK_MONOTONIC);
-  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
-                      gpr_time_from_nanos(Duration(*due - Clock::now()).count(), GPR_TIMESPAN));
-}
 
 }  // namespace
 
@@ -61,12 +56,13 @@ void Poller::ShutDownIfIdle() {
 
 void Poller::Run() {
   MarkThreadPrompt("poller");
+  wire::EagerWaiter waiter;
   while (true) {
     void* tag = nullptr;
     bool ok = false;
-    const std::optional<Time> next_timer = loop_.RunTimers();
-    const auto event = queue_->AsyncNext(
-        &tag, &ok, deferred_.empty() ? ToDeadline(next_timer) : gpr_inf_past(GPR_CLOCK_MONOTONIC));
+    const Time next_timer = loop_.RunTimers().value_or(Time::max());
+    const auto event =
+        waiter.Next(*queue_, &tag, &ok, deferred_.empty() ? next_timer : Time::min());
     if (event == grpc::CompletionQueue::SHUTDOWN) return;
     if (event == grpc::CompletionQueue::GOT_EVENT) (*static_cast<Completion*>(tag))(ok);
     if (deferred_.empty()) continue;

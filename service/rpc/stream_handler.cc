@@ -84,6 +84,8 @@ void StreamHandler::Abort(const absl::Status& failure) {
 }
 
 void StreamHandler::Pump() {
+  // The read goes first, so that a request that is waiting shows before the write has ended.
+  if (!calls_.empty()) ReadNext();
   while (!finished_ && !writing_ && !holding_ && !turns_.empty()) WriteNext();
   if (finished_) return;
   if (calls_.empty() && !ending_) {
@@ -93,20 +95,28 @@ void StreamHandler::Pump() {
   if (ending_) {
     finished_ = !writing_;
     if (finished_) stream_.Finish(ToGrpc(*ending_), Await(on_finished_));
-  } else if (!reading_ && !input_ended_ && std::ssize(turns_) < kMostOpenCalls) {
-    reading_ = true;
-    stream_.Read(&incoming_, Await(on_read_));
   }
+  ReadNext();
+}
+
+void StreamHandler::ReadNext() {
+  if (finished_ || ending_ || reading_ || input_ended_ || std::ssize(turns_) >= kMostOpenCalls)
+    return;
+  reading_ = true;
+  stream_.Read(&incoming_, Await(on_read_));
 }
 
 void StreamHandler::OnRead(bool ok) {
   reading_ = false;
   if (finished_ || ending_) return;
+  const bool is_small = incoming_.Length() <= kSmallResultBytes;
   if (!ok) {
     input_ended_ = true;
     after_input_.Set(Clock::now() + kMomentAfterInput);
   } else if (const absl::Status status = Dispatch(incoming_); !status.ok()) {
     Refuse(status);
+  } else if (writing_ && !wrote_much_ && is_small) {
+    HoldWrites();  // Small calls are coming in a row, so their answers can leave together.
   }
   incoming_.Clear();
   Pump();

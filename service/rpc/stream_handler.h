@@ -60,6 +60,7 @@ class StreamHandler : public Handler {
 
   // Starts whichever operations can start. It follows every event.
   void Pump();
+  void ReadNext();
   void OnRead(bool ok);
   void OnWritten(bool ok);
   // Writes nothing until the poller has caught up with what is ready.

@@ -67,8 +67,9 @@ Graph OneNode(const std::string& op, const std::vector<TensorDesc>& inputs,
   return graph;
 }
 
-Executable Build(const Graph& graph, const Soc& soc, Isa isa) {
-  Executable executable{std::make_shared<const Plan>(Must(MakePlan(graph, soc)))};
+Executable Build(const Graph& graph, const Soc& soc, Isa isa, Multiplier multiplier) {
+  Executable executable{
+      std::make_shared<const Plan>(Must(MakePlan(graph, soc, nullptr, Engine::kJit, multiplier)))};
   for (const Launch& launch : executable.plan->launches) {
     executable.code.push_back(CodeOf(launch, isa));
   }

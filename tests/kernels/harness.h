@@ -31,7 +31,8 @@ Graph OneNode(const std::string& op, const std::vector<TensorDesc>& inputs,
               const Attributes& attributes = {});
 
 // Each routine is compiled once for all tests.
-Executable Build(const Graph& graph, const Soc& soc = DefaultSoc(), Isa isa = HostIsas().front());
+Executable Build(const Graph& graph, const Soc& soc = DefaultSoc(), Isa isa = HostIsas().front(),
+                 Multiplier multiplier = Multiplier::kVectors);
 
 // Runs each launch's tiles one at a time from the last, to show that they are independent.
 std::vector<Array> Run(const Executable& executable, const std::vector<Array>& inputs);

@@ -1,0 +1,41 @@
+// What the two schedules of a contraction share.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/jit/row.h"
+
+namespace opkiln::jit {
+
+// The CubeArguments of one call, while its code is emitted.
+class Panel {
+ public:
+  explicit Panel(Row& row);
+
+  Vec Field(size_t offset) const { return row_.Field(arguments_, offset); }
+  llvm::Value* Pointer(size_t offset) const { return row_.Pointer(arguments_, offset); }
+  // A row's entry in the table of addresses.
+  llvm::Value* AddressesOf(Vec row) const;
+
+  // Of the sums.
+  DType dtype() const { return sum_.dtype; }
+  // From one block of the right factor to the next.
+  Vec block_stride() const { return row_.operand(sum_.operands[1]).step_stride; }
+  // Set for a left factor of bfloat16: whether no sum can be subnormal.
+  Vec is_tame() const { return is_tame_; }
+
+  // The epilogue of up to `most_rows` rows, whose sums are at `sums`, from column `begin` to `end`.
+  void Finish(llvm::Value* sums, Vec first_row, int64_t most_rows, Vec begin, Vec end);
+
+ private:
+  Row& row_;
+  const Expr& sum_;
+  llvm::Value* const arguments_;
+  Vec is_tame_;
+};
+
+// The lower and the upper bfloat16 of each uint32, as float32.
+inline Vec LowerHalf(Vec words) { return (words << 16).As(DType::kFloat32); }
+inline Vec UpperHalf(Vec words) { return (words & words.Int(0xffff0000)).As(DType::kFloat32); }
+
+}  // namespace opkiln::jit
