@@ -26,7 +26,9 @@ def compete_on_threads(
     times: dict[int, Times] = {threads: {} for _, threads in contenders}
     for case in cases:
         ours = for_opkiln(case)
-        entries = {key: (each, ours if key[0] == OPKILN else case) for key, each in contenders.items()}
+        entries = {
+            key: (each, ours if key[0] == OPKILN else case) for key, each in contenders.items()
+        }
         row = compete(entries, settings.folder, settings.rounds(rounds), TURN_SECONDS)
         for (name, threads), time in row.items():
             calls = entries[name, threads][1].burst.calls

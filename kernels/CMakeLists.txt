@@ -46,19 +46,19 @@ opkiln_library(passes
   SOURCES passes/allocate.cc passes/bind.cc passes/chain.cc passes/check.cc passes/coerce.cc
           passes/convert.cc passes/cube_tiles.cc passes/epilogues.cc passes/fold.cc passes/folder.cc
           passes/fuse.cc passes/legalise.cc passes/lowering.cc passes/partition.cc passes/prepare.cc
-          passes/refine.cc passes/schedule.cc passes/shape_inputs.cc passes/split_reductions.cc
-          passes/tile.cc
+          passes/refine.cc passes/regions.cc passes/schedule.cc passes/shape_inputs.cc
+          passes/split_reductions.cc passes/tile.cc
   PUBLIC opkiln_ops opkiln_sim)
 opkiln_library(jit
   SOURCES jit/accumulator.cc jit/backend.cc jit/cast.cc jit/cube.cc jit/isa.cc jit/jit.cc jit/loops.cc
           jit/map.cc jit/matrix_cube.cc jit/memory.cc jit/panel.cc jit/primitives.cc jit/reduce.cc
-          jit/row.cc jit/scan.cc jit/sort.cc
+          jit/row.cc jit/scan.cc jit/sort.cc jit/transpose.cc
   PUBLIC opkiln_ir
   PRIVATE LLVM)
 target_include_directories(opkiln_jit SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 opkiln_library(kernels
-  SOURCES compiler.cc engine.cc executable.cc graphviz.cc kernel_map.cc tiles.cc
+  SOURCES compiler.cc cube_tile.cc engine.cc executable.cc graphviz.cc kernel_map.cc tiles.cc
   PUBLIC opkiln_passes opkiln_jit)
 # That check looks for a signature before each function, which compiled kernels lack.
-set_source_files_properties(tiles.cc PROPERTIES
+set_source_files_properties(cube_tile.cc tiles.cc PROPERTIES
                             COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>")

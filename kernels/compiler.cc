@@ -117,8 +117,7 @@ std::string PlanKey(const PlanRequest& request) {
 absl::StatusOr<Plan> MakePlan(Graph graph, const Soc& soc, std::vector<Listing>* listings,
                               Engine engine, Multiplier multiplier) {
   if (listings) listings->push_back({"Graph", Print(graph)});
-  Compilation compilation{std::move(graph), soc, engine,
-                          engine == Engine::kJit ? multiplier : Multiplier::kVectors};
+  Compilation compilation{std::move(graph), soc, engine, multiplier};
   for (const Pass& pass : kPasses) {
     if (pass.engine.value_or(engine) != engine) continue;
     RETURN_IF_ERROR(pass.run(compilation));

@@ -55,7 +55,8 @@ absl::Status Executable::RunTiles(size_t index, absl::Span<const Buffer> buffers
       const Launch& launch = plan->launches[i];
       arguments.scalars = launch.scalars.data();
       arguments.scratch_line_bytes = launch.scratch_line_bytes;
-      if (!RunTile(launch, code[i]->function(), memory, launch.BoxOf(grid, tile), arguments)) {
+      const auto run = launch.cube ? RunCubeTile : RunTile;
+      if (!run(launch, code[i]->function(), memory, launch.BoxOf(grid, tile), arguments)) {
         return plan->Describe(fault);
       }
     }

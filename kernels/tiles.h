@@ -15,8 +15,15 @@ struct TileMemory {
   std::byte* rows;
 };
 
+// Where the box would start in row 0.
+intptr_t StartOfBox(const Launch& launch, const Launch::Operand& operand, const TileMemory& memory,
+                    const Launch::Box& box);
+
 // `arguments` has all but the operands and the sizes. Gives false at a fault.
 bool RunTile(const Launch& launch, RoutineFunction function, const TileMemory& memory,
              const Launch::Box& box, RoutineArguments arguments);
+// The same for a contraction, in cube_tile.cc.
+bool RunCubeTile(const Launch& launch, RoutineFunction function, const TileMemory& memory,
+                 const Launch::Box& box, RoutineArguments arguments);
 
 }  // namespace opkiln

@@ -16,8 +16,8 @@
 #include "kernels/compiler.h"
 #include "kernels/executable.h"
 #include "kernels/jit/jit.h"
-#include "kernels/tensor/status.h"
 #include "kernels/tensor/layout.h"
+#include "kernels/tensor/status.h"
 #include "service/exec/batches.h"
 #include "service/graphs/link.h"
 
@@ -30,7 +30,8 @@ absl::StatusOr<LinkedGraph> LinkChain(const Job& job) {
     spec.inputs.push_back({.name = absl::StrCat("x", i)});
   }
   for (const Step& step : job.steps) {
-    spec.nodes.push_back({.name = step.name, .op = step.op, .inputs = step.inputs});
+    spec.nodes.push_back(
+        {.name = step.name, .op = step.op, .inputs = step.inputs, .attributes = step.attrs});
   }
   spec.outputs.push_back({"y"});
   return Link(std::move(spec));
@@ -78,13 +79,15 @@ void RunOnWorkers(Workers& workers, const Executable& executable, absl::Span<con
     return InBatches(launches[*step], 0, launches[*step].tiles(), workers.threads());
   };
   const auto ended = std::make_shared<std::promise<void>>();
-  workers.Submit({.items = items(),
-                  .run = [&](int64_t begin, int64_t end) {
-                    // The same tiles have run once without a fault.
-                    executable.RunTiles(*step, buffers, begin, end).IgnoreError();
-                  },
-                  .next = [&] { return ++step < steps.end() ? std::optional(items()) : std::nullopt; },
-                  .done = [ended] { ended->set_value(); }});
+  workers.Submit(
+      {.items = items(),
+       .run =
+           [&](int64_t begin, int64_t end) {
+             // The same tiles have run once without a fault.
+             executable.RunTiles(*step, buffers, begin, end).IgnoreError();
+           },
+       .next = [&] { return ++step < steps.end() ? std::optional(items()) : std::nullopt; },
+       .done = [ended] { ended->set_value(); }});
   ended->get_future().wait();
 }
 
@@ -113,7 +116,6 @@ int main(int argc, char** argv) {
     return 2;
   }
   opkiln::Workers workers(std::stoi(argv[2]));
-  return opkiln::bench::ServeDriver([&](const opkiln::bench::Job& job) {
-    return opkiln::bench::Prepare(job, argv[1], workers);
-  });
+  return opkiln::bench::ServeDriver(
+      [&](const opkiln::bench::Job& job) { return opkiln::bench::Prepare(job, argv[1], workers); });
 }

@@ -52,13 +52,17 @@ Attribute ParseAttribute(const json& value) {
   return value.get<int64_t>();
 }
 
+Attributes AttributesOf(const json& owner) {
+  Attributes attributes;
+  for (const auto& [name, value] : owner.at("attrs").items())
+    attributes[name] = ParseAttribute(value);
+  return attributes;
+}
+
 absl::StatusOr<Job> LoadJob(const json& call) {
-  Job job{.op = call.at("op")};
-  for (const auto& [name, value] : call.at("attrs").items()) {
-    job.attrs[name] = ParseAttribute(value);
-  }
+  Job job{.op = call.at("op"), .attrs = AttributesOf(call)};
   for (const json& node : call.at("nodes")) {
-    job.steps.push_back({node.at("name"), node.at("op"), node.at("inputs")});
+    job.steps.push_back({node.at("name"), node.at("op"), node.at("inputs"), AttributesOf(node)});
   }
   job.calls = call.at("burst").at("calls");
   job.in_flight = call.at("burst").at("in_flight");

@@ -25,6 +25,7 @@ struct Step {
   std::string name;
   std::string op;
   std::vector<std::string> inputs;
+  Attributes attrs;
 };
 
 // One call of an operator, with its inputs read and its output allocated.

@@ -26,7 +26,9 @@ def run(settings: Settings) -> list[report.Target]:
         contenders: dict[tuple[str, int], Contender] = {}
         for threads in settings.thread_counts:
             with on_cpus(threads):
-                ours = start_worker(OPKILN, NATIVE / "opkiln_kernel", settings.isa or "", str(threads))
+                ours = start_worker(
+                    OPKILN, NATIVE / "opkiln_kernel", settings.isa or "", str(threads)
+                )
                 contenders[OPKILN, threads] = stack.enter_context(ours)
                 for peer in peers:
                     contenders[peer.name, threads] = stack.enter_context(peer.start(threads))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from bench.call import Array, Burst
+from bench.call import Array, Burst, Node
 from bench.case import Case
 from bench.workloads.vector import block_channels
 
@@ -83,9 +83,15 @@ def for_opkiln(case: Case) -> Case:
     x, weights, *others = case.inputs
     terms = weights[0].size if case.op == "Conv" else len(weights)
     case = replace(case, burst=Burst(math.ceil(BURST_PRODUCTS / terms / case.expected.size)))
-    if case.op != "Conv" or x.shape[1] < LANES:
+    if case.op != "Conv":
         return case
-    return replace(case, inputs=[in_blocks(x), weights, *others], expected=in_blocks(case.expected))
+    case = replace(case, expected=in_blocks(case.expected))
+    if x.shape[1] >= LANES:
+        return replace(case, inputs=[in_blocks(x), weights, *others])
+    # A first layer gets plain images. The compiler cancels this TransData against its own.
+    conv = Node("conv", "Conv", ["x0", "x1", "x2"], case.attrs)
+    blocks = Node("y", "TransData", ["conv"], {"dst_format": "NC1HWC0"})
+    return replace(case, attrs={}, nodes=[conv, blocks])
 
 
 def in_blocks(images: Array) -> Array:

@@ -54,6 +54,16 @@ class Product {
     }
   }
 
+  Value SumWithin(Margins margins, Value is_finite) && {
+    const auto cuts_taps = [](const Margins::Axis& axis) {
+      const Margins::Stretch& first = axis.stretches.front();
+      return axis.stretches.size() > 1 || first.end_tap - first.first_tap < axis.taps;
+    };
+    if (std::ranges::any_of(margins.axes, cuts_taps)) is_finite_ = is_finite;
+    margins_ = std::move(margins);
+    return std::move(*this).Sum();
+  }
+
   Value Sum(Chains chains = Chains::kBounded) && {
     DropSingleTerms();
     if (chains == Chains::kBounded && NumElements(terms_) > kLongestChain) return SumInSegments();
@@ -72,6 +82,7 @@ class Product {
     }
     stage.operands = {FirstTerms(left_), FirstTerms(right_)};
     if (is_tame) stage.operands.push_back(is_tame->id());
+    if (is_finite_) stage.operands.push_back(FirstTerms({*is_finite_, {Shape(shape_.size())}}));
     const DType dtype = stage.dtype;
     stage.shape = shape_;
     stage.contraction = std::make_shared<Contraction>(Merged(multiplier));
@@ -146,7 +157,7 @@ class Product {
     const Shape shape = Joined(ExtentsOf(left_), terms_);
     const bool jumps = left_.term_strides.back() != 1;
     // A copy of windows that overlap would be many times their source.
-    const bool overlaps = NumElements(shape) > left_.source.elements();
+    const bool overlaps = margins_ || NumElements(shape) > left_.source.elements();
     const bool gains = working != left_.source.dtype() || (jumps && columns() > kCubeLanes);
     if ((gains && !overlaps) || (jumps && of_bytes())) {
       const Window window{Joined(left_.first.strides, left_.term_strides), left_.first.offset};
@@ -215,7 +226,7 @@ class Product {
   }
 
   Multiplier ChooseMultiplier() const {
-    const Multiplier best = builder().multiplier;
+    const Multiplier best = builder().target.multiplier;
     const bool of_bfloat16s =
         left_.source.dtype() == DType::kBfloat16 && right_.source.dtype() == DType::kBfloat16;
     const bool suits =
@@ -287,7 +298,8 @@ class Product {
   Contraction Merged(Multiplier multiplier) const {
     Contraction sum{.right_stride = right_.term_strides.back(),
                     .block_stride = block_stride_,
-                    .multiplier = multiplier};
+                    .multiplier = multiplier,
+                    .margins = margins_};
     for (size_t axis = 0; axis < terms_.size(); ++axis) {
       const int64_t stride = left_.term_strides[axis];
       if (axis == 0 || sum.left_strides.back() != stride * terms_[axis]) {
@@ -313,6 +325,8 @@ class Product {
   Shape shape_;
   Shape terms_;
   int64_t block_stride_ = kCubeLanes;
+  std::optional<Margins> margins_;
+  std::optional<Value> is_finite_;
 };
 
 }  // namespace
@@ -336,6 +350,17 @@ Value Contract(Value a, Value b, AxisSet axes, Chains chains) {
     shape[innermost] = a.size(innermost);
   }
   return RoundLater(Product(a, b, shape, axes).Sum(chains), dtype);
+}
+
+Value Contract(Value a, Value b, AxisSet axes, Margins margins, Value weights) {
+  const Value all = Reshape(weights, {weights.elements()});
+  const Value is_finite = Equal(ReduceSum(all - all, AxisSet().set(0)), 0);
+  Product product(a, b, *BroadcastShapes(a.shape(), b.shape()), axes);
+  return RoundLater(std::move(product).SumWithin(std::move(margins), is_finite), a.dtype());
+}
+
+bool CanSkipMargins(const Builder& builder, DType dtype, int64_t terms) {
+  return builder.target.skips_margins && dtype != DType::kBfloat16 && terms <= kLongestChain;
 }
 
 Value MatMul(Value a, Value b, Chains chains) {

@@ -16,6 +16,11 @@ enum class Chains : uint8_t { kBounded, kOne };
 // that is best one that only `b` has.
 Value Contract(Value a, Value b, AxisSet axes, Chains chains = Chains::kBounded);
 
+// The same for floats, where `a` is a view that reaches into its margins. `b` is made of `weights`.
+Value Contract(Value a, Value b, AxisSet axes, Margins margins, Value weights);
+// Whether that can take so many terms of this dtype.
+bool CanSkipMargins(const Builder& builder, DType dtype, int64_t terms);
+
 // NumPy's. It refuses shapes that do not fit.
 Value MatMul(Value a, Value b, Chains chains = Chains::kBounded);
 

@@ -15,11 +15,17 @@ namespace opkiln::dsl {
 
 class Value;
 
+// What the engine can do with a contraction.
+struct Target {
+  Multiplier multiplier = Multiplier::kVectors;
+  bool skips_margins = false;
+};
+
 // The program that one node adds to, and its first mistake. After a mistake, values are
 // placeholders, so a formula need not check each step.
 struct Builder {
   Program* program;
-  Multiplier multiplier = Multiplier::kVectors;
+  Target target;
   // The node's number, for a Fault.
   int64_t node = 0;
   absl::Status status;

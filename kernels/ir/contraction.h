@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <vector>
 
 #include "kernels/tensor/shape.h"
 
@@ -33,6 +35,29 @@ inline int64_t TermsAtOnce(DType left) {
   return left == DType::kUint8 || left == DType::kBfloat16 ? kByteTerms / SizeOf(left) : 1;
 }
 
+// The terms of a convolution that lie outside its blocked images. They count as zeros, and are not
+// read. The rows go over the images, and then over the places along each axis. The terms go over
+// the blocks, the taps along each axis, and the lanes.
+//
+// Zero times a weight is only nothing if that is finite. Where taps are outside, a third operand
+// says whether all are.
+struct Margins {
+  // Neighbouring places that have the same taps inside: at least one.
+  struct Stretch {
+    int64_t places = 0;
+    int64_t first_tap = 0;
+    int64_t end_tap = 0;
+  };
+  struct Axis {
+    int64_t taps = 0;
+    std::vector<Stretch> stretches;
+  };
+
+  std::vector<Axis> axes;
+  // The channels of the last block. The right factor is zero in its other lanes.
+  int64_t last_lanes = kCubeLanes;
+};
+
 // How a sum walks its two factors, from the first term that its operands locate. Strides count
 // elements.
 //
@@ -50,6 +75,7 @@ struct Contraction {
   int64_t block_stride = 0;
   // For matrices, zeros fill up the right factor's terms to whole rows.
   Multiplier multiplier = Multiplier::kVectors;
+  std::optional<Margins> margins;
 };
 
 }  // namespace opkiln

@@ -53,15 +53,27 @@ struct Launch {
     Size size;
   };
 
+  // Rows that have the same terms inside the left factor: a box of each image's places.
+  struct Region {
+    Shape start;
+    Shape extents;
+    int64_t rows = 0;
+    // Those terms in order, and the run at which each share of them starts, and the last ends.
+    std::vector<TermRun> runs;
+    Shape shares;
+  };
+
   // What a contraction has besides. There is one step, and an operand's `step_stride` goes from one
   // block of columns to the next.
   struct Cube {
     std::shared_ptr<const Contraction> contraction;
     // So many neighbouring rows share their right factor.
     int64_t rows_alike = 1;
-    // For the jit engine: all terms in order, and how many runs of them one call of the code takes.
-    std::vector<TermRun> runs;
-    int64_t runs_at_once = 1;
+    // The rest is for the jit engine. One call of the code takes a share of so many bytes of terms.
+    int64_t share_bytes = 0;
+    // Tiles count a batch's rows region by region. Without margins there is one, of no axes.
+    Shape places;
+    std::vector<Region> regions;
     // Where scratch memory has the sums, after the rows' addresses, and then any copy of the rows.
     int64_t sums_offset = 0;
     int64_t left_offset = 0;

@@ -38,7 +38,8 @@ std::string Print(const Window& window) {
 
 std::string Print(const Contraction& sum) {
   return absl::StrCat("terms ", ToString(sum.terms), " at ", ToString(sum.left_strides), " and ",
-                      sum.right_stride, ", blocks at ", sum.block_stride);
+                      sum.right_stride, ", blocks at ", sum.block_stride,
+                      sum.margins ? ", less its margins" : "");
 }
 
 void AppendDetails(const Stage& stage, std::string& text) {

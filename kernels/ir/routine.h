@@ -125,6 +125,8 @@ struct Fault {
 struct TermRun {
   int64_t begin;
   int64_t end;
+  // The bytes of all earlier terms, were they side by side.
+  int64_t before;
 };
 // Some of the terms of one panel.
 struct CubeArguments {
@@ -134,7 +136,8 @@ struct CubeArguments {
   int64_t block;
   const TermRun* runs;
   int64_t run_count;
-  // The right factor's first term here and in the next call, and the step to the next terms.
+  // The right factor's first term, the same moved to what the next call reads, and the step to the
+  // next terms.
   intptr_t right;
   intptr_t next_right;
   int64_t term_stride;
@@ -144,6 +147,9 @@ struct CubeArguments {
   // Whether earlier terms are in the sums, and whether these are the last.
   int64_t resumes;
   int64_t finishes;
+  // Whether the left factor, and what the epilogue touches, are worth fetching ahead.
+  int64_t fetches_left;
+  int64_t fetches_results;
   // For matrices, in place of the runs: each row's terms side by side and filled up with zeros, in
   // room for whole groups of rows.
   const std::byte* left;

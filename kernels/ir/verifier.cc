@@ -37,8 +37,8 @@ template <typename Exprs>
 absl::Status VerifyOperands(const Exprs& exprs, int id) {
   const Expr& expr = exprs[id];
   const PrimitiveTraits& traits = TraitsOf(expr.primitive);
-  const bool of_pairs = expr.primitive == Primitive::kContract && expr.operands.size() == 3;
-  if (std::ssize(expr.operands) != traits.arity && !of_pairs)
+  const bool is_guarded = expr.primitive == Primitive::kContract && expr.operands.size() == 3;
+  if (std::ssize(expr.operands) != traits.arity && !is_guarded)
     return Broken(id, "has the wrong arity");
   if (std::ranges::any_of(expr.operands,
                           [&](int operand) { return operand < 0 || operand >= id; })) {
@@ -50,7 +50,7 @@ absl::Status VerifyOperands(const Exprs& exprs, int id) {
   if (expr.primitive == Primitive::kContract) {
     const DType left = exprs[expr.operands[0]].dtype;
     const bool agree = Contracts(left, exprs[expr.operands[1]].dtype, expr.dtype) &&
-                       of_pairs == (left == DType::kBfloat16);
+                       (is_guarded || left != DType::kBfloat16);
     return agree ? absl::OkStatus() : Broken(id, "mixes dtypes");
   }
   if (!traits.dtypes.Contains(dtype)) return Broken(id, absl::StrCat("cannot take ", Name(dtype)));
@@ -115,7 +115,7 @@ bool FactorsStayInside(const Kernel& kernel, const Expr& sum, const Plan& plan) 
   extents.insert(extents.end(), contraction.terms.begin(), contraction.terms.end());
   left.strides.insert(left.strides.end(), contraction.left_strides.begin(),
                       contraction.left_strides.end());
-  if (!StaysInside(left, {extents}, plan)) return false;
+  if (!contraction.margins && !StaysInside(left, {extents}, plan)) return false;
 
   Access right = kernel.accesses[kernel.exprs[sum.operands[1]].slot];
   const int64_t group = TermsAtOnce(left.dtype);
@@ -152,13 +152,17 @@ absl::Status Verify(const Program& program) {
 }
 
 absl::Status Verify(const Kernel& kernel, const Plan& plan) {
+  const auto sum = std::ranges::find(kernel.exprs, Primitive::kContract, &Expr::primitive);
+  // The left factor's first term may lie in a margin.
+  const int left = sum == kernel.exprs.end() ? -1 : sum->operands.front();
   for (int id = 0; id < std::ssize(kernel.exprs); ++id) {
     RETURN_IF_ERROR(VerifyOperands(kernel.exprs, id));
     const Expr& expr = kernel.exprs[id];
     if (Sweeps(expr.primitive) && kernel.loop.sweep != expr.primitive) {
       return Broken(id, "is in the wrong loop");
     }
-    if (expr.has_access() && !StaysInside(kernel.accesses[expr.slot], kernel.loop, plan)) {
+    if (expr.has_access() && id != left &&
+        !StaysInside(kernel.accesses[expr.slot], kernel.loop, plan)) {
       return Broken(id, "reaches outside its buffer");
     }
     if (expr.primitive == Primitive::kContract && !FactorsStayInside(kernel, expr, plan)) {

@@ -17,8 +17,15 @@ Vec WidenHalf(Vec x) {
 
 Vec NarrowToFloat16(Vec x) {
   Builder& b = x.builder();
-  llvm::Value* half =
-      b.CreateFPTrunc(x.value(), x.value()->getType()->getWithNewType(b.getHalfTy()));
+  llvm::Value* half = nullptr;
+  if (const auto* step = llvm::dyn_cast<llvm::BinaryOperator>(x.value())) {
+    if (const auto halves =
+            BeforeWidening(x.With(step->getOperand(0)), x.With(step->getOperand(1)))) {
+      half = b.CreateBinOp(step->getOpcode(), halves->first.value(), halves->second.value());
+    }
+  }
+  if (half == nullptr)
+    half = b.CreateFPTrunc(x.value(), x.value()->getType()->getWithNewType(b.getHalfTy()));
   return {b, b.CreateBitCast(half, x.TypeAs(DType::kFloat16)), DType::kFloat16};
 }
 
@@ -60,6 +67,17 @@ Vec Saturate(Vec x, DType to) {
 }
 
 }  // namespace
+
+std::optional<std::pair<Vec, Vec>> BeforeWidening(Vec a, Vec b) {
+  if (!HasFloat16(a.builder().isa)) return std::nullopt;
+  for (Vec* x : {&a, &b}) {
+    const auto* widened = llvm::dyn_cast<llvm::FPExtInst>(x->value());
+    if (widened == nullptr || !widened->getSrcTy()->getScalarType()->isHalfTy())
+      return std::nullopt;
+    *x = x->With(widened->getOperand(0));
+  }
+  return std::pair(a, b);
+}
 
 Vec EmitCast(Vec x, DType to) {
   if (x.dtype() == to) return x;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "kernels/ir/contraction.h"
 #include "kernels/jit/panel.h"
@@ -95,7 +96,7 @@ class Cube {
         [&](const Carried& at) -> Carried {
           column_ = at[0];
           Vec width = row_.Index(kCubeLanes);
-          for (int blocks = 2; blocks <= largest_.blocks; blocks *= 2) {
+          for (int blocks = 2; blocks <= largest_.blocks; ++blocks) {
             width = Select(HasColumnsFor(blocks), row_.Index(blocks * kCubeLanes), width);
           }
           const Vec end = Least(column_ + width, row_.columns());
@@ -103,8 +104,13 @@ class Cube {
               [&](Vec first, const Carried& group) -> Carried {
                 first_row_ = first;
                 group_ = group[0];
+                If(panel_.Flag(offsetof(CubeArguments, fetches_results)), [&] {
+                  For(first, first + row_.Index(largest_.rows), 1, [&](Vec row) {
+                    panel_.FetchForEpilogue(row, column_, largest_.blocks, Cache::kFirst);
+                  });
+                });
                 ChooseWidth(largest_.blocks);
-                If(panel_.Field(offsetof(CubeArguments, finishes)) != row_.Index(0),
+                If(panel_.Flag(offsetof(CubeArguments, finishes)),
                    [&] { panel_.Finish(PatchSums(), first, largest_.rows, column_, end); });
                 return {group_ + row_.Index(1)};
               });
@@ -134,14 +140,14 @@ class Cube {
     }
     If(
         HasColumnsFor(blocks), [&] { ChooseHeight({largest_.rows, blocks}); },
-        [&] { ChooseWidth(blocks / 2); });
+        [&] { ChooseWidth(blocks - 1); });
   }
 
-  // Rows past the last are computed too, and dropped. Only the widest patch has every height.
+  // Rows past the last are computed too, and dropped. Only the widest patch has many heights.
   void ChooseHeight(Patch patch) {
     const bool is_widest = patch.blocks == largest_.blocks && !patch.is_masked;
     Patch lower = patch;
-    lower.rows = is_widest ? patch.rows - 2 : 2;
+    lower.rows = is_widest && patch.rows > 4 ? patch.rows - 1 : 2;
     if (patch.rows == 2) {
       Multiply(patch);
       return;
@@ -171,7 +177,7 @@ class Cube {
     const auto start = [&] {
       return Carried(count, row_.Identity(routine_.Contraction(), kCubeLanes));
     };
-    const Vec resumes = panel_.Field(offsetof(CubeArguments, resumes)) != row_.Index(0);
+    const Vec resumes = panel_.Flag(offsetof(CubeArguments, resumes));
     const auto run = [&](bool may_flush) {
       const Patch chosen{patch.rows, patch.blocks, patch.is_masked, may_flush};
       const Carried sums = AddTerms(chosen, IfElse(resumes, resume, start));
@@ -194,10 +200,11 @@ class Cube {
     for (int i = 0; i < patch.rows; ++i) lefts.push_back(LeftOf(i));
     const Vec block_stride = panel_.block_stride();
     const Vec right = panel_.Field(offsetof(CubeArguments, right));
-    // The groups of rows take turns to fetch the blocks of the next call.
-    const Vec turn = group_ & row_.Index(largest_.blocks - 1);
-    const Vec ahead =
-        panel_.Field(offsetof(CubeArguments, next_right)) - right + turn * block_stride;
+    // The first groups of rows each fetch a block of the next call. The others fetch what they are
+    // about to load, which costs next to nothing.
+    const Vec next = panel_.Field(offsetof(CubeArguments, next_right)) - right;
+    const Vec ahead = Select((group_ < row_.Index(largest_.blocks)) & (next != row_.Index(0)),
+                             next + group_ * block_stride, row_.Index(0));
     Lanes lanes =
         patch.is_masked ? Tail(column_, row_.columns(), kCubeLanes) : Lanes{{}, kCubeLanes};
     lanes.index = row_.Index(0);
@@ -226,20 +233,27 @@ class Cube {
       state.back() = state.back() + term_stride;
       return state;
     };
-    sums.push_back(right + (column_ >> 4) * block_stride);
+    const Vec first_term = right + (column_ >> 4) * block_stride;
     llvm::Value* runs = panel_.Pointer(offsetof(CubeArguments, runs));
+    const auto add_run = [&](Vec number, Carried state) {
+      llvm::Value* run = Offset(runs, number * row_.Index(sizeof(TermRun)));
+      const Vec begin = row_.Field(run, offsetof(TermRun, begin));
+      // The processor would only notice the next rows' runs when they have ended.
+      If(panel_.Flag(offsetof(CubeArguments, fetches_left)), [&] {
+        for (int i = 0; i < largest_.rows; ++i) {
+          Fetch(begin.builder(), Offset(LeftOf(largest_.rows + i), begin), Cache::kSecond);
+        }
+      });
+      const Vec before =
+          row_.Field(run, offsetof(TermRun, before)) >> std::countr_zero<unsigned>(SizeOf(dtype_));
+      state.push_back(first_term + before * term_stride);
+      state =
+          Repeat(begin, row_.Field(run, offsetof(TermRun, end)), SizeOf(dtype_), state, add_term);
+      state.pop_back();
+      return state;
+    };
     return Repeat(row_.Index(0), panel_.Field(offsetof(CubeArguments, run_count)), 1, sums,
-                  [&](Vec number, const Carried& state) {
-                    llvm::Value* run = Offset(runs, number * row_.Index(sizeof(TermRun)));
-                    const Vec begin = row_.Field(run, offsetof(TermRun, begin));
-                    // The processor would only notice the next rows' runs when they have ended.
-                    for (int i = 0; i < largest_.rows; ++i) {
-                      Fetch(begin.builder(), Offset(LeftOf(largest_.rows + i), begin),
-                            Cache::kSecond);
-                    }
-                    return Repeat(begin, row_.Field(run, offsetof(TermRun, end)), SizeOf(dtype_),
-                                  state, add_term);
-                  });
+                  add_run);
   }
 
   Vec AddProduct(Vec left, Vec right, Vec sum, bool may_flush) const {

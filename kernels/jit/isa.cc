@@ -2,6 +2,7 @@
 
 #ifdef __x86_64__
 #include <asm/prctl.h>
+#include <cpuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 #endif
@@ -28,6 +29,20 @@ const IsaTraits& TraitsOf(Isa isa) {
 bool HasByteProducts([[maybe_unused]] Isa isa) {
 #ifdef __x86_64__
   return isa == Isa::kAvx512 && __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
+bool HasFloat16([[maybe_unused]] Isa isa) {
+#ifdef __x86_64__
+  constexpr unsigned kFloat16Bit = 1U << 23;
+  static const bool has_float16 = [] {
+    std::array<unsigned, 4> words{};
+    __get_cpuid_count(7, 0, words.data(), &words[1], &words[2], &words[3]);
+    return (words[3] & kFloat16Bit) != 0;
+  }();
+  return isa == Isa::kAvx512 && has_float16;
 #else
   return false;
 #endif
@@ -60,6 +75,7 @@ Multiplier BestMultiplier(Isa isa) {
 std::string ExtraFeatures(Isa isa) {
   std::vector<absl::string_view> features;
   if (HasByteProducts(isa)) features.emplace_back("+avx512vnni");
+  if (HasFloat16(isa)) features.emplace_back("+avx512fp16");
   if (HasMultiplier(isa, Multiplier::kPairs)) features.emplace_back("+avx512bf16");
   if (HasMultiplier(isa, Multiplier::kMatrices)) features.emplace_back("+amx-bf16,+amx-int8");
   return absl::StrJoin(features, ",");

@@ -33,6 +33,9 @@ const IsaTraits& TraitsOf(Isa isa);
 // no result depends on it.
 bool HasByteProducts(Isa isa);
 
+// Likewise for arithmetic in float16, which rounds as a detour through float32 does.
+bool HasFloat16(Isa isa);
+
 // Whether this host adds it to `isa`.
 bool HasMultiplier(Isa isa, Multiplier multiplier);
 Multiplier BestMultiplier(Isa isa);

@@ -16,6 +16,8 @@ llvm::Value* StackSlot(Builder& b, int64_t bytes);
 
 llvm::Value* Offset(llvm::Value* pointer, Vec bytes);
 
+inline constexpr int kLineBytes = 64;
+
 // Starts bringing a line into a cache. Any address will do.
 enum class Cache : uint8_t { kSecond = 2, kFirst = 3 };
 void Fetch(Builder& b, llvm::Value* address, Cache cache);

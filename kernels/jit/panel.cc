@@ -6,12 +6,30 @@ Panel::Panel(Row& row)
     : row_(row),
       sum_(row.routine().exprs[row.routine().Contraction()]),
       arguments_(row.Pointer(row.arguments(), offsetof(RoutineArguments, cube))) {
-  if (sum_.operands.size() > 2) is_tame_ = row.Evaluate(sum_.operands[2], row.scalars());
+  if (row.routine().Factor(0).dtype == DType::kBfloat16) {
+    is_tame_ = row.Evaluate(sum_.operands[2], row.scalars());
+  }
 }
 
 llvm::Value* Panel::AddressesOf(Vec row) const {
   const Vec pitch = row_.Index(std::ssize(row_.routine().walks) * int64_t{sizeof(intptr_t)});
   return Offset(Pointer(offsetof(CubeArguments, addresses)), row * pitch);
+}
+
+void Panel::FetchForEpilogue(Vec row, Vec column, int blocks, Cache cache) const {
+  const Routine& routine = row_.routine();
+  llvm::Value* addresses = AddressesOf(Least(row, row_.rows()));
+  const Vec block = Field(offsetof(CubeArguments, block)) + (column >> 4);
+  for (int id = 0; id < std::ssize(routine.exprs); ++id) {
+    const Expr& expr = routine.exprs[id];
+    const bool is_plain = expr.primitive == Primitive::kLoad || expr.primitive == Primitive::kStore;
+    if (!is_plain || !routine.walks[expr.slot].along_columns) continue;
+    llvm::Value* start = row_.Pointer(addresses, expr.slot * sizeof(intptr_t));
+    for (int64_t i = 0; i < blocks; ++i) {
+      const Vec distance = (block + row_.Index(i)) * row_.operand(id).step_stride;
+      Fetch(row.builder(), Offset(start, distance), cache);
+    }
+  }
 }
 
 void Panel::Finish(llvm::Value* sums, Vec first_row, int64_t most_rows, Vec begin, Vec end) {

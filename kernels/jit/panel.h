@@ -13,6 +13,7 @@ class Panel {
   explicit Panel(Row& row);
 
   Vec Field(size_t offset) const { return row_.Field(arguments_, offset); }
+  Vec Flag(size_t offset) const { return Field(offset) != row_.Index(0); }
   llvm::Value* Pointer(size_t offset) const { return row_.Pointer(arguments_, offset); }
   // A row's entry in the table of addresses.
   llvm::Value* AddressesOf(Vec row) const;
@@ -23,6 +24,9 @@ class Panel {
   Vec block_stride() const { return row_.operand(sum_.operands[1]).step_stride; }
   // Set for a left factor of bfloat16: whether no sum can be subnormal.
   Vec is_tame() const { return is_tame_; }
+
+  // Starts fetching what the epilogue will read and write of one row, in the blocks from `column`.
+  void FetchForEpilogue(Vec row, Vec column, int blocks, Cache cache) const;
 
   // The epilogue of up to `most_rows` rows, whose sums are at `sums`, from column `begin` to `end`.
   void Finish(llvm::Value* sums, Vec first_row, int64_t most_rows, Vec begin, Vec end);

@@ -1,6 +1,7 @@
 #include "kernels/jit/primitives.h"
 
 #include <cmath>
+#include <tuple>
 
 #include "kernels/jit/loops.h"
 #include "kernels/math/functions.h"
@@ -84,8 +85,11 @@ Vec SignFill(Vec x) { return IsSignedInt(x.dtype()) ? x >> (8 * SizeOf(x.dtype()
 
 Vec EmitPrimitive(Primitive primitive, DType dtype, absl::Span<const Vec> operands) {
   using enum Primitive;
-  const Vec a = operands.front();
-  const Vec b = operands.size() > 1 ? operands[1] : Vec();
+  Vec a = operands.front();
+  Vec b = operands.size() > 1 ? operands[1] : Vec();
+  if (Compares(primitive)) {
+    if (const auto halves = BeforeWidening(a, b)) std::tie(a, b) = *halves;
+  }
   // clang-format off
   switch (primitive) {
     case kCast:       return EmitCast(a, dtype);

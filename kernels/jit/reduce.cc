@@ -47,8 +47,10 @@ class RowReduce {
   void Emit() {
     const std::vector<int> reductions = row_.Find(Primitive::kReduce);
     for (size_t pass = 0; pass < reductions.size(); ++pass) {
-      // The second pass finds its row in the cache, so memory is free to work ahead.
-      row_.scalars().values[reductions[pass]] = Reduce(reductions[pass], /*prefetch=*/pass == 1);
+      // A second pass finds its row in the cache, so memory is free to work on the next.
+      Ahead ahead = pass == 1 ? Ahead::kNextRow : Ahead::kNothing;
+      if (reductions.size() == 1) ahead = Ahead::kAlongRow;
+      row_.scalars().values[reductions[pass]] = Reduce(reductions[pass], ahead);
     }
     for (int id : Stores(row_, false)) row_.Evaluate(id, row_.scalars());
     const std::vector<int> stores = Stores(row_, true);
@@ -63,7 +65,19 @@ class RowReduce {
   }
 
  private:
-  Vec Reduce(int id, bool prefetch) {
+  // What a pass starts fetching.
+  enum class Ahead : uint8_t { kNothing, kAlongRow, kNextRow };
+
+  void FetchAhead(Ahead ahead, const Scope& scope, int turn) const {
+    if (ahead == Ahead::kAlongRow) row_.FetchAhead(scope, turn);
+    if (ahead != Ahead::kNextRow) return;
+    // This row's stores are still to come.
+    row_.FetchAhead(scope, turn, Cache::kFirst, [&](const Expr& access, const Row::Operand& at) {
+      return access.writes() ? row_.Index(0) : at.row_stride;
+    });
+  }
+
+  Vec Reduce(int id, Ahead ahead) {
     const Accumulator accumulator(row_, id);
     const Scope hoisted = row_.Hoist({id}, accumulator.lanes());
     const Vec identity = row_.Identity(id, 1);
@@ -72,7 +86,7 @@ class RowReduce {
     const Vec result =
         For(row_.Index(0), row_.steps(), kRowOrder.block, {identity},
             [&](Vec first, const Carried&) -> Carried {
-              const Vec block = ReduceBlock(id, accumulator, hoisted, first, prefetch);
+              const Vec block = ReduceBlock(id, accumulator, hoisted, first, ahead);
               return {JoinTree(row_, id, block, first, kRowOrder, level, row_.scalars().lanes)};
             })[0];
     const std::vector<bool> needed = row_.routine().PassOf(id);
@@ -85,7 +99,8 @@ class RowReduce {
   // The order's lanes take several registers. Each vector joins the first, which then goes to the
   // back. Folding by halves gives the same result wherever that rotation stops.
   Vec ReduceBlock(int id, const Accumulator& accumulator, const Scope& hoisted, Vec first,
-                  bool prefetch) {
+                  Ahead ahead) {
+    int turn = 0;
     const Vec identity = accumulator.Identity();
     const int count = accumulator.lanes();
     const Carried start(kRowOrder.lanes / count, identity);
@@ -95,11 +110,8 @@ class RowReduce {
                      Scope scope = Restore(hoisted, lanes);
                      Vec term = accumulator.FromTerm(row_.Evaluate(accumulator.source(), scope));
                      Save(scope);
-                     if (lanes.is_tail()) {
-                       term = Select(lanes.mask, term, identity);
-                     } else if (prefetch) {
-                       row_.Prefetch(lanes);
-                     }
+                     if (lanes.is_tail()) term = Select(lanes.mask, term, identity);
+                     FetchAhead(ahead, scope, turn++);
                      registers[0] = row_.Combine(id, registers[0], term);
                      std::ranges::rotate(registers, registers.begin() + 1);
                      return registers;

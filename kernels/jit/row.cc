@@ -6,6 +6,13 @@
 #include "kernels/jit/primitives.h"
 
 namespace opkiln::jit {
+namespace {
+
+constexpr size_t kMostFetchedAccesses = 6;
+// The processor's own fetching stops at each page, and starts late for stores.
+constexpr int64_t kFetchedAheadBytes = 2048;
+
+}  // namespace
 
 Row::Row(const Routine& routine, Isa isa, Builder& builder, llvm::Value* arguments)
     : routine_(routine),
@@ -67,7 +74,7 @@ std::vector<int> Row::Find(Primitive primitive) const {
 
 int Row::Unroll(const std::vector<int>& roots) const {
   // Enough to hide a cheap body's loop overhead. More would only slow the compile.
-  constexpr unsigned kTurnCost = 24;
+  constexpr unsigned kTurnCost = 32;
   constexpr unsigned kTurnRegisters = 4;
   const unsigned most =
       kTurnRegisters * TraitsOf(isa_).register_bytes / TraitsOf(isa_).vector_bytes;
@@ -232,16 +239,27 @@ Vec Row::Identity(int id, int count) const {
                count);
 }
 
-void Row::Prefetch(const Lanes& lanes) const {
+void Row::FetchAhead(const Scope& scope, int turn, Cache cache, Distance distance) const {
+  // So many accesses are mostly neighbours, as a window's taps are.
+  if (scope.lanes.is_tail() || routine_.walks.size() > kMostFetchedAccesses) return;
   for (const Expr& expr : routine_.exprs) {
-    const bool is_store = expr.primitive == Primitive::kStore;
-    if (!is_store && expr.primitive != Primitive::kLoad) continue;
+    if (expr.primitive != Primitive::kStore && expr.primitive != Primitive::kLoad) continue;
     const Routine::Walk walk = routine_.walks[expr.slot];
-    if (!walk.along_steps || walk.pace != Routine::Pace::kContiguous) continue;
+    if (!MovesAlongVectors(walk) || walk.pace != Routine::Pace::kContiguous) continue;
     const Operand& at = operands_[expr.slot];
-    llvm::Value* array = is_store ? at.data : Offset(at.data, at.row_stride);
-    Fetch(builder_, Offset(array, lanes.index * Index(SizeOf(expr.dtype))), Cache::kSecond);
+    const int size = SizeOf(expr.dtype);
+    if (turn * scope.lanes.count * size % kLineBytes != 0) continue;
+    Vec place = scope.lanes.index * Index(size) + distance(expr, at);
+    if (scope.step) place = place + scope.step * at.step_stride;
+    for (int line = 0; line < scope.lanes.count * size; line += kLineBytes) {
+      Fetch(builder_, Offset(at.data, place + Index(line)), cache);
+    }
   }
+}
+
+void Row::FetchAhead(const Scope& scope, int turn) const {
+  FetchAhead(scope, turn, Cache::kFirst,
+             [&](const Expr&, const Operand&) { return Index(kFetchedAheadBytes); });
 }
 
 Vec Row::Field(llvm::Value* record, size_t offset, DType dtype) const {

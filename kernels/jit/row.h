@@ -75,8 +75,13 @@ class Row {
   Vec scratch_line_bytes() const { return scratch_line_bytes_; }
   llvm::Value* ScratchLine(Vec line) const { return Offset(scratch_, line * scratch_line_bytes_); }
 
-  // Starts fetching the lanes' part of the next row's loads, and of this row's stores.
-  void Prefetch(const Lanes& lanes) const;
+  // Starts fetching, for each load and store that the vectors run through, the place that
+  // `distance` gives from the scope's. `turn` counts the vectors of an unrolled loop, of which
+  // those in one cache line need one fetch.
+  using Distance = absl::FunctionRef<Vec(const Expr&, const Operand&)>;
+  void FetchAhead(const Scope& scope, int turn, Cache cache, Distance distance) const;
+  // The same, a little further along the vectors.
+  void FetchAhead(const Scope& scope, int turn) const;
 
  private:
   Row(const Routine& routine, Isa isa, Builder& builder, llvm::Value* arguments);

@@ -7,8 +7,10 @@ namespace opkiln::jit {
 
 // In map.cc.
 void EmitMap(Row& row);
-void EmitTranspose(Row& row);
 void EmitScatter(Row& row);
+
+// In transpose.cc.
+void EmitTranspose(Row& row);
 
 // In cube.cc and matrix_cube.cc. Each has its own loop over the rows.
 void EmitCube(Row& row);

@@ -154,14 +154,41 @@ Value ConvolveGroups(const Convolution& conv, const Sliding& sliding, Value x, V
                        "ng" + conv.places() + "m", conv.taps() + "c");
 }
 
+// None where the images must be copied with their padding.
+std::optional<Margins> MarginsToSkip(const Arguments& in, const Convolution& conv,
+                                     const Sliding& sliding) {
+  Shape products = SizesOf(conv.weights(), 0, conv.weights().rank());
+  products[0] = RoundUp(products[0], kCubeLanes);
+  products[1] = RoundUp(products[1], kCubeLanes);
+  const int64_t terms = products[1] * NumElements(conv.kernel());
+  products.push_back(in[0].size(0));
+  for (const Slide& slide : sliding) products.push_back(slide.output);
+  if (!in.builder().Allows(products) || NumElements(products) == 0 ||
+      !CanSkipMargins(in.builder(), in[0].dtype(), terms)) {
+    return std::nullopt;
+  }
+  std::optional<Margins> margins = MarginsOf(sliding);
+  if (margins) margins->last_lanes = (conv.channels() - 1) % kCubeLanes + 1;
+  return margins;
+}
+
 Results ConvolveIntoBlocks(const Arguments& in, const Convolution& conv, const Sliding& sliding) {
   const std::string result = conv.places().size() == 2 ? "nMhwm" : "ndMhwm";
   const Value w = InBlocks(conv.weights(), 0);
   const Value zero = ZeroLike(in[0]);
   const auto from_blocks = [&] {
-    const Lettered x{ClearPadding(in[0], in.Desc(0)), conv.stored()};
-    return SumOfProducts(WindowsOf(conv, sliding, x, zero), {InBlocks(w, 2), "MmCc" + conv.taps()},
-                         result, "C" + conv.taps() + "c");
+    const Lettered filters{InBlocks(w, 2), "MmCc" + conv.taps()};
+    const std::string terms = "C" + conv.taps() + "c";
+    std::optional<Margins> margins = MarginsToSkip(in, conv, sliding);
+    if (!margins) {
+      const Lettered x{ClearPadding(in[0], in.Desc(0)), conv.stored()};
+      return SumOfProducts(WindowsOf(conv, sliding, x, zero), filters, result, terms);
+    }
+    const Value x = BareWindows(sliding, in[0], AxesOf(conv.places(), conv.stored()));
+    const std::string all = result + terms;
+    return Contract(Arrange(x, conv.stored() + conv.taps(), all),
+                    Arrange(filters.value, filters.letters, all),
+                    AxisRange(result.size(), all.size()), *std::move(margins), in[1]);
   };
   const auto from_few_channels = [&] {
     const Lettered x{conv.ChannelsLast(in[0]), "ng" + conv.places() + "c"};

@@ -32,6 +32,35 @@ int64_t CountWindows(const Slide& slide, bool rounds_up) {
   return rounds_up && starts_past_input ? last : last + 1;
 }
 
+dsl::Value ViewWindows(const Sliding& sliding, dsl::Value x, const Shape& axes, bool is_padded) {
+  Shape shape = x.shape();
+  Window window = Window::Dense(shape);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t stride = window.strides[axes[i]];
+    if (!is_padded) window.offset -= sliding[i].before * stride;
+    shape[axes[i]] = sliding[i].output;
+    window.strides[axes[i]] *= sliding[i].stride;
+    shape.push_back(sliding[i].kernel);
+    window.strides.push_back(stride * sliding[i].dilation);
+  }
+  return View(x, shape, window);
+}
+
+// It ends where one more tap enters the input, or leaves it.
+Margins::Stretch StretchFrom(const Slide& slide, int64_t place) {
+  const int64_t start = place * slide.stride - slide.before;
+  const auto taps_below = [&](int64_t limit) {
+    return std::min(CeilDiv(std::max<int64_t>(limit - start, 0), slide.dilation), slide.kernel);
+  };
+  Margins::Stretch stretch{slide.output - place, taps_below(0), taps_below(slide.size)};
+  for (const auto& [taps, limit] :
+       {std::pair(stretch.first_tap, int64_t{0}), {stretch.end_tap, slide.size}}) {
+    const int64_t room = limit - start - (taps - 1) * slide.dilation;
+    if (taps > 0) stretch.places = std::min(stretch.places, CeilDiv(room, slide.stride));
+  }
+  return stretch;
+}
+
 }  // namespace
 
 std::vector<AttributeDef> SlidingAttributes(std::vector<AttributeDef> others) {
@@ -100,16 +129,30 @@ dsl::Borders BordersOf(const Sliding& sliding, const Shape& axes, size_t rank) {
 dsl::Value Windows(const Sliding& sliding, dsl::Value x, const Shape& axes, dsl::Value fill) {
   const dsl::Value padded = PadWith(x, BordersOf(sliding, axes, x.rank()), fill);
   if (!x.builder().status.ok()) return x;
-  Shape shape = padded.shape();
-  Window window = Window::Dense(shape);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t stride = window.strides[axes[i]];
-    shape[axes[i]] = sliding[i].output;
-    window.strides[axes[i]] *= sliding[i].stride;
-    shape.push_back(sliding[i].kernel);
-    window.strides.push_back(stride * sliding[i].dilation);
+  return ViewWindows(sliding, padded, axes, /*is_padded=*/true);
+}
+
+dsl::Value BareWindows(const Sliding& sliding, dsl::Value x, const Shape& axes) {
+  return ViewWindows(sliding, x, axes, /*is_padded=*/false);
+}
+
+std::optional<Margins> MarginsOf(const Sliding& sliding) {
+  constexpr size_t kMostKinds = 32;
+  Margins margins;
+  size_t kinds = 1;
+  for (const Slide& slide : sliding) {
+    if (slide.output == 0 || slide.dilation > slide.size) return std::nullopt;
+    Margins::Axis& axis = margins.axes.emplace_back(Margins::Axis{slide.kernel});
+    for (int64_t place = 0; place < slide.output;) {
+      const Margins::Stretch stretch = StretchFrom(slide, place);
+      if (stretch.first_tap >= stretch.end_tap || axis.stretches.size() == kMostKinds)
+        return std::nullopt;
+      axis.stretches.push_back(stretch);
+      place += stretch.places;
+    }
+    kinds *= axis.stretches.size();
   }
-  return View(padded, shape, window);
+  return kinds <= kMostKinds ? std::optional(margins) : std::nullopt;
 }
 
 std::string LettersOf(const Arguments& in, size_t input) {

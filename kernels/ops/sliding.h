@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -51,6 +52,13 @@ dsl::Borders BordersOf(const Sliding& sliding, const Shape& axes, size_t rank);
 // A view of `x`, padded with the scalar `fill`: its windows go along `axes`, and their taps along
 // further ones.
 dsl::Value Windows(const Sliding& sliding, dsl::Value x, const Shape& axes, dsl::Value fill);
+
+// The same without the padding, so the view reaches outside `x`.
+dsl::Value BareWindows(const Sliding& sliding, dsl::Value x, const Shape& axes);
+
+// Which taps reach outside. None if some window has no tap inside, or there are many kinds of
+// place.
+std::optional<Margins> MarginsOf(const Sliding& sliding);
 
 // A letter for each stored axis: n, c, and the last of "dhw" for the spatial ones. Blocks are C,
 // and their lanes c. It refuses an input that has not 1 to 3 spatial axes.

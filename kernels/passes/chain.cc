@@ -85,6 +85,7 @@ class Chainer {
       const Launch& launch = plan_.launches[member];
       if (launch.whole.rows != plan_.launches[members_[0]].whole.rows) return false;
       if (launch.tile.steps != launch.whole.steps) return false;
+      if (launch.cube && launch.cube->contraction->margins) return false;
       if (!launch.cube && launch.tile.columns != launch.whole.columns) return false;
       for (const Expr& expr : launch.routine.exprs) {
         if (!expr.has_access() || !IsPassed(launch.operands[expr.slot])) continue;

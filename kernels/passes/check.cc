@@ -5,7 +5,9 @@ namespace opkiln {
 
 absl::Status Check(Compilation& compilation) {
   Graph& graph = compilation.graph;
-  Lowering lowering(graph.inputs, compilation.program, compilation.multiplier);
+  const dsl::Target host{compilation.multiplier, /*skips_margins=*/true};
+  Lowering lowering(graph.inputs, compilation.program,
+                    compilation.engine == Engine::kJit ? host : dsl::Target());
   for (const Graph::Node& node : graph.nodes) {
     RETURN_IF_ERROR(lowering.AddNode(node));
     compilation.plan.nodes.push_back(TitleOf(node) + (node.is_inserted ? " (inserted)" : ""));

@@ -112,7 +112,12 @@ class Converter {
                                              const Inputs& inputs) {
     ASSIGN_OR_RETURN(std::vector<Tensor> results, AddAsStored(node, inputs));
     if (op.name == "TransData" && !node.attributes.contains("src_format")) {
-      std::ranges::copy(inputs[0]->forms, std::back_inserter(results[0].forms));
+      std::vector<Edge>& forms = results[0].forms;
+      // A node may have made that very form. A caller's own could have anything in its padding.
+      for (const Edge& form : inputs[0]->forms) {
+        if (form.node && DescOf(form) == results[0].desc) forms = {form};
+      }
+      std::ranges::copy(inputs[0]->forms, std::back_inserter(forms));
     }
     return results;
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "kernels/passes/regions.h"
+
 namespace opkiln {
 namespace {
 
@@ -19,6 +21,7 @@ constexpr int64_t kStreamColumns = 1024;
 // Matrices multiply so fast that only many rows make up for it, while their copy fits the cache.
 constexpr int64_t kMostMatrixRows = 256;
 constexpr int64_t kMatrixRowsBytes = 512 << 10;
+constexpr int64_t kFewTiles = 4;
 
 bool InMatrices(const Launch& launch) { return launch.routine.schedule == Schedule::kMatrixCube; }
 
@@ -33,28 +36,26 @@ bool Streams(const Launch& launch) {
          std::abs(launch.cube->contraction->right_stride) > 4 * kPanelColumns;
 }
 
+// Few rows leave little time to fetch the next terms, which then come best in short bursts.
+int64_t PanelBytesOf(const Launch& launch) {
+  return launch.cube->rows_alike <= kMostRows / 2 ? kPanelBytes / 8 : kPanelBytes;
+}
+
 // The least size that cuts `extent` in as few pieces as `most` does, in whole grains.
 int64_t Even(int64_t extent, int64_t most, int64_t grain) {
   return std::min(RoundUp(CeilDiv(extent, CeilDiv(extent, most)), grain), extent);
 }
 
-// Runs of at most `longest` terms.
-std::vector<TermRun> RunsOf(const Contraction& sum, int64_t size, int64_t longest) {
-  const bool is_contiguous = sum.left_strides.back() == 1;
-  const int64_t length = is_contiguous ? sum.terms.back() : 1;
-  const int64_t step = Even(length, longest, kCubeLanes);
-  std::vector<TermRun> runs;
-  for (int64_t term = 0; term < NumElements(sum.terms); term += length) {
-    int64_t start = 0;
-    int64_t rest = term;
-    for (size_t axis = sum.terms.size(); axis-- > 0; rest /= sum.terms[axis]) {
-      start += rest % sum.terms[axis] * sum.left_strides[axis];
-    }
-    for (int64_t first = 0; first < length; first += step) {
-      runs.push_back({(start + first) * size, (start + std::min(first + step, length)) * size});
-    }
-  }
-  return runs;
+// How many terms one call of the code takes: whole runs or windows, unless those are longer.
+int64_t ShareOf(const Launch& launch) {
+  if (InMatrices(launch)) return TermsOf(launch);
+  const Contraction& sum = *launch.cube->contraction;
+  const int64_t size = SizeOf(launch.routine.Factor(0).dtype);
+  const int64_t wanted = Streams(launch) ? kStreams : PanelBytesOf(launch) / kPanelColumns / size;
+  int64_t grain = sum.left_strides.back() == 1 ? sum.terms.back() : 1;
+  if (sum.margins) grain = TapsOf(*sum.margins) * kCubeLanes;
+  if (2 * grain > 3 * wanted) grain = kCubeLanes;
+  return Even(TermsOf(launch), std::max<int64_t>((wanted + grain / 2) / grain, 1) * grain, grain);
 }
 
 int64_t CostOf(const Launch& launch) {
@@ -80,9 +81,16 @@ Launch::Size ChooseCubeTile(const Launch& launch) {
     tile.rows = Even(alike, std::clamp(rows, kMatrixCubeRows, kMostMatrixRows), kMatrixCubeRows);
   }
   const int64_t panels = CeilDiv(kLeastProducts, std::max(tile.rows, kCubeRows) * panel_products);
-  const int64_t widest =
-      Streams(launch) || InMatrices(launch) ? kStreamColumns : panels * kPanelColumns;
-  tile.columns = Even(launch.whole.columns, std::min(widest, kStreamColumns), kPanelColumns);
+  int64_t widest = std::min(panels * kPanelColumns, kStreamColumns);
+  if (InMatrices(launch)) {
+    // Each tile may copy its rows, so only threads that would lack work get narrower ones.
+    widest =
+        launch.whole.rows >= kFewTiles * tile.rows ? kStreamColumns : kStreamColumns / kFewTiles;
+  }
+  if (Streams(launch)) widest = kStreamColumns;
+  // One last block shares the columns of a panel.
+  if (launch.whole.columns == widest + kCubeLanes) widest += kPanelColumns;
+  tile.columns = Even(launch.whole.columns, widest, kPanelColumns);
   if (tile.rows == alike && tile.columns == launch.whole.columns) {
     const int64_t batches =
         std::min(kMostRows / alike, panels / CeilDiv(tile.columns, kPanelColumns));
@@ -95,23 +103,19 @@ void SetCubeTile(Launch& launch, const Launch::Size& tile) {
   launch.tile = tile;
   Launch::Cube& cube = *launch.cube;
   const Routine& routine = launch.routine;
-  const DType left = routine.Factor(0).dtype;
-  int64_t at_once = Streams(launch) ? kStreams : kPanelBytes / kPanelColumns / SizeOf(left);
-  if (InMatrices(launch)) at_once = TermsOf(launch);
-  cube.runs = RunsOf(*cube.contraction, SizeOf(left), at_once);
-  const int64_t run_terms = (cube.runs[0].end - cube.runs[0].begin) / SizeOf(left);
-  const int64_t most_runs = (at_once + run_terms / 2) / run_terms;
-  cube.runs_at_once = Even(std::ssize(cube.runs), most_runs, 1);
+  const int64_t size = SizeOf(routine.Factor(0).dtype);
+  cube.share_bytes = ShareOf(launch) * size;
+  FindRegions(cube, size);
 
-  const int64_t rows = tile.rows + kSpareRows;
-  const int64_t sums = cube.runs_at_once < std::ssize(cube.runs)
+  const int64_t rows = tile.rows + std::ssize(cube.regions) * kSpareRows;
+  const int64_t sums = cube.share_bytes < TermBytesOf(launch)
                            ? rows * RoundUp(tile.columns, kPanelColumns)
                            : (InMatrices(launch) ? kMatrixCubeRows : kCubeRows) * kPanelColumns;
   const int64_t address_bytes = rows * std::ssize(launch.operands) * int64_t{sizeof(intptr_t)};
   cube.sums_offset = RoundUp(address_bytes, kMostLanes);
   cube.left_offset = cube.sums_offset + sums * SizeOf(routine.exprs[routine.Contraction()].dtype);
   // An odd number of cache lines keeps the rows from sharing cache sets.
-  if (InMatrices(launch)) {
+  if (InMatrices(launch) || cube.contraction->margins) {
     cube.left_stride = RoundUp(TermBytesOf(launch), kMatrixRowBytes) | kMatrixRowBytes;
   }
   launch.scratch_line_bytes =

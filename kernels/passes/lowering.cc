@@ -38,8 +38,8 @@ TensorDesc Describe(const Output& output, const Operator& op, const Arguments& i
 
 }  // namespace
 
-Lowering::Lowering(const std::vector<Graph::Input>& inputs, Program& program, Multiplier multiplier)
-    : builder_{&program, multiplier}, folder_(inputs, program) {
+Lowering::Lowering(const std::vector<Graph::Input>& inputs, Program& program, dsl::Target target)
+    : builder_{&program, target}, folder_(inputs, program) {
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const TensorDesc& desc = inputs[i].desc;
     const std::optional<Buffer>& contents = inputs[i].contents;

@@ -18,8 +18,7 @@ namespace opkiln {
 class Lowering {
  public:
   // The inputs must be valid, and must outlive it. Those with contents count as constants.
-  Lowering(const std::vector<Graph::Input>& inputs, Program& program,
-           Multiplier multiplier = Multiplier::kVectors);
+  Lowering(const std::vector<Graph::Input>& inputs, Program& program, dsl::Target target = {});
 
   // Its edges count the nodes added so far. An error names the node.
   absl::Status AddNode(const Graph::Node& node);

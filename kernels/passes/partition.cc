@@ -50,6 +50,14 @@ class Partitioner {
     if (has_epilogues) epilogues_ = FindEpilogues(program, uses);
     // Only the one piece that is its only use may be stored in its place.
     for (const auto& [end, sum] : epilogues_) cut_[end] = !uses[end].is_only_a_piece();
+    // An epilogue would store a transposed piece lane by lane.
+    for (const Stage& stage : program.stages) {
+      for (const auto& [piece, window] : stage.pieces) {
+        const bool jumps = !window.strides.empty() && window.strides.back() > 1 &&
+                           program.stages[piece].shape.back() > 1;
+        if (jumps && epilogues_.contains(piece)) cut_[piece] = true;
+      }
+    }
   }
 
   std::vector<Group> Groups() && {

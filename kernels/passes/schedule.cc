@@ -29,12 +29,13 @@ Nest NestMap(const Kernel& kernel) {
     if (expr.primitive != Primitive::kLoad) continue;
     const Shape& strides = kernel.accesses[expr.slot].strides;
     if (strides[last] == 0 || strides[last] == 1) continue;
-    if (extents[last] < kFewColumns) {
-      return {Schedule::kMap, {}, std::ranges::max_element(extents) - extents.begin()};
-    }
     const size_t across = std::ranges::find(strides, 1) - strides.begin();
-    if (across < last && extents[across] >= kPanelSteps)
-      return {Schedule::kTranspose, across, last};
+    const bool is_long_across = across < last && extents[across] >= kPanelSteps;
+    if (extents[last] < kFewColumns) {
+      const size_t longest = std::ranges::max_element(extents) - extents.begin();
+      return {Schedule::kMap, {}, is_long_across ? across : longest};
+    }
+    if (is_long_across) return {Schedule::kTranspose, across, last};
   }
   return {Schedule::kMap, {}, last};
 }

@@ -17,6 +17,8 @@ constexpr int64_t kStripElements = int64_t{1} << 20;
 constexpr int64_t kWidestStrip = 2048;
 // A transposition reads from one cache line for each column at a time.
 constexpr int64_t kWidestPanel = 128;
+// It fetches ahead along the steps, which only pays if it goes on for so many.
+constexpr int64_t kLongestPanels = 512;
 
 // Loads and stores are queued, so they count twice. Everything else lives in registers.
 int64_t LiveBytes(const Routine& routine) {
@@ -39,7 +41,7 @@ Launch::Size ChooseTile(const Launch& launch, const Loop& loop, int64_t capacity
   Launch::Size tile{.steps = loop.segment != 0 ? loop.segment : whole.steps};
   if (launch.routine.schedule == Schedule::kTranspose) {
     tile.columns = Fit(whole.columns, kWidestPanel);
-    tile.steps = Fit(whole.steps, capacity / tile.columns);
+    tile.steps = Fit(whole.steps, std::max(capacity / tile.columns, kLongestPanels));
   } else {
     tile.columns = Fit(whole.columns,
                        loop.sweep ? std::min(kStripElements / tile.steps, kWidestStrip) : capacity);

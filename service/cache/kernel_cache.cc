@@ -23,6 +23,12 @@ int64_t BytesOf(const sim::Script& script) {
   return bytes;
 }
 
+int64_t BytesOf(const Launch::Cube& cube) {
+  int64_t bytes = HeapBytes(cube.regions);
+  for (const Launch::Region& region : cube.regions) bytes += HeapBytes(region.runs);
+  return bytes;
+}
+
 int64_t BytesOf(const Plan& plan) {
   int64_t bytes = int64_t{sizeof(plan)} + HeapBytes(plan.buffers) + HeapBytes(plan.outputs) +
                   HeapBytes(plan.launches);
@@ -31,7 +37,7 @@ int64_t BytesOf(const Plan& plan) {
   for (const Launch& launch : plan.launches) {
     bytes += HeapBytes(launch.operands) + HeapBytes(launch.scalars) +
              HeapBytes(launch.routine.exprs) + static_cast<int64_t>(launch.code_key.capacity());
-    if (launch.cube) bytes += HeapBytes(launch.cube->runs);
+    if (launch.cube) bytes += BytesOf(*launch.cube);
     if (launch.script) bytes += BytesOf(*launch.script);
   }
   return bytes;

@@ -96,6 +96,31 @@ def test_a_special_value_reaches_its_own_windows_alone(kiln, op, channels):
         assert_agrees(kiln, op, *inputs, group=channels[2], strides=[1, 2])
 
 
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+@pytest.mark.parametrize("channels", [20, 600])
+def test_a_special_weight_is_multiplied_by_the_padding(isa_kiln, channels, special):
+    x, w, _ = operands("Conv", (channels, 70, 1), (5, 6), (3, 3))
+    w[1, -1, 0, 2] = special
+    (y,) = assert_agrees(isa_kiln, "Conv", x, w, pads=[1] * 4)
+    assert np.isnan(y[:, 1, 0]).all()
+    assert np.isfinite(np.delete(y, 1, axis=1)).all()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_skipping_the_padding_gives_the_bits_of_multiplying_it(isa_kiln, seed):
+    random = np.random.default_rng(seed)
+    rank = 2 + seed % 4 // 3
+    kernel, strides, dilations = (random.integers(1, most, rank) for most in (5, 4, 3))
+    sizes = (kernel - 1) * dilations + random.integers(1, 24 // rank, rank)
+    pads = random.integers(0, 3, 2 * rank)
+    channels = (*random.choice([16, 17, 40, 80, 130], 2), 1)
+    x, w, bias = operands("Conv", channels, sizes, kernel, ["float32", "float16"][seed % 2])
+    options = {"strides": strides.tolist(), "dilations": dilations.tolist()}
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
+    want = assert_agrees(isa_kiln, "Conv", padded, w, bias, **options)[0]
+    assert_same(isa_kiln.run("Conv", x, w, bias, pads=pads.tolist(), **options), want)
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
 def test_subnormals_are_kept(kiln, op, dtype):

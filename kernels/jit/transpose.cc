@@ -1,0 +1,205 @@
+// A map with loads that are contiguous along the steps, which it turns a panel at a time.
+#include <algorithm>
+
+#include "kernels/jit/schedules.h"
+#include "llvm/Analysis/VectorUtils.h"
+
+namespace opkiln::jit {
+namespace {
+
+using Scope = Row::Scope;
+
+// Every instruction set interleaves within groups of this many bytes in one instruction.
+constexpr int kGroupBytes = 16;
+// Lines this far apart are seldom in the cache. For nearer ones, fetching ahead would only cost.
+constexpr int64_t kFarBytes = 8192;
+constexpr int64_t kLoadsAheadBytes = 128;
+constexpr int64_t kStoresAheadBytes = 256;
+constexpr int64_t kTableBytes = kPanelSteps * sizeof(int64_t);
+
+// Takes turns between the lower or the upper halves of each group of `side` lanes.
+Vec Interleave(Vec a, Vec b, int side, bool upper) {
+  llvm::SmallVector<int> picks;
+  for (int lane = 0; lane < a.lanes(); ++lane) {
+    const int within = lane % side;
+    picks.push_back(lane - within + (upper ? side / 2 : 0) + within / 2 + within % 2 * a.lanes());
+  }
+  return a.Shuffle(b, picks);
+}
+
+// Transposes each square that the vectors' groups of lanes form.
+Carried TurnSquares(Carried vectors) {
+  const int side = static_cast<int>(vectors.size());
+  for (int done = 1; done < side; done *= 2) {
+    Carried next;
+    for (int i = 0; i < side; ++i) {
+      next.push_back(Interleave(vectors[i / 2], vectors[i / 2 + side / 2], side, i % 2 == 1));
+    }
+    vectors = next;
+  }
+  return vectors;
+}
+
+class Transposer {
+ public:
+  explicit Transposer(Row& row)
+      : row_(row), turned_(row.Find(Primitive::kLoad)), stores_(row.Find(Primitive::kStore)) {
+    std::erase_if(turned_,
+                  [&](int id) { return row.movement(id).pace != Routine::Pace::kCrosswise; });
+  }
+
+  void Emit() {
+    for (int id : turned_) distances_.push_back(TabulateDistances(id));
+    For(row_.Index(0), row_.steps(), kPanelSteps, [&](Vec first) {
+      // A short last panel reaches back, into the tile before if need be, so none needs a mask.
+      start_ = Least(first, row_.steps() - row_.Index(kPanelSteps));
+      if (CopiesStraight()) {
+        Copy();
+        return;
+      }
+      for (size_t i = 0; i < turned_.size(); ++i) {
+        Turn(i, [&](Vec step, Vec columns, const Lanes& lanes) {
+          Store(LineOf(i, step), columns, lanes.Unmasked(), row_.isa());
+        });
+      }
+      MapFromScratch(first);
+    });
+  }
+
+ private:
+  // How many columns are turned at once.
+  int WidthOf(int id) const {
+    const int size = SizeOf(row_.routine().exprs[id].dtype);
+    return std::min<int>(TraitsOf(row_.isa()).register_bytes / size, kPanelSteps);
+  }
+
+  // There are too few registers for the columns' addresses. So one table has each one's distance
+  // from the first, and a second the same for a short last vector, which reads its last again.
+  llvm::Value* TabulateDistances(int id) const {
+    llvm::Value* tables = StackSlot(row_.rows().builder(), 2 * kTableBytes);
+    const Vec last = (row_.columns() - row_.Index(1)) & row_.Index(WidthOf(id) - 1);
+    const Vec stride = row_.operand(id).column_stride;
+    For(row_.Index(0), row_.Index(WidthOf(id)), 1, [&](Vec i) {
+      Store(tables, i * stride, {i}, row_.isa());
+      Store(tables, Least(i, last) * stride, {i + row_.Index(kPanelSteps)}, row_.isa());
+    });
+    return tables;
+  }
+
+  // With cheap masks, a plain copy needs no scratch memory.
+  bool CopiesStraight() const {
+    const Routine& routine = row_.routine();
+    return routine.exprs.size() == 2 && routine.exprs[0].dtype != DType::kBool &&
+           row_.movement(stores_.front()).pace == Routine::Pace::kContiguous &&
+           TraitsOf(row_.isa()).narrowest_masked_bytes == 1;
+  }
+
+  void Copy() {
+    Turn(0, [&](Vec step, Vec columns, const Lanes& lanes) {
+      Store(TargetOf(step), columns, lanes, row_.isa());
+    });
+  }
+
+  // Where a step of the panel starts in the first store.
+  llvm::Value* TargetOf(Vec step) const {
+    const Row::Operand& target = row_.operand(stores_.front());
+    return Offset(target.data, (start_ + step) * target.step_stride);
+  }
+
+  llvm::Value* LineOf(size_t load, Vec step) const {
+    return row_.ScratchLine(row_.Index(load * kPanelSteps) + step);
+  }
+
+  // Calls `take` for each step of the panel, from 0, with each vector of columns of a turned load.
+  void Turn(size_t load, absl::FunctionRef<void(Vec, Vec, const Lanes&)> take) const {
+    const int id = turned_[load];
+    const DType dtype = Stored(row_.routine().exprs[id].dtype);
+    const int side = kGroupBytes / SizeOf(dtype);
+    const int width = WidthOf(id);
+    const Row::Operand& source = row_.operand(id);
+    const Row::Operand& target = row_.operand(stores_.front());
+    const Vec is_far = source.column_stride + target.step_stride >= row_.Index(kFarBytes);
+    Builder& b = start_.builder();
+    For(row_.Index(0), row_.columns(), width, [&](Vec column) {
+      const Lanes lanes = Tail(column, row_.columns(), width);
+      llvm::Value* distances =
+          Offset(distances_[load],
+                 Select(lanes.left < row_.Index(width), row_.Index(kTableBytes), row_.Index(0)));
+      Repeat(row_.Index(0), row_.Index(kPanelSteps), side, {}, [&](Vec step, Carried none) {
+        llvm::Value* corner = Offset(source.data, column * source.column_stride +
+                                                      (start_ + step) * row_.Index(SizeOf(dtype)));
+        const auto column_at = [&](Vec i) {
+          return Offset(corner, Load(distances, DType::kInt64, {i}, row_.isa()));
+        };
+        Carried vectors;
+        for (int i = 0; i < side; ++i) {
+          llvm::SmallVector<llvm::Value*> groups;
+          for (int j = i; j < width; j += side) {
+            groups.push_back(
+                Load(column_at(row_.Index(j)), dtype, {row_.Index(0), side}, row_.isa()).value());
+          }
+          vectors.emplace_back(
+              b, groups.size() == 1 ? groups[0] : llvm::concatenateVectors(b, groups), dtype);
+        }
+        vectors = TurnSquares(vectors);
+        for (int i = 0; i < side; ++i) take(step + row_.Index(i), vectors[i], lanes);
+        If(is_far, [&] {
+          // Each step fetches ahead for one of the columns.
+          for (int i = 0; i < side; ++i) {
+            const Vec number = step + row_.Index(i);
+            llvm::Value* from = column_at(number & row_.Index(width - 1));
+            Fetch(b, Offset(from, row_.Index(kLoadsAheadBytes)), Cache::kSecond);
+            const Vec ahead = column * target.column_stride + row_.Index(kStoresAheadBytes);
+            Fetch(b, Offset(TargetOf(number), ahead), Cache::kSecond);
+          }
+        });
+        return none;
+      });
+    });
+  }
+
+  void MapFromScratch(Vec first) {
+    const auto for_steps = [&](absl::FunctionRef<void(const Scope&)> body) {
+      Repeat(first, start_ + row_.Index(kPanelSteps), 1, {}, [&](Vec step, Carried none) {
+        body(row_.Hoist(stores_, row_.lanes(), step));
+        return none;
+      });
+    };
+    // The last vector has a loop of its own, which is all that a block of channels needs.
+    const Vec last = (row_.columns() - row_.Index(1)) & row_.Index(-row_.lanes());
+    If(last > row_.Index(0), [&] {
+      for_steps([&](const Scope& of_step) {
+        Repeat(row_.Index(0), last, row_.lanes(), {}, [&](Vec column, Carried none) {
+          Map(of_step, {column, row_.lanes()});
+          return none;
+        });
+      });
+    });
+    const Lanes tail = Tail(last, row_.columns(), row_.lanes());
+    for_steps([&](const Scope& of_step) { Map(of_step, tail); });
+  }
+
+  void Map(const Scope& of_step, const Lanes& lanes) {
+    Scope scope{lanes, of_step.step, of_step.values};
+    for (size_t i = 0; i < turned_.size(); ++i) {
+      scope.values[turned_[i]] =
+          Load(LineOf(i, scope.step - start_), row_.routine().exprs[turned_[i]].dtype,
+               lanes.Unmasked(), row_.isa());
+    }
+    for (int id : stores_) row_.Evaluate(id, scope);
+  }
+
+  Row& row_;
+  // The crosswise loads.
+  std::vector<int> turned_;
+  const std::vector<int> stores_;
+  std::vector<llvm::Value*> distances_;
+  // The panel's first step.
+  Vec start_;
+};
+
+}  // namespace
+
+void EmitTranspose(Row& row) { Transposer(row).Emit(); }
+
+}  // namespace opkiln::jit
