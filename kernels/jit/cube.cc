@@ -78,8 +78,8 @@ struct Patch {
   bool may_flush = false;
 };
 
-// Covers a panel with patches. Each goes through the terms, leaves its sums in memory, and after
-// the last terms has the epilogue take them from there while they are in the first cache.
+// Covers a panel with patches. Each goes through the terms, and leaves its sums in memory, for the
+// next terms or the epilogue. Only a short epilogue of the largest patch takes them from registers.
 class Cube {
  public:
   explicit Cube(Row& row)
@@ -104,14 +104,7 @@ class Cube {
               [&](Vec first, const Carried& group) -> Carried {
                 first_row_ = first;
                 group_ = group[0];
-                If(panel_.Flag(offsetof(CubeArguments, fetches_results)), [&] {
-                  For(first, first + row_.Index(largest_.rows), 1, [&](Vec row) {
-                    panel_.FetchForEpilogue(row, column_, largest_.blocks, Cache::kFirst);
-                  });
-                });
-                ChooseWidth(largest_.blocks);
-                If(panel_.Flag(offsetof(CubeArguments, finishes)),
-                   [&] { panel_.Finish(PatchSums(), first, largest_.rows, column_, end); });
+                EmitPatch(end);
                 return {group_ + row_.Index(1)};
               });
           return {end};
@@ -127,6 +120,22 @@ class Cube {
     const int copies = left_dtype_ == DType::kUint8 && !HasByteProducts(row_.isa()) ? 2 : 1;
     const int rows = (isa.registers - copies) / (blocks * per_block) - copies;
     return {std::clamp<int>(rows / 2 * 2, 2, kCubeRows), blocks};
+  }
+
+  void EmitPatch(Vec end) {
+    const Vec height = row_.Index(largest_.rows);
+    If(panel_.Flag(offsetof(CubeArguments, fetches_results)), [&] {
+      For(first_row_, first_row_ + height, 1,
+          [&](Vec row) { panel_.FetchForEpilogue(row, column_, largest_.blocks, Cache::kFirst); });
+    });
+    Vec finishes = panel_.Flag(offsetof(CubeArguments, finishes));
+    if (panel_.HasShortEpilogue() && largest_.rows == kCubeRows && !panel_.is_tame()) {
+      finishes_in_registers_ =
+          finishes & HasColumnsFor(largest_.blocks) & (row_.rows() - first_row_ >= height);
+      finishes = finishes & ~finishes_in_registers_;
+    }
+    ChooseWidth(largest_.blocks);
+    If(finishes, [&] { panel_.Finish(PatchSums(), first_row_, largest_.rows, column_, end); });
   }
 
   Vec HasColumnsFor(int blocks) const {
@@ -181,7 +190,16 @@ class Cube {
     const auto run = [&](bool may_flush) {
       const Patch chosen{patch.rows, patch.blocks, patch.is_masked, may_flush};
       const Carried sums = AddTerms(chosen, IfElse(resumes, resume, start));
-      for (int i = 0; i < count; ++i) Store(memory, sums[i], lanes_of(i), row_.isa());
+      const auto store = [&] {
+        for (int i = 0; i < count; ++i) Store(memory, sums[i], lanes_of(i), row_.isa());
+      };
+      if (finishes_in_registers_ && count == largest_.rows * largest_.blocks && !patch.is_masked) {
+        If(
+            finishes_in_registers_, [&] { panel_.Finish(sums, first_row_, patch.blocks, column_); },
+            store);
+      } else {
+        store();
+      }
     };
     if (panel_.is_tame()) {
       If(panel_.is_tame(), [&] { run(true); }, [&] { run(false); });
@@ -274,6 +292,8 @@ class Cube {
   Vec first_row_;
   // How many patches are above it.
   Vec group_;
+  // Unset where no patch does.
+  Vec finishes_in_registers_;
 };
 
 }  // namespace

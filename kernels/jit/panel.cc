@@ -5,7 +5,8 @@ namespace opkiln::jit {
 Panel::Panel(Row& row)
     : row_(row),
       sum_(row.routine().exprs[row.routine().Contraction()]),
-      arguments_(row.Pointer(row.arguments(), offsetof(RoutineArguments, cube))) {
+      arguments_(row.Pointer(row.arguments(), offsetof(RoutineArguments, cube))),
+      first_block_(Field(offsetof(CubeArguments, block))) {
   if (row.routine().Factor(0).dtype == DType::kBfloat16) {
     is_tame_ = row.Evaluate(sum_.operands[2], row.scalars());
   }
@@ -19,7 +20,7 @@ llvm::Value* Panel::AddressesOf(Vec row) const {
 void Panel::FetchForEpilogue(Vec row, Vec column, int blocks, Cache cache) const {
   const Routine& routine = row_.routine();
   llvm::Value* addresses = AddressesOf(Least(row, row_.rows()));
-  const Vec block = Field(offsetof(CubeArguments, block)) + (column >> 4);
+  const Vec block = first_block_ + (column >> 4);
   for (int id = 0; id < std::ssize(routine.exprs); ++id) {
     const Expr& expr = routine.exprs[id];
     const bool is_plain = expr.primitive == Primitive::kLoad || expr.primitive == Primitive::kStore;
@@ -32,23 +33,50 @@ void Panel::FetchForEpilogue(Vec row, Vec column, int blocks, Cache cache) const
   }
 }
 
-void Panel::Finish(llvm::Value* sums, Vec first_row, int64_t most_rows, Vec begin, Vec end) {
+void Panel::InRow(Vec row, absl::FunctionRef<void(StoreResults)> body) {
   const std::vector<int> stores = row_.Find(Primitive::kStore);
-  const Vec first_block = Field(offsetof(CubeArguments, block));
-  const Vec rows = Least(row_.rows() - first_row, row_.Index(most_rows));
-  For(row_.Index(0), rows, 1, [&](Vec i) {
-    row_.MoveTo(AddressesOf(first_row + i));
+  const Row::Scope of_all_rows = row_.scalars();
+  row_.MoveTo(AddressesOf(row));
+  const Row::Scope hoisted = row_.Hoist(stores, kCubeLanes);
+  body([&](const Lanes& lanes, Vec sums) {
+    Row::Scope scope{lanes, first_block_ + (lanes.index >> 4), hoisted.values};
+    scope.values[row_.routine().Contraction()] = sums;
+    scope.lanes.index = row_.Index(0);
+    for (int id : stores) row_.Evaluate(id, scope);
+  });
+  row_.scalars() = of_all_rows;
+}
+
+void Panel::Finish(llvm::Value* sums, Vec first_row, int64_t most_rows, Vec begin, Vec end) {
+  For(row_.Index(0), Least(row_.rows() - first_row, row_.Index(most_rows)), 1, [&](Vec i) {
     llvm::Value* of_row = Offset(sums, i * row_.Index(kPanelColumns * SizeOf(dtype())));
-    const Row::Scope hoisted = row_.Hoist(stores, kCubeLanes);
-    ForVectors(begin, end, kCubeLanes, 1, {}, [&](const Lanes& lanes, Carried none) {
-      Row::Scope scope{lanes, first_block + (lanes.index >> 4), hoisted.values};
-      scope.values[row_.routine().Contraction()] =
-          Load(of_row, dtype(), lanes.Unmasked(), row_.isa());
-      scope.lanes.index = row_.Index(0);
-      for (int id : stores) row_.Evaluate(id, scope);
-      return none;
+    InRow(first_row + i, [&](StoreResults store) {
+      ForVectors(begin, end, kCubeLanes, 1, {}, [&](const Lanes& lanes, Carried none) {
+        store(lanes, Load(of_row, dtype(), lanes.Unmasked(), row_.isa()));
+        return none;
+      });
     });
   });
+}
+
+void Panel::Finish(const Carried& sums, Vec first_row, int blocks, Vec column) {
+  for (int i = 0; i < std::ssize(sums); i += blocks) {
+    InRow(first_row + row_.Index(i / blocks), [&](StoreResults store) {
+      for (int j = 0; j < blocks; ++j)
+        store({column + row_.Index(j * kCubeLanes), kCubeLanes}, sums[i + j]);
+    });
+  }
+}
+
+bool Panel::HasShortEpilogue() const {
+  // Enough for a bias, a residual and Relu.
+  constexpr int kMostCost = 12;
+  const Routine& routine = row_.routine();
+  int cost = 0;
+  for (int id = 0; id < std::ssize(routine.exprs); ++id) {
+    if (id != routine.Contraction()) cost += routine.CostOf(id);
+  }
+  return cost <= kMostCost;
 }
 
 }  // namespace opkiln::jit

@@ -31,10 +31,20 @@ class Panel {
   // The epilogue of up to `most_rows` rows, whose sums are at `sums`, from column `begin` to `end`.
   void Finish(llvm::Value* sums, Vec first_row, int64_t most_rows, Vec begin, Vec end);
 
+  // The same for whole blocks from `column`, whose sums are in registers, row by row.
+  void Finish(const Carried& sums, Vec first_row, int blocks, Vec column);
+  // Whether the epilogue is worth emitting for each of those.
+  bool HasShortEpilogue() const;
+
  private:
+  // Gives `body` what stores the results of some lanes of the row.
+  using StoreResults = absl::FunctionRef<void(const Lanes&, Vec sums)>;
+  void InRow(Vec row, absl::FunctionRef<void(StoreResults)> body);
+
   Row& row_;
   const Expr& sum_;
   llvm::Value* const arguments_;
+  const Vec first_block_;
   Vec is_tame_;
 };
 

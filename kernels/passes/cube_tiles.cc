@@ -38,7 +38,8 @@ bool Streams(const Launch& launch) {
 
 // Few rows leave little time to fetch the next terms, which then come best in short bursts.
 int64_t PanelBytesOf(const Launch& launch) {
-  return launch.cube->rows_alike <= kMostRows / 2 ? kPanelBytes / 8 : kPanelBytes;
+  const int64_t rows = launch.cube->rows_alike;
+  return rows > kCubeRows && rows <= kMostRows / 2 ? kPanelBytes / 8 : kPanelBytes;
 }
 
 // The least size that cuts `extent` in as few pieces as `most` does, in whole grains.
