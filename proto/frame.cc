@@ -92,10 +92,8 @@ void MessageWriter::AddBytes(int field, const Buffer& payload) {
 }
 
 void MessageWriter::AddMessage(int field, MessageWriter nested) {
-  size_t size = nested.text_.size();
-  for (const grpc::Slice& slice : nested.slices_) size += slice.size();
   AppendVarint(BytesTag(field), text_);
-  AppendVarint(size, text_);
+  AppendVarint(nested.size(), text_);
   if (!nested.slices_.empty()) FlushText();
   slices_.insert(slices_.end(), nested.slices_.begin(), nested.slices_.end());
   text_ += nested.text_;
@@ -108,6 +106,10 @@ void MessageWriter::AddNested(int field, const google::protobuf::MessageLite& ne
   AppendVarint(payload.size(), head);
   AppendVarint(BytesTag(field), text_);
   AppendVarint(head.size() + payload.size(), text_);
+  // The last fields follow a small payload.
+  constexpr size_t kRoomForStats = 128;
+  if (payload.size() <= kLargestCopiedPayload && text_.size() < kRoomForStats)
+    text_.reserve(text_.size() + head.size() + payload.size() + kRoomForStats);
   text_ += head;
   AddPayload(payload);
 }
@@ -130,6 +132,12 @@ void MessageWriter::AddChunk(uint32_t tensor, int64_t offset, const Buffer& payl
   AddNested(kChunksField, chunk, v1::Chunk::kDataFieldNumber, payload);
 }
 
+int64_t MessageWriter::size() const {
+  size_t size = text_.size();
+  for (const grpc::Slice& slice : slices_) size += slice.size();
+  return static_cast<int64_t>(size);
+}
+
 grpc::ByteBuffer MessageWriter::Finish() && {
   FlushText();
   return {slices_.data(), slices_.size()};
@@ -138,6 +146,11 @@ grpc::ByteBuffer MessageWriter::Finish() && {
 void MessageWriter::FlushText() {
   if (!text_.empty()) slices_.emplace_back(text_);
   text_.clear();
+}
+
+grpc::ByteBuffer ViewOf(const std::string& message) {
+  const grpc::Slice slice(message.data(), message.size(), grpc::Slice::STATIC_SLICE);
+  return {&slice, 1};
 }
 
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message) {
@@ -162,6 +175,7 @@ absl::StatusOr<Frame> Frame::Decode(grpc::ByteBuffer& bytes,
   grpc::ProtoBufferReader reader(&bytes);
   CodedInputStream in(&reader);
   std::string others;
+  others.reserve(std::min(size, kLargestCopiedPayload));
   while (in.CurrentPosition() < size) {
     const int start = in.CurrentPosition();
     const uint32_t tag = in.ReadTag();

@@ -29,6 +29,12 @@ inline constexpr int64_t kFrameBytes = kMiB;
 // The largest message that the server takes, and the largest unary response that it gives.
 inline constexpr int64_t kMaxMessageBytes = 256 * kMiB;
 
+// gRPC takes as long over a message as a small call does, so up to this many may share one.
+inline constexpr int kMostBatched = 64;
+// A batch is full at this size. Its messages are copied, so they should be far smaller.
+inline constexpr int64_t kBatchBytes = 32 * kKiB;
+inline constexpr int64_t kLargestBatchedPayload = 8 * kKiB;
+
 // Builds one message out of protobuf fields and payloads, without copying large payloads.
 class MessageWriter {
  public:
@@ -49,6 +55,7 @@ class MessageWriter {
   // Adds one element of a frame's `chunks`.
   void AddChunk(uint32_t tensor, int64_t offset, const Buffer& payload);
 
+  int64_t size() const;
   grpc::ByteBuffer Finish() &&;
 
  private:
@@ -58,6 +65,9 @@ class MessageWriter {
   std::string text_;  // Bytes that follow `slices_`.
   absl::InlinedVector<grpc::Slice, 8> slices_;
 };
+
+// One message of a batch, which must outlive it.
+grpc::ByteBuffer ViewOf(const std::string& message);
 
 // Parses a message that has no chunks, and lets go of its bytes.
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::MessageLite& message);

@@ -36,7 +36,7 @@ Exchange::Exchange(CallId id, Call call) : id_(id), call_(std::move(call)), chun
   progress_.to_send = InputBytes(call_);
 }
 
-grpc::ByteBuffer Exchange::Open(std::chrono::nanoseconds time_left, bool ask_first) {
+wire::MessageWriter Exchange::Open(std::chrono::nanoseconds time_left, bool ask_first) {
   awaits_acceptance_ = ask_first && chunker_.bytes_left() > kWorthAskingBytes;
   v1::StreamRequest fields;
   EncodeHeader(call_, *fields.mutable_header());
@@ -45,14 +45,14 @@ grpc::ByteBuffer Exchange::Open(std::chrono::nanoseconds time_left, bool ask_fir
   return MakeMessage(std::move(fields));
 }
 
-grpc::ByteBuffer Exchange::MakeMessage(v1::StreamRequest fields) {
+wire::MessageWriter Exchange::MakeMessage(v1::StreamRequest fields) {
   fields.set_call_id(id_);
   wire::MessageWriter message;
   message.AddFields(fields);
   if (!awaits_acceptance_) chunker_.FillFrame(message);
   progress_.sent = progress_.to_send - chunker_.bytes_left();
   if (call_.on_progress) call_.on_progress(progress_);
-  return std::move(message).Finish();
+  return message;
 }
 
 absl::Status Exchange::Receive(const v1::StreamResponse& fields, const wire::Frame& frame) {

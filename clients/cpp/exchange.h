@@ -26,14 +26,19 @@ class Exchange {
 
   const Call& call() const { return call_; }
 
+  // Whether its one message is small enough for a batch.
+  bool is_brief() const {
+    return progress_.to_send <= wire::kLargestBatchedPayload && !call_.graph;
+  }
+
   // The first message. It tells the server of `time_left`, where 0 means no limit. With
   // `ask_first`, a large call's header goes alone, and asks whether the rest is wanted.
-  grpc::ByteBuffer Open(std::chrono::nanoseconds time_left, bool ask_first);
+  wire::MessageWriter Open(std::chrono::nanoseconds time_left, bool ask_first);
 
   // These are for after Open.
   bool sent() const { return chunker_.done(); }
   bool awaits_acceptance() const { return awaits_acceptance_; }
-  grpc::ByteBuffer Continue() { return MakeMessage({}); }
+  grpc::ByteBuffer Continue() { return MakeMessage({}).Finish(); }
 
   // Takes the outputs and chunks of one message.
   absl::Status Receive(const v1::StreamResponse& fields, const wire::Frame& frame);
@@ -42,7 +47,7 @@ class Exchange {
   absl::StatusOr<Result> Finish(const v1::Stats& stats) &&;
 
  private:
-  grpc::ByteBuffer MakeMessage(v1::StreamRequest fields);
+  wire::MessageWriter MakeMessage(v1::StreamRequest fields);
   absl::Status ReceiveOutputs(const v1::StreamResponse& fields);
   absl::Status ReceiveChunk(const wire::Frame::Chunk& chunk, const wire::Frame& frame);
 

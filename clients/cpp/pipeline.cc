@@ -6,6 +6,7 @@
 #include "absl/time/time.h"
 #include "clients/cpp/messages.h"
 #include "proto/convert.h"
+#include "proto/scratch_message.h"
 
 namespace opkiln::inline client {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 // The server refuses more on one stream, so further calls wait here.
 constexpr int kMaxOpenCalls = 1024;
 
-// So many small calls share a system call, while the server has others to work on.
+// So many new calls wait for each other, while the server has others to work on.
 constexpr CallId kMostGathered = 16;
 
 constexpr std::chrono::seconds kBusyPeriod(30);
@@ -61,7 +62,8 @@ std::optional<FinishedCall> Pipeline::WaitUntil(Clock::time_point deadline) {
 }
 
 void Pipeline::Step(std::optional<Transport::Event> event) {
-  if (event == Transport::Event::kMessage) Receive(transport_->TakeMessage());
+  if (event == Transport::Event::kMessage)
+    Receive(transport_->TakeMessage(), /*may_be_batch=*/true);
   if (event == Transport::Event::kEnded) Disconnect(transport_->end_status());
   ExpireCalls();
   WriteNext();
@@ -96,25 +98,49 @@ void Pipeline::WriteNext() {
   const auto unopened = calls_.upper_bound(last_opened_);
   while (next != unopened && next->second.exchange.sent()) ++next;
   if (next != calls_.end()) sending_ = next->first;
-  if (unopened != calls_.end() && !gathering_ &&
-      (unopened == next || unopened->second.exchange.call().announce) &&
-      open_calls_ < kMaxOpenCalls && ConnectFor(unopened->second.exchange.call())) {
-    ++open_calls_;
-    last_opened_ = unopened->first;
-    auto& [exchange, deadline] = unopened->second;
-    const bool ask_first = unopened != next || Clock::now() < busy_until_;
-    const grpc::ByteBuffer header = exchange.Open(TimeLeft(deadline), ask_first);
-    // Whole calls and headers that ask share a system call, if they are ready together.
-    const auto following = std::next(unopened);
-    corked_ = following != calls_.end() &&
-              (exchange.sent() ||
-               (exchange.awaits_acceptance() && following->second.exchange.call().announce));
-    transport_->Write(header, corked_);
+  const bool is_due = unopened != calls_.end() && !gathering_ &&
+                      (unopened == next || unopened->second.exchange.call().announce);
+  if (is_due && CanOpen(unopened)) {
+    WriteHeaders(unopened, /*ask_first=*/unopened != next || Clock::now() < busy_until_);
   } else if (next != unopened && !next->second.exchange.awaits_acceptance()) {
     transport_->Write(next->second.exchange.Continue());
   } else if (owes_write) {
     transport_->Write(EmptyMessage(last_opened_));
   }
+}
+
+bool Pipeline::CanOpen(Calls::iterator call) {
+  return open_calls_ < kMaxOpenCalls && ConnectFor(call->second.exchange.call());
+}
+
+wire::MessageWriter Pipeline::Open(Calls::iterator call, bool ask_first) {
+  ++open_calls_;
+  last_opened_ = call->first;
+  return call->second.exchange.Open(TimeLeft(call->second.deadline), ask_first);
+}
+
+void Pipeline::WriteHeaders(Calls::iterator first, bool ask_first) {
+  const auto is_brief = [&](Calls::iterator call) {
+    return call != calls_.end() && call->second.exchange.is_brief();
+  };
+  wire::MessageWriter header = Open(first, ask_first);
+  auto next = std::next(first);
+  if (first->first != sending_ || !is_brief(first) || !is_brief(next) || !CanOpen(next)) {
+    // Headers that ask, and are ready together, share a system call.
+    corked_ = first->second.exchange.awaits_acceptance() && next != calls_.end() &&
+              next->second.exchange.call().announce;
+    transport_->Write(std::move(header).Finish(), corked_);
+    return;
+  }
+  constexpr int kField = v1::StreamRequest::kBatchFieldNumber;
+  wire::MessageWriter batch;
+  batch.AddMessage(kField, std::move(header));
+  for (int count = 1; count < wire::kMostBatched && batch.size() < wire::kBatchBytes &&
+                      is_brief(next) && CanOpen(next);
+       ++count) {
+    batch.AddMessage(kField, Open(next++, ask_first));
+  }
+  transport_->Write(std::move(batch).Finish());
 }
 
 bool Pipeline::ConnectFor(const Call& call) {
@@ -127,11 +153,18 @@ bool Pipeline::ConnectFor(const Call& call) {
   return true;
 }
 
-void Pipeline::Receive(grpc::ByteBuffer message) {
-  v1::StreamResponse fields;
+void Pipeline::Receive(grpc::ByteBuffer message, bool may_be_batch) {
+  wire::ScratchMessage<v1::StreamResponse> scratch;
+  v1::StreamResponse& fields = *scratch;
   const absl::StatusOr<wire::Frame> frame = wire::Frame::Decode(message, fields);
   if (!frame.ok()) {
     Disconnect(BadAnswer(frame.status().message()));
+    return;
+  }
+  if (!fields.batch().empty() && may_be_batch) {
+    for (const std::string& each : fields.batch()) {
+      if (transport_) Receive(wire::ViewOf(each), /*may_be_batch=*/false);
+    }
     return;
   }
   const CallId id = fields.call_id();

@@ -49,9 +49,13 @@ class Pipeline {
   using Calls = std::map<CallId, Unfinished>;
 
   void WriteNext();
+  bool CanOpen(Calls::iterator call);
+  wire::MessageWriter Open(Calls::iterator call, bool ask_first);
+  // Opens this call, and in a batch with it any small ones that follow.
+  void WriteHeaders(Calls::iterator first, bool ask_first);
   // Makes the transport lead where the call must go. False while open calls hold it elsewhere.
   bool ConnectFor(const Call& call);
-  void Receive(grpc::ByteBuffer message);
+  void Receive(grpc::ByteBuffer message, bool may_be_batch);
   void LearnReplica(const absl::StatusOr<Result>& result);
   void ExpireCalls();
 

@@ -12,8 +12,9 @@ namespace {
 constexpr int64_t kMostRows = 144;
 // A panel's terms of one call stay in the second cache while the rows go by.
 constexpr int64_t kPanelBytes = 256 << 10;
-// Narrow tiles would spend their time on the rows' addresses.
-constexpr int64_t kLeastProducts = 2 << 20;
+// A narrower tile would spend its time on the rows' addresses, and a smaller one on starting.
+constexpr int64_t kLeastRowProducts = 16 << 10;
+constexpr int64_t kLeastProducts = 256 << 10;
 // A right factor whose terms lie far apart is streamed: a few long runs of memory at a time.
 constexpr int64_t kStreams = 16;
 constexpr int64_t kStreamColumns = 1024;
@@ -59,6 +60,32 @@ int64_t ShareOf(const Launch& launch) {
   return Even(TermsOf(launch), std::max<int64_t>((wanted + grain / 2) / grain, 1) * grain, grain);
 }
 
+int64_t RowsOfTile(const Launch& launch) {
+  const int64_t alike = launch.cube->rows_alike;
+  if (InMatrices(launch)) {
+    const int64_t rows = kMatrixRowsBytes / TermBytesOf(launch);
+    return Even(alike, std::clamp(rows, kMatrixCubeRows, kMostMatrixRows), kMatrixCubeRows);
+  }
+  // The rows at the margins have less to do, so two tiles of them would be unequal.
+  const bool stays_whole = launch.cube->contraction->margins && alike <= 2 * kMostRows &&
+                           launch.whole.columns >= kFewTiles * kPanelColumns;
+  return stays_whole ? alike : Even(alike, kMostRows, kCubeRows);
+}
+
+int64_t ColumnsOfTile(const Launch& launch, int64_t rows) {
+  const int64_t products = std::max(kLeastRowProducts, kLeastProducts / std::max(rows, kCubeRows));
+  int64_t widest =
+      std::min(RoundUp(CeilDiv(products, TermsOf(launch)), kPanelColumns), kStreamColumns);
+  if (InMatrices(launch)) {
+    // Each tile may copy its rows, so only threads that would lack work get narrower ones.
+    widest = launch.whole.rows >= kFewTiles * rows ? kStreamColumns : kStreamColumns / kFewTiles;
+  }
+  if (Streams(launch)) widest = kStreamColumns;
+  // One last block shares the columns of a panel.
+  if (launch.whole.columns == widest + kCubeLanes) widest += kPanelColumns;
+  return Even(launch.whole.columns, widest, kPanelColumns);
+}
+
 int64_t CostOf(const Launch& launch) {
   const int64_t product_bytes_per_unit = InMatrices(launch) ? 1280 : 320;
   constexpr int64_t kFetchedBytesPerUnit = 16;
@@ -75,26 +102,12 @@ int64_t CostOf(const Launch& launch) {
 
 Launch::Size ChooseCubeTile(const Launch& launch) {
   const int64_t alike = launch.cube->rows_alike;
-  const int64_t panel_products = TermsOf(launch) * kPanelColumns;
-  Launch::Size tile{.rows = Even(alike, kMostRows, kCubeRows)};
-  if (InMatrices(launch)) {
-    const int64_t rows = kMatrixRowsBytes / TermBytesOf(launch);
-    tile.rows = Even(alike, std::clamp(rows, kMatrixCubeRows, kMostMatrixRows), kMatrixCubeRows);
-  }
-  const int64_t panels = CeilDiv(kLeastProducts, std::max(tile.rows, kCubeRows) * panel_products);
-  int64_t widest = std::min(panels * kPanelColumns, kStreamColumns);
-  if (InMatrices(launch)) {
-    // Each tile may copy its rows, so only threads that would lack work get narrower ones.
-    widest =
-        launch.whole.rows >= kFewTiles * tile.rows ? kStreamColumns : kStreamColumns / kFewTiles;
-  }
-  if (Streams(launch)) widest = kStreamColumns;
-  // One last block shares the columns of a panel.
-  if (launch.whole.columns == widest + kCubeLanes) widest += kPanelColumns;
-  tile.columns = Even(launch.whole.columns, widest, kPanelColumns);
+  Launch::Size tile{.rows = RowsOfTile(launch)};
+  tile.columns = ColumnsOfTile(launch, tile.rows);
   if (tile.rows == alike && tile.columns == launch.whole.columns) {
-    const int64_t batches =
-        std::min(kMostRows / alike, panels / CeilDiv(tile.columns, kPanelColumns));
+    const int64_t products =
+        std::max(alike, kCubeRows) * TermsOf(launch) * RoundUp(tile.columns, kPanelColumns);
+    const int64_t batches = std::min(kMostRows / alike, kLeastProducts / products);
     tile.rows = std::min(alike * std::max<int64_t>(batches, 1), launch.whole.rows);
   }
   return tile;

@@ -46,7 +46,10 @@ absl::string_view WithoutBrand(absl::string_view name) {
 
 absl::Span<const Soc> AllSocs() { return kSocs; }
 
-const Soc& DefaultSoc() { return **FindSoc("Ascend910B"); }
+const Soc& DefaultSoc() {
+  static const Soc& soc = **FindSoc("Ascend910B");
+  return soc;
+}
 
 absl::StatusOr<const Soc*> FindSoc(absl::string_view name) {
   const auto matches = [&](absl::string_view known) {

@@ -1,6 +1,7 @@
 // Execute and ExecuteStream.
 #include "absl/container/flat_hash_set.h"
 #include "proto/convert.h"
+#include "proto/scratch_message.h"
 #include "service/rpc/kiln_service.h"
 #include "service/rpc/messages.h"
 #include "service/rpc/stream_handler.h"
@@ -62,9 +63,33 @@ class ExecuteStreamHandler final : public StreamHandler {
   }
 
   absl::Status Dispatch(grpc::ByteBuffer& bytes) override {
-    v1::StreamRequest message;
+    return Take(bytes, /*may_be_batch=*/true);
+  }
+
+  absl::Status TakeBatch(const v1::StreamRequest& message) {
+    if (message.batch_size() > wire::kMostBatched) {
+      return InvalidArgument("a batch has ", message.batch_size(), " messages, but may have ",
+                             wire::kMostBatched);
+    }
+    BatchAnswersIn(v1::StreamResponse::kBatchFieldNumber);
+    for (const std::string& each : message.batch()) {
+      grpc::ByteBuffer bytes = wire::ViewOf(each);
+      RETURN_IF_ERROR(Take(bytes, /*may_be_batch=*/false));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Take(grpc::ByteBuffer& bytes, bool may_be_batch) {
+    wire::ScratchMessage<v1::StreamRequest> scratch;
+    v1::StreamRequest& message = *scratch;
     ASSIGN_OR_RETURN(const wire::Frame frame, wire::Frame::Decode(bytes, message));
     const uint64_t id = message.call_id();
+    if (!message.batch().empty()) {
+      const bool is_alone = id == 0 && !message.has_header() && frame.chunks().empty() &&
+                            !message.cancel() && !message.confirm();
+      if (may_be_batch && is_alone) return TakeBatch(message);
+      return InvalidArgument("a batch may have no other field beside it, and no batch in it");
+    }
     if (message.has_header()) RETURN_IF_ERROR(OpenCall(id, *message.mutable_header()));
     if (message.has_header() && message.confirm()) to_confirm_.insert(id);
     if (id > highest_id_) return InvalidArgument("call ", id, " has had no header");
@@ -94,7 +119,8 @@ class ExecuteStreamHandler final : public StreamHandler {
   }
 
   bool Answer(Call& call, wire::MessageWriter& frame) override {
-    v1::StreamResponse message;
+    wire::ScratchMessage<v1::StreamResponse> scratch;
+    v1::StreamResponse& message = *scratch;
     message.set_call_id(call.id());
     if (to_confirm_.erase(call.id()) > 0 && call.status().ok()) {
       message.set_accepted(true);

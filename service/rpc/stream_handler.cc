@@ -84,8 +84,6 @@ void StreamHandler::Abort(const absl::Status& failure) {
 }
 
 void StreamHandler::Pump() {
-  // The read goes first, so that a request that is waiting shows before the write has ended.
-  if (!calls_.empty()) ReadNext();
   while (!finished_ && !writing_ && !holding_ && !turns_.empty()) WriteNext();
   if (finished_) return;
   if (calls_.empty() && !ending_) {
@@ -95,28 +93,20 @@ void StreamHandler::Pump() {
   if (ending_) {
     finished_ = !writing_;
     if (finished_) stream_.Finish(ToGrpc(*ending_), Await(on_finished_));
+  } else if (!reading_ && !input_ended_ && std::ssize(turns_) < kMostOpenCalls) {
+    reading_ = true;
+    stream_.Read(&incoming_, Await(on_read_));
   }
-  ReadNext();
-}
-
-void StreamHandler::ReadNext() {
-  if (finished_ || ending_ || reading_ || input_ended_ || std::ssize(turns_) >= kMostOpenCalls)
-    return;
-  reading_ = true;
-  stream_.Read(&incoming_, Await(on_read_));
 }
 
 void StreamHandler::OnRead(bool ok) {
   reading_ = false;
   if (finished_ || ending_) return;
-  const bool is_small = incoming_.Length() <= kSmallResultBytes;
   if (!ok) {
     input_ended_ = true;
     after_input_.Set(Clock::now() + kMomentAfterInput);
   } else if (const absl::Status status = Dispatch(incoming_); !status.ok()) {
     Refuse(status);
-  } else if (writing_ && !wrote_much_ && is_small) {
-    HoldWrites();  // Small calls are coming in a row, so their answers can leave together.
   }
   incoming_.Clear();
   Pump();
@@ -150,22 +140,43 @@ void StreamHandler::FailIncompleteCalls() {
   Pump();
 }
 
-void StreamHandler::WriteNext() {
+bool StreamHandler::CanBatchNextTurn() const {
+  if (!batch_field_ || turns_.empty()) return false;
+  const Call& call = *Find(turns_.front());
+  if (!call.status().ok()) return true;
+  int64_t bytes = 0;
+  for (const Plan::Output& output : call.outputs()) bytes += output.desc.bytes();
+  return bytes <= wire::kLargestBatchedPayload;
+}
+
+wire::MessageWriter StreamHandler::TakeTurn() {
   const uint64_t id = turns_.front();
   turns_.pop_front();
   calls_[id].has_turn = false;
   const std::shared_ptr<Call> call = calls_[id].call;
-  wire::MessageWriter writer;
-  const bool is_last = Answer(*call, writer);
-  if (ending_) return;  // The protocol chose to abort.
-  const grpc::ByteBuffer message = std::move(writer).Finish();
+  wire::MessageWriter message;
+  const bool is_last = Answer(*call, message);
+  if (ending_) return message;
   if (!is_last) {
     GiveTurn(*call);
-  } else if (calls_.erase(id); message.Length() > kSmallResultBytes) {
+  } else if (calls_.erase(id); message.size() > kSmallResultBytes) {
     leaving_ = call;
   } else {
     Close(*call);
   }
+  return message;
+}
+
+void StreamHandler::WriteNext() {
+  wire::MessageWriter writer;
+  if (turns_.size() > 1 && CanBatchNextTurn()) {
+    while (writer.size() < wire::kBatchBytes && CanBatchNextTurn())
+      writer.AddMessage(*batch_field_, TakeTurn());
+  } else {
+    writer = TakeTurn();
+  }
+  if (ending_) return;  // The protocol chose to abort.
+  const grpc::ByteBuffer message = std::move(writer).Finish();
   writing_ = true;
   wrote_much_ = message.Length() > kSmallResultBytes;
   grpc::WriteOptions options;

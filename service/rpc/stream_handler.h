@@ -37,6 +37,8 @@ class StreamHandler : public Handler {
   void GiveTurn(const Call& call);
   // How many bytes of results the next message should hold at most.
   int64_t FrameRoom() const;
+  // From now on, short answers that are ready together leave as this field of one message.
+  void BatchAnswersIn(int field) { batch_field_ = field; }
   // Ends the open calls and then the stream, with this failure.
   void Abort(const absl::Status& failure);
 
@@ -60,7 +62,6 @@ class StreamHandler : public Handler {
 
   // Starts whichever operations can start. It follows every event.
   void Pump();
-  void ReadNext();
   void OnRead(bool ok);
   void OnWritten(bool ok);
   // Writes nothing until the poller has caught up with what is ready.
@@ -68,6 +69,8 @@ class StreamHandler : public Handler {
   void OnHeld();
   void FailIncompleteCalls();
   void WriteNext();
+  bool CanBatchNextTurn() const;
+  wire::MessageWriter TakeTurn();
   void Close(Call& call);
   void CloseAll();
   // Reports a failure that belongs to no call.
@@ -87,6 +90,7 @@ class StreamHandler : public Handler {
   std::shared_ptr<Call> leaving_;
   std::pair<uint64_t, Time> last_input_;
   Time last_output_;
+  std::optional<int> batch_field_;
   bool reading_ = false;
   bool writing_ = false;
   bool holding_ = false;

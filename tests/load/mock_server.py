@@ -28,6 +28,11 @@ def negate(call):
     return -call.inputs[0]
 
 
+def unbatched(messages):
+    for request in map(pb.StreamRequest.FromString, messages):
+        yield from unbatched(request.batch) if request.batch else [request]
+
+
 class MockServer:
     """`answer(call)` gives an array, a grpc.StatusCode to fail with, or None to hang.
 
@@ -77,7 +82,7 @@ class MockServer:
         return pb.ExecuteResponse(outputs=[inline(result)], stats={}).SerializeToString()
 
     def _stream(self, messages, context):
-        for request in map(pb.StreamRequest.FromString, messages):
+        for request in unbatched(messages):
             if not request.HasField("header"):
                 continue
             result = self._run(request.header, "stream", context)

@@ -139,7 +139,10 @@ class Stream:
 
     def read(self):
         response = next(self.rpc)
-        self.replies[response.call_id].add(response)
+        for each in (
+            map(pb.StreamResponse.FromString, response.batch) if response.batch else [response]
+        ):
+            self.replies[each.call_id].add(each)
         return response
 
     def finish(self, call_id):

@@ -14,6 +14,8 @@ from opkiln import _dtypes
 from opkiln.v1 import kiln_pb2
 
 _FRAME_BYTES = 1 << 20
+# Up to this size, Protobuf's copies take less time than reading the fields in Python.
+_COPIED_BYTES = 64 << 10
 
 _VARINT, _FIXED64, _LENGTH_DELIMITED, _FIXED32 = 0, 1, 2, 5
 _CHUNKS_TAG = kiln_pb2.StreamRequest.CHUNKS_FIELD_NUMBER << 3 | _LENGTH_DELIMITED
@@ -42,7 +44,7 @@ def encode_frames(
         kiln_pb2.StreamRequest(call_id=call_id, header=header).SerializeToString()
     ]
     payload = 0
-    for chunks in _matching_chunks(inputs):
+    for chunks in _matching_chunks(inputs) if inputs else ():
         size = sum(len(chunk.data) for chunk in chunks)
         if payload + size > _FRAME_BYTES:
             yield b"".join(pieces)
@@ -55,7 +57,12 @@ def encode_frames(
 
 
 def decode_frame(frame: bytes) -> tuple[kiln_pb2.StreamResponse, list[Chunk]]:
-    """A response without its chunks, and those as views of `frame`."""
+    """A response, and its chunks. Those of a large one are views of `frame`."""
+    if len(frame) <= _COPIED_BYTES:
+        whole = kiln_pb2.StreamResponse.FromString(frame)
+        return whole, [
+            Chunk(each.tensor, each.offset, memoryview(each.data)) for each in whole.chunks
+        ]
     chunks, rest = [], []
     for tag, value, field in _fields(memoryview(frame)):
         if tag == _CHUNKS_TAG:

@@ -497,34 +497,38 @@ class Stats(_message.Message):
     def __init__(self, cache: _Optional[str] = ..., device: _Optional[str] = ..., soc: _Optional[str] = ..., tiles: _Optional[int] = ..., queue_ns: _Optional[int] = ..., compile_ns: _Optional[int] = ..., execute_ns: _Optional[int] = ..., cycles: _Optional[int] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., graph: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[KernelTime, _Mapping]]] = ...) -> None: ...
 
 class StreamRequest(_message.Message):
-    __slots__ = ["call_id", "cancel", "chunks", "confirm", "header"]
+    __slots__ = ["batch", "call_id", "cancel", "chunks", "confirm", "header"]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
     CHUNKS_FIELD_NUMBER: _ClassVar[int]
     CONFIRM_FIELD_NUMBER: _ClassVar[int]
     HEADER_FIELD_NUMBER: _ClassVar[int]
+    batch: _containers.RepeatedScalarFieldContainer[bytes]
     call_id: int
     cancel: bool
     chunks: _containers.RepeatedCompositeFieldContainer[Chunk]
     confirm: bool
     header: ExecuteRequest
-    def __init__(self, call_id: _Optional[int] = ..., header: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., chunks: _Optional[_Iterable[_Union[Chunk, _Mapping]]] = ..., cancel: bool = ..., confirm: bool = ...) -> None: ...
+    def __init__(self, call_id: _Optional[int] = ..., header: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., chunks: _Optional[_Iterable[_Union[Chunk, _Mapping]]] = ..., cancel: bool = ..., confirm: bool = ..., batch: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class StreamResponse(_message.Message):
-    __slots__ = ["accepted", "call_id", "chunks", "error", "outputs", "stats"]
+    __slots__ = ["accepted", "batch", "call_id", "chunks", "error", "outputs", "stats"]
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     CHUNKS_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
     accepted: bool
+    batch: _containers.RepeatedScalarFieldContainer[bytes]
     call_id: int
     chunks: _containers.RepeatedCompositeFieldContainer[Chunk]
     error: CallError
     outputs: _containers.RepeatedCompositeFieldContainer[Tensor]
     stats: Stats
-    def __init__(self, call_id: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., chunks: _Optional[_Iterable[_Union[Chunk, _Mapping]]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., error: _Optional[_Union[CallError, _Mapping]] = ..., accepted: bool = ...) -> None: ...
+    def __init__(self, call_id: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., chunks: _Optional[_Iterable[_Union[Chunk, _Mapping]]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., error: _Optional[_Union[CallError, _Mapping]] = ..., accepted: bool = ..., batch: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Tensor(_message.Message):
     __slots__ = ["data", "dtype", "format", "handle", "int_values", "ori_format", "ori_shape", "shape", "uint_values", "values"]
