@@ -9,7 +9,7 @@ from bench.race import Contender, compete
 from bench.settings import Settings
 
 OPKILN = "opkiln"
-TURN_SECONDS = 0.025
+TURN_SECONDS = 0.008
 
 # Nanoseconds, by workload and then by contender.
 Times = dict[str, dict[str, float]]

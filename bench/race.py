@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from statistics import median
+from statistics import quantiles
 from typing import Any, Protocol, TypeVar
 
 from bench.call import Array, Call, Tensor
@@ -20,14 +20,17 @@ class Contender(Protocol):
 
 
 def race(contenders: Mapping[Key, Contender], rounds: int, turn_seconds: float) -> dict[Key, float]:
-    """Each one's nanoseconds for its loaded call: the median of its turns."""
+    """Each one's nanoseconds for its loaded call.
+
+    That is the lower quartile of its turns, since a neighbour on the host only ever adds time.
+    """
     keys = list(contenders)
     turns: dict[Key, list[float]] = {key: [] for key in keys}
     for round_ in range(rounds):
         first = round_ % len(keys)
         for key in keys[first:] + keys[:first]:
             turns[key].append(contenders[key].time_ns(turn_seconds))
-    return {key: median(times) for key, times in turns.items()}
+    return {key: quantiles(times, method="inclusive")[0] for key, times in turns.items()}
 
 
 def compete(

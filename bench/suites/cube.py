@@ -12,7 +12,7 @@ from bench.settings import Settings
 from bench.worker import start_worker
 from bench.workloads.cube import WORKLOADS, for_opkiln
 
-ROUNDS = 7
+ROUNDS = 21
 SCALING = 0.9  # Of the number of threads.
 
 

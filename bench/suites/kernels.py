@@ -18,7 +18,7 @@ from bench.workloads.vector import WORKLOADS
 IN_CACHE, OUT_OF_CACHE = 2**16, 2**22
 # Each size's name, and its target.
 SIZES = {IN_CACHE: ("64 Ki", 1.5), OUT_OF_CACHE: ("4 Mi", 1.25)}
-ROUNDS = 9
+ROUNDS = 25
 COPY = "Copy"
 
 

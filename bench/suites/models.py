@@ -12,7 +12,7 @@ from bench.settings import Settings
 from bench.worker import Worker, start_worker
 from bench.workloads.models import FILES, WORKLOADS, graph_name
 
-ROUNDS = 7
+ROUNDS = 15
 
 
 def run(settings: Settings) -> list[report.Target]:

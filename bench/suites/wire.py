@@ -15,12 +15,12 @@ from bench.workloads.round_trips import LARGE, MEDIUM, ROUND_TRIPS, SMALL, Round
 UNARY, RAW = "Unary protobuf", "Raw stream"
 CLIENTS = {OPKILN: "opkiln_caller", UNARY: "unary_add", RAW: "raw_stream"}
 TARGETS_OVER_UNARY = {LARGE: 2.3, MEDIUM: 2.5, SMALL: 1.3}
-ROUNDS = 15
-TURN_SECONDS = 0.12
+ROUNDS = 41
+TURN_SECONDS = 0.05
 
 IN_FLIGHT = [4, 16, 64, 256]
 BURST_CALLS = 1024
-BURST_ROUNDS = 7
+BURST_ROUNDS = 13
 
 
 class Services:
