@@ -51,8 +51,8 @@ opkiln_library(passes
   PUBLIC opkiln_ops opkiln_sim)
 opkiln_library(jit
   SOURCES jit/accumulator.cc jit/backend.cc jit/cast.cc jit/cube.cc jit/isa.cc jit/jit.cc jit/loops.cc
-          jit/map.cc jit/matrix_cube.cc jit/memory.cc jit/panel.cc jit/primitives.cc jit/reduce.cc
-          jit/row.cc jit/scan.cc jit/sort.cc jit/transpose.cc
+          jit/map.cc jit/matrix_cube.cc jit/memory.cc jit/panel.cc jit/primitives.cc
+          jit/products.cc jit/reduce.cc jit/row.cc jit/scan.cc jit/sort.cc jit/transpose.cc
   PUBLIC opkiln_ir
   PRIVATE LLVM)
 target_include_directories(opkiln_jit SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/passes/lowering.h"
 #include "kernels/tensor/status.h"
 
 namespace opkiln {
@@ -35,7 +36,9 @@ std::vector<KernelMap::Kernel> KernelsOf(const Plan& plan) {
     KernelMap::Kernel kernel{.launch = i,
                              .tiles = launch.tiles() * launch.passes,
                              .runs_once = launch.prepares.has_value()};
-    for (int node : launch.nodes) kernel.nodes.push_back(plan.nodes[node]);
+    for (int node : launch.nodes) {
+      kernel.nodes.push_back(node == kInsertedCast ? "Cast (inserted)" : plan.nodes[node]);
+    }
     for (int k = 0; k <= launch.followers; ++k) NoteBuffers(plan.launches[i + k], kernel);
     kernels.push_back(std::move(kernel));
   }

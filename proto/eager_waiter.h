@@ -24,6 +24,7 @@ class EagerWaiter {
   int sleeps_left_ = 0;
 };
 
+// The same time on gRPC's monotonic clock.
 gpr_timespec ToDeadline(EagerWaiter::Time deadline);
 
 }  // namespace opkiln::wire

@@ -29,7 +29,11 @@ inline constexpr int64_t kFrameBytes = kMiB;
 // The largest message that the server takes, and the largest unary response that it gives.
 inline constexpr int64_t kMaxMessageBytes = 256 * kMiB;
 
-// gRPC takes as long over a message as a small call does, so up to this many may share one.
+// Unfinished calls on one stream, and unary calls in flight. The server refuses more.
+inline constexpr int kMostOpenCalls = 1024;
+
+// gRPC takes as long over a message as a small call does, so up to this many requests may share
+// one.
 inline constexpr int kMostBatched = 64;
 // A batch is full at this size. Its messages are copied, so they should be far smaller.
 inline constexpr int64_t kBatchBytes = 32 * kKiB;

@@ -30,7 +30,7 @@ opkiln_library(plugin
   PUBLIC opkiln_host opkiln_kernels
   PRIVATE opkiln_ascendc opkiln_json_reader ${CMAKE_DL_LIBS})
 opkiln_library(exec
-  SOURCES exec/batches.cc exec/call.cc exec/execution.cc exec/executor.cc exec/preparations.cc
+  SOURCES exec/dealing.cc exec/call.cc exec/execution.cc exec/executor.cc exec/preparations.cc
   PUBLIC opkiln_graphs opkiln_metrics opkiln_plugin)
 
 opkiln_library(version SOURCES version.cc)

@@ -18,7 +18,7 @@
 #include "kernels/jit/jit.h"
 #include "kernels/tensor/layout.h"
 #include "kernels/tensor/status.h"
-#include "service/exec/batches.h"
+#include "service/exec/dealing.h"
 #include "service/graphs/link.h"
 
 namespace opkiln::bench {
@@ -76,7 +76,7 @@ void RunOnWorkers(Workers& workers, const Executable& executable, absl::Span<con
   }
   auto step = steps.begin();
   const auto items = [&] {
-    return InBatches(launches[*step], 0, launches[*step].tiles(), workers.threads());
+    return DealOut(launches[*step], 0, launches[*step].tiles(), workers.threads());
   };
   const auto ended = std::make_shared<std::promise<void>>();
   workers.Submit(

@@ -9,6 +9,7 @@
 #include "grpcpp/impl/codegen/client_unary_call.h"
 #include "grpcpp/impl/rpc_method.h"
 #include "kernels/tensor/status.h"
+#include "proto/eager_waiter.h"
 #include "proto/frame.h"
 #include "proto/loopback.h"
 
@@ -33,11 +34,6 @@ grpc::ChannelArguments ArgumentsFor(absl::string_view target) {
   // A proxy named in the environment has a loopback of its own.
   if (wire::IsLoopback(target)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   return arguments;
-}
-
-gpr_timespec Remaining(Clock::time_point deadline) {
-  if (deadline == kNever) return gpr_inf_future(GPR_CLOCK_MONOTONIC);
-  return gpr_time_from_nanos(TimeLeft(deadline).count(), GPR_TIMESPAN);
 }
 
 // What a refusal says of when a retry may help, or 0.
@@ -78,7 +74,7 @@ absl::Status Channel::CallUnary(const char* path, const Route& route,
 
 void Channel::Prepare(const Route& route, Clock::time_point deadline,
                       grpc::ClientContext& context) const {
-  context.set_deadline(Remaining(deadline));
+  context.set_deadline(wire::ToDeadline(deadline));
   AddHeaders(route, context);
 }
 
@@ -103,7 +99,7 @@ absl::Status Channel::Convert(const grpc::Status& status) {
 }
 
 void Channel::AwaitConnection(Clock::time_point deadline) const {
-  channel_->WaitForConnected(gpr_convert_clock_type(Remaining(deadline), GPR_CLOCK_MONOTONIC));
+  channel_->WaitForConnected(wire::ToDeadline(deadline));
 }
 
 }  // namespace opkiln::inline client

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "clients/cpp/messages.h"
+#include "clients/cpp/route.h"
 #include "kernels/tensor/status.h"
 
 namespace opkiln::inline client {
@@ -34,6 +35,11 @@ absl::Status CheckSendable(const Call& call) {
 
 Exchange::Exchange(CallId id, Call call) : id_(id), call_(std::move(call)), chunker_(call_) {
   progress_.to_send = InputBytes(call_);
+}
+
+bool Exchange::is_brief() const {
+  return progress_.to_send <= wire::kLargestBatchedPayload && !call_.graph &&
+         FirstHandle(call_) == nullptr;
 }
 
 wire::MessageWriter Exchange::Open(std::chrono::nanoseconds time_left, bool ask_first) {

@@ -26,10 +26,8 @@ class Exchange {
 
   const Call& call() const { return call_; }
 
-  // Whether its one message is small enough for a batch.
-  bool is_brief() const {
-    return progress_.to_send <= wire::kLargestBatchedPayload && !call_.graph;
-  }
+  // Whether its inputs are small enough for a batch, all of whose calls hold their memory at once.
+  bool is_brief() const;
 
   // The first message. It tells the server of `time_left`, where 0 means no limit. With
   // `ask_first`, a large call's header goes alone, and asks whether the rest is wanted.

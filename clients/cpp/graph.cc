@@ -45,6 +45,14 @@ std::optional<Tensor> TakeContents(v1::Tensor& message) {
   return Tensor{*desc, Buffer::FromString(std::exchange(*message.mutable_data(), {}))};
 }
 
+bool Reads(const v1::Graph& graph, const std::string& tensor) {
+  const auto is_read_by = [&](const v1::Node& node) {
+    return std::ranges::count(node.inputs(), tensor) > 0;
+  };
+  return std::ranges::any_of(graph.nodes(), is_read_by) ||
+         std::ranges::count(graph.outputs(), tensor, &v1::GraphOutput::name) > 0;
+}
+
 }  // namespace
 
 Graph::Encoded::Encoded(v1::Graph message, Uploads more) : message_(std::move(message)) {
@@ -92,6 +100,8 @@ absl::StatusOr<Graph> Graph::WithWeights(const std::vector<Weight>& weights) con
   for (const auto& [name, tensor] : weights) {
     RETURN_IF_ERROR(CheckText(name));
     RETURN_IF_ERROR(CheckText(tensor.handle));
+    if (!Reads(message, name))
+      return InvalidArgument("nothing in the graph reads a weight ", Quote(name));
     int index = 0;
     while (index < earlier && listed[index].name() != name) ++index;
     if (index == earlier) {
@@ -127,7 +137,13 @@ absl::StatusOr<Graph> Graph::FromJson(const std::string& text) {
   v1::Graph message;
   const auto parsed = google::protobuf::util::JsonStringToMessage(text, &message);
   if (!parsed.ok()) {
-    return InvalidArgument("this is not a graph's JSON: ", Quote(std::string(parsed.message())));
+    const std::string cause(parsed.message());
+    const bool is_in_attribute = cause.find(".attrs[") != std::string::npos;
+    return InvalidArgument(
+        "this is not a graph's JSON: ", Quote(cause),
+        is_in_attribute
+            ? R"(; an attribute is like {"i": 1}, {"f": 0.5}, {"s": "text"} or {"ints": [1, 1]})"
+            : "");
   }
   return Graph(std::make_shared<Encoded>(std::move(message)));
 }

@@ -11,10 +11,7 @@
 namespace opkiln::inline client {
 namespace {
 
-// The server refuses more on one stream, so further calls wait here.
-constexpr int kMaxOpenCalls = 1024;
-
-// So many new calls wait for each other, while the server has others to work on.
+// So many small calls may wait for each other.
 constexpr CallId kMostGathered = 16;
 
 constexpr std::chrono::seconds kBusyPeriod(30);
@@ -52,9 +49,8 @@ CallId Pipeline::Submit(Call call) {
 std::optional<FinishedCall> Pipeline::WaitUntil(Clock::time_point deadline) {
   while (finished_.empty() && !calls_.empty()) {
     const Clock::time_point until = std::min(deadline, next_expiry());
-    const auto happening = transport_->queue().Next(gathering_ ? Clock::time_point::min() : until);
-    gathering_ = happening && happening->event == Transport::Event::kMessage && open_calls_ > 1 &&
-                 last_id_ - last_opened_ < kMostGathered;
+    const auto happening = transport_->queue().Next(Gathers() ? Clock::time_point::min() : until);
+    has_answers_in_a_row_ = happening && happening->event == Transport::Event::kMessage;
     Step(happening ? std::optional(happening->event) : std::nullopt);
     if (deadline != kNever && Clock::now() >= deadline) break;
   }
@@ -98,7 +94,7 @@ void Pipeline::WriteNext() {
   const auto unopened = calls_.upper_bound(last_opened_);
   while (next != unopened && next->second.exchange.sent()) ++next;
   if (next != calls_.end()) sending_ = next->first;
-  const bool is_due = unopened != calls_.end() && !gathering_ &&
+  const bool is_due = unopened != calls_.end() && !Gathers() &&
                       (unopened == next || unopened->second.exchange.call().announce);
   if (is_due && CanOpen(unopened)) {
     WriteHeaders(unopened, /*ask_first=*/unopened != next || Clock::now() < busy_until_);
@@ -109,8 +105,18 @@ void Pipeline::WriteNext() {
   }
 }
 
+bool Pipeline::Gathers() const {
+  const auto unopened = calls_.upper_bound(last_opened_);
+  const auto can_wait = [](const auto& call) {
+    return call.second.exchange.is_brief() && !call.second.exchange.call().announce;
+  };
+  return has_answers_in_a_row_ && unopened != calls_.end() &&
+         (open_calls_ > 0 || !finished_.empty()) && last_id_ - last_opened_ < kMostGathered &&
+         std::all_of(unopened, calls_.end(), can_wait);
+}
+
 bool Pipeline::CanOpen(Calls::iterator call) {
-  return open_calls_ < kMaxOpenCalls && ConnectFor(call->second.exchange.call());
+  return open_calls_ < wire::kMostOpenCalls && ConnectFor(call->second.exchange.call());
 }
 
 wire::MessageWriter Pipeline::Open(Calls::iterator call, bool ask_first) {
@@ -221,7 +227,7 @@ void Pipeline::Abandon(Calls::iterator call, absl::Status why) {
 void Pipeline::Disconnect(const absl::Status& why) {
   while (!calls_.empty()) Finish(calls_.begin(), why);
   cancels_.clear();
-  corked_ = gathering_ = false;
+  corked_ = has_answers_in_a_row_ = false;
   transport_.reset();
 }
 

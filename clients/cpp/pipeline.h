@@ -49,6 +49,8 @@ class Pipeline {
   using Calls = std::map<CallId, Unfinished>;
 
   void WriteNext();
+  // Whether new calls wait to share a message, since further answers will bring more of them.
+  bool Gathers() const;
   bool CanOpen(Calls::iterator call);
   wire::MessageWriter Open(Calls::iterator call, bool ask_first);
   // Opens this call, and in a batch with it any small ones that follow.
@@ -73,12 +75,12 @@ class Pipeline {
 
   CallId last_id_ = 0;
   Calls calls_;
-  CallId sending_ = 0;            // No call before this one has anything left to send.
-  CallId last_opened_ = 0;        // Calls are opened in order.
-  int open_calls_ = 0;            // Those of `calls_` that the server has been told of.
-  Clock::time_point busy_until_;  // The server has refused a call lately, so may do so again.
-  bool corked_ = false;           // The last write leaves only with the next.
-  bool gathering_ = false;        // Answers are coming in a row, and new calls wait for its end.
+  CallId sending_ = 0;                 // No call before this one has anything left to send.
+  CallId last_opened_ = 0;             // Calls are opened in order.
+  int open_calls_ = 0;                 // Those of `calls_` that the server has been told of.
+  Clock::time_point busy_until_;       // The server has refused a call lately, so may do so again.
+  bool corked_ = false;                // The last write leaves only with the next.
+  bool has_answers_in_a_row_ = false;  // The last thing that happened was a message.
   std::set<std::pair<Clock::time_point, CallId>> deadlines_;
   std::deque<CallId> cancels_;  // Still to be sent.
   std::deque<FinishedCall> finished_;

@@ -49,6 +49,7 @@ Value PadWith(Value x, const Borders& borders, Value fill) {
 }
 
 Value Completed(Value x, size_t axis, int64_t grain) {
+  if (!x.builder().status.ok()) return x;
   Borders borders{Shape(x.rank()), Shape(x.rank())};
   borders.after[axis] = RoundUp(x.size(axis), grain) - x.size(axis);
   return PadWith(x, borders, x.builder().Fill(int64_t{0}, x.dtype()));

@@ -4,6 +4,7 @@
 
 #include "kernels/ir/contraction.h"
 #include "kernels/jit/panel.h"
+#include "kernels/jit/products.h"
 #include "kernels/jit/schedules.h"
 
 namespace opkiln::jit {
@@ -12,6 +13,7 @@ namespace {
 constexpr int64_t kSide = kCubeLanes;
 constexpr int64_t kSumBytes = 4;
 constexpr int64_t kPatchSide = kMatrixCubeRows;
+constexpr int kPatchShift = std::countr_zero<uint64_t>(kPatchSide);
 // So many rows of an epilogue run at a time.
 constexpr int64_t kFinishedRows = 2;
 constexpr int kLeftRegister = 4;
@@ -34,12 +36,13 @@ class MatrixCube {
   void Emit() {
     Configure();
     const Vec is_wide = (row_.columns() > row_.Index(kPatchSide)).To(DType::kInt64);
-    const Vec patches = ((row_.rows() + row_.Index(kPatchSide - 1)) >> 5) << is_wide;
+    const Vec patches = ((row_.rows() + row_.Index(kPatchSide - 1)) >> kPatchShift) << is_wide;
     const Vec is_tame =
         panel_.is_tame() ? panel_.is_tame() : Vec(builder_, builder_.getTrue(), DType::kBool);
     Repeat(row_.Index(0), patches + row_.Index(1), 1, {row_.rows(), row_.Index(0)},
            [&](Vec number, const Carried& last) -> Carried {
-             const Patch patch{number, (number >> is_wide) << 5, (number & is_wide) << 5};
+             const Patch patch{number, (number >> is_wide) << kPatchShift,
+                               (number & is_wide) << kPatchShift};
              const Vec is_real = number < patches;
              Multiply(patch, Select(is_real & is_tame, left_bytes_, row_.Index(0)),
                       {{}, last[0], last[1]});
@@ -83,7 +86,7 @@ class MatrixCube {
   }
   llvm::Value* RightOf(Vec column) const {
     return Offset(panel_.Pointer(offsetof(CubeArguments, right)),
-                  (column >> 4) * panel_.block_stride());
+                  BlockOf(column) * panel_.block_stride());
   }
   llvm::Value* SumsOf(Vec row, Vec column) const {
     return Offset(sums_, (row * row_.Index(kPanelColumns) + column) * row_.Index(kSumBytes));
@@ -101,7 +104,7 @@ class MatrixCube {
     for (int i = 0; i < 4; ++i) Call(llvm::Intrinsic::x86_tilezero, {Register(i)});
     const auto add_terms = [&](Vec rows_done, const Carried& at) -> Carried {
       const Vec next = rows_done + row_.Index(kFinishedRows);
-      const Vec end = ((bytes * next) >> 5) & row_.Index(-kMatrixRowBytes);
+      const Vec end = ((bytes * next) >> kPatchShift) & row_.Index(-kMatrixRowBytes);
       For(at[0], end, kMatrixRowBytes, [&](Vec in_left) {
         AddProducts(lefts, rights, in_left);
         for (int64_t line = 0; line < kFetchedLines; ++line) {

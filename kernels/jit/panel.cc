@@ -20,7 +20,7 @@ llvm::Value* Panel::AddressesOf(Vec row) const {
 void Panel::FetchForEpilogue(Vec row, Vec column, int blocks, Cache cache) const {
   const Routine& routine = row_.routine();
   llvm::Value* addresses = AddressesOf(Least(row, row_.rows()));
-  const Vec block = first_block_ + (column >> 4);
+  const Vec block = first_block_ + BlockOf(column);
   for (int id = 0; id < std::ssize(routine.exprs); ++id) {
     const Expr& expr = routine.exprs[id];
     const bool is_plain = expr.primitive == Primitive::kLoad || expr.primitive == Primitive::kStore;
@@ -39,7 +39,7 @@ void Panel::InRow(Vec row, absl::FunctionRef<void(StoreResults)> body) {
   row_.MoveTo(AddressesOf(row));
   const Row::Scope hoisted = row_.Hoist(stores, kCubeLanes);
   body([&](const Lanes& lanes, Vec sums) {
-    Row::Scope scope{lanes, first_block_ + (lanes.index >> 4), hoisted.values};
+    Row::Scope scope{lanes, first_block_ + BlockOf(lanes.index), hoisted.values};
     scope.values[row_.routine().Contraction()] = sums;
     scope.lanes.index = row_.Index(0);
     for (int id : stores) row_.Evaluate(id, scope);

@@ -1,8 +1,10 @@
 // What the two schedules of a contraction share.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 
+#include "kernels/ir/contraction.h"
 #include "kernels/jit/row.h"
 
 namespace opkiln::jit {
@@ -48,8 +50,6 @@ class Panel {
   Vec is_tame_;
 };
 
-// The lower and the upper bfloat16 of each uint32, as float32.
-inline Vec LowerHalf(Vec words) { return (words << 16).As(DType::kFloat32); }
-inline Vec UpperHalf(Vec words) { return (words & words.Int(0xffff0000)).As(DType::kFloat32); }
+inline Vec BlockOf(Vec column) { return column >> std::countr_zero<uint64_t>(kCubeLanes); }
 
 }  // namespace opkiln::jit

@@ -282,6 +282,7 @@ Results ConvInteger(const Arguments& in) {
   if (!in.ok()) return {};
   const auto [x, p] = AsBytesOf(DType::kUint8, conv.ChannelsLast(in[0]), x_zero);
   const auto [w, q] = AsBytesOf(DType::kInt8, conv.weights(), w_zero);
+  if (!in.ok()) return {};
   const Value images = Completed(x, x.rank() - 1, kByteTerms);
   const Value fill = p ? Cast(*p, DType::kUint8) : ZeroLike(x);
   const auto convolve = [&](Value weights) {

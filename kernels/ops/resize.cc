@@ -226,7 +226,10 @@ Value Interpolate(const Arguments& in, const std::vector<Scaling>& scalings) {
   const DType dtype = in[0].dtype();
   const DType real = SizeOf(dtype) <= 2 ? DType::kFloat32 : DType::kFloat64;
   Value y = IsFloat(dtype) ? in[0] : Cast(in[0], real);
-  for (const Scaling& scaling : scalings) y = AxisResizer(y, scaling).Blend(TapsOf(in, scaling));
+  for (const Scaling& scaling : scalings) {
+    const Taps taps = TapsOf(in, scaling);
+    if (in.ok()) y = AxisResizer(y, scaling).Blend(taps);
+  }
   return IsFloat(dtype) ? y : Cast(y, dtype, dsl::Rounding::kTiesToEven);
 }
 
@@ -259,12 +262,14 @@ Results Resize(const Arguments& in) {
     return scaling.output < scaling.size ? -1 : 1;
   });
   if (picks) {
-    for (const Scaling& scaling : scalings)
-      y = AxisResizer(y, scaling).Pick(Nearest(in, Coordinates(in, scaling)));
+    for (const Scaling& scaling : scalings) {
+      if (in.ok()) y = AxisResizer(y, scaling).Pick(Nearest(in, Coordinates(in, scaling)));
+    }
   } else {
     y = Interpolate(in, scalings);
   }
-  for (const Scaling& scaling : scalings) y = Crops(in) ? Extrapolate(in, scaling, y) : y;
+  for (const Scaling& scaling : scalings)
+    y = Crops(in) && in.ok() ? Extrapolate(in, scaling, y) : y;
   return {y};
 }
 

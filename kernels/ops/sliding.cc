@@ -76,7 +76,7 @@ Shape ReadPerAxis(const Arguments& in, absl::string_view name, size_t count, int
   const Shape list = in.Ints(name);
   const bool is_usable = !list.empty() &&
                          in.Require(list.size() == count, name, " is ", ToString(list), ", but ",
-                                    ToString(in.Desc(0)), " needs a list of ", count) &&
+                                    ToString(Original(in.Desc(0))), " needs a list of ", count) &&
                          InRange(in, name, list, least);
   return is_usable ? list : Shape(count, least);
 }
@@ -84,7 +84,8 @@ Shape ReadPerAxis(const Arguments& in, absl::string_view name, size_t count, int
 Sliding ReadSliding(const Arguments& in, const Shape& sizes, const Shape& kernel) {
   const size_t count = sizes.size();
   in.Require(kernel.size() == count, "the kernel's shape is ", ToString(kernel), ", but ",
-             ToString(in.Desc(0)), " has ", count, count == 1 ? " spatial axis" : " spatial axes");
+             ToString(Original(in.Desc(0))), " has ", count,
+             count == 1 ? " spatial axis" : " spatial axes");
   InRange(in, "the kernel's shape", kernel, 1);
   const Shape strides = ReadPerAxis(in, "strides", count, 1);
   const Shape dilations = ReadPerAxis(in, "dilations", count, 1);
@@ -106,8 +107,9 @@ Sliding ReadSliding(const Arguments& in, const Shape& sizes, const Shape& kernel
       PadToSame(slide, auto_pad == "SAME_UPPER");
     }
     if (!in.Require(slide.output > 0 || slide.size == 0, "the window spans ", slide.span(),
-                    " along spatial axis ", i, ", but ", ToString(in.Desc(0)), " has only ",
-                    slide.before + slide.size + slide.after, " there, padding included")) {
+                    " along spatial axis ", i, ", but ", ToString(Original(in.Desc(0))),
+                    " has only ", slide.before + slide.size + slide.after,
+                    " there, padding included")) {
       return {};
     }
     if (slide.output <= 1) slide.stride = 1;

@@ -25,6 +25,11 @@ bool NamesAxes(const TensorDesc& desc) {
                                            : desc.format != Format::kNd;
 }
 
+// The plain formats with channels first are all one order of axes.
+Format OrderOf(Format plain) {
+  return plain == Format::kNchw || plain == Format::kNcdhw ? Format::kNd : plain;
+}
+
 // Whether each element has the same place in both. `b` is blocked.
 bool SameLayout(const TensorDesc& a, const TensorDesc& b) {
   if (a.format != b.format || a.shape != b.shape) return false;
@@ -202,8 +207,10 @@ class Converter {
     const absl::StatusOr<TensorDesc> wanted =
         InFormat({desc.dtype, shape, layout.ori_format}, layout.format);
     if (!wanted.ok()) return std::nullopt;
+    // An operand is taken as it lies. So its other forms only serve if they name its axes alike.
+    const bool agrees = OrderOf(desc.format) == OrderOf(layout.ori_format);
+    if (!agrees && desc.format != Format::kNd) return std::nullopt;
     for (const Edge& form : tensor.forms) {
-      const bool agrees = NamesAxes(tensor.desc) || DescOf(form).ori_format == layout.ori_format;
       if (agrees && SameLayout(DescOf(form), layout)) return form;
     }
     const bool is_by_channels =
@@ -214,7 +221,7 @@ class Converter {
       return std::nullopt;
     }
     for (const Edge& form : tensor.forms) {
-      if (DescOf(form) == *wanted) return form;
+      if (agrees && DescOf(form) == *wanted) return form;
     }
     if (shape != desc.shape) {
       ASSIGN_OR_RETURN(plain, Insert("Reshape", plain,

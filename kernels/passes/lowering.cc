@@ -75,7 +75,10 @@ absl::StatusOr<std::vector<NodeInput>> Lowering::Lower(const Graph::Node& node,
       RETURN_IF_ERROR(Compute(*def, *input));
     }
   }
+  std::vector<Stage>& stages = builder_.program->stages;
+  const size_t binding = stages.size();
   ASSIGN_OR_RETURN(const Arguments arguments, Bind(op, std::move(inputs), node, builder_));
+  const size_t bound = stages.size();
   const DType dtype = arguments.Has(0) ? arguments[0].dtype() : DType::kFloat32;
   Results defined = op.define(arguments);
   RETURN_IF_ERROR(builder_.status);
@@ -92,6 +95,9 @@ absl::StatusOr<std::vector<NodeInput>> Lowering::Lower(const Graph::Node& node,
     if (IsBlocked(desc.format) && op.layouts != Layouts::kOwn) value = ClearPadding(value, desc);
     Stamp({"padding", dtype, std::ssize(results_)});
     results.push_back({{value, desc}});
+  }
+  for (size_t id = binding; id < bound; ++id) {
+    if (stages[id].primitive == Primitive::kCast) stages[id].origin.node = kInsertedCast;
   }
   return results;
 }

@@ -13,6 +13,9 @@
 
 namespace opkiln {
 
+// In place of a node's number, for what widens its operands to one dtype.
+inline constexpr int kInsertedCast = -1;
+
 // Only an operator with its own layouts, or one that can run on the blocks, may get blocked inputs.
 // The Convert pass sees to that.
 class Lowering {

@@ -75,7 +75,7 @@ absl::Status Refine(Compilation& compilation);
 absl::Status Legalise(Compilation& compilation);
 
 // Picks each kernel's schedule, and tiles whose live buffers, doubled for the pipeline, fit the
-// SoC's unified buffer.
+// SoC's unified buffer. A contraction's suit the host's caches instead.
 //
 //   before: float32[100000] + float32[100000], with 192 KiB
 //   after:  a map of 13 tiles of 8192 columns
@@ -101,6 +101,9 @@ absl::Status Chain(Compilation& compilation);
 absl::Status Prepare(Compilation& compilation);
 
 // Places intermediates in one arena. Those that are never live together share memory.
+//
+//   before: a, then b from a, then c from b, of 1 MiB each
+//   after:  2 MiB, in which c takes the place of a
 absl::Status Allocate(Compilation& compilation);
 
 }  // namespace opkiln

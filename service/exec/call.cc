@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "service/exec/batches.h"
+#include "service/exec/dealing.h"
 
 namespace opkiln {
 namespace {
@@ -234,7 +234,7 @@ void Call::RunTiles(const Execution::Span& span) {
 void Call::SubmitSpans() {
   const auto items = [this] {
     const auto [launch, begin, end] = spans_[span_];
-    return InBatches(executable_.plan->launches[launch], begin, end, executor_.workers().threads());
+    return DealOut(executable_.plan->launches[launch], begin, end, executor_.workers().threads());
   };
   Workers::Job job{.items = items(), .run = [this](int64_t begin, int64_t end) {
                      RunTiles({spans_[span_].launch, begin, end});

@@ -11,9 +11,6 @@
 
 namespace opkiln::rpc {
 
-// Unfinished calls on one stream, and unary calls in flight.
-inline constexpr int kMostOpenCalls = 1024;
-
 // A result up to this size gives up its reservation as it is handed to gRPC. A larger one keeps it
 // until it is written.
 inline constexpr int64_t kSmallResultBytes = 64 * kKiB;

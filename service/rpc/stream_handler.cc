@@ -50,9 +50,10 @@ int64_t StreamHandler::ReservedOn(const Device& device) const {
 
 absl::StatusOr<Call*> StreamHandler::Open(uint64_t id, CallSpec spec, absl::Status checked) {
   RETURN_IF_ERROR(endpoint().gate.Check(visit()));
-  if (std::ssize(calls_) - std::ssize(turns_) >= kMostOpenCalls) {
-    checked.Update(Reject(Rejection::kTooManyCalls,
-                          absl::StrCat("the stream has ", kMostOpenCalls, " unfinished calls")));
+  if (std::ssize(calls_) - std::ssize(turns_) >= wire::kMostOpenCalls) {
+    checked.Update(
+        Reject(Rejection::kTooManyCalls,
+               absl::StrCat("the stream has ", wire::kMostOpenCalls, " unfinished calls")));
   }
   std::shared_ptr<Call> call = StartCall(std::move(spec), checked, id);
   // In overload, refusals come in rows, and their system calls would be most of their cost.
@@ -93,7 +94,7 @@ void StreamHandler::Pump() {
   if (ending_) {
     finished_ = !writing_;
     if (finished_) stream_.Finish(ToGrpc(*ending_), Await(on_finished_));
-  } else if (!reading_ && !input_ended_ && std::ssize(turns_) < kMostOpenCalls) {
+  } else if (!reading_ && !input_ended_ && std::ssize(turns_) < wire::kMostOpenCalls) {
     reading_ = true;
     stream_.Read(&incoming_, Await(on_read_));
   }

@@ -1,5 +1,6 @@
 #include "service/rpc/unary_handler.h"
 
+#include "proto/frame.h"
 #include "service/device/rejection.h"
 
 namespace opkiln::rpc {
@@ -19,7 +20,7 @@ absl::Status UnaryHandler::Admit(CallSpec& spec) {
   const int others = endpoint().open.unary++;
   RETURN_IF_ERROR(endpoint().gate.Check(visit()));
   RETURN_IF_ERROR(Decode(request_, spec));
-  if (others < kMostOpenCalls) return absl::OkStatus();
+  if (others < wire::kMostOpenCalls) return absl::OkStatus();
   return Reject(Rejection::kTooManyCalls, absl::StrCat(others, " unary calls are in flight"));
 }
 

@@ -59,18 +59,27 @@ class Fleet : public v1::Kiln::Service {
     const std::string replica = Place("stream", *context);
     for (v1::StreamRequest request; stream->Read(&request);) {
       if (breaks_-- > 0) return {break_code_, "broken"};
-      v1::StreamResponse response;
-      response.set_call_id(request.call_id());
-      if (std::ranges::any_of(request.header().inputs(), [&](const v1::Tensor& input) {
-            return !input.handle().empty() && !input.handle().starts_with(replica);
-          })) {
-        response.mutable_error()->set_code(grpc::NOT_FOUND);
-      } else {
-        Answer(request.header(), replica, response);
+      if (request.batch().empty()) stream->Write(ResponseTo(request, replica));
+      for (const std::string& bytes : request.batch()) {
+        v1::StreamRequest each;
+        EXPECT_TRUE(each.ParseFromString(bytes));
+        stream->Write(ResponseTo(each, replica));
       }
-      stream->Write(response);
     }
     return grpc::Status::OK;
+  }
+
+  v1::StreamResponse ResponseTo(const v1::StreamRequest& request, const std::string& replica) {
+    v1::StreamResponse response;
+    response.set_call_id(request.call_id());
+    if (std::ranges::any_of(request.header().inputs(), [&](const v1::Tensor& input) {
+          return !input.handle().empty() && !input.handle().starts_with(replica);
+        })) {
+      response.mutable_error()->set_code(grpc::NOT_FOUND);
+    } else {
+      Answer(request.header(), replica, response);
+    }
+    return response;
   }
 
   grpc::Status Execute(grpc::ServerContext* context, const v1::ExecuteRequest* request,

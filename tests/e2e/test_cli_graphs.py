@@ -108,12 +108,15 @@ def test_files_are_run_saved_and_loaded_without_a_server(local):
         (1, ["run", "absent.json", "1"], '"absent.json": cannot open it'),
         (1, ["run", "model.onnx", "1"], "load_onnx"),
         (1, ["run", "typo.json", "1"], "nodez"),
+        (1, ["run", "bare.json", "1"], '{"ints": [1, 1]}'),
+        (1, ["run", "shift.json", "1", "--weight", "v=1"], 'reads a weight "v"'),
         (1, ["run", "text.pb", "1"], "not a Graph message"),
         (1, ["run", "cut.kiln", "1"], "cut short"),
     ],
 )
 def test_mistakes_are_explained(local, status, arguments, words):
     (local.folder / "typo.json").write_text('{"nodez": []}')
+    (local.folder / "bare.json").write_text('{"nodes": [{"attrs": {"pads": [1, 1]}}]}')
     (local.folder / "text.pb").write_text(TEXT)
     (local.folder / "cut.kiln").write_bytes(FORMS["shift.kiln"][:-1])
     assert words in local.failure(status, *arguments)

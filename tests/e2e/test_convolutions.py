@@ -148,6 +148,15 @@ def test_padding_stands_for_the_zero_point(check, left, right):
         check("ConvInteger", x, w, *zeros, pads=[2, 1, 0, 1])
 
 
+@pytest.mark.parametrize(("left", "right"), list(itertools.product(BYTES, repeat=2)))
+def test_a_zero_point_of_the_other_dtype_is_refused(kiln, left, right):
+    x, w = sample(left, (1, 5, 4, 6)), sample(right, (18, 5, 3, 3))
+    other = {"int8": np.uint8(1), "uint8": np.int8(1)}
+    for zeros in [[other[left]], [None, other[right]]]:
+        with fails("INVALID_ARGUMENT", "zero point", "its dtype"):
+            kiln.run("ConvInteger", x, w, *zeros)
+
+
 @pytest.mark.parametrize(
     "options",
     [

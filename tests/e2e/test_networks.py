@@ -145,3 +145,22 @@ def test_intermediates_share_memory_once_they_are_dead(kiln):
 
     one_tensor = 4096 * 16 * 4
     assert memory(40) < memory(4) + one_tensor < 6 * one_tensor
+
+
+@pytest.mark.parametrize("case", ["ND first", "NHWC first", "converted"])
+def test_an_operand_is_taken_as_it_lies_though_it_has_blocks_of_the_same_shape(kiln, case):
+    x, w = normal(1, 16, 16, 16), np.eye(16, dtype=np.float32)[..., None, None]
+    graph = opkiln.GraphBuilder()
+    w = graph.weight("w", w)
+    first, last = (graph.node("Conv", graph.input(name), w) for name in "ab")
+    operands, want = {
+        "ND first": ((first, last), x - x),
+        "NHWC first": ((last, first), x - x),
+        "converted": (
+            (last, graph.node("TransData", last, dst_format="ND")),
+            x - x.transpose(0, 3, 1, 2),
+        ),
+    }[case]
+    graph.output(graph.node("Sub", *operands))
+    with kiln.load_graph(graph) as model:
+        assert_same(np.asarray(model.run([x, opkiln.Tensor(x, format="NHWC")])[0]), want)

@@ -177,3 +177,9 @@ def test_an_old_batch_normalization_trains_if_it_has_more_outputs(kiln):
 def test_a_form_that_its_version_lacks_is_refused(kiln, op, opset, inputs, attributes, code, words):  # noqa: PLR0913, PLR0917
     with fails(code, op, words):
         kiln.load_onnx(one_node(op, opset, inputs, **attributes)[0])
+
+
+def test_a_mean_of_more_inputs_than_a_node_may_have(kiln):
+    model, _ = one_node("Mean", 13, [X])
+    model.graph.node[0].input.extend([model.graph.node[0].input[0]] * 199)
+    np.testing.assert_allclose(kiln.load_onnx(model).run([X])[0], X, rtol=1e-5)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import opkiln
 from tests.e2e.support.asserts import assert_agrees, assert_same, fails
 from tests.e2e.support.dtypes import ALL, FLOATS
 from tests.e2e.support.formats import dirty, permute, stored
@@ -153,3 +154,9 @@ def test_an_empty_list_is_an_omitted_one_and_a_scale_is_a_float32(kiln):
 def test_an_error_names_its_cause(kiln, op, shape, options, words):
     with fails("INVALID_ARGUMENT", op, words):
         kiln.run(op, np.ones(shape, np.float32), **options)
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_a_resize_whose_taps_are_too_many_is_refused(kiln, mode):
+    with pytest.raises(opkiln.Error, match="Resize"):
+        kiln.run("Resize", np.int8([[[1], [2]]]), mode=mode, axes=[0, 1], sizes=[1, 2**47 + 1])

@@ -72,11 +72,19 @@ TEST(Convert, LeavesAnElementwiseNodeOnItsBlocks) {
 
 TEST(Convert, GoesThroughTheOriginalFormatWhereC0Changes) {
   EXPECT_EQ(Converted(OneNode("Less", {Blocked(kFloat16), Blocked(kFloat16)})),
-            "n0 = TransData(in0) dst_format=\"NHWC\"\n"
-            "n1 = TransData(in1) dst_format=\"NHWC\"\n"
+            "n0 = TransData(in0) dst_format=\"NHWC\" (inserted)\n"
+            "n1 = TransData(in1) dst_format=\"NHWC\" (inserted)\n"
             "n2 = Less(n0.0, n1.0)\n"
-            "n3 = TransData(n2.0) dst_format=\"NC1HWC0\"\n"
+            "n3 = TransData(n2.0) dst_format=\"NC1HWC0\" (inserted)\n"
             "return n3.0\n");
+}
+
+TEST(Convert, DropsATransDataWhoseResultANodeHasMade) {
+  const TensorDesc x{kFloat32, {1, 3, 5, 5}};
+  Graph graph = OneNode("Conv", {x, x});
+  graph.nodes.push_back({"", "TransData", {Graph::Edge{0}}, {{"dst_format", "NC1HWC0"}}});
+  graph.outputs = {{.node = 1}};
+  EXPECT_EQ(Converted(graph), "n0 = Conv(in0, in1)\nreturn n0.0\n");
 }
 
 TEST(Convert, CancelsInversePairs) {

@@ -300,10 +300,11 @@ TEST(Legalise, OnlyTheseFloat16OperatorsUseTheScalarPipe) {
         });
       }
     }
-    // Indices are int64, Pad gathers its edges, and these functions work in float64.
+    // Indices are int64, Pad and ConvTranspose gather elements, and the rest work in float64.
     EXPECT_THAT(ops, testing::UnorderedElementsAre("Gather", "GatherElements", "GatherND",
                                                    "ScatterElements", "ScatterND", "OneHot", "TopK",
-                                                   "Pad", "Pow", "Sin", "Cos", "Tan"))
+                                                   "Attention", "RotaryEmbedding", "ConvTranspose",
+                                                   "Pad", "Resize", "Pow", "Sin", "Cos", "Tan"))
         << soc;
   }
 }

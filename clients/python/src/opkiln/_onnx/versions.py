@@ -131,12 +131,24 @@ def _variadic(new: Rewrite) -> None:
     new.end(node.op, *inputs, **node.attributes)
 
 
+def _mean(new: Rewrite) -> None:
+    inputs = new.node.inputs
+    if len(inputs) <= _MOST_INPUTS:
+        new.end("Mean", *inputs)
+        return
+    total = new.step("Sum", *inputs[:_MOST_INPUTS])
+    for first in range(_MOST_INPUTS, len(inputs), _MOST_INPUTS - 1):
+        total = new.step("Sum", total, *inputs[first : first + _MOST_INPUTS - 1])
+    new.end("Div", total, new.step("CastLike", new.draft.constant(np.array(len(inputs))), total))
+
+
 # Each rule, and the first version that does without it.
 _RULES: dict[str, tuple[Callable[[Rewrite], None], float]] = {
     "BatchNormalization": (_batch_normalization, 14),
     "Clip": (_clip, 11),
     "Dropout": (_dropout, 10),
     "GroupNormalization": (_group_normalization, 21),
+    "Mean": (_mean, np.inf),
     "OneHot": (_one_hot, 11),
     "Pad": (_pad, 11),
     "Resize": (_resize, 11),

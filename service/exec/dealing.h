@@ -9,6 +9,6 @@
 namespace opkiln {
 
 // The tiles from `begin` to `end`, in batches that are worth a turn and hold no other call up.
-Workers::Items InBatches(const Launch& launch, int64_t begin, int64_t end, int threads);
+Workers::Items DealOut(const Launch& launch, int64_t begin, int64_t end, int threads);
 
 }  // namespace opkiln

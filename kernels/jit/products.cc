@@ -1,0 +1,68 @@
+#include "kernels/jit/products.h"
+
+#include <array>
+
+#include "llvm/Analysis/VectorUtils.h"
+
+namespace opkiln::jit {
+namespace {
+
+// The even and the odd bytes of each lane, as 16-bit integers of the sign of `half`.
+std::array<Vec, 2> SplitBytes(Vec words, DType half) {
+  Builder& b = words.builder();
+  auto* type = llvm::FixedVectorType::get(b.getInt16Ty(), 2 * words.lanes());
+  const Vec halves(b, b.CreateBitCast(words.value(), type), half);
+  return {(halves << 8) >> 8, halves >> 8};
+}
+
+// The sum of the products of each lane's two 16-bit halves.
+Vec SumHalfProducts(Vec a, Vec b) {
+  Builder& builder = a.builder();
+  if (builder.isa == Isa::kNeon) {
+    const Vec products = a.To(DType::kInt32) * b.To(DType::kInt32);
+    const auto every_other = [&](int first) {
+      return products.Shuffle(products, llvm::createStrideMask(first, 2, a.lanes() / 2));
+    };
+    return every_other(0) + every_other(1);
+  }
+  const int count = TraitsOf(builder.isa).register_bytes / SizeOf(DType::kInt16);
+  const auto id = builder.isa == Isa::kAvx2 ? llvm::Intrinsic::x86_avx2_pmadd_wd
+                                            : llvm::Intrinsic::x86_avx512_pmaddw_d_512;
+  llvm::SmallVector<llvm::Value*> parts;
+  for (int first = 0; first < a.lanes(); first += count) {
+    const auto picks = llvm::createSequentialMask(first, count, 0);
+    parts.push_back(builder.CreateIntrinsic(
+        id, {}, {a.Shuffle(a, picks).value(), b.Shuffle(b, picks).value()}));
+  }
+  return {builder, parts.size() == 1 ? parts[0] : llvm::concatenateVectors(builder, parts),
+          DType::kInt32};
+}
+
+}  // namespace
+
+Vec AddByteProducts(Vec left, Vec right, Vec sum) {
+  Builder& b = sum.builder();
+  if (HasByteProducts(b.isa)) {
+    return sum.With(b.CreateIntrinsic(llvm::Intrinsic::x86_avx512_vpdpbusd_512, {},
+                                      {sum.value(), left.value(), right.value()}));
+  }
+  const std::array lefts = SplitBytes(left, DType::kUint16);
+  const std::array rights = SplitBytes(right, DType::kInt16);
+  for (int i = 0; i < 2; ++i) sum = sum + SumHalfProducts(lefts[i].As(DType::kInt16), rights[i]);
+  return sum;
+}
+
+Vec AddPairProducts(Vec left, Vec right, Vec sum, bool may_flush) {
+  Builder& b = sum.builder();
+  if (may_flush) {
+    // The instruction takes the upper halves first.
+    const Vec turned = left.Call(llvm::Intrinsic::fshl, {left.value(), left.Int(16).value()});
+    auto* type = llvm::FixedVectorType::get(b.getBFloatTy(), 2 * sum.lanes());
+    return sum.With(b.CreateIntrinsic(llvm::Intrinsic::x86_avx512bf16_dpbf16ps_512, {},
+                                      {sum.value(), b.CreateBitCast(turned.value(), type),
+                                       b.CreateBitCast(right.value(), type)}));
+  }
+  return Fma(UpperHalf(left), LowerHalf(right), Fma(LowerHalf(left), UpperHalf(right), sum));
+}
+
+}  // namespace opkiln::jit
