@@ -38,7 +38,8 @@ bool ForEachRun(const Launch& launch, const TileMemory& memory, const Box& box, 
   for (int64_t left = box.size.rows;;) {
     const int64_t count = std::min(left, extents.back() - index.back());
     if (!visit(count)) return false;
-    if ((left -= count) == 0) return true;
+    left -= count;
+    if (left == 0) return true;
     size_t axis = index.size() - 1;
     do {
       move(axis, -index[axis]);

@@ -154,7 +154,7 @@ class Cube {
                         (row * routine_.walks.size() + routine_.Factor(0).slot) * sizeof(intptr_t));
   }
 
-  Carried AddTerms(const Patch& patch, Carried sums) {
+  Carried AddTerms(const Patch& patch, const Carried& sums) {
     llvm::SmallVector<llvm::Value*> lefts;
     for (int i = 0; i < patch.rows; ++i) lefts.push_back(LeftOf(i));
     const Vec block_stride = panel_.block_stride();

@@ -257,9 +257,9 @@ Results Resize(const Arguments& in) {
   std::erase_if(scalings, [](const Scaling& scaling) { return !scaling.changes(); });
   if (scalings.empty()) return {y};
   // The last axis is read an element at a time, so its turn comes when the tensor is smallest.
-  std::ranges::stable_sort(scalings, {}, [&](const Scaling& scaling) {
-    if (scaling.axis + 1 == shape.size()) return 0;
-    return scaling.output < scaling.size ? -1 : 1;
+  std::ranges::sort(scalings, {}, [&](const Scaling& scaling) {
+    const int turn = scaling.output < scaling.size ? -1 : 1;
+    return std::pair(scaling.axis + 1 == shape.size() ? 0 : turn, scaling.axis);
   });
   if (picks) {
     for (const Scaling& scaling : scalings) {

@@ -181,7 +181,7 @@ int64_t OrderForCube(Kernel& kernel, const Access& left, Access& right) {
   };
   Shape order(extents.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, rank);
+  std::ranges::sort(order, {}, [&](int64_t axis) { return std::pair(rank(axis), axis); });
   int64_t rows = 1;
   for (size_t axis : order) rows *= rank(axis) == 1 ? extents[axis] : 1;
   extents = Permute(extents, order);

@@ -6,14 +6,37 @@
 #include "kernels/tensor/status.h"
 
 namespace opkiln {
+namespace {
+
+// Where a plan is one map with one result, that can overwrite an input which it reads in step, and
+// which is then still in the cache. Gives the result's buffer.
+std::optional<int> ResultInPlaceOf(const Plan& plan, int input) {
+  if (plan.launches.size() != 1 || plan.outputs.size() != 1) return std::nullopt;
+  const Launch& launch = plan.launches.front();
+  const int result = plan.outputs.front().buffer;
+  const auto is_walked_once = [&](int buffer) {
+    const auto is_of = [&](const Launch::Operand& operand) { return operand.buffer == buffer; };
+    return std::ranges::count_if(launch.operands, is_of) == 1 &&
+           std::ranges::find_if(launch.operands, is_of)->is_sequential;
+  };
+  const bool suits =
+      launch.routine.schedule == Schedule::kMap && !launch.script && result >= plan.inputs &&
+      std::ranges::count(launch.routine.exprs, Primitive::kGather, &Expr::primitive) == 0 &&
+      std::ranges::count(launch.operands, true, &Launch::Operand::is_store) == 1 &&
+      plan.buffers[result].bytes == plan.buffers[input].bytes && is_walked_once(result) &&
+      is_walked_once(input);
+  return suits ? std::optional(result) : std::nullopt;
+}
+
+}  // namespace
 
 absl::StatusOr<Execution> Execution::Create(std::shared_ptr<const Plan> plan,
                                             const std::vector<std::optional<Graph::Input>>& inputs,
                                             BufferPool& pool) {
   Execution execution(std::move(plan));
-  execution.buffers_.reserve(execution.filled_.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    Buffer& buffer = execution.buffers_.emplace_back();
+  execution.buffers_.resize(execution.filled_.size());
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    Buffer& buffer = execution.buffers_[i];
     if (!inputs[i]) continue;
     if (inputs[i]->contents) {
       buffer = *inputs[i]->contents;
@@ -21,6 +44,8 @@ absl::StatusOr<Execution> Execution::Create(std::shared_ptr<const Plan> plan,
     } else {
       ASSIGN_OR_RETURN(buffer, pool.Allocate(inputs[i]->desc.bytes()));
       execution.missing_bytes_ += buffer.size();
+      if (const auto result = ResultInPlaceOf(*execution.plan_, i))
+        execution.buffers_[*result] = buffer;
     }
   }
   return execution;

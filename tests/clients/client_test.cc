@@ -441,7 +441,7 @@ TEST_F(ClientTest, WeightsOfAnySizeGoUpOnceAndComeBackInASavedGraph) {
   EXPECT_EQ(FirstOutput(result), Ramp(kCount, 125));
   EXPECT_THAT(result.stats.kernels.at(0).nodes, ElementsAre("Sum \"y\""));
 
-  const absl::Status full = absl::DataLossError("the disk failed");
+  absl::Status full = absl::DataLossError("the disk failed");
   EXPECT_EQ(client_.SaveGraph("again", [&](const Buffer&) { return full; }), full);
   EXPECT_EQ(client_.LoadGraph([&]() -> absl::StatusOr<Buffer> { return full; }).status(), full);
 }

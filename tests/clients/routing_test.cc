@@ -69,7 +69,8 @@ class Fleet : public v1::Kiln::Service {
     return grpc::Status::OK;
   }
 
-  v1::StreamResponse ResponseTo(const v1::StreamRequest& request, const std::string& replica) {
+  static v1::StreamResponse ResponseTo(const v1::StreamRequest& request,
+                                       const std::string& replica) {
     v1::StreamResponse response;
     response.set_call_id(request.call_id());
     if (std::ranges::any_of(request.header().inputs(), [&](const v1::Tensor& input) {

@@ -97,9 +97,9 @@ class Drawer {
   void FitWindows(Graph& graph) {
     Graph::Node& node = graph.nodes[0];
     const size_t axes = 1 + Below(3);
-    const int64_t groups = OneOf<int64_t>({1, 1, 3});
-    const int64_t inputs = OneOf<int64_t>({Small(), Size()});
-    const int64_t outputs = OneOf<int64_t>({1, Size()});
+    const auto groups = OneOf<int64_t>({1, 1, 3});
+    const auto inputs = OneOf<int64_t>({Small(), Size()});
+    const auto outputs = OneOf<int64_t>({1, Size()});
     Shape x{Small(), groups * inputs};
     Shape w{groups * outputs, inputs};
     if (node.op == "ConvTranspose") w = {groups * inputs, outputs};

@@ -380,6 +380,7 @@ TEST(Cube, GivesTheBitsOfTheJitEngineOverManyTilesAndFillingsOfItsBuffers) {
   for (DType dtype : {kFloat16, kFloat32, kInt64, kInt8}) {
     const Graph graph = Product(dtype, 150, 2501, 290);
     std::vector<Array> inputs;
+    inputs.reserve(graph.inputs.size());
     for (const Graph::Input& input : graph.inputs) {
       inputs.push_back(IsFloat(dtype) ? RealArray(input.desc, random)
                                       : WholeArray(input.desc, -128, 127, random));
