@@ -47,6 +47,8 @@ CallId Pipeline::Submit(Call call) {
 }
 
 std::optional<FinishedCall> Pipeline::WaitUntil(Clock::time_point deadline) {
+  // Gathered calls may have been waiting for the result that was taken last.
+  if (finished_.empty()) WriteNext();
   while (finished_.empty() && !calls_.empty()) {
     const Clock::time_point until = std::min(deadline, next_expiry());
     const auto happening = transport_->queue().Next(Gathers() ? Clock::time_point::min() : until);

@@ -218,6 +218,22 @@ TEST_F(ClientTest, PipelinedCallsEachGetTheirOwnResult) {
   EXPECT_EQ(stream.pending(), 0);
 }
 
+// Calls wait for others to share their message, and the last ones have none to wait for.
+TEST_F(ClientTest, EveryWindowOfCallsRunsToItsEnd) {
+  Stream stream = client_.OpenStream();
+  for (int window = 1; window <= 20; ++window) {
+    for (int calls = window; calls <= 3 * window; ++calls) {
+      for (int sent = 0, ended = 0; ended < calls; ++ended) {
+        for (; sent < calls && sent - ended < window; ++sent) stream.Submit(AddRamps(4, 1));
+        const auto finished =
+            stream.WaitUntil(std::chrono::steady_clock::now() + std::chrono::seconds(20));
+        ASSERT_TRUE(finished) << "call " << ended << " of " << calls << ", " << window << " open";
+        ASSERT_EQ(FirstOutput(finished->result), Ramp(4, 1, 2));
+      }
+    }
+  }
+}
+
 TEST_F(ClientTest, FailedCallsLeaveTheStreamUsable) {
   Stream stream = client_.OpenStream();
   stream.Submit({.op = "Sofmax", .inputs = {Ints({1})}});
