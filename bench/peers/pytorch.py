@@ -50,7 +50,9 @@ def matmuls(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> list[Run]:
     if a.dtype == torch.float32 and torch.backends.mkl.is_available():
         packed = torch.ops.mkl._mkl_reorder_linear_weight(weight, rows)
         runs.append(partial(torch.ops.mkl._mkl_linear, a, packed, weight, None, rows))
-    if a.is_floating_point():
+    if a.dtype == torch.float32 or (
+        a.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    ):
         packed = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
         runs.append(partial(torch.ops.mkldnn._linear_pointwise, a, packed, None, "none", [], ""))
     return runs

@@ -37,6 +37,13 @@ Value NoSumIsSubnormal(Value a, Value b) {
   return LeastExponent(a) + LeastExponent(b) >= 2 * (kBias + kFractionBits) - 126;
 }
 
+// Two products with bytes up to 255 then fit in an int16.
+Value AreShort(Value weights) {
+  constexpr int kLargest = 64;
+  const Value bytes = Bitcast(Reshape(weights, {weights.elements()}), DType::kUint8);
+  return Reshape(ReduceMax(bytes + kLargest, AxisSet().set(0)), {}) <= 2 * kLargest;
+}
+
 struct Factor {
   Value source;
   // Its first terms, over the result's axes.
@@ -72,7 +79,8 @@ class Product {
     Stage stage{{Primitive::kContract, of_bytes() ? DType::kInt32 : Working(left_.source.dtype())}};
     const Multiplier multiplier = ChooseMultiplier();
     std::optional<Value> is_tame;
-    if (multiplier == Multiplier::kVectors) {
+    if (multiplier == Multiplier::kShortSums) is_tame = AreShort(right_.source);
+    if (multiplier == Multiplier::kVectors || multiplier == Multiplier::kShortSums) {
       LayOutLeft(Working(left_.source.dtype()));
       LayOutRight();
     } else {
@@ -229,10 +237,12 @@ class Product {
     const Multiplier best = builder().target.multiplier;
     const bool of_bfloat16s =
         left_.source.dtype() == DType::kBfloat16 && right_.source.dtype() == DType::kBfloat16;
-    const bool suits =
-        best == Multiplier::kPairs
-            ? of_bfloat16s && left_.term_strides.back() == 1 && terms_.back() % 2 == 0
-            : (of_bfloat16s || of_bytes()) && NumElements(terms_) >= kCubeLanes;
+    bool suits = of_bytes();
+    if (best == Multiplier::kPairs) {
+      suits = of_bfloat16s && left_.term_strides.back() == 1 && terms_.back() % 2 == 0;
+    } else if (best == Multiplier::kMatrices) {
+      suits = (of_bfloat16s || of_bytes()) && NumElements(terms_) >= kCubeLanes;
+    }
     return suits && columns() >= kCubeLanes && !RightIsReadOnce() ? best : Multiplier::kVectors;
   }
 

@@ -66,6 +66,11 @@ Symbol Least(Symbol a, Symbol b) { return -Greatest(-a, -b); }
 bool HasScale(Symbol /*x*/) { return false; }
 Symbol Scale(Symbol x, Symbol /*n*/, Symbol /*vanishes*/) { return x; }
 
+template <typename Quick, typename General>
+Symbol QuickBelow(double /*limit*/, Symbol x, Quick /*quick*/, General general) {
+  return general(x);
+}
+
 template <size_t kCount, typename Rare>
 std::array<Symbol, kCount> ReplaceRare(Symbol is_rare, std::array<Symbol, kCount> usual,
                                        Rare rare) {

@@ -15,6 +15,9 @@ inline constexpr int64_t kCubeLanes = 16;
 // What a host has for products of narrow factors. It decides how they are laid out.
 enum class Multiplier : uint8_t {
   kVectors,
+  // AVX2's instruction that adds two products of bytes in 16 bits, which is exact for weights from
+  // −64 to 64. A third operand says whether all are.
+  kShortSums,
   // An instruction for two products of bfloat16 in each lane, which equals two fused multiply-adds
   // unless a number is subnormal.
   kPairs,

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <vector>
 
 #include "kernels/ir/contraction.h"
 #include "kernels/jit/panel.h"
@@ -16,7 +17,7 @@ struct Patch {
   int blocks = 0;
   // Whether its one block may be short.
   bool is_masked = false;
-  bool may_flush = false;
+  bool is_tame = false;
 };
 
 // Covers a panel with patches. Each goes through the terms, and leaves its sums in memory, for the
@@ -32,51 +33,98 @@ class Cube {
         largest_(LargestPatch()) {}
 
   void Emit() {
+    // The rows go in groups of even heights, since a low patch would wait for its own sums.
+    const Vec groups = (row_.rows() + row_.Index(largest_.rows - 1)) / row_.Index(largest_.rows);
+    const Vec least_height = row_.rows() / groups;
+    const Vec higher_groups = row_.rows() - least_height * groups;
+    Repeat(row_.Index(0), groups, 1, {row_.Index(0)},
+           [&](Vec group, const Carried& first) -> Carried {
+             group_ = group;
+             first_row_ = first[0];
+             height_ = least_height + (group < higher_groups).To(DType::kInt64);
+             EmitGroup();
+             return {first_row_ + height_};
+           });
+  }
+
+ private:
+  int RegistersPerBlock() const {
+    return static_cast<int>(kCubeLanes) * SizeOf(dtype_) / TraitsOf(row_.isa()).register_bytes;
+  }
+
+  // Besides the sums, the registers hold one term of the right factor, and one of a row.
+  Patch LargestPatch() const {
+    const int registers = TraitsOf(row_.isa()).registers;
+    const int blocks = std::max(registers / 8 / RegistersPerBlock(), 1);
+    const int copies = left_dtype_ == DType::kUint8 && !HasByteProducts(row_.isa()) ? 2 : 1;
+    const int rows = (registers - copies) / (blocks * RegistersPerBlock()) - copies;
+    return {std::clamp<int>(rows / 2 * 2, 2, kCubeRows), blocks};
+  }
+
+  // A panel of one or two rows needs wider patches to keep the multipliers, or memory, busy.
+  std::vector<Patch> FlatPatches() const {
+    constexpr int kBusyRegisters = 8;
+    std::vector<Patch> patches;
+    for (const int rows : {1, 2}) {
+      const int blocks =
+          std::min<int>(kBusyRegisters / rows / RegistersPerBlock(), kPanelColumns / kCubeLanes);
+      if (blocks > largest_.blocks) patches.push_back({rows, blocks});
+    }
+    return patches;
+  }
+
+  Vec Suits(const Patch& flat) const {
+    return (row_.rows() == row_.Index(flat.rows)) & HasColumnsFor(flat.blocks);
+  }
+
+  // Of the patches at this column.
+  Vec Width() const {
+    Vec width = row_.Index(kCubeLanes);
+    for (int blocks = 2; blocks <= largest_.blocks; ++blocks) {
+      width = Select(HasColumnsFor(blocks), row_.Index(blocks * kCubeLanes), width);
+    }
+    for (const Patch& flat : FlatPatches()) {
+      width = Select(Suits(flat), row_.Index(flat.blocks * kCubeLanes), width);
+    }
+    return width;
+  }
+
+  void EmitGroup() {
     While(
         {row_.Index(0)}, [&](const Carried& at) { return at[0] < row_.columns(); },
         [&](const Carried& at) -> Carried {
           column_ = at[0];
-          Vec width = row_.Index(kCubeLanes);
-          for (int blocks = 2; blocks <= largest_.blocks; ++blocks) {
-            width = Select(HasColumnsFor(blocks), row_.Index(blocks * kCubeLanes), width);
-          }
-          const Vec end = Least(column_ + width, row_.columns());
-          For(row_.Index(0), row_.rows(), largest_.rows, {row_.Index(0)},
-              [&](Vec first, const Carried& group) -> Carried {
-                first_row_ = first;
-                group_ = group[0];
-                EmitPatch(end);
-                return {group_ + row_.Index(1)};
-              });
+          const Vec end = Least(column_ + Width(), row_.columns());
+          EmitPatch(end);
           return {end};
         });
   }
 
- private:
-  // Besides the sums, the registers hold one term of the right factor, and one of a row.
-  Patch LargestPatch() const {
-    const IsaTraits& isa = TraitsOf(row_.isa());
-    const int per_block = static_cast<int>(kCubeLanes) * SizeOf(dtype_) / isa.register_bytes;
-    const int blocks = std::max(isa.registers / 8 / per_block, 1);
-    const int copies = left_dtype_ == DType::kUint8 && !HasByteProducts(row_.isa()) ? 2 : 1;
-    const int rows = (isa.registers - copies) / (blocks * per_block) - copies;
-    return {std::clamp<int>(rows / 2 * 2, 2, kCubeRows), blocks};
-  }
-
   void EmitPatch(Vec end) {
-    const Vec height = row_.Index(largest_.rows);
-    If(panel_.Flag(offsetof(CubeArguments, fetches_results)), [&] {
-      For(first_row_, first_row_ + height, 1,
-          [&](Vec row) { panel_.FetchForEpilogue(row, column_, largest_.blocks, Cache::kFirst); });
-    });
+    if (!FetchesWellUnasked()) FetchResults();
     Vec finishes = panel_.Flag(offsetof(CubeArguments, finishes));
     if (panel_.HasShortEpilogue() && largest_.rows == kCubeRows && !panel_.is_tame()) {
       finishes_in_registers_ =
-          finishes & HasColumnsFor(largest_.blocks) & (row_.rows() - first_row_ >= height);
+          finishes & HasColumnsFor(largest_.blocks) & (height_ == row_.Index(largest_.rows));
       finishes = finishes & ~finishes_in_registers_;
     }
-    ChooseWidth(largest_.blocks);
-    If(finishes, [&] { panel_.Finish(PatchSums(), first_row_, largest_.rows, column_, end); });
+    ChooseFlat(FlatPatches());
+    If(finishes, [&] { panel_.Finish(PatchSums(), first_row_, height_, column_, end); });
+  }
+
+  void FetchResults() const {
+    If(panel_.Flag(offsetof(CubeArguments, fetches_results)), [&] {
+      For(first_row_, first_row_ + height_, 1,
+          [&](Vec row) { panel_.FetchForEpilogue(row, column_, largest_.blocks, Cache::kFirst); });
+    });
+  }
+
+  void ChooseFlat(absl::Span<const Patch> flats) {
+    if (flats.empty()) {
+      ChooseWidth(largest_.blocks);
+      return;
+    }
+    If(Suits(flats[0]), [&] { Multiply(flats[0]); }, [&] { ChooseFlat(flats.subspan(1)); });
   }
 
   Vec HasColumnsFor(int blocks) const {
@@ -93,7 +141,7 @@ class Cube {
         [&] { ChooseWidth(blocks - 1); });
   }
 
-  // Rows past the last are computed too, and dropped. Only the widest patch has many heights.
+  // Rows past the group are computed too, and dropped. Only the widest patch has many heights.
   void ChooseHeight(Patch patch) {
     const bool is_widest = patch.blocks == largest_.blocks && !patch.is_masked;
     Patch lower = patch;
@@ -102,13 +150,12 @@ class Cube {
       Multiply(patch);
       return;
     }
-    If(
-        row_.rows() - first_row_ > row_.Index(lower.rows), [&] { Multiply(patch); },
-        [&] { ChooseHeight(lower); });
+    If(height_ > row_.Index(lower.rows), [&] { Multiply(patch); }, [&] { ChooseHeight(lower); });
   }
 
   llvm::Value* PatchSums() const {
-    const Vec skipped = first_row_ * panel_.Field(offsetof(CubeArguments, sums_stride));
+    const Vec skipped =
+        group_ * row_.Index(largest_.rows) * panel_.Field(offsetof(CubeArguments, sums_stride));
     return Offset(panel_.Pointer(offsetof(CubeArguments, sums)), skipped);
   }
 
@@ -128,8 +175,8 @@ class Cube {
       return Carried(count, row_.Identity(routine_.Contraction(), kCubeLanes));
     };
     const Vec resumes = panel_.Flag(offsetof(CubeArguments, resumes));
-    const auto run = [&](bool may_flush) {
-      const Patch chosen{patch.rows, patch.blocks, patch.is_masked, may_flush};
+    const auto run = [&](bool is_tame) {
+      const Patch chosen{patch.rows, patch.blocks, patch.is_masked, is_tame};
       const Carried sums = AddTerms(chosen, IfElse(resumes, resume, start));
       const auto store = [&] {
         for (int i = 0; i < count; ++i) Store(memory, sums[i], lanes_of(i), row_.isa());
@@ -149,14 +196,14 @@ class Cube {
     }
   }
 
-  llvm::Value* LeftOf(int row) const {
-    return row_.Pointer(panel_.AddressesOf(first_row_),
+  llvm::Value* LeftOf(Vec first_row, int row) const {
+    return row_.Pointer(panel_.AddressesOf(first_row),
                         (row * routine_.walks.size() + routine_.Factor(0).slot) * sizeof(intptr_t));
   }
 
   Carried AddTerms(const Patch& patch, const Carried& sums) {
     llvm::SmallVector<llvm::Value*> lefts;
-    for (int i = 0; i < patch.rows; ++i) lefts.push_back(LeftOf(i));
+    for (int i = 0; i < patch.rows; ++i) lefts.push_back(LeftOf(first_row_, i));
     const Vec block_stride = panel_.block_stride();
     const Vec right = panel_.Field(offsetof(CubeArguments, right));
     // The first groups of rows each fetch a block of the next call. The others fetch what they are
@@ -186,7 +233,7 @@ class Cube {
         const Vec left = Splat(row_.Field(Offset(lefts[i], in_left), 0, term), kCubeLanes);
         for (int j = 0; j < patch.blocks; ++j) {
           Vec& sum = state[i * patch.blocks + j];
-          sum = AddProduct(left, columns[j], sum, patch.may_flush);
+          sum = AddProduct(left, columns[j], sum, patch.is_tame);
         }
       }
       state.back() = state.back() + term_stride;
@@ -194,13 +241,15 @@ class Cube {
     };
     const Vec first_term = right + BlockOf(column_) * block_stride;
     llvm::Value* runs = panel_.Pointer(offsetof(CubeArguments, runs));
+    const Vec fetches_left =
+        panel_.Flag(offsetof(CubeArguments, fetches_left)) & (column_ == row_.Index(0));
     const auto add_run = [&](Vec number, Carried state) {
       llvm::Value* run = Offset(runs, number * row_.Index(sizeof(TermRun)));
       const Vec begin = row_.Field(run, offsetof(TermRun, begin));
       // The processor would only notice the next rows' runs when they have ended.
-      If(panel_.Flag(offsetof(CubeArguments, fetches_left)), [&] {
+      If(fetches_left, [&] {
         for (int i = 0; i < largest_.rows; ++i) {
-          Fetch(begin.builder(), Offset(LeftOf(largest_.rows + i), begin), Cache::kSecond);
+          Fetch(begin.builder(), Offset(LeftOf(first_row_ + height_, i), begin), Cache::kSecond);
         }
       });
       const Vec before =
@@ -215,9 +264,9 @@ class Cube {
                   add_run);
   }
 
-  Vec AddProduct(Vec left, Vec right, Vec sum, bool may_flush) const {
-    if (left_dtype_ == DType::kUint8) return AddByteProducts(left, right, sum);
-    if (left_dtype_ == DType::kBfloat16) return AddPairProducts(left, right, sum, may_flush);
+  Vec AddProduct(Vec left, Vec right, Vec sum, bool is_tame) const {
+    if (left_dtype_ == DType::kUint8) return AddByteProducts(left, right, sum, is_tame);
+    if (left_dtype_ == DType::kBfloat16) return AddPairProducts(left, right, sum, is_tame);
     return IsFloat(dtype_) ? Fma(left, right, sum) : sum + left * right;
   }
 
@@ -233,6 +282,7 @@ class Cube {
   Vec first_row_;
   // How many patches are above it.
   Vec group_;
+  Vec height_;
   // Unset where no patch does.
   Vec finishes_in_registers_;
 };

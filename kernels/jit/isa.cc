@@ -48,9 +48,18 @@ bool HasFloat16([[maybe_unused]] Isa isa) {
 #endif
 }
 
+bool FetchesWellUnasked() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 bool HasMultiplier([[maybe_unused]] Isa isa, Multiplier multiplier) {
   if (multiplier == Multiplier::kVectors) return true;
 #ifdef __x86_64__
+  if (multiplier == Multiplier::kShortSums) return isa == Isa::kAvx2;
   if (isa != Isa::kAvx512) return false;
   if (multiplier == Multiplier::kPairs) return __builtin_cpu_supports("avx512bf16");
   // Linux gives a process the matrix registers only when it asks.
@@ -69,7 +78,7 @@ Multiplier BestMultiplier(Isa isa) {
   // Intel's pairs are slower than widening them.
   if (HasMultiplier(isa, Multiplier::kPairs) && __builtin_cpu_is("amd")) return Multiplier::kPairs;
 #endif
-  return Multiplier::kVectors;
+  return HasMultiplier(isa, Multiplier::kShortSums) ? Multiplier::kShortSums : Multiplier::kVectors;
 }
 
 std::string ExtraFeatures(Isa isa) {

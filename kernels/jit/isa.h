@@ -36,6 +36,10 @@ bool HasByteProducts(Isa isa);
 // Likewise for arithmetic in float16, which rounds as a detour through float32 does.
 bool HasFloat16(Isa isa);
 
+// Whether this host's own fetching keeps up with plain runs of memory, so that a loop with little
+// else to do is only slowed by asking for them.
+bool FetchesWellUnasked();
+
 // Whether this host adds it to `isa`.
 bool HasMultiplier(Isa isa, Multiplier multiplier);
 Multiplier BestMultiplier(Isa isa);

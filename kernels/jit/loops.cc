@@ -1,6 +1,7 @@
 #include "kernels/jit/loops.h"
 
 #include "llvm/IR/MDBuilder.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 namespace opkiln::jit {
 namespace {
@@ -74,6 +75,16 @@ void If(Vec condition, absl::FunctionRef<void()> then, absl::FunctionRef<void()>
   IfElse(condition, carrying_nothing(then), carrying_nothing(otherwise));
 }
 
+Vec Unless(Vec is_rare, absl::FunctionRef<Vec()> usual, absl::FunctionRef<Vec()> rare) {
+  Builder& b = is_rare.builder();
+  llvm::BasicBlock* before = b.GetInsertBlock();
+  const Carried result =
+      IfElse(is_rare, [&] { return Carried{rare()}; }, [&] { return Carried{usual()}; });
+  before->getTerminator()->setMetadata(
+      llvm::LLVMContext::MD_prof, llvm::MDBuilder(b.getContext()).createUnlikelyBranchWeights());
+  return result[0];
+}
+
 void FailIf(Vec condition, absl::FunctionRef<void()> report) {
   Builder& b = condition.builder();
   llvm::BasicBlock* failure = NewBlock(b);
@@ -137,6 +148,7 @@ Carried ForVectors(Vec begin, Vec end, int lanes, int unroll, const Carried& car
     for (int64_t i = 0; i < step; i += lanes) values = body({index + index.Int(i), lanes}, values);
     return values;
   });
+  const llvm::SaveAndRestore in_tail(begin.builder().is_seldom_run, true);
   return For(whole_end, end, lanes, partial, [&](Vec index, const Carried& values) {
     return body(Tail(index, end, lanes), values);
   });

@@ -18,6 +18,9 @@ Carried IfElse(Vec condition, absl::FunctionRef<Carried()> then,
 
 void If(Vec condition, absl::FunctionRef<void()> then, absl::FunctionRef<void()> otherwise = [] {});
 
+// An IfElse of one value, whose rare side stays out of the usual one's way.
+Vec Unless(Vec is_rare, absl::FunctionRef<Vec()> usual, absl::FunctionRef<Vec()> rare);
+
 // Where `is_rare`, takes what `rare` gives. That code runs only if some lane needs it.
 template <size_t kCount, typename Rare>
 std::array<Vec, kCount> ReplaceRare(Vec is_rare, std::array<Vec, kCount> usual, Rare rare) {
@@ -29,6 +32,13 @@ std::array<Vec, kCount> ReplaceRare(Vec is_rare, std::array<Vec, kCount> usual, 
   const auto keep = [&] { return Carried(usual.begin(), usual.end()); };
   std::ranges::copy(IfElse(Any(is_rare), replace, keep), usual.begin());
   return usual;
+}
+
+// See math::Vector.
+template <typename Quick, typename General>
+Vec QuickBelow(double limit, Vec x, Quick quick, General general) {
+  if (x.builder().is_seldom_run) return general(x);
+  return Unless(Any(~(Magnitude(x) < limit)), [&] { return quick(x); }, [&] { return general(x); });
 }
 
 // Where the condition holds, runs `report` and returns false from the routine.

@@ -27,10 +27,12 @@ void EmitMap(Row& row) {
   const std::vector<int> stores = row.Find(Primitive::kStore);
   const Scope hoisted = row.Hoist(stores, row.lanes());
   const Vec head = UnalignedColumns(row, stores.front());
+  const int unroll = row.Unroll(stores);
+  const bool fetches = unroll == 1 || !FetchesWellUnasked();
   int turn = 0;
   const auto map = [&](const Lanes& lanes, Carried none) {
     Scope scope{lanes, {}, hoisted.values};
-    row.FetchAhead(scope, turn++);
+    if (fetches) row.FetchAhead(scope, turn++);
     for (int id : stores) row.Evaluate(id, scope);
     return none;
   };
@@ -39,7 +41,7 @@ void EmitMap(Row& row) {
       {row.Index(0)}, [&](const Carried& at) { return at[0] < row.columns(); },
       [&](const Carried& at) -> Carried {
         const Vec end = Select(at[0] < head, head, row.columns());
-        ForVectors(at[0], end, row.lanes(), row.Unroll(stores), {}, map);
+        ForVectors(at[0], end, row.lanes(), unroll, {}, map);
         return {end};
       });
 }

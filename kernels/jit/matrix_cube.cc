@@ -116,8 +116,9 @@ class MatrixCube {
         panel_.FetchForEpilogue(patch.row + rows_done + row_.Index(i), patch.column, 2,
                                 Cache::kSecond);
       }
-      panel_.Finish(SumsOf(rows_done, row_.Index(0)), last.row + rows_done, kFinishedRows,
-                    last.column, Least(last.column + row_.Index(kPatchSide), row_.columns()));
+      panel_.Finish(SumsOf(rows_done, row_.Index(0)), last.row + rows_done,
+                    row_.Index(kFinishedRows), last.column,
+                    Least(last.column + row_.Index(kPatchSide), row_.columns()));
       return {end};
     };
     Repeat(row_.Index(0), row_.Index(kPatchSide), kFinishedRows, {row_.Index(0)}, add_terms);

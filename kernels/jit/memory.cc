@@ -1,5 +1,7 @@
 #include "kernels/jit/memory.h"
 
+#include <bit>
+
 namespace opkiln::jit {
 namespace {
 
@@ -16,12 +18,65 @@ llvm::Value* Address(llvm::Value* array, DType dtype, Vec index) {
   return b.CreateGEP(ElementType(b, Stored(dtype)), array, index.value());
 }
 
-// Where LLVM would emulate a mask with a branch for each lane, a tail goes through the stack.
-bool NeedsBounce(DType dtype, const Lanes& lanes, Isa isa) {
+// LLVM would emulate such a mask with a branch for each lane.
+bool LacksMask(DType dtype, const Lanes& lanes, Isa isa) {
   return lanes.is_tail() && SizeOf(dtype) < TraitsOf(isa).narrowest_masked_bytes;
 }
 
-// Copies the lanes that a tail holds.
+// Such a tail is whole words under a mask, and its last few elements one by one.
+class Words {
+ public:
+  static constexpr int kBytes = 4;
+
+  static bool Suit(DType dtype, const Lanes& lanes, Isa isa) {
+    return TraitsOf(isa).narrowest_masked_bytes == kBytes && lanes.count * SizeOf(dtype) > kBytes;
+  }
+
+  Words(llvm::Value* address, DType dtype, const Lanes& lanes)
+      : b_(lanes.left.builder()), address_(address), dtype_(dtype), count_(lanes.count) {
+    const int per_word = kBytes / SizeOf(dtype);
+    const Vec whole = lanes.left >> std::countr_zero<unsigned>(per_word);
+    const Vec limit = Splat(whole.To(DType::kInt32), count_ / per_word);
+    type_ = limit.value()->getType();
+    mask_ = (LaneNumbers(limit) < limit).value();
+    for (int back = 1; back < per_word; ++back) {
+      last_.push_back(Greatest(lanes.left - whole.Int(back), whole.Int(0)));
+    }
+  }
+
+  Vec Load() const {
+    llvm::Value* words = b_.CreateMaskedLoad(type_, address_, kUnaligned, mask_,
+                                             llvm::Constant::getNullValue(type_));
+    llvm::Type* element = ElementType(b_, dtype_);
+    Vec value(b_, b_.CreateBitCast(words, llvm::FixedVectorType::get(element, count_)), dtype_);
+    for (const Vec index : last_) {
+      const Vec one =
+          value.With(b_.CreateAlignedLoad(element, Address(address_, dtype_, index), kUnaligned));
+      const Vec lane = Splat(index.To(SignedOfSize(dtype_)), count_);
+      value = Select(LaneNumbers(lane) == lane, Splat(one, count_), value);
+    }
+    return value;
+  }
+
+  void Store(Vec value) const {
+    b_.CreateMaskedStore(b_.CreateBitCast(value.value(), type_), address_, kUnaligned, mask_);
+    for (const Vec index : last_) {
+      b_.CreateAlignedStore(value.Lane(index.value()).value(), Address(address_, dtype_, index),
+                            kUnaligned);
+    }
+  }
+
+ private:
+  Builder& b_;
+  llvm::Value* address_;
+  DType dtype_;
+  int count_;
+  llvm::Type* type_;
+  llvm::Value* mask_;
+  Carried last_;
+};
+
+// Without any mask, a tail goes through the stack. This copies the lanes that it holds.
 void CopyLeft(llvm::Value* to, llvm::Value* from, DType dtype, const Lanes& lanes, Isa isa) {
   const Vec left = lanes.left;
   const auto copy = [&](Vec begin, Vec end, int count) {
@@ -80,7 +135,9 @@ Vec Load(llvm::Value* array, DType dtype, const Lanes& lanes, Isa isa) {
   if (lanes.count > 1) type = llvm::FixedVectorType::get(type, lanes.count);
   llvm::Value* zeros = llvm::Constant::getNullValue(type);
   llvm::Value* value = nullptr;
-  if (NeedsBounce(dtype, lanes, isa)) {
+  if (LacksMask(dtype, lanes, isa) && Words::Suit(dtype, lanes, isa)) {
+    value = Words(address, Stored(dtype), lanes).Load().value();
+  } else if (LacksMask(dtype, lanes, isa)) {
     llvm::Value* slot = StackSlot(b, int64_t{lanes.count} * SizeOf(dtype));
     b.CreateAlignedStore(zeros, slot, kUnaligned);
     CopyLeft(slot, address, Stored(dtype), lanes, isa);
@@ -97,7 +154,9 @@ void Store(llvm::Value* array, Vec value, const Lanes& lanes, Isa isa) {
   Builder& b = value.builder();
   value = ToStored(value);
   llvm::Value* address = Address(array, value.dtype(), lanes.index);
-  if (NeedsBounce(value.dtype(), lanes, isa)) {
+  if (LacksMask(value.dtype(), lanes, isa) && Words::Suit(value.dtype(), lanes, isa)) {
+    Words(address, value.dtype(), lanes).Store(value);
+  } else if (LacksMask(value.dtype(), lanes, isa)) {
     llvm::Value* slot = StackSlot(b, int64_t{lanes.count} * SizeOf(value.dtype()));
     b.CreateAlignedStore(value.value(), slot, kUnaligned);
     CopyLeft(address, slot, value.dtype(), lanes, isa);

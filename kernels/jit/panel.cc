@@ -7,7 +7,7 @@ Panel::Panel(Row& row)
       sum_(row.routine().exprs[row.routine().Contraction()]),
       arguments_(row.Pointer(row.arguments(), offsetof(RoutineArguments, cube))),
       first_block_(Field(offsetof(CubeArguments, block))) {
-  if (row.routine().Factor(0).dtype == DType::kBfloat16) {
+  if (TermsAtOnce(row.routine().Factor(0).dtype) > 1 && sum_.operands.size() > 2) {
     is_tame_ = row.Evaluate(sum_.operands[2], row.scalars());
   }
 }
@@ -47,8 +47,8 @@ void Panel::InRow(Vec row, absl::FunctionRef<void(StoreResults)> body) {
   row_.scalars() = of_all_rows;
 }
 
-void Panel::Finish(llvm::Value* sums, Vec first_row, int64_t most_rows, Vec begin, Vec end) {
-  For(row_.Index(0), Least(row_.rows() - first_row, row_.Index(most_rows)), 1, [&](Vec i) {
+void Panel::Finish(llvm::Value* sums, Vec first_row, Vec most_rows, Vec begin, Vec end) {
+  For(row_.Index(0), Least(row_.rows() - first_row, most_rows), 1, [&](Vec i) {
     llvm::Value* of_row = Offset(sums, i * row_.Index(kPanelColumns * SizeOf(dtype())));
     InRow(first_row + i, [&](StoreResults store) {
       ForVectors(begin, end, kCubeLanes, 1, {}, [&](const Lanes& lanes, Carried none) {

@@ -24,14 +24,14 @@ class Panel {
   DType dtype() const { return sum_.dtype; }
   // From one block of the right factor to the next.
   Vec block_stride() const { return row_.operand(sum_.operands[1]).step_stride; }
-  // Set for a left factor of bfloat16: whether no sum can be subnormal.
+  // Set for a Multiplier that is not exact for all factors: whether it is for these.
   Vec is_tame() const { return is_tame_; }
 
   // Starts fetching what the epilogue will read and write of one row, in the blocks from `column`.
   void FetchForEpilogue(Vec row, Vec column, int blocks, Cache cache) const;
 
   // The epilogue of up to `most_rows` rows, whose sums are at `sums`, from column `begin` to `end`.
-  void Finish(llvm::Value* sums, Vec first_row, int64_t most_rows, Vec begin, Vec end);
+  void Finish(llvm::Value* sums, Vec first_row, Vec most_rows, Vec begin, Vec end);
 
   // The same for whole blocks from `column`, whose sums are in registers, row by row.
   void Finish(const Carried& sums, Vec first_row, int blocks, Vec column);

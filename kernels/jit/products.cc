@@ -7,44 +7,60 @@
 namespace opkiln::jit {
 namespace {
 
+// The same bits, in more lanes of a narrower dtype.
+Vec Cut(Vec words, DType part) {
+  Builder& b = words.builder();
+  const int lanes = words.lanes() * SizeOf(words.dtype()) / SizeOf(part);
+  auto* type = llvm::FixedVectorType::get(ElementType(b, part), lanes);
+  return {b, b.CreateBitCast(words.value(), type), part};
+}
+
 // The even and the odd bytes of each lane, as 16-bit integers of the sign of `half`.
 std::array<Vec, 2> SplitBytes(Vec words, DType half) {
-  Builder& b = words.builder();
-  auto* type = llvm::FixedVectorType::get(b.getInt16Ty(), 2 * words.lanes());
-  const Vec halves(b, b.CreateBitCast(words.value(), type), half);
+  const Vec halves = Cut(words, half);
   return {(halves << 8) >> 8, halves >> 8};
 }
 
-// The sum of the products of each lane's two 16-bit halves.
-Vec SumHalfProducts(Vec a, Vec b) {
+// An x86 instruction that multiplies lanes and adds neighbours, for each register of the vectors.
+Vec SumNeighbours(llvm::Intrinsic::ID id, Vec a, Vec b, DType sums) {
   Builder& builder = a.builder();
-  if (builder.isa == Isa::kNeon) {
-    const Vec products = a.To(DType::kInt32) * b.To(DType::kInt32);
-    const auto every_other = [&](int first) {
-      return products.Shuffle(products, llvm::createStrideMask(first, 2, a.lanes() / 2));
-    };
-    return every_other(0) + every_other(1);
-  }
-  const int count = TraitsOf(builder.isa).register_bytes / SizeOf(DType::kInt16);
-  const auto id = builder.isa == Isa::kAvx2 ? llvm::Intrinsic::x86_avx2_pmadd_wd
-                                            : llvm::Intrinsic::x86_avx512_pmaddw_d_512;
+  const int count = TraitsOf(builder.isa).register_bytes / SizeOf(a.dtype());
   llvm::SmallVector<llvm::Value*> parts;
   for (int first = 0; first < a.lanes(); first += count) {
     const auto picks = llvm::createSequentialMask(first, count, 0);
     parts.push_back(builder.CreateIntrinsic(
         id, {}, {a.Shuffle(a, picks).value(), b.Shuffle(b, picks).value()}));
   }
-  return {builder, parts.size() == 1 ? parts[0] : llvm::concatenateVectors(builder, parts),
-          DType::kInt32};
+  return {builder, parts.size() == 1 ? parts[0] : llvm::concatenateVectors(builder, parts), sums};
+}
+
+// The sum of the products of each lane's two 16-bit halves.
+Vec SumHalfProducts(Vec a, Vec b) {
+  const Isa isa = a.builder().isa;
+  if (isa == Isa::kNeon) {
+    const Vec products = a.To(DType::kInt32) * b.To(DType::kInt32);
+    const auto every_other = [&](int first) {
+      return products.Shuffle(products, llvm::createStrideMask(first, 2, a.lanes() / 2));
+    };
+    return every_other(0) + every_other(1);
+  }
+  const auto id = isa == Isa::kAvx2 ? llvm::Intrinsic::x86_avx2_pmadd_wd
+                                    : llvm::Intrinsic::x86_avx512_pmaddw_d_512;
+  return SumNeighbours(id, a, b, DType::kInt32);
 }
 
 }  // namespace
 
-Vec AddByteProducts(Vec left, Vec right, Vec sum) {
+Vec AddByteProducts(Vec left, Vec right, Vec sum, bool are_short) {
   Builder& b = sum.builder();
   if (HasByteProducts(b.isa)) {
     return sum.With(b.CreateIntrinsic(llvm::Intrinsic::x86_avx512_vpdpbusd_512, {},
                                       {sum.value(), left.value(), right.value()}));
+  }
+  if (are_short && HasMultiplier(b.isa, Multiplier::kShortSums)) {
+    const Vec pairs = SumNeighbours(llvm::Intrinsic::x86_avx2_pmadd_ub_sw, Cut(left, DType::kUint8),
+                                    Cut(right, DType::kInt8), DType::kInt16);
+    return sum + SumHalfProducts(pairs, pairs.Int(1));
   }
   const std::array lefts = SplitBytes(left, DType::kUint16);
   const std::array rights = SplitBytes(right, DType::kInt16);

@@ -76,8 +76,12 @@ int Row::Unroll(const std::vector<int>& roots) const {
   // Enough to hide a cheap body's loop overhead. More would only slow the compile.
   constexpr unsigned kTurnCost = 32;
   constexpr unsigned kTurnRegisters = 4;
-  const unsigned most =
-      kTurnRegisters * TraitsOf(isa_).register_bytes / TraitsOf(isa_).vector_bytes;
+  unsigned most = kTurnRegisters * TraitsOf(isa_).register_bytes / TraitsOf(isa_).vector_bytes;
+  // A turn that reaches all of a row's partial sums need not rotate them.
+  if (routine_.schedule == Schedule::kRowReduce &&
+      routine_.exprs[roots.front()].primitive == Primitive::kReduce) {
+    most = kTurnRegisters;
+  }
   unsigned cost = 1;
   for (int root : roots) {
     const std::vector<bool> needed = routine_.PassOf(root);

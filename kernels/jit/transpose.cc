@@ -53,20 +53,27 @@ class Transposer {
     For(row_.Index(0), row_.steps(), kPanelSteps, [&](Vec first) {
       // A short last panel reaches back, into the tile before if need be, so none needs a mask.
       start_ = Least(first, row_.steps() - row_.Index(kPanelSteps));
-      if (CopiesStraight()) {
-        Copy();
-        return;
+      if (IsCopy() && TraitsOf(row_.isa()).narrowest_masked_bytes == 1) {
+        Turn(0, [&](const Lanes& lanes) { return InResult(lanes); });
+      } else if (IsCopy()) {
+        CopyWholeVectors(first);
+      } else {
+        for (size_t i = 0; i < turned_.size(); ++i) {
+          Turn(i, [&](const Lanes& lanes) { return InScratch(i, lanes); });
+        }
+        MapFromScratch(first);
       }
-      for (size_t i = 0; i < turned_.size(); ++i) {
-        Turn(i, [&](Vec step, Vec columns, const Lanes& lanes) {
-          Store(LineOf(i, step), columns, lanes.Unmasked(), row_.isa());
-        });
-      }
-      MapFromScratch(first);
     });
   }
 
  private:
+  // Where a vector of columns goes: at the panel's first step, and from one step to the next.
+  struct Destination {
+    llvm::Value* start;
+    Vec stride;
+    Lanes lanes;
+  };
+
   // How many columns are turned at once.
   int WidthOf(int id) const {
     const int size = SizeOf(row_.routine().exprs[id].dtype);
@@ -86,18 +93,32 @@ class Transposer {
     return tables;
   }
 
-  // With cheap masks, a plain copy needs no scratch memory.
-  bool CopiesStraight() const {
+  // A plain copy needs no scratch memory.
+  bool IsCopy() const {
     const Routine& routine = row_.routine();
     return routine.exprs.size() == 2 && routine.exprs[0].dtype != DType::kBool &&
-           row_.movement(stores_.front()).pace == Routine::Pace::kContiguous &&
-           TraitsOf(row_.isa()).narrowest_masked_bytes == 1;
+           row_.movement(stores_.front()).pace == Routine::Pace::kContiguous;
   }
 
-  void Copy() {
-    Turn(0, [&](Vec step, Vec columns, const Lanes& lanes) {
-      Store(TargetOf(step), columns, lanes, row_.isa());
+  Destination InResult(const Lanes& lanes) const {
+    return {TargetOf(row_.Index(0)), row_.operand(stores_.front()).step_stride, lanes};
+  }
+
+  Destination InScratch(size_t load, const Lanes& lanes) const {
+    return {LineOf(load, row_.Index(0)), row_.scratch_line_bytes(), lanes.Unmasked()};
+  }
+
+  // Where masks are slow, only a short last vector goes by way of scratch memory.
+  void CopyWholeVectors(Vec first) {
+    const Vec whole = row_.columns() & row_.Index(-row_.lanes());
+    Turn(0, [&](const Lanes& lanes) -> Destination {
+      const Vec is_whole = lanes.index < whole;
+      const Destination result = InResult(lanes);
+      const Destination scratch = InScratch(0, lanes);
+      return {whole.builder().CreateSelect(is_whole.value(), result.start, scratch.start),
+              Select(is_whole, result.stride, scratch.stride), scratch.lanes};
     });
+    If(whole < row_.columns(), [&] { MapLastVector(first, whole); });
   }
 
   // Where a step of the panel starts in the first store.
@@ -110,8 +131,8 @@ class Transposer {
     return row_.ScratchLine(row_.Index(load * kPanelSteps) + step);
   }
 
-  // Calls `take` for each step of the panel, from 0, with each vector of columns of a turned load.
-  void Turn(size_t load, absl::FunctionRef<void(Vec, Vec, const Lanes&)> take) const {
+  // Stores each vector of columns of a turned load, for each step of the panel.
+  void Turn(size_t load, absl::FunctionRef<Destination(const Lanes&)> destination) const {
     const int id = turned_[load];
     const DType dtype = Stored(row_.routine().exprs[id].dtype);
     const int side = kGroupBytes / SizeOf(dtype);
@@ -125,6 +146,7 @@ class Transposer {
       llvm::Value* distances =
           Offset(distances_[load],
                  Select(lanes.left < row_.Index(width), row_.Index(kTableBytes), row_.Index(0)));
+      const Destination to = destination(lanes);
       Repeat(row_.Index(0), row_.Index(kPanelSteps), side, {}, [&](Vec step, Carried none) {
         llvm::Value* corner = Offset(source.data, column * source.column_stride +
                                                       (start_ + step) * row_.Index(SizeOf(dtype)));
@@ -141,42 +163,49 @@ class Transposer {
           vectors.emplace_back(
               b, groups.size() == 1 ? groups[0] : llvm::concatenateVectors(b, groups), dtype);
         }
-        vectors = TurnSquares(vectors);
-        for (int i = 0; i < side; ++i) take(step + row_.Index(i), vectors[i], lanes);
+        llvm::Value* line = Offset(to.start, step * to.stride);
+        for (const Vec columns : TurnSquares(vectors)) {
+          Store(line, columns, to.lanes, row_.isa());
+          line = Offset(line, to.stride);
+        }
         If(is_far, [&] {
           // Each step fetches ahead for one of the columns.
-          for (int i = 0; i < side; ++i) {
-            const Vec number = step + row_.Index(i);
+          For(step, step + row_.Index(side), 1, [&](Vec number) {
             llvm::Value* from = column_at(number & row_.Index(width - 1));
             Fetch(b, Offset(from, row_.Index(kLoadsAheadBytes)), Cache::kSecond);
             const Vec ahead = column * target.column_stride + row_.Index(kStoresAheadBytes);
             Fetch(b, Offset(TargetOf(number), ahead), Cache::kSecond);
-          }
+          });
         });
         return none;
       });
     });
   }
 
+  void ForSteps(Vec first, absl::FunctionRef<void(const Scope&)> body) {
+    Repeat(first, start_ + row_.Index(kPanelSteps), 1, {}, [&](Vec step, Carried none) {
+      body(row_.Hoist(stores_, row_.lanes(), step));
+      return none;
+    });
+  }
+
   void MapFromScratch(Vec first) {
-    const auto for_steps = [&](absl::FunctionRef<void(const Scope&)> body) {
-      Repeat(first, start_ + row_.Index(kPanelSteps), 1, {}, [&](Vec step, Carried none) {
-        body(row_.Hoist(stores_, row_.lanes(), step));
-        return none;
-      });
-    };
     // The last vector has a loop of its own, which is all that a block of channels needs.
     const Vec last = (row_.columns() - row_.Index(1)) & row_.Index(-row_.lanes());
     If(last > row_.Index(0), [&] {
-      for_steps([&](const Scope& of_step) {
+      ForSteps(first, [&](const Scope& of_step) {
         Repeat(row_.Index(0), last, row_.lanes(), {}, [&](Vec column, Carried none) {
           Map(of_step, {column, row_.lanes()});
           return none;
         });
       });
     });
-    const Lanes tail = Tail(last, row_.columns(), row_.lanes());
-    for_steps([&](const Scope& of_step) { Map(of_step, tail); });
+    MapLastVector(first, last);
+  }
+
+  void MapLastVector(Vec first, Vec column) {
+    const Lanes tail = Tail(column, row_.columns(), row_.lanes());
+    ForSteps(first, [&](const Scope& of_step) { Map(of_step, tail); });
   }
 
   void Map(const Scope& of_step, const Lanes& lanes) {

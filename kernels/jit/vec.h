@@ -15,6 +15,8 @@ struct Builder : llvm::IRBuilder<> {
   Builder(llvm::BasicBlock* block, Isa target) : IRBuilder(block), isa(target) {}
 
   Isa isa;
+  // Whether the code will seldom run, so that it should rather be short than quick.
+  bool is_seldom_run = false;
 };
 
 // The register type of one element: i1 for bool, and i16 for the 16-bit floats, which are only

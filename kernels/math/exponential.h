@@ -16,6 +16,8 @@ struct ExpConstants {
   // Beyond these, the result is 0 or infinite.
   double lowest;
   double highest;
+  // Below this size of x, it is a normal number.
+  double moderate;
   // ln 2 in two parts.
   double ln2_high;
   double ln2_low;
@@ -34,9 +36,9 @@ inline constexpr auto kExp64Terms = [] {
   return terms;
 }();
 inline constexpr ExpConstants kExp32{
-    23, 127, -104, 89, std::numbers::ln2_v<float>, -0x1.05c61p-29, kExp32Terms};
+    23, 127, -104, 89, 87, std::numbers::ln2_v<float>, -0x1.05c61p-29, kExp32Terms};
 inline constexpr ExpConstants kExp64{
-    52, 1023, -746, 710, std::numbers::ln2, 0x1.abc9e3b39803fp-56, kExp64Terms};
+    52, 1023, -746, 710, 708, std::numbers::ln2, 0x1.abc9e3b39803fp-56, kExp64Terms};
 
 // exp(x) of float32 as 2^n × (1 + excess), for formulas in which exp(x) would cancel or overflow.
 template <Vector Vec>
@@ -73,27 +75,49 @@ Vec MagnitudeUpTo(double most, Vec x) {
   return Least(x.Real(most), Magnitude(x));
 }
 
+// exp(x) as 2^n × unscaled, in float32 or float64.
+template <Vector Vec>
+struct ScaledExp {
+  ScaledExp(Vec x, const ExpConstants& k, int offset) {
+    // Adding this rounds to an integer.
+    const Vec rounder = x.Real(std::ldexp(1.5, k.fraction_bits) + offset);
+    const Vec rounded = Fma(x, x.Real(std::numbers::log2e), rounder);
+    n = rounded - rounder;
+    exponents = rounded.As(SizeOf(x.dtype()) == 4 ? DType::kUint32 : DType::kUint64);
+    const Vec r = Fma(n, x.Real(-k.ln2_low), Fma(n, x.Real(-k.ln2_high), x));
+    unscaled = Polynomial(r, k.polynomial);
+  }
+
+  Vec n;
+  // Its low bits are n plus the offset.
+  Vec exponents;
+  Vec unscaled;
+};
+
 // Also of float64.
 template <Vector Vec>
-Vec Exp(Vec x) {
-  const ExpConstants& k = x.dtype() == DType::kFloat32 ? kExp32 : kExp64;
-  // Reaching 0 by underflow would take a microcode assist, and masked softmax rows are full of it.
-  const Vec vanishes = x < x.Real(k.lowest);
-  x = Least(x.Real(k.highest), x);
-  const bool has_scale = HasScale(x);
-  if (!has_scale) x = Select(vanishes, x.Real(0), x);
-  // Adding this rounds to an integer, and leaves n + 2 × bias in the low bits.
-  const Vec rounder = x.Real(std::ldexp(1.5, k.fraction_bits) + 2 * k.exponent_bias);
-  const Vec rounded = Fma(x, x.Real(std::numbers::log2e), rounder);
-  const Vec n = rounded - rounder;
-  const Vec r = Fma(n, x.Real(-k.ln2_low), Fma(n, x.Real(-k.ln2_high), x));
-  const Vec unscaled = Polynomial(r, k.polynomial);
-  if (has_scale) return Scale(unscaled, n, vanishes);
-  // 2^n may be out of range where the result is not. The first half is exact, so this rounds once.
-  const Vec exponents = rounded.As(SizeOf(x.dtype()) == 4 ? DType::kUint32 : DType::kUint64);
-  const Vec half = (exponents >> 1) << k.fraction_bits;
-  const Vec rest = (exponents << k.fraction_bits) - half;
-  return Select(vanishes, x.Real(0), unscaled * half.As(x.dtype()) * rest.As(x.dtype()));
+Vec Exp(Vec argument) {
+  const DType dtype = argument.dtype();
+  const ExpConstants& k = dtype == DType::kFloat32 ? kExp32 : kExp64;
+  const auto general = [&](Vec x) {
+    // Reaching 0 by underflow would take a microcode assist, and masked softmax rows are full of
+    // it.
+    const Vec vanishes = x < x.Real(k.lowest);
+    x = Least(x.Real(k.highest), x);
+    if (!HasScale(x)) x = Select(vanishes, x.Real(0), x);
+    const auto [n, exponents, unscaled] = ScaledExp(x, k, 2 * k.exponent_bias);
+    if (HasScale(x)) return Scale(unscaled, n, vanishes);
+    // 2^n may be out of range where the result is not. The first half is exact, so this rounds
+    // once.
+    const Vec half = (exponents >> 1) << k.fraction_bits;
+    const Vec rest = (exponents << k.fraction_bits) - half;
+    return Select(vanishes, x.Real(0), unscaled * half.As(dtype) * rest.As(dtype));
+  };
+  const auto quick = [&](Vec x) {
+    const auto [n, exponents, unscaled] = ScaledExp(x, k, 0);
+    return (unscaled.As(exponents.dtype()) + (exponents << k.fraction_bits)).As(dtype);
+  };
+  return HasScale(argument) ? general(argument) : QuickBelow(k.moderate, argument, quick, general);
 }
 
 template <Vector Vec>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <functional>
 
 #include "absl/types/span.h"
 #include "kernels/tensor/dtype.h"
@@ -16,6 +17,8 @@ concept Vector = requires(Vec x) {
   // Whether one instruction gives x × 2^n, or 0 where a condition holds.
   { HasScale(x) } -> std::same_as<bool>;
   { Scale(x, x, x < x) } -> std::same_as<Vec>;
+  // The second function of x. The first gives the same while no |x| reaches the limit, but sooner.
+  { QuickBelow(1, x, std::identity(), std::identity()) } -> std::same_as<Vec>;
 };
 
 // The terms go from the constant one up.

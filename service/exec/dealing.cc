@@ -15,7 +15,8 @@ constexpr int64_t kLeastTurnCost = 3'000;
 
 Workers::Items DealOut(const Launch& launch, int64_t begin, int64_t end, int threads) {
   const int64_t cost = launch.tile_cost;
-  const int64_t even = CeilDiv(end - begin, int64_t{2} * threads);
+  // With several turns each, the threads end together.
+  const int64_t even = (end - begin) / (int64_t{4} * threads);
   return {begin, end, std::clamp(even, CeilDiv(kLeastTurnCost, cost), CeilDiv(kTurnCost, cost))};
 }
 

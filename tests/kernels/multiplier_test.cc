@@ -13,7 +13,11 @@ using enum DType;
 class EachMultiplier : public testing::TestWithParam<Multiplier> {
  protected:
   void SetUp() override {
-    if (!HasMultiplier(HostIsas().front(), GetParam())) GTEST_SKIP() << "this host lacks it";
+    if (!HasMultiplier(WidestIsa(), GetParam())) GTEST_SKIP() << "this host lacks it";
+  }
+
+  static Isa WidestIsa() {
+    return GetParam() == Multiplier::kShortSums ? HostIsas().back() : HostIsas().front();
   }
 
   // The sums themselves, before any rounding to 16 bits.
@@ -21,7 +25,7 @@ class EachMultiplier : public testing::TestWithParam<Multiplier> {
                             Multiplier multiplier, const Attributes& attributes = {}) {
     Graph graph = OneNode(op, {a.desc, b.desc}, attributes);
     graph.nodes[0].out_dtype = kFloat64;
-    return Build(graph, DefaultSoc(), HostIsas().front(), multiplier);
+    return Build(graph, DefaultSoc(), WidestIsa(), multiplier);
   }
 
   static void ExpectExact(const std::string& op, const Array& a, const Array& b) {
@@ -59,6 +63,17 @@ TEST_P(EachMultiplier, SizesAroundEveryBlockAreExact) {
   }
 }
 
+TEST_P(EachMultiplier, NoSumOfBytesSaturates) {
+  for (const double weight : {-128, -65, -64, 64, 65, 127}) {
+    for (const size_t first : {0, 1430}) {
+      std::vector<double> weights = WholeArray({kInt8, {44, 70}}, -64, 64, random()).Values();
+      std::fill_n(weights.begin() + first, 140, weight);
+      ExpectExact("MatMulInteger", WholeArray({kUint8, {23, 44}}, 254, 255, random()),
+                  MakeArray({kInt8, {44, 70}}, weights));
+    }
+  }
+}
+
 TEST_P(EachMultiplier, SubnormalFactorsAndSumsAreKept) {
   const auto scaled = [&](const Shape& shape, int exponent) {
     std::vector<double> values = WholeArray({kBfloat16, shape}, -3, 3, random()).Values();
@@ -86,17 +101,21 @@ TEST_P(EachMultiplier, ConvolutionsEqualThoseOfVectors) {
 }
 
 TEST_P(EachMultiplier, TheCodeUsesItsInstruction) {
-  const Array x = RealArray({kBfloat16, {32, 32}}, random());
-  const Executable product = Product("MatMul", x, x, GetParam());
-  const std::string assembly =
-      Must(Assemble(product.plan->launches.back().routine, HostIsas().front()));
-  EXPECT_EQ(absl::StrContains(assembly, "vdpbf16ps"), GetParam() == Multiplier::kPairs);
-  EXPECT_EQ(absl::StrContains(assembly, "tdpbf16ps"), GetParam() == Multiplier::kMatrices);
+  const auto uses = [&](const std::string& op, DType left, DType right, const char* instruction) {
+    const Executable product = Product(op, WholeArray({left, {32, 32}}, 0, 9, random()),
+                                       WholeArray({right, {32, 32}}, 0, 9, random()), GetParam());
+    return absl::StrContains(Must(Assemble(product.plan->launches.back().routine, WidestIsa())),
+                             instruction);
+  };
+  EXPECT_EQ(uses("MatMul", kBfloat16, kBfloat16, "vdpbf16ps"), GetParam() == Multiplier::kPairs);
+  EXPECT_EQ(uses("MatMul", kBfloat16, kBfloat16, "tdpbf16ps"), GetParam() == Multiplier::kMatrices);
+  EXPECT_EQ(uses("MatMulInteger", kUint8, kInt8, "vpmaddubsw"),
+            GetParam() == Multiplier::kShortSums);
 }
 
 INSTANTIATE_TEST_SUITE_P(Cube, EachMultiplier,
-                         testing::Values(Multiplier::kVectors, Multiplier::kPairs,
-                                         Multiplier::kMatrices));
+                         testing::Values(Multiplier::kVectors, Multiplier::kShortSums,
+                                         Multiplier::kPairs, Multiplier::kMatrices));
 
 }  // namespace
 }  // namespace opkiln::test
