@@ -19,7 +19,8 @@ from tests.cli.command import Command
 from tests.deploy.support.fleet import Fleet
 from tests.e2e.support.server import PATIENCE_SECONDS, wait_until
 
-MANUAL = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs/cli.md").read_text()
 COMMANDS = ["run", "explain", "check", "ops", "status", "health"]
 FREE_PORTS = ["--listen", "127.0.0.1:0", "--metrics", "off"]
 
@@ -70,6 +71,7 @@ def address_of(held):
 
 
 def test_the_examples_of_the_manual_print_what_it_says(local):
+    (local.folder / "examples").symlink_to(ROOT / "examples")
     blocks = "".join(re.findall(r"```console\n(.*?)```", MANUAL, re.DOTALL))
     examples = re.findall(r"^\$ opkiln (.*)\n((?:[^$].*\n|\n)*?)(?=\$|\Z)", blocks, re.MULTILINE)
     assert len(examples) == MANUAL.count("$ opkiln")

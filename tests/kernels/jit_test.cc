@@ -83,6 +83,40 @@ TEST_P(EachIsa, ArithmeticUsesWholeVectors) {
 INSTANTIATE_TEST_SUITE_P(Jit, EachIsa, testing::Values(Isa::kAvx512, Isa::kAvx2, Isa::kNeon),
                          [](const auto& isa) { return std::string(TraitsOf(isa.param).name); });
 
+// A vector without extremes takes a shorter way.
+TEST(Jit, ExpDoesNotDependOnItsNeighbours) {
+  constexpr int64_t kCount = 1 << 14;
+  for (const Isa isa : HostIsas()) {
+    for (const auto& [dtype, reach] : {std::pair(kFloat32, 90.0), {kFloat64, 712.0}}) {
+      std::vector<double> alone;
+      std::vector<double> among_extremes;
+      for (int64_t i = 0; i < kCount; ++i) {
+        alone.push_back(reach * (2.0 * static_cast<double>(i) / kCount - 1));
+        among_extremes.insert(among_extremes.end(), {alone.back(), -1e4});
+      }
+      const auto exp = [&, dtype = dtype](const std::vector<double>& x) {
+        return RunOp("Exp", {MakeArray({dtype, {std::ssize(x)}}, x)}, {}, DefaultSoc(), isa);
+      };
+      const Array usual = exp(alone);
+      const Array rare = exp(among_extremes);
+      for (int64_t i = 0; i < kCount; ++i) ASSERT_EQ(usual[i], rare[2 * i]) << alone[i];
+    }
+  }
+}
+
+TEST(Jit, NarrowTailsOfEveryLengthStayInTheirBuffers) {
+  std::mt19937 random(1);
+  for (const Isa isa : HostIsas()) {
+    for (const DType dtype : {kUint8, kInt16}) {
+      for (int64_t length = 1; length <= 130; ++length) {
+        const Array x = WholeArray({dtype, {length}}, 1, 100, random);
+        const Array y = RunOp("Add", {x, x}, {}, DefaultSoc(), isa);
+        for (int64_t i = 0; i < length; ++i) ASSERT_EQ(y[i], 2 * x[i]) << i << " of " << length;
+      }
+    }
+  }
+}
+
 TEST(Jit, AnInstructionSetThatTheHostLacksIsRefused) {
   const bool on_arm = HostIsas().front() == Isa::kNeon;
   EXPECT_THAT(ChooseIsa(on_arm ? "avx2" : "neon"), IsInvalid(on_arm ? "neon" : "avx2"));

@@ -63,6 +63,16 @@ TEST_P(EachMultiplier, SizesAroundEveryBlockAreExact) {
   }
 }
 
+// The terms take several calls, between which each group of rows keeps its sums.
+TEST_P(EachMultiplier, EveryHeightOfPatchIsExact) {
+  for (int64_t rows = 1; rows <= 20; ++rows) {
+    for (const DType dtype : {kFloat32, kFloat64, kBfloat16}) {
+      ExpectExact("MatMul", WholeArray({dtype, {rows, 1500}}, -9, 9, random()),
+                  WholeArray({dtype, {1500, 117}}, -9, 9, random()));
+    }
+  }
+}
+
 TEST_P(EachMultiplier, NoSumOfBytesSaturates) {
   for (const double weight : {-128, -65, -64, 64, 65, 127}) {
     for (const size_t first : {0, 1430}) {

@@ -38,17 +38,19 @@ def test_the_threads_of_a_client_end_with_it(server, closed):
 
 
 def test_a_client_keeps_no_more_threads_than_idle_streams(start_fake, connect):
-    def senders():
-        return {each for each in threading.enumerate() if "consume_request" in each.name}
+    def client_threads():
+        return {each for each in threading.enumerate() if "ThreadPoolExecutor" not in each.name}
 
-    before = senders()
-    client = connect(start_fake(seven))
+    address = start_fake(seven)
+    before = client_threads()
+    client = connect(address)
     for route in range(100):
         client.run(f"Op{route}", 1)
-    assert senders() - before
-    wait_until(lambda: len(senders() - before) <= 64)
+    assert len(client_threads() - before) >= 64
+    # Besides the streams' own, one serves the channel and one retires old streams.
+    wait_until(lambda: len(client_threads() - before) <= 64 + 2)
     client.close()
-    wait_until(lambda: not senders() - before)
+    wait_until(lambda: not client_threads() - before)
 
 
 @pytest.mark.parametrize("size", [64, 4 * MIB])

@@ -168,6 +168,8 @@ class _Converter:
         return shared
 
     def _add_node(self, node: NodeProto, scope: _Scope) -> None:
+        if not node.op_type:
+            invalid(f'node "{node.name}" names no operator')
         title = f"{node.domain}.{node.op_type}".removeprefix(".")
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             self._inline(function, node, scope, title)
