@@ -54,6 +54,8 @@ std::optional<FinishedCall> Pipeline::WaitUntil(Clock::time_point deadline) {
     const auto happening = transport_->queue().Next(Gathers() ? Clock::time_point::min() : until);
     has_answers_in_a_row_ = happening && happening->event == Transport::Event::kMessage;
     Step(happening ? std::optional(happening->event) : std::nullopt);
+    // A piece of a large result brings no further call.
+    if (finished_.empty() && std::exchange(has_answers_in_a_row_, false)) WriteNext();
     if (deadline != kNever && Clock::now() >= deadline) break;
   }
   return TakeFinished();
