@@ -19,6 +19,9 @@ namespace {
 // Below this, malloc reuses memory just as well.
 constexpr int64_t kSmallestPooled = 256 * kKiB;
 constexpr int64_t kHugePage = 2 * kMiB;
+// A buffer starts this far into a page. A socket's page starts with a few bytes of headers, and
+// AMD's Zen 3 copies several times slower to an offset just past its source's.
+constexpr int64_t kSkew = 2 * kKiB;
 
 // Eight sizes for each doubling: near sizes share buffers, and little is wasted.
 int64_t SizeClass(int64_t bytes) {
@@ -29,7 +32,7 @@ int64_t SizeClass(int64_t bytes) {
 class Mapping {
  public:
   Mapping(int64_t bytes, std::atomic<int64_t>& total)
-      : bytes_(bytes), padded_(bytes + (bytes >= kHugePage ? kHugePage : 0)), total_(total) {
+      : bytes_(bytes), padded_(kSkew + bytes + (bytes >= kHugePage ? kHugePage : 0)), total_(total) {
     start_ = mmap(nullptr, padded_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     total_ += bytes_;
     if (start_ == MAP_FAILED) return;
@@ -46,7 +49,7 @@ class Mapping {
   }
 
   // Null if the system refused.
-  void* data() const { return data_; }
+  void* data() const { return data_ ? static_cast<std::byte*>(data_) + kSkew : nullptr; }
   int64_t bytes() const { return bytes_; }
 
  private:
