@@ -9,15 +9,15 @@
 namespace opkiln::jit {
 namespace {
 
-// The two orders disagree only on a NaN and on two zeros. Or-ing their bits keeps a NaN a NaN,
-// and leaves the sign to decide.
+// Greatest(b, a) is wrong only where b is NaN, or +0 against −0. Adding a zero of b's sign, or its
+// NaN, mends both. Where b is a constant, as in Relu, that is worked out before the loop.
 Vec Max(Vec a, Vec b) {
   if (!IsFloat(a.dtype())) return Greatest(a, b);
-  const Vec p = Greatest(a, b).Bits();
-  const Vec q = Greatest(b, a).Bits();
-  return ((p & q) | ((p | q) & (a.Real(-0.0).Bits() ^ p.Int(-1)))).As(a.dtype());
+  return Greatest(b, a) + Greatest(b.Real(-0.0), Least(b.Real(0), b));
 }
 
+// The two orders disagree only on a NaN and on two zeros. Or-ing their bits keeps a NaN a NaN,
+// and leaves the sign to decide.
 Vec Min(Vec a, Vec b) {
   if (!IsFloat(a.dtype())) return Least(a, b);
   return (Least(a, b).Bits() | Least(b, a).Bits()).As(a.dtype());

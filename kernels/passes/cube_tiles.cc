@@ -40,7 +40,7 @@ bool Streams(const Launch& launch) {
 // Few rows leave little time to fetch the next terms, which then come best in short bursts.
 int64_t PanelBytesOf(const Launch& launch) {
   const int64_t rows = launch.cube->rows_alike;
-  return rows > kCubeRows && rows <= kMostRows / 2 ? kPanelBytes / 8 : kPanelBytes;
+  return rows > kCubeRows && rows <= kMostRows / 2 ? kPanelBytes / 4 : kPanelBytes;
 }
 
 // The least size that cuts `extent` in as few pieces as `most` does, in whole grains.
