@@ -18,6 +18,12 @@ int64_t PanelWidth(int64_t columns_left) {
                                                     : std::min(columns_left, kPanelColumns);
 }
 
+// Less the padding of a convolution's last block of filters.
+int64_t UsedColumns(const Launch& launch) {
+  const std::optional<Margins>& margins = launch.cube->contraction->margins;
+  return launch.whole.columns - (margins ? kCubeLanes - margins->last_columns : 0);
+}
+
 class CubeTile {
  public:
   CubeTile(const Launch& launch, RoutineFunction function, const TileMemory& memory,
@@ -30,6 +36,7 @@ class CubeTile {
         function_(function),
         arguments_(arguments),
         columns_(box.size.columns),
+        used_columns_(UsedColumns(launch) - box.start.columns),
         term_bytes_(NumElements(cube_.contraction->terms) * SizeOf(left_.dtype)),
         table_(reinterpret_cast<intptr_t*>(arguments.scratch)),
         slots_(std::ssize(launch.operands)) {
@@ -90,6 +97,8 @@ class CubeTile {
       for (int64_t i = 0; i < kSpareRows * slots_; ++i) Entry(entries_)[i] = Entry(entries_ - 1)[i];
       entries_ += kSpareRows;
     }
+    // The first strip fetches the next weights, for which the longest has the most time.
+    std::iter_swap(strips_.begin(), std::ranges::max_element(strips_, {}, &Strip::rows));
   }
 
   // Adds the region's rows from `index` for as long as they are neighbours, and says how many.
@@ -187,6 +196,7 @@ class CubeTile {
       for (int64_t column = 0; column < columns_; column += arguments_.columns) {
         arguments_.columns = PanelWidth(columns_ - column);
         call_.block = column / kCubeLanes;
+        call_.used_columns = used_columns_ - column;
         call_.right = right + call_.block * block_stride;
         // Next is the next panel, or else the next share, or else the next tile.
         const int64_t end = column + arguments_.columns;
@@ -232,6 +242,7 @@ class CubeTile {
   absl::InlinedVector<RoutineOperand, 8> operands_;
   bool has_far_results_ = false;
   const int64_t columns_;
+  const int64_t used_columns_;
   const int64_t term_bytes_;
 
   intptr_t* const table_;

@@ -59,6 +59,8 @@ struct Margins {
   std::vector<Axis> axes;
   // The channels of the last block. The right factor is zero in its other lanes.
   int64_t last_lanes = kCubeLanes;
+  // Likewise the filters of the last block of columns.
+  int64_t last_columns = kCubeLanes;
 };
 
 // How a sum walks its two factors, from the first term that its operands locate. Strides count

@@ -134,6 +134,8 @@ struct CubeArguments {
   const intptr_t* addresses;
   // The panel's first block, from those addresses.
   int64_t block;
+  // The sums of its later columns are a block's padding, and need not be computed.
+  int64_t used_columns;
   const TermRun* runs;
   int64_t run_count;
   // The right factor's first term, the same moved to what the next call reads, and the step to the

@@ -7,9 +7,12 @@
 #include "kernels/jit/primitives.h"
 #include "kernels/jit/products.h"
 #include "kernels/jit/schedules.h"
+#include "llvm/Analysis/VectorUtils.h"
 
 namespace opkiln::jit {
 namespace {
+
+constexpr int64_t kAboutToLoadBytes = 512;
 
 // The sums that one microkernel holds in registers.
 struct Patch {
@@ -17,6 +20,8 @@ struct Patch {
   int blocks = 0;
   // Whether its one block may be short.
   bool is_masked = false;
+  // Of a block. The others' sums are 0.
+  int lanes = kCubeLanes;
   bool is_tame = false;
 };
 
@@ -106,6 +111,7 @@ class Cube {
     if (panel_.HasShortEpilogue() && largest_.rows == kCubeRows && !panel_.is_tame()) {
       finishes_in_registers_ =
           finishes & HasColumnsFor(largest_.blocks) & (height_ == row_.Index(largest_.rows));
+      if (HasHalfPatches()) finishes_in_registers_ = finishes_in_registers_ & ~IsHalfUsed();
       finishes = finishes & ~finishes_in_registers_;
     }
     ChooseFlat(FlatPatches());
@@ -121,10 +127,27 @@ class Cube {
 
   void ChooseFlat(absl::Span<const Patch> flats) {
     if (flats.empty()) {
-      ChooseWidth(largest_.blocks);
+      ChooseHalf();
       return;
     }
     If(Suits(flats[0]), [&] { Multiply(flats[0]); }, [&] { ChooseFlat(flats.subspan(1)); });
+  }
+
+  // Where a patch is two registers wide, a last few columns need only one.
+  bool HasHalfPatches() const { return largest_.blocks == 1 && RegistersPerBlock() == 2; }
+
+  Vec IsHalfUsed() const {
+    return column_ + row_.Index(kCubeLanes / 2) >=
+           panel_.Field(offsetof(CubeArguments, used_columns));
+  }
+
+  void ChooseHalf() {
+    const auto whole = [&] { ChooseWidth(largest_.blocks); };
+    if (!HasHalfPatches()) {
+      whole();
+      return;
+    }
+    If(IsHalfUsed(), [&] { ChooseHeight({largest_.rows, 1, true, kCubeLanes / 2}); }, whole);
   }
 
   Vec HasColumnsFor(int blocks) const {
@@ -162,24 +185,29 @@ class Cube {
   void Multiply(const Patch& patch) {
     llvm::Value* memory = Offset(PatchSums(), column_ * row_.Index(SizeOf(dtype_)));
     const int count = patch.rows * patch.blocks;
-    const auto lanes_of = [&](int i) {
-      return Lanes{row_.Index(i / patch.blocks * kPanelColumns + i % patch.blocks * kCubeLanes),
-                   kCubeLanes};
+    const auto place_of = [&](int i) {
+      return row_.Index(i / patch.blocks * kPanelColumns + i % patch.blocks * kCubeLanes);
     };
     const auto resume = [&] {
       Carried sums;
-      for (int i = 0; i < count; ++i) sums.push_back(Load(memory, dtype_, lanes_of(i), row_.isa()));
+      for (int i = 0; i < count; ++i) {
+        sums.push_back(Load(memory, dtype_, {place_of(i), patch.lanes}, row_.isa()));
+      }
       return sums;
     };
     const auto start = [&] {
-      return Carried(count, row_.Identity(routine_.Contraction(), kCubeLanes));
+      return Carried(count, row_.Identity(routine_.Contraction(), patch.lanes));
     };
     const Vec resumes = panel_.Flag(offsetof(CubeArguments, resumes));
     const auto run = [&](bool is_tame) {
-      const Patch chosen{patch.rows, patch.blocks, patch.is_masked, is_tame};
+      const Patch chosen{patch.rows, patch.blocks, patch.is_masked, patch.lanes, is_tame};
       const Carried sums = AddTerms(chosen, IfElse(resumes, resume, start));
       const auto store = [&] {
-        for (int i = 0; i < count; ++i) Store(memory, sums[i], lanes_of(i), row_.isa());
+        const Vec zeros = row_.Identity(routine_.Contraction(), patch.lanes);
+        for (int i = 0; i < count; ++i) {
+          const Vec block = sums[i].Shuffle(zeros, llvm::createSequentialMask(0, kCubeLanes, 0));
+          Store(memory, block, {place_of(i), kCubeLanes}, row_.isa());
+        }
       };
       if (finishes_in_registers_ && count == largest_.rows * largest_.blocks && !patch.is_masked) {
         If(
@@ -201,18 +229,27 @@ class Cube {
                         (row * routine_.walks.size() + routine_.Factor(0).slot) * sizeof(intptr_t));
   }
 
+  // The processor would only notice the next rows' runs when they have ended.
+  void FetchNextRows(Vec begin) const {
+    If(panel_.Flag(offsetof(CubeArguments, fetches_left)) & (column_ == row_.Index(0)), [&] {
+      for (int i = 0; i < largest_.rows; ++i) {
+        Fetch(begin.builder(), Offset(LeftOf(first_row_ + height_, i), begin), Cache::kSecond);
+      }
+    });
+  }
+
   Carried AddTerms(const Patch& patch, const Carried& sums) {
     llvm::SmallVector<llvm::Value*> lefts;
     for (int i = 0; i < patch.rows; ++i) lefts.push_back(LeftOf(first_row_, i));
     const Vec block_stride = panel_.block_stride();
     const Vec right = panel_.Field(offsetof(CubeArguments, right));
     // The first groups of rows each fetch a block of the next call. The others fetch what they are
-    // about to load, which costs next to nothing.
+    // about to load.
     const Vec next = panel_.Field(offsetof(CubeArguments, next_right)) - right;
     const Vec ahead = Select((group_ < row_.Index(largest_.blocks)) & (next != row_.Index(0)),
-                             next + group_ * block_stride, row_.Index(0));
+                             next + group_ * block_stride, row_.Index(kAboutToLoadBytes));
     Lanes lanes =
-        patch.is_masked ? Tail(column_, row_.columns(), kCubeLanes) : Lanes{{}, kCubeLanes};
+        patch.is_masked ? Tail(column_, row_.columns(), patch.lanes) : Lanes{{}, kCubeLanes};
     lanes.index = row_.Index(0);
     const Vec term_stride = panel_.Field(offsetof(CubeArguments, term_stride));
     const bool of_words = TermsAtOnce(left_dtype_) > 1;
@@ -230,7 +267,7 @@ class Cube {
         columns.push_back(EmitCast(Load(block, stored, lanes, row_.isa()), term));
       }
       for (int i = 0; i < patch.rows; ++i) {
-        const Vec left = Splat(row_.Field(Offset(lefts[i], in_left), 0, term), kCubeLanes);
+        const Vec left = Splat(row_.Field(Offset(lefts[i], in_left), 0, term), patch.lanes);
         for (int j = 0; j < patch.blocks; ++j) {
           Vec& sum = state[i * patch.blocks + j];
           sum = AddProduct(left, columns[j], sum, patch.is_tame);
@@ -241,17 +278,10 @@ class Cube {
     };
     const Vec first_term = right + BlockOf(column_) * block_stride;
     llvm::Value* runs = panel_.Pointer(offsetof(CubeArguments, runs));
-    const Vec fetches_left =
-        panel_.Flag(offsetof(CubeArguments, fetches_left)) & (column_ == row_.Index(0));
     const auto add_run = [&](Vec number, Carried state) {
       llvm::Value* run = Offset(runs, number * row_.Index(sizeof(TermRun)));
       const Vec begin = row_.Field(run, offsetof(TermRun, begin));
-      // The processor would only notice the next rows' runs when they have ended.
-      If(fetches_left, [&] {
-        for (int i = 0; i < largest_.rows; ++i) {
-          Fetch(begin.builder(), Offset(LeftOf(first_row_ + height_, i), begin), Cache::kSecond);
-        }
-      });
+      if (!FetchesWellUnasked()) FetchNextRows(begin);
       const Vec before =
           row_.Field(run, offsetof(TermRun, before)) >> std::countr_zero<unsigned>(SizeOf(dtype_));
       state.push_back(first_term + before * term_stride);

@@ -168,7 +168,9 @@ std::optional<Margins> MarginsToSkip(const Arguments& in, const Convolution& con
     return std::nullopt;
   }
   std::optional<Margins> margins = MarginsOf(sliding);
-  if (margins) margins->last_lanes = (conv.channels() - 1) % kCubeLanes + 1;
+  if (!margins) return std::nullopt;
+  margins->last_lanes = (conv.channels() - 1) % kCubeLanes + 1;
+  margins->last_columns = (conv.weights().size(0) - 1) % kCubeLanes + 1;
   return margins;
 }
 

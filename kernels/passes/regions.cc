@@ -94,7 +94,6 @@ void FindRegions(Launch::Cube& cube, int64_t size) {
     region.shares.resize(shares + 1, std::ssize(region.runs));
     cube.regions.push_back(std::move(region));
   }
-  std::ranges::sort(cube.regions, std::greater(), &Launch::Region::rows);
 }
 
 }  // namespace opkiln
