@@ -2,6 +2,7 @@
 // take any of them.
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "absl/container/inlined_vector.h"
 #include "kernels/tiles.h"
@@ -127,10 +128,16 @@ class CubeTile {
       for (int64_t slot = 0; slot < slots; ++slot)
         entry[slot] += index * launch_.operands[slot].row_strides[axis];
     }
-    for (int64_t slot = 0; slot < slots; ++slot) {
-      const int64_t stride = operands_[slot].row_stride;
-      intptr_t address = entry[slot];
-      for (int64_t i = 1; i < count; ++i) entry[i * slots + slot] = address += stride;
+    // Neighbouring slots go in pairs, which halves the stores.
+    for (int64_t next = 0; next < slots; next += 2) {
+      const int64_t slot = std::min(next, slots - 2);
+      using Pair = intptr_t __attribute__((vector_size(2 * sizeof(intptr_t))));
+      const Pair strides{operands_[slot].row_stride, operands_[slot + 1].row_stride};
+      Pair addresses{entry[slot], entry[slot + 1]};
+      for (int64_t i = 1; i < count; ++i) {
+        addresses += strides;
+        std::memcpy(entry + i * slots + slot, &addresses, sizeof(addresses));
+      }
     }
     entries_ += count;
     return count;
