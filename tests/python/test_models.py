@@ -1,6 +1,7 @@
 """Graphs with weights, from both clients."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,9 +100,19 @@ def test_a_saved_graph_loads_again(client, wait, tmp_path):
         wait(again.save(tmp_path / "gone/layer.kiln"))
     with fails("NOT_FOUND", "cannot read"):
         wait(client.load_graph(tmp_path / "gone.kiln"))
-    (tmp_path / "other.kiln").write_bytes(large.tobytes())
-    with fails("INVALID_ARGUMENT"):
-        wait(client.load_graph(tmp_path / "other.kiln"))
+
+
+def test_a_file_that_is_refused_while_it_is_sent_is_told_why(client, wait, tmp_path):
+    (tmp_path / "other.kiln").write_bytes(bytes(8 << 20))
+    # The refusal races with a write.
+    for _ in range(100):
+        with fails("INVALID_ARGUMENT", "saved graph"):
+            wait(client.load_graph(tmp_path / "other.kiln"))
+
+
+def test_a_file_that_opens_but_cannot_be_read_is_named(client, wait):
+    with fails("INVALID_ARGUMENT", "cannot read /proc/self/mem: Input/output error"):
+        wait(client.load_graph(Path("/proc/self/mem")))
 
 
 def test_a_lost_model_without_a_name_is_registered_again(client, wait, kiln, tmp_path):

@@ -49,12 +49,22 @@ def pieces_of(
     path: FilePath, name: str | None, soc: str | None
 ) -> Iterator[Iterator[kiln_pb2.LoadGraphRequest]]:
     """Lends the messages that load a saved graph."""
+    failures: list[OSError] = []
 
     def pieces(file: BinaryIO) -> Iterator[kiln_pb2.LoadGraphRequest]:
         yield first
-        while data := file.read(_PIECE_BYTES):
-            yield kiln_pb2.LoadGraphRequest(data=data)
+        try:
+            while data := file.read(_PIECE_BYTES):
+                yield kiln_pb2.LoadGraphRequest(data=data)
+        except OSError as error:
+            # gRPC would hide it. The server refuses what has been sent, as cut short.
+            failures.append(error)
 
     first = kiln_pb2.LoadGraphRequest(name=name, soc=soc)
     with file_errors("read", path), Path(path).open("rb") as file:
-        yield pieces(file)
+        try:
+            yield pieces(file)
+        except Error:
+            if failures:
+                raise failures[0] from None
+            raise

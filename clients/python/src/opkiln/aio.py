@@ -5,7 +5,15 @@ async with opkiln.aio.connect("127.0.0.1:50051") as kiln:
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Generator, Iterator
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Coroutine,
+    Generator,
+    Iterator,
+)
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -154,6 +162,28 @@ async def _off_the_loop(items: Iterator[_T]) -> AsyncIterator[_T]:
         yield item
 
 
+def _at_once(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """The result of a coroutine that has nothing to wait for."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value
+    raise RuntimeError(f"{coroutine} had to wait")
+
+
+async def _answer_of_upload(rpc: Any) -> Any:
+    """A failed write may overwrite the server's refusal, but only after the callback saw it."""
+    heard: list[tuple[grpc.StatusCode, str]] = []
+    rpc.add_done_callback(lambda _: heard.append((_at_once(rpc.code()), _at_once(rpc.details()))))
+    try:
+        return await rpc
+    except grpc.aio.AioRpcError as error:
+        if error.details() != _FAILED_WRITE:
+            raise
+    code, details = heard[0]
+    raise grpc.aio.AioRpcError(code, grpc.aio.Metadata(), grpc.aio.Metadata(), details)
+
+
 class Client:
     """As `opkiln.Client`, for the tasks of one event loop. Cancelling a task cancels its call."""
 
@@ -297,7 +327,7 @@ class Client:
                 pieces_of(path, name, soc) as pieces,
                 self._connection.rpc("LoadGraph", _off_the_loop(pieces), home) as send,
             ):
-                return await send()
+                return await _answer_of_upload(send())
 
         return await self._at_home(put)
 
