@@ -67,12 +67,6 @@ absl::StatusOr<Attribute> AsTensor(const Attribute& given) {
 
 absl::StatusOr<Attribute> AsDType(const Attribute& given) {
   const auto* name = std::get_if<std::string>(&given);
-  for (const char* other :
-       {"float8e", "float8_e", "float4", "int4", "uint4", "int2", "uint2", "string", "complex"}) {
-    if (name == nullptr || !absl::StartsWithIgnoreCase(*name, other)) continue;
-    return absl::UnimplementedError(
-        absl::StrCat("ONNX's data type ", Quote(*name), " is none of ", kAllDTypes.ToString()));
-  }
   ASSIGN_OR_RETURN(const DType dtype,
                    name ? ParseDType(*name) : DTypeFromOnnx(*std::get_if<int64_t>(&given)));
   return Attribute(std::string(Name(dtype)));

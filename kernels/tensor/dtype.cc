@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "kernels/tensor/status.h"
@@ -48,6 +49,14 @@ std::optional<DType> FindDType(Predicate matches) {
   return std::nullopt;
 }
 
+// How the names of ONNX's other types start.
+constexpr std::array<absl::string_view, 9> kOtherOnnxTypes{
+    "float8e", "float8_e", "float4", "int4", "uint4", "int2", "uint2", "string", "complex"};
+
+std::string Lacks(const absl::AlphaNum& onnx_type) {
+  return absl::StrCat("ONNX's data type ", onnx_type, " is none of ", kAllDTypes.ToString());
+}
+
 }  // namespace
 
 std::vector<DType> DTypeSet::List() const {
@@ -75,6 +84,9 @@ absl::StatusOr<DType> ParseDType(absl::string_view name) {
     return traits.name == bare || std::ranges::count(traits.spellings, bare) > 0;
   });
   if (found && !bare.empty()) return *found;
+  for (absl::string_view other : kOtherOnnxTypes) {
+    if (absl::StartsWith(bare, other)) return absl::UnimplementedError(Lacks(Quote(name)));
+  }
   return InvalidArgument("unknown dtype ", Quote(name), "; the dtypes are ", kAllDTypes.ToString());
 }
 
@@ -82,10 +94,8 @@ absl::StatusOr<DType> DTypeFromOnnx(int64_t number) {
   const auto found = FindDType([&](DType dtype) { return TraitsOf(dtype).onnx_number == number; });
   if (found) return *found;
   constexpr int kLastOnnxNumber = 28;
-  return absl::Status(
-      number > 0 && number <= kLastOnnxNumber ? absl::StatusCode::kUnimplemented
-                                              : absl::StatusCode::kInvalidArgument,
-      absl::StrCat("ONNX's data type ", number, " is none of ", kAllDTypes.ToString()));
+  return number > 0 && number <= kLastOnnxNumber ? absl::UnimplementedError(Lacks(number))
+                                                 : InvalidArgument(Lacks(number));
 }
 
 int Digits(DType dtype) { return TraitsOf(dtype).digits; }

@@ -66,6 +66,7 @@ absl::string_view Name(DType dtype);
 int SizeOf(DType dtype);
 
 // Takes any letter case and the usual spellings: "fp16", "half", "BF16", "DT_FLOAT".
+// UNIMPLEMENTED for the names of ONNX's other types.
 absl::StatusOr<DType> ParseDType(absl::string_view name);
 
 // The dtype with this number in ONNX's TensorProto.DataType. UNIMPLEMENTED for ONNX's others.

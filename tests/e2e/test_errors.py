@@ -131,6 +131,8 @@ BAD_CALLS = {
     ],
     "UNIMPLEMENTED": [
         ("the rest of ONNX", header("TfIdfVectorizer", X), ["TfIdfVectorizer", "yet"]),
+        ("another dtype of ONNX", neg(dtype="float8e4m3fn"), ["input 0", "float8e4m3fn"]),
+        ("such an out_dtype", header("Neg", X, out_dtype="INT4"), ["out_dtype", '"INT4"']),
     ],
 }
 
