@@ -88,11 +88,11 @@ std::string Print(Routine::Walk walk) {
                       "]", kPaces[static_cast<size_t>(walk.pace)]);
 }
 
+}  // namespace
+
 std::string Print(const Launch::Size& size) {
   return absl::StrCat(size.rows, " rows x ", size.steps, " steps x ", size.columns, " columns");
 }
-
-}  // namespace
 
 std::string Print(const Graph& graph) {
   std::string text;

@@ -17,6 +17,7 @@ std::string Print(const Kernel& kernel);
 // Says all that the machine code depends on, so it serves as the code's key.
 std::string Print(const Routine& routine);
 std::string Print(const Launch& launch);
+std::string Print(const Launch::Size& size);
 // The buffers and the outputs; not the launches.
 std::string PrintMemory(const Plan& plan);
 

@@ -32,7 +32,9 @@ int64_t SizeClass(int64_t bytes) {
 class Mapping {
  public:
   Mapping(int64_t bytes, std::atomic<int64_t>& total)
-      : bytes_(bytes), padded_(kSkew + bytes + (bytes >= kHugePage ? kHugePage : 0)), total_(total) {
+      : bytes_(bytes),
+        padded_(kSkew + bytes + (bytes >= kHugePage ? kHugePage : 0)),
+        total_(total) {
     start_ = mmap(nullptr, padded_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     total_ += bytes_;
     if (start_ == MAP_FAILED) return;

@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "kernels/ir/printer.h"
 #include "kernels/sim/engine/cube_tiling.h"
 #include "kernels/sim/engine/script.h"
 
@@ -71,14 +72,11 @@ class Printer {
 
  private:
   void AppendTiling() {
-    const auto size = [](const Launch::Size& of) {
-      return absl::StrCat(of.rows, " rows x ", of.steps, " steps x ", of.columns, " columns");
-    };
     const auto count = [](int64_t number, absl::string_view noun) {
       return absl::StrCat(number, " ", noun, number == 1 ? "" : "s");
     };
-    absl::StrAppend(&text_, "launch over ", size(launch_.whole), "\n  ",
-                    count(launch_.tiles(), "tile"), " of ", size(launch_.tile), ", on ",
+    absl::StrAppend(&text_, "launch over ", opkiln::Print(launch_.whole), "\n  ",
+                    count(launch_.tiles(), "tile"), " of ", opkiln::Print(launch_.tile), ", on ",
                     count(script_.cores, script_.cube ? "cube core" : "core"));
   }
 

@@ -40,20 +40,21 @@ class Tiler {
 
  private:
   bool Try(int buffers, bool in_chunks) {
+    in_chunks_ = in_chunks;
     const bool sweeps = schedule_ != Schedule::kMap && schedule_ != Schedule::kTranspose;
-    if (in_chunks && (!sweeps || steps_ <= LeastChunk())) return false;
-    tile_ = {in_chunks ? 1 : whole_.rows, steps_, whole_.columns};
-    Write(buffers, in_chunks);
+    if (in_chunks_ && (!sweeps || steps_ <= LeastChunk())) return false;
+    tile_ = {in_chunks_ ? 1 : whole_.rows, steps_, whole_.columns};
+    Write(buffers);
     tile_ = {1, sweeps ? steps_ : std::min(steps_, kPanelSteps), std::min(whole_.columns, kGrain)};
-    if (!Fits(in_chunks)) return false;
-    if (in_chunks) {
-      Grow(tile_.columns, std::min(whole_.columns, 4 * kGrain), kGrain, in_chunks);
-      while (chunk_ * 2 < steps_ && Fits(in_chunks, chunk_ * 2)) chunk_ *= 2;
+    if (!Fits()) return false;
+    if (in_chunks_) {
+      Grow(tile_.columns, std::min(whole_.columns, 4 * kGrain), kGrain);
+      while (chunk_ * 2 < steps_ && Fits(chunk_ * 2)) chunk_ *= 2;
     } else {
       GrowWhole(sweeps);
     }
-    Write(buffers, in_chunks);
-    script_.chunk = in_chunks ? chunk_ : tile_.steps;
+    Write(buffers);
+    script_.chunk = in_chunks_ ? chunk_ : tile_.steps;
     script_.cores = static_cast<int>(std::min<int64_t>(launch_.tiles(), soc_.vector_cores));
     return true;
   }
@@ -68,14 +69,14 @@ class Tiler {
   }
 
   // To the most that fits and is within a core's share, then back so that cores get even work.
-  void Grow(int64_t& size, int64_t extent, int64_t grain, bool in_chunks = false) {
+  void Grow(int64_t& size, int64_t extent, int64_t grain) {
     const int64_t wanted = std::max(CeilDiv(share_, tile_.elements() / size), size);
     int64_t low = CeilDiv(size, grain);
     int64_t high = CeilDiv(std::min(wanted, extent), grain);
     while (low < high) {
       const int64_t middle = (low + high + 1) / 2;
       size = std::min(middle * grain, extent);
-      if (Fits(in_chunks)) {
+      if (Fits()) {
         low = middle;
       } else {
         high = middle - 1;
@@ -91,13 +92,13 @@ class Tiler {
     return VectorsRunAlongSteps(schedule_) ? kRowOrder.block : kColumnOrder.block;
   }
 
-  bool Fits(bool in_chunks, int64_t chunk = 0) {
-    script_.chunk = in_chunks ? std::max(chunk, chunk_) : tile_.steps;
+  bool Fits(int64_t chunk = 0) {
+    script_.chunk = in_chunks_ ? std::max(chunk, chunk_) : tile_.steps;
     return FootprintBytes(launch_, script_) <= soc_.unified_buffer_bytes;
   }
 
-  void Write(int buffers, bool in_chunks) {
-    script_ = WriteScript(launch_, soc_.vector_unit, in_chunks);
+  void Write(int buffers) {
+    script_ = WriteScript(launch_, soc_.vector_unit, in_chunks_);
     script_.buffers_per_queue = buffers;
   }
 
@@ -109,6 +110,7 @@ class Tiler {
   // Those of one tile of a sweep.
   const int64_t steps_;
   const int64_t share_;
+  bool in_chunks_ = false;
   int64_t chunk_ = LeastChunk();
   Script script_;
 };
