@@ -58,12 +58,20 @@ void InitializeLlvm() {
   });
 }
 
-Backend::Backend(Isa isa, std::unique_ptr<llvm::TargetMachine> machine)
-    : isa_(isa), machine_(std::move(machine)) {}
+// The passes take a tenth of a compile to set up, so they serve one module after another.
+struct Backend::Pipeline {
+  std::unique_ptr<llvm::TargetMachine> machine;
+  llvm::SmallString<0> output;
+  llvm::raw_svector_ostream stream{output};
+  llvm::legacy::PassManager passes;
+};
+
+Backend::Backend(Isa isa, std::unique_ptr<Pipeline> pipeline)
+    : isa_(isa), pipeline_(std::move(pipeline)) {}
 
 Backend::~Backend() = default;
 
-absl::StatusOr<std::unique_ptr<Backend>> Backend::Create(Isa isa) {
+absl::StatusOr<std::unique_ptr<Backend>> Backend::Create(Isa isa, Output output) {
   InitializeLlvm();
   const std::string triple(TraitsOf(isa).triple);
   std::string error;
@@ -71,37 +79,34 @@ absl::StatusOr<std::unique_ptr<Backend>> Backend::Create(Isa isa) {
   if (target == nullptr) return absl::InternalError("LLVM: " + error);
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
-  std::unique_ptr<llvm::TargetMachine> machine(target->createTargetMachine(
+  auto pipeline = std::make_unique<Pipeline>();
+  pipeline->machine.reset(target->createTargetMachine(
       triple, std::string(TraitsOf(isa).cpu), ExtraFeatures(isa), options, llvm::Reloc::PIC_,
       llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
-  return std::unique_ptr<Backend>(new Backend(isa, std::move(machine)));
+  // The IR is already vector code, so no optimisation pass runs before the code generator.
+  const auto type = output == Output::kObject ? llvm::CodeGenFileType::ObjectFile
+                                              : llvm::CodeGenFileType::AssemblyFile;
+  if (pipeline->machine->addPassesToEmitFile(pipeline->passes, pipeline->stream, nullptr, type)) {
+    return absl::InternalError("LLVM cannot generate code for this target");
+  }
+  return std::unique_ptr<Backend>(new Backend(isa, std::move(pipeline)));
 }
 
-absl::StatusOr<std::string> Backend::Generate(const Routine& routine, const std::string& symbol,
-                                              Output output) {
+absl::StatusOr<std::string> Backend::Generate(const Routine& routine, const std::string& symbol) {
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
   llvm::Module module(symbol, context);
-  module.setTargetTriple(machine_->getTargetTriple().str());
-  module.setDataLayout(machine_->createDataLayout());
+  module.setTargetTriple(pipeline_->machine->getTargetTriple().str());
+  module.setDataLayout(pipeline_->machine->createDataLayout());
   llvm::Function& function = DeclareRoutine(module, symbol, isa_);
   Row::EmitAll(routine, isa_, function, EmitterOf(routine.schedule));
 
-  llvm::SmallString<0> text;
-  llvm::raw_svector_ostream stream(text);
-  if (llvm::verifyFunction(function, &stream)) {
-    return absl::InternalError("the emitter made invalid IR: " + std::string(text));
+  pipeline_->output.clear();
+  if (llvm::verifyFunction(function, &pipeline_->stream)) {
+    return absl::InternalError("the emitter made invalid IR: " + std::string(pipeline_->output));
   }
-  // The IR is already vector code, so no optimisation pass runs before the code generator.
-  auto passes = std::make_unique<llvm::legacy::PassManager>();
-  const auto type = output == Output::kObject ? llvm::CodeGenFileType::ObjectFile
-                                              : llvm::CodeGenFileType::AssemblyFile;
-  if (machine_->addPassesToEmitFile(*passes, stream, nullptr, type)) {
-    return absl::InternalError("LLVM cannot generate code for this target");
-  }
-  passes->run(module);
-  passes.reset();  // Flushes the assembly.
-  return std::string(text);
+  pipeline_->passes.run(module);
+  return std::string(pipeline_->output);
 }
 
 }  // namespace opkiln::jit

@@ -9,10 +9,6 @@
 #include "kernels/ir/routine.h"
 #include "kernels/jit/isa.h"
 
-namespace llvm {
-class TargetMachine;
-}  // namespace llvm
-
 namespace opkiln::jit {
 
 // For one thread at a time. Its first use costs as much as a compile, so keep it.
@@ -20,18 +16,19 @@ class Backend {
  public:
   enum class Output : uint8_t { kObject, kAssembly };
 
-  static absl::StatusOr<std::unique_ptr<Backend>> Create(Isa isa);
+  static absl::StatusOr<std::unique_ptr<Backend>> Create(Isa isa, Output output);
   ~Backend();
 
   // The routine as a function called `symbol`.
-  absl::StatusOr<std::string> Generate(const Routine& routine, const std::string& symbol,
-                                       Output output);
+  absl::StatusOr<std::string> Generate(const Routine& routine, const std::string& symbol);
 
  private:
-  Backend(Isa isa, std::unique_ptr<llvm::TargetMachine> machine);
+  struct Pipeline;
+
+  Backend(Isa isa, std::unique_ptr<Pipeline> pipeline);
 
   Isa isa_;
-  std::unique_ptr<llvm::TargetMachine> machine_;
+  std::unique_ptr<Pipeline> pipeline_;
 };
 
 // Safe to call again, and from any thread.

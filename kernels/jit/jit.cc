@@ -36,7 +36,7 @@ struct Jit::Engine {
 
   absl::StatusOr<std::unique_ptr<Backend>> TakeBackend() {
     const std::lock_guard lock(mutex);
-    if (idle_backends.empty()) return Backend::Create(isa);
+    if (idle_backends.empty()) return Backend::Create(isa, Backend::Output::kObject);
     std::unique_ptr<Backend> backend = std::move(idle_backends.back());
     idle_backends.pop_back();
     return backend;
@@ -59,7 +59,7 @@ absl::StatusOr<std::unique_ptr<Jit>> Jit::Create(Isa isa) {
 
 absl::StatusOr<std::string> Jit::Generate(const Routine& routine) {
   ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, engine_->TakeBackend());
-  auto object = backend->Generate(routine, kSymbol, Backend::Output::kObject);
+  auto object = backend->Generate(routine, kSymbol);
   const std::lock_guard lock(engine_->mutex);
   engine_->idle_backends.push_back(std::move(backend));
   return object;
@@ -102,8 +102,9 @@ std::string Jit::target() const {
 Isa Jit::isa() const { return engine_->isa; }
 
 absl::StatusOr<std::string> Assemble(const Routine& routine, Isa isa) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, Backend::Create(isa));
-  return backend->Generate(routine, kSymbol, Backend::Output::kAssembly);
+  ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend,
+                   Backend::Create(isa, Backend::Output::kAssembly));
+  return backend->Generate(routine, kSymbol);
 }
 
 }  // namespace opkiln

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "absl/strings/match.h"
+#include "kernels/jit/backend.h"
 #include "tests/kernels/calls.h"
 #include "tests/kernels/harness.h"
 #include "tests/support/matchers.h"
@@ -63,6 +64,17 @@ TEST_P(EachIsa, OnlyFloat64MathCallsAnything) {
     EXPECT_FALSE(holds("@PLT") || holds("\tbl\t")) << key;
     EXPECT_EQ(holds("\tcall") || holds("\tblr\t"),
               std::ranges::any_of(routine.exprs, &Expr::calls_library))
+        << key;
+  }
+}
+
+TEST_P(EachIsa, CodeDoesNotDependOnWhatWasCompiledBefore) {
+  const auto create = [] {
+    return Must(jit::Backend::Create(GetParam(), jit::Backend::Output::kObject));
+  };
+  const std::unique_ptr<jit::Backend> used = create();
+  for (const auto& [key, routine] : EveryRoutine()) {
+    EXPECT_TRUE(Must(used->Generate(routine, "f")) == Must(create()->Generate(routine, "f")))
         << key;
   }
 }
