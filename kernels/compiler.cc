@@ -145,6 +145,7 @@ absl::StatusOr<Plan> MakePlan(const PlanRequest& request, std::vector<Listing>* 
     return plan;
   }
   Graph graph;
+  graph.inputs.reserve(request.inputs.size());
   Graph::Node& node = graph.nodes.emplace_back(Graph::Node{.op = std::string(request.op->name),
                                                            .attributes = request.attributes,
                                                            .out_dtype = request.out_dtype,

@@ -151,7 +151,10 @@ std::string Print(const Kernel& kernel) {
 }
 
 std::string Print(const Routine& routine) {
+  // Each new shape of a call pays for this text.
+  constexpr size_t kUsualLineBytes = 40;
   std::string text(Name(routine.schedule));
+  text.reserve(kUsualLineBytes * (routine.exprs.size() + 1));
   for (size_t id = 0; id < routine.exprs.size(); ++id) {
     const Expr& expr = routine.exprs[id];
     text += "\n  ";
@@ -161,7 +164,7 @@ std::string Print(const Routine& routine) {
     absl::StrAppend(&text, " : ", Name(expr.dtype));
     if (std::ranges::count(routine.saved, id) > 0) text += " (saved)";
   }
-  return text + "\n";
+  return std::move(text) + "\n";
 }
 
 std::string Print(const Launch& launch) {

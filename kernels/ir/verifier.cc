@@ -63,8 +63,8 @@ absl::Status VerifyOperands(const Exprs& exprs, int id) {
 }
 
 bool Broadcasts(const Shape& from, const Shape& to) {
-  const absl::StatusOr<Shape> both = BroadcastShapes(from, to);
-  return both.ok() && *both == to;
+  const auto fits = [](int64_t size, int64_t whole) { return size == whole || size == 1; };
+  return from.size() <= to.size() && std::equal(from.rbegin(), from.rend(), to.rbegin(), fits);
 }
 
 bool ShapeFollows(const Stage& stage, const Shape& operand) {

@@ -5,6 +5,9 @@ namespace opkiln {
 
 absl::Status Check(Compilation& compilation) {
   Graph& graph = compilation.graph;
+  // Stages are slow to move, and most operators need no more than this.
+  constexpr size_t kUsualStages = 48;
+  compilation.program.stages.reserve(kUsualStages);
   const dsl::Target host{compilation.multiplier, /*skips_margins=*/true};
   Lowering lowering(graph.inputs, compilation.program,
                     compilation.engine == Engine::kJit ? host : dsl::Target());

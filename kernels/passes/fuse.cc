@@ -26,6 +26,9 @@ class KernelWriter {
     if (!CanJoinLast(group)) {
       kernels_.push_back({group.loop});
       exprs_.clear();
+      const size_t stages = std::ranges::count(group.computed, true) + group.loaded.size();
+      exprs_.reserve(stages);
+      kernels_.back().exprs.reserve(stages + 1);
       first_target_ = group.target;
     }
     const bool scatters = group.loop.sweep == Primitive::kScatter;

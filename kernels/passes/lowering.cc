@@ -40,6 +40,7 @@ TensorDesc Describe(const Output& output, const Operator& op, const Arguments& i
 
 Lowering::Lowering(const std::vector<Graph::Input>& inputs, Program& program, dsl::Target target)
     : builder_{&program, target}, folder_(inputs, program) {
+  inputs_.reserve(inputs.size());
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const TensorDesc& desc = inputs[i].desc;
     const std::optional<Buffer>& contents = inputs[i].contents;
@@ -66,6 +67,7 @@ absl::Status Lowering::AddNode(const Graph::Node& node) {
 absl::StatusOr<std::vector<NodeInput>> Lowering::Lower(const Graph::Node& node,
                                                        const Operator& op) {
   std::vector<std::optional<NodeInput>> inputs;
+  inputs.reserve(node.inputs.size());
   for (const std::optional<Graph::Edge>& edge : node.inputs) {
     std::optional<NodeInput>& input = inputs.emplace_back();
     if (!edge) continue;

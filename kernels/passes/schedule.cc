@@ -136,6 +136,7 @@ Launch ScheduleLoop(const Kernel& kernel, const Plan& plan) {
   launch.row_extents = RowsOf(loop.extents, nest, 1);
   launch.whole = {NumElements(launch.row_extents), nest.steps ? loop.extents[*nest.steps] : 1,
                   nest.columns ? loop.extents[*nest.columns] : 1};
+  launch.operands.reserve(kernel.accesses.size());
   Routine& routine = launch.routine;
   for (const Expr& expr : kernel.exprs) {
     if (!expr.has_access()) continue;

@@ -52,7 +52,9 @@ int Split(Program& program, const Stage& reduction) {
 
 absl::Status SplitReductions(Compilation& compilation) {
   Program split;
+  split.stages.reserve(compilation.program.stages.size());
   std::vector<int> renamed;
+  renamed.reserve(compilation.program.stages.size());
   for (Stage& stage : compilation.program.stages) {
     Stage::ForEachInput(stage, [&](int& input) { input = renamed[input]; });
     renamed.push_back(stage.primitive == Primitive::kReduce ? Split(split, stage)

@@ -30,6 +30,7 @@ Shape Permute(const Shape& shape, const Shape& order) {
 }
 
 absl::StatusOr<Shape> BroadcastShapes(const Shape& a, const Shape& b) {
+  if (a == b || b.empty()) return a;
   Shape result = PadToRank(a, b.size());
   const Shape other = PadToRank(b, a.size());
   for (size_t axis = 0; axis < result.size(); ++axis) {
