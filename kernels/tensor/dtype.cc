@@ -49,9 +49,18 @@ std::optional<DType> FindDType(Predicate matches) {
   return std::nullopt;
 }
 
-// How the names of ONNX's other types start.
-constexpr std::array<absl::string_view, 9> kOtherOnnxTypes{
-    "float8e", "float8_e", "float4", "int4", "uint4", "int2", "uint2", "string", "complex"};
+// Also as ml_dtypes spells it: "float8_e4m3fn".
+bool IsOtherOnnxType(absl::string_view name) {
+  constexpr std::array kNames{"int2",   "uint2",     "int4",      "uint4",
+                              "string", "complex64", "complex128"};
+  constexpr std::array kSmallFloats{"float4", "float6", "float8"};
+  const auto is_of_family = [&](absl::string_view family) {
+    absl::string_view rest = name;
+    return absl::ConsumePrefix(&rest, family) &&
+           absl::StartsWith(absl::StripPrefix(rest, "_"), "e");
+  };
+  return std::ranges::count(kNames, name) > 0 || std::ranges::any_of(kSmallFloats, is_of_family);
+}
 
 std::string Lacks(const absl::AlphaNum& onnx_type) {
   return absl::StrCat("ONNX's data type ", onnx_type, " is none of ", kAllDTypes.ToString());
@@ -84,9 +93,7 @@ absl::StatusOr<DType> ParseDType(absl::string_view name) {
     return traits.name == bare || std::ranges::count(traits.spellings, bare) > 0;
   });
   if (found && !bare.empty()) return *found;
-  for (absl::string_view other : kOtherOnnxTypes) {
-    if (absl::StartsWith(bare, other)) return absl::UnimplementedError(Lacks(Quote(name)));
-  }
+  if (IsOtherOnnxType(bare)) return absl::UnimplementedError(Lacks(Quote(name)));
   return InvalidArgument("unknown dtype ", Quote(name), "; the dtypes are ", kAllDTypes.ToString());
 }
 

@@ -55,6 +55,7 @@ BAD_CALLS = {
             ["Scale", "[2,3]", "[4,2,3]"],
         ),
         ("an unknown dtype", neg(dtype="float8"), ["input 0", '"float8"', "bfloat16"]),
+        ("a dtype that starts as one of ONNX's", neg(dtype="int24"), ['unknown dtype "int24"']),
         ("an endless dtype", neg(dtype=LONG_TEXT), ["unknown dtype"]),
         ("contents without a dtype", neg(dtype="", values=[1]), ["input 0", "no dtype"]),
         ("an unknown out_dtype", header("Neg", X, out_dtype="text"), ["out_dtype", '"text"']),

@@ -97,7 +97,7 @@ def test_an_index_is_checked_though_its_slice_is_empty(run, op):
         call(7)
 
 
-@pytest.mark.parametrize("name", ["float8e4m3fn", "FLOAT8E5M2", "int4", "string"])
+@pytest.mark.parametrize("name", ["float8e4m3fn", "FLOAT8E5M2", "float4_e2m1fn", "int4", "string"])
 def test_another_dtype_of_onnx_is_unimplemented_by_name_too(run, name):
     with fails("UNIMPLEMENTED", name):
         run("Cast", np.float32([1]), to=name)

@@ -115,6 +115,13 @@ def test_a_file_that_opens_but_cannot_be_read_is_named(client, wait):
         wait(client.load_graph(Path("/proc/self/mem")))
 
 
+def test_what_cannot_name_a_file_or_a_graph_is_an_invalid_argument(client, wait, tmp_path):
+    with fails("INVALID_ARGUMENT", "NUL"):
+        wait(client.load_graph("a\0.kiln"))
+    with fails("INVALID_ARGUMENT", "options"):
+        wait(client.load_graph(tmp_path / "a.kiln", 5))
+
+
 def test_a_lost_model_without_a_name_is_registered_again(client, wait, kiln, tmp_path):
     path = tmp_path / "m.onnx"
     text = "g (float[300] x) => (y) { y = Mul(x, w) }"

@@ -9,7 +9,7 @@ from typing import BinaryIO, TypeAlias
 
 import grpc
 
-from opkiln._errors import Error
+from opkiln._errors import Error, blame
 from opkiln.v1 import kiln_pb2
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -19,6 +19,8 @@ _PIECE_BYTES = 1 << 20
 
 @contextmanager
 def file_errors(verb: str, path: FilePath) -> Iterator[None]:
+    if "\0" in str(path):
+        raise Error(grpc.StatusCode.INVALID_ARGUMENT, f"cannot {verb} {path!r}: it holds a NUL")
     try:
         yield
     except OSError as error:
@@ -60,7 +62,8 @@ def pieces_of(
             # gRPC would hide it. The server refuses what has been sent, as cut short.
             failures.append(error)
 
-    first = kiln_pb2.LoadGraphRequest(name=name, soc=soc)
+    with blame("the graph", "options"):
+        first = kiln_pb2.LoadGraphRequest(name=name, soc=soc)
     with file_errors("read", path), Path(path).open("rb") as file:
         try:
             yield pieces(file)
