@@ -9,6 +9,15 @@
 namespace opkiln {
 namespace {
 
+// The one rounding of a node. It stays when the next node is fused in.
+dsl::Value Rounded(dsl::Value result, DType dtype) {
+  // Another dtype starts from the result's working one, however wide the definition computed.
+  if (dtype != result.dtype() && result.stage().dtype == DType::kFloat64) {
+    result = Cast(result, dsl::Working(result.dtype()));
+  }
+  return Cast(result, dtype);
+}
+
 // How many of the definition's results the node has.
 absl::StatusOr<size_t> CountOutputs(const Graph::Node& node, const Operator& op, size_t results) {
   if (node.outputs == 0) return op.variadic_outputs ? results : op.required_outputs;
@@ -88,8 +97,7 @@ absl::StatusOr<std::vector<NodeInput>> Lowering::Lower(const Graph::Node& node,
   std::vector<NodeInput> results;
   for (size_t i = 0; i < count; ++i) {
     dsl::Value& value = defined[i].value;
-    // The one rounding of a 16-bit node. It stays when the next node is fused in.
-    value = Cast(value, i == 0 && node.out_dtype ? *node.out_dtype : value.dtype());
+    value = Rounded(value, i == 0 && node.out_dtype ? *node.out_dtype : value.dtype());
     const TensorDesc desc = Describe(defined[i], op, arguments);
     if (const absl::Status valid = Validate(desc); !valid.ok())
       return WithContext("its result", valid);

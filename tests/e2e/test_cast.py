@@ -147,11 +147,31 @@ def test_out_dtype_touches_the_first_output_only(check):
     check_example(check, op, "float32", out_dtype="float16", outputs=3)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_out_dtype_float64_shows_no_more_than_float32_of_what_is_computed_wider(kiln, dtype):
+    x, weight = sample("float64", (3, 71)), sample(dtype, 71)
+    calls = {
+        "DequantizeLinear": [np.arange(70_001, 70_072, dtype=np.int32), np.array(0.013, dtype)],
+        "Range": [np.array(each, dtype) for each in (1e-6, 30, 0.3)],
+        "RMSNormalization": [x, weight],
+        "BatchNormalization": [cast(x, dtype), *np.abs(sample("float64", (4, 71)))],
+    }
+    for op, inputs in calls.items():
+        single = kiln.run(op, *inputs, out_dtype="float32")
+        assert_same(kiln.run(op, *inputs, out_dtype="float64"), cast(single, "float64"), op)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(("op", "dtype"), with_dtypes(DTYPES))
 def test_out_dtype_for_every_operator_and_dtype(check, op, dtype):
+    inputs, options = example_call(op, dtype)
+    own, *_ = check(op, *inputs, **options)
+    if own.dtype.name in ("float16", "bfloat16"):
+        own, *_ = check(op, *inputs, **options, out_dtype="float32")
     for out_dtype in NUMBERS:
-        check_example(check, op, dtype, out_dtype=out_dtype)
+        result, *_ = check(op, *inputs, **options, out_dtype=out_dtype)
+        if isinstance(own, np.ndarray):  # A blocked tensor's shape depends on its dtype.
+            assert_same(result, cast(own, out_dtype), out_dtype)
 
 
 def holds(wide, narrow):

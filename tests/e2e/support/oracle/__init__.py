@@ -23,7 +23,7 @@ from tests.e2e.support.oracle import (
     reductions,
     resize,
 )
-from tests.e2e.support.oracle.answer import Answer, working_dtype
+from tests.e2e.support.oracle.answer import Answer, converted
 from tests.e2e.support.oracle.placement import Placement
 
 _FAMILIES = [
@@ -68,9 +68,7 @@ def expect(op, *inputs, out_dtype=None, outputs=None, **attributes):
     answers = [answers] if isinstance(answers, Answer) else answers
     answers = answers[: outputs or _RULES[op].outputs]
     if out_dtype:
-        *bounds, dtype = answers[0]
-        # Only a 16-bit float is converted from a wider value.
-        answers[0] = Answer(*(cast(bound, working_dtype(dtype)) for bound in bounds), out_dtype)
+        answers[0] = converted(answers[0], np.dtype(out_dtype))
     return [
         tuple(stored(*placement.of_result(cast(bound, dtype))) for bound in bounds)
         for *bounds, dtype in answers

@@ -99,6 +99,18 @@ def within_ulps(value, ulps, dtype, limits=None):
     return within(value, ulps * ulp(value, working_dtype(dtype)), dtype, limits)
 
 
+def converted(answer, to):
+    """With an `out_dtype`. Only a 16-bit float is converted from a wider value."""
+    low, high = (cast(bound, working_dtype(np.dtype(answer.dtype))) for bound in answer[:2])
+    if low.dtype.kind not in "iu" or to.kind not in "iu":
+        return Answer(low, high, to)
+    # An interval that wraps holds both ends of the range.
+    least, most = cast(low, to), cast(high, to)
+    wraps = widen(most) - widen(least) != widen(high) - widen(low)
+    ends = np.array([np.iinfo(to).min, np.iinfo(to).max], to)
+    return Answer(np.where(wraps, ends[0], least), np.where(wraps, ends[1], most), to)
+
+
 def with_either_zero(answer):
     """For a formula that leaves the sign of a zero open."""
     low, high, dtype = answer
