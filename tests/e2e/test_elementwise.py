@@ -200,6 +200,19 @@ def test_attributes_keep_the_limits_and_special_values(check, op, options, dtype
         check(op, x, **options)
 
 
+@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("bias", [-2.0, 3.0, -2.5])
+def test_shrinking_integers_handles_edge_values(check, dtype, bias):
+    for x in body_and_tails(edge_values(dtype)):
+        check("Shrink", x, bias=bias)
+
+
+def test_shrinking_integers_wraps_by_a_whole_bias_and_saturates_by_a_fraction(kiln):
+    x = np.uint8([0, 10, 255])
+    assert kiln.run("Shrink", x, bias=-2.0).tolist() == [0, 12, 1]
+    assert kiln.run("Shrink", x, bias=-2.5).tolist() == [0, 12, 255]
+
+
 @pytest.mark.parametrize("base", NUMBERS)
 def test_pow_takes_an_exponent_of_another_dtype(check, base):
     small = np.arange(-5, 12)

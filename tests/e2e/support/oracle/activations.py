@@ -121,7 +121,8 @@ def _shrink(x, bias=0.0, lambd=0.5):
     if is_float(x.dtype):
         wide, bias, lambd = numbers(x), float(constant(bias, x)), constant(lambd, x)
     else:
-        wide = widen(x)
+        wide = x
+        bias = np.int64(bias).astype(x.dtype) if bias == int(bias) else np.float64(bias)
     shrunk = np.where(wide < -lambd, wide + bias, np.where(wide > lambd, wide - bias, 0))
     return exactly(shrunk, x.dtype)
 
