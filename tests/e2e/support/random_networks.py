@@ -36,15 +36,19 @@ class _Drawing:
         layers += [self.transpose, self.reshape, self.slice, self.concat, self.pad, self.split]
         layers += [self.gather, self.reduce, self.normalize, self.batch_norm, self.pool]
         layers += [self.select, self.resize, self.cast]
-        layers += [self.conv, self.conv, self.dense, self.product] * 3 * contractions
-        layers += [self.conv_transpose, self.gemm] * contractions
+        sums = [self.conv, self.conv, self.dense, self.product] * 3
+        sums += [self.conv_transpose, self.gemm]
+        layers += sums * contractions
         sides = self.rng.integers(1, 10, self.pick(0, 1, 1, 2, 2, 2, 2, 3)).tolist()
         shape = (self.pick(1, 2, 3), self.pick(*_SIZES), *sides)
         self.tensors.append(_Tensor(self.input(shape), shape))
         for _ in range(self.rng.integers(3, 24)):
             x = self.pick(*self.tensors[-self.pick(1, 1, 1, 3) :])
-            name, shape = self.pick(*layers)(x) or x
-            if name != x.name and math.prod(shape) <= _MOST_ELEMENTS:
+            layer = self.pick(*layers)
+            name, shape = layer(x) or x
+            # A lone sum can cancel, and then a rounding of its terms is a large share of it.
+            fewest = 2 if layer in sums else 1
+            if name != x.name and fewest <= math.prod(shape) <= _MOST_ELEMENTS:
                 self.tensors.append(_Tensor(name, tuple(shape)))
         others = [self.pick(*self.tensors) for _ in range(self.pick(0, 0, 1, 3))]
         outputs = dict.fromkeys(each.name for each in [self.tensors[-1], *others])

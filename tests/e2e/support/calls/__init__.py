@@ -55,6 +55,8 @@ def random_call_in_formats(op, seed):
     rank = inputs[0].ndim
     plain = pick(rng, formats.plain_formats(rank))
     target = pick(rng, [plain, *2 * formats.blocked_formats(rank)])
+    if op in convolutions.RULES and target == "FRACTAL_NZ" and inputs[0].size > 3_000:
+        target = plain  # Each filter would add a padded copy, and the result could take gigabytes.
     if op == "Aipp" and plain == "ND" and target != plain:
         plain = "NHWC"  # Once blocked, ND would mean channels first.
     if op in FINDS_CHANNELS:

@@ -26,7 +26,7 @@ def _sliding(draw, lengths):
     kernel = []
     for axis, dilation in enumerate(options.get("dilations", [1] * len(sizes))):
         room = sizes[axis] + pads[axis] + pads[len(sizes) + axis]
-        most_taps = min(2_000_000 // bulk(draw.shape), 150) // math.prod(kernel)
+        most_taps = min(2_000_000 // bulk(draw.shape), 150) // bulk(kernel)
         fitting = [k for k in lengths if (k - 1) * dilation < room and k <= most_taps]
         kernel.append(draw.pick(*fitting or [1]))
     return kernel, options
