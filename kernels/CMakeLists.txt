@@ -10,7 +10,7 @@ opkiln_library(ir
   PUBLIC opkiln_tensor)
 opkiln_library(dsl
   SOURCES dsl/arithmetic.cc dsl/contraction.cc dsl/formats.cc dsl/formula.cc dsl/movement.cc dsl/padding.cc
-          dsl/rounding.cc dsl/sweeps.cc dsl/value.cc
+          dsl/rounding.cc dsl/statistics.cc dsl/sweeps.cc dsl/value.cc
   PUBLIC opkiln_ir)
 opkiln_library(eval
   SOURCES eval/cast.cc eval/evaluate.cc eval/instructions.cc eval/products.cc eval/stages.cc

@@ -21,12 +21,12 @@ Shape Broadcast(std::initializer_list<Term> operands) {
       if (const auto both = BroadcastShapes(a->tensor->shape(), b->tensor->shape()); !both.ok()) {
         builder.Require(false, "cannot broadcast ", ToString(a->tensor->desc()), " with ",
                         ToString(b->tensor->desc()), ": ", both.status().message());
-        return {};
       }
     }
-    shape = *BroadcastShapes(shape, b->tensor->shape());
+    shape = builder.status.ok() ? *BroadcastShapes(shape, b->tensor->shape())
+                                : PadToRank(shape, b->tensor->rank());
   }
-  return builder.Allows(shape) ? shape : Shape();
+  return shape;
 }
 
 int Held(const Term& x, DType dtype, Builder& builder) {

@@ -15,6 +15,9 @@ namespace {
 // A longer chain is cut into segments, whose sums are then added pairwise.
 constexpr int64_t kLongestChain = 8192;
 constexpr int64_t kSegmentTerms = 4096;
+// Even Chains::kOne is cut past this. A plan lists the runs of a chain's terms, and a longer row
+// would not stay with its tile anyway.
+constexpr int64_t kLongestSingleChain = int64_t{1} << 18;
 // A right factor of up to this size stays in the cache however it is laid out.
 constexpr int64_t kCachedBytes = int64_t{256} << 10;
 
@@ -73,7 +76,8 @@ class Product {
 
   Value Sum(Chains chains = Chains::kBounded) && {
     DropSingleTerms();
-    if (chains == Chains::kBounded && NumElements(terms_) > kLongestChain) return SumInSegments();
+    const int64_t longest = chains == Chains::kOne ? kLongestSingleChain : kLongestChain;
+    if (NumElements(terms_) > longest) return SumInSegments();
     const Shape shape = shape_;
     ChooseColumns();
     Stage stage{{Primitive::kContract, of_bytes() ? DType::kInt32 : Working(left_.source.dtype())}};
@@ -327,7 +331,7 @@ class Product {
     Stage stage{{Primitive::kView, factor.source.dtype()}, shape_};
     stage.source = factor.source.id();
     stage.window = factor.first;
-    return builder().program->Add(std::move(stage));
+    return builder().Add(std::move(stage));
   }
 
   Factor left_;
@@ -345,7 +349,7 @@ Value Contract(Value a, Value b, AxisSet axes, Chains chains) {
   Builder& builder = a.builder();
   const bool of_bytes = a.dtype() == DType::kUint8;
   const DType dtype = of_bytes ? DType::kInt32 : a.dtype();
-  Shape shape = BroadcastShapes(a.shape(), b.shape()).value_or(Shape());
+  Shape shape = BroadcastShapes(a.shape(), b.shape()).value_or(a.shape());
   Shape kept;
   size_t innermost = 0;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -365,6 +369,7 @@ Value Contract(Value a, Value b, AxisSet axes, Chains chains) {
 Value Contract(Value a, Value b, AxisSet axes, Margins margins, Value weights) {
   const Value all = Reshape(weights, {weights.elements()});
   const Value is_finite = Equal(ReduceSum(all - all, AxisSet().set(0)), 0);
+  if (!a.builder().status.ok()) return Contract(a, b, axes);
   Product product(a, b, *BroadcastShapes(a.shape(), b.shape()), axes);
   return RoundLater(std::move(product).SumWithin(std::move(margins), is_finite), a.dtype());
 }
@@ -376,9 +381,8 @@ bool CanSkipMargins(const Builder& builder, DType dtype, int64_t terms) {
 Value MatMul(Value a, Value b, Chains chains) {
   Builder& builder = a.builder();
   const auto require = [&](bool holds, const auto&... reason) {
-    if (holds) return builder.status.ok();
-    return builder.Require(false, "cannot multiply ", ToString(a.desc()), " by ",
-                           ToString(b.desc()), ": ", reason...);
+    return holds || builder.Require(false, "cannot multiply ", ToString(a.desc()), " by ",
+                                    ToString(b.desc()), ": ", reason...);
   };
   if (!require(a.rank() > 0 && b.rank() > 0, "each needs at least one axis")) return a;
   const auto batches = [](Value x) {
@@ -390,10 +394,11 @@ Value MatMul(Value a, Value b, Chains chains) {
   const int64_t rows = b.size(batches(b).size());
   const absl::StatusOr<Shape> both = BroadcastShapes(batches(a), batches(b));
   require(terms == rows, terms, " columns against ", rows, " rows");
-  if (!require(both.ok(), "their batches do not broadcast: ", both.status().message())) return a;
+  require(both.ok(), "their batches do not broadcast: ", both.status().message());
+  const size_t outer = std::max(batches(a).size(), batches(b).size());
 
-  const std::string letters = std::string("ABCDEFGHIJKLMNOP").substr(0, both->size());
-  const auto of_batches = [&](Value x) { return letters.substr(both->size() - batches(x).size()); };
+  const std::string letters = std::string("ABCDEFGHIJKLMNOP").substr(0, outer);
+  const auto of_batches = [&](Value x) { return letters.substr(outer - batches(x).size()); };
   const std::string m = a.rank() > 1 ? "m" : "";
   const std::string n = b.rank() > 1 ? "n" : "";
   const std::string all = letters + m + n + "k";

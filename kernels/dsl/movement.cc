@@ -84,7 +84,7 @@ Value Expand(Value x, const Shape& shape) {
 }
 
 Value SplitAxis(Value x, size_t axis, int64_t inner) {
-  if (!x.builder().status.ok()) return x;
+  if (!x.builder().status.ok()) return Reshape(x, Shape(x.rank() + 1, 1));
   auto [source, window] = Unwrap(x);
   Shape shape = x.shape();
   shape.insert(shape.begin() + axis, shape[axis] / inner);
@@ -94,7 +94,7 @@ Value SplitAxis(Value x, size_t axis, int64_t inner) {
 }
 
 Value Arrange(Value x, absl::string_view from, absl::string_view to) {
-  if (!x.builder().status.ok()) return x;
+  if (!x.builder().status.ok()) return Reshape(x, Shape(to.size(), 1));
   const auto [source, given] = Unwrap(x);
   Shape shape;
   Window window{.offset = given.offset};
@@ -108,7 +108,9 @@ Value Arrange(Value x, absl::string_view from, absl::string_view to) {
 
 Value Assemble(const Shape& shape, const std::vector<Piece>& pieces) {
   const Value like = pieces.front().value;
-  if (NumElements(shape) == 0) return like.builder().Fill(int64_t{0}, like.dtype(), shape);
+  if (!like.builder().Allows(shape) || NumElements(shape) == 0) {
+    return like.builder().Fill(int64_t{0}, like.dtype(), shape);
+  }
   std::vector<Piece> solid = pieces;
   std::erase_if(solid, [](const Piece& piece) { return piece.value.elements() == 0; });
   if (solid.size() == 1 && IsDense(solid[0].window, solid[0].value.shape())) {
@@ -133,7 +135,7 @@ Value Concat(const std::vector<Value>& parts, size_t axis) {
   Shape shape = parts.front().shape();
   shape[axis] = 0;
   for (Value part : parts) shape[axis] += part.size(axis);
-  if (!parts.front().builder().Allows(shape)) return parts.front();
+  if (!parts.front().builder().Allows(shape)) return *AsFill(parts.front(), shape);
   std::vector<Piece> pieces;
   Shape corner(shape.size());
   for (Value part : parts) {

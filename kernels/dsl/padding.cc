@@ -14,7 +14,7 @@ Value Surround(Value x, const Borders& borders,
   Shape shape = x.shape();
   for (size_t axis = 0; axis < shape.size(); ++axis)
     shape[axis] += borders.before[axis] + borders.after[axis];
-  if (!x.builder().Allows(shape)) return x;
+  if (!x.builder().Allows(shape)) return x.builder().Fill(int64_t{0}, x.dtype(), shape);
   std::vector<Piece> pieces;
   Shape corner(shape.size());
   Shape extents = shape;
@@ -49,7 +49,6 @@ Value PadWith(Value x, const Borders& borders, Value fill) {
 }
 
 Value Completed(Value x, size_t axis, int64_t grain) {
-  if (!x.builder().status.ok()) return x;
   Borders borders{Shape(x.rank()), Shape(x.rank())};
   borders.after[axis] = RoundUp(x.size(axis), grain) - x.size(axis);
   return PadWith(x, borders, x.builder().Fill(int64_t{0}, x.dtype()));

@@ -36,26 +36,6 @@ Value ReduceMax(Value x, AxisSet axes) { return Reduce(Primitive::kMax, x, axes)
 Value ReduceMin(Value x, AxisSet axes) { return Reduce(Primitive::kMin, x, axes); }
 Value ReduceMaxNumber(Value x, AxisSet axes) { return Reduce(Primitive::kMaxNumber, x, axes); }
 
-Value ReduceMean(Value x, AxisSet axes) {
-  if (axes.none() && x.rank() > 0) return x;
-  int64_t count = 1;
-  for (size_t axis = 0; axis < x.rank(); ++axis) count *= axes[axis] ? x.size(axis) : 1;
-  if (IsFloat(x.dtype())) return ReduceSum(x, axes) / count;
-  const Value wide = Cast(x, IsSignedInt(x.dtype()) ? DType::kInt64 : DType::kUint64);
-  return Cast(ReduceSum(wide, axes) / count, x.dtype());
-}
-
-Rescaled Rescale(Value x, AxisSet axes) {
-  const Value one = x.builder().Fill(1.0, x.dtype());
-  if (x.dtype() == DType::kFloat16) return {x, one};
-  const bool is_double = x.dtype() == DType::kFloat64;
-  const double safe = is_double ? 0x1p400 : 0x1p40;
-  const double step = is_double ? 0x1p600 : 0x1p88;
-  const Value peak = ReduceMaxNumber(Abs(x), axes);
-  const Value factor = Select(peak > safe, 1 / step, Select(peak < 1 / safe, step, one));
-  return {x * factor, factor};
-}
-
 Value IndexOf(Value extreme, Value x, size_t axis, bool last) {
   const Value matches = IsFloat(x.dtype()) ? Equal(x, extreme) | IsNaN(x) : Equal(x, extreme);
   const Value index = x.builder().Iota(x.shape(), axis, IndexDType(x.size(axis)));

@@ -9,21 +9,12 @@ namespace opkiln::dsl {
 
 // Reductions keep their axes, with size 1.
 Value ReduceSum(Value x, AxisSet axes);
+// A partial product may overflow where the whole would not. ReduceProduct has none that does.
 Value ReduceProd(Value x, AxisSet axes);
 Value ReduceMax(Value x, AxisSet axes);
 Value ReduceMin(Value x, AxisSet axes);
 // Cheaper than ReduceMax, for where it does not matter whether a NaN comes through.
 Value ReduceMaxNumber(Value x, AxisSet axes);
-// Integers are summed in 64 bits, so that the count fits and the sum seldom wraps.
-Value ReduceMean(Value x, AxisSet axes);
-
-// `x` times a power of two, such that its squares along `axes` neither overflow nor vanish.
-struct Rescaled {
-  Value scaled;
-  Value factor;
-};
-Rescaled Rescale(Value x, AxisSet axes);
-
 // The index of the first or the last element that is `extreme`, a reduction of `x`, or is NaN.
 Value IndexOf(Value extreme, Value x, size_t axis, bool last);
 

@@ -4,13 +4,22 @@
 
 namespace opkiln::dsl {
 
+int Builder::Add(Stage stage) {
+  if (status.ok() && program->stages.size() >= most_stages) {
+    status = absl::ResourceExhaustedError(
+        absl::StrCat("the graph needs over ", most_stages, " primitive operations"));
+  }
+  if (Allows(stage.shape)) return program->Add(std::move(stage));
+  return program->Add({{Primitive::kScalar, stage.dtype}, Shape(stage.shape.size(), 1)});
+}
+
 bool Builder::Allows(const Shape& shape) {
   status.Update(CheckSizes(shape));
   return status.ok();
 }
 
 Value Builder::Fill(Number value, DType dtype, const Shape& shape) {
-  return {*this, {{Primitive::kScalar, dtype}, Allows(shape) ? shape : Shape(), value}, dtype};
+  return {*this, {{Primitive::kScalar, dtype}, shape, value}, dtype};
 }
 
 Value Builder::Constant(const TensorValue& tensor) {
@@ -28,14 +37,13 @@ Value Builder::Constant(const TensorValue& tensor) {
 Value Builder::Iota(const Shape& shape, size_t axis, DType dtype) {
   Stage stage{{Primitive::kPosition, dtype}, Shape(shape.size(), 1)};
   stage.shape[axis] = shape[axis];
-  if (!Allows(stage.shape)) return Fill(int64_t{0}, dtype);
   stage.window = Window::Dense(stage.shape);
   return {*this, std::move(stage), dtype};
 }
 
 int Value::HeldAs(DType dtype) const {
   if (stage().dtype == dtype) return id_;
-  return builder_->program->Add({{Primitive::kCast, dtype, {id_}}, shape()});
+  return builder_->Add({{Primitive::kCast, dtype, {id_}}, shape()});
 }
 
 DType Working(DType dtype) {

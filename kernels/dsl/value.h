@@ -21,14 +21,23 @@ struct Target {
   bool skips_margins = false;
 };
 
-// The program that one node adds to, and its first mistake. After a mistake, values are
-// placeholders, so a formula need not check each step.
+// The program that one node adds to, and its first mistake.
+//
+// Every stage enters through Add, which checks its sizes. From the first mistake on, Add builds
+// nothing that it is asked for. It gives a placeholder instead: a single element, with the dtype
+// and the rank of the stage. So the rest of a definition finds every axis that it expects and no
+// size that could overflow, and it need not check each step.
 struct Builder {
   Program* program;
   Target target;
   // The node's number, for a Fault.
   int64_t node = 0;
   absl::Status status;
+  // A longer program is refused.
+  size_t most_stages = SIZE_MAX;
+
+  // Gives the number of the stage, or of its placeholder.
+  int Add(Stage stage);
 
   // Refuses the node, with this message, unless `holds`. Says whether all is still well.
   template <typename... Parts>
@@ -36,7 +45,7 @@ struct Builder {
     if (!holds) status.Update(InvalidArgument(message...));
     return status.ok();
   }
-  // The same for CheckSizes.
+  // The same for CheckSizes. Only arithmetic on sizes that no value has yet needs it.
   bool Allows(const Shape& shape);
 
   // A tensor that is `value` throughout. The value is an argument of the machine code, so a new
@@ -52,7 +61,7 @@ class Value {
  public:
   Value(Builder& builder, int id, DType dtype) : builder_(&builder), id_(id), dtype_(dtype) {}
   Value(Builder& builder, Stage stage, DType dtype)
-      : Value(builder, builder.program->Add(std::move(stage)), dtype) {}
+      : Value(builder, builder.Add(std::move(stage)), dtype) {}
 
   // As the definition sees it. The stage may hold it wider.
   DType dtype() const { return dtype_; }

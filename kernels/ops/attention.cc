@@ -73,26 +73,52 @@ Value ApplyMask(const Arguments& in, Value scores) {
   const bool has_heads = sizes[1] != 1;
   mask =
       Reshape(mask, {sizes[0], has_heads ? of[1] : 1, has_heads ? of[2] : 1, sizes[2], sizes[3]});
-  return is_bool ? Select(mask, scores, kMaskedOut) : scores + Cast(mask, scores.dtype());
+  if (is_bool) return Select(mask, scores, kMaskedOut);
+  const Value bias = Cast(mask, scores.dtype());
+  // A key is masked out even if its score is +inf or NaN.
+  return Select(Equal(bias, kMaskedOut), bias, scores + bias);
 }
 
+// How far from its own position a query sees on one side, if that is bounded.
+std::optional<int64_t> ReachOf(const Arguments& in, absl::string_view name, int64_t farthest) {
+  const int64_t size = in.Int(name);
+  in.Require(size >= -1, name, " is ", size, ", but must be -1 or a count of keys");
+  return size < 0 ? std::nullopt : std::optional(std::min(size, farthest));
+}
+
+// A query's position among the keys follows the past ones. Without those, but with a count of valid
+// keys, the queries are the last of the valid ones.
 Value Masked(const Arguments& in, Value scores) {
   if (in.Has(kMask)) scores = ApplyMask(in, scores);
+  const int64_t queries = scores.size(kQueryAxis);
   const int64_t keys = scores.size(kKeyAxis);
-  const DType dtype = dsl::IndexDType(keys + scores.size(kQueryAxis));
+  const DType dtype = dsl::IndexDType(keys + queries);
   const Value key = in.builder().Iota(scores.shape(), kKeyAxis, dtype);
-  if (in.Bool("is_causal")) {
-    const int64_t past = in.Has(kPastKey) ? in[kPastKey].size(2) : 0;
-    const Value query = in.builder().Iota(scores.shape(), kQueryAxis, dtype);
-    scores = Select(key <= query + past, scores, kMaskedOut);
-  }
+  Value start = in.builder().Fill(in.Has(kPastKey) ? in[kPastKey].size(2) : 0, dtype);
   if (in.Has(kValidKeys) &&
       in.Require(in[kValidKeys].shape() == Shape{scores.size(0)}, "nonpad_kv_seqlen is ",
                  ToString(in.Desc(kValidKeys)), ", but the batch is of ", scores.size(0))) {
-    const Value valid = AsIndex(AlongAxis(in[kValidKeys], 0, kScoreRank));
-    scores = Select(key < Cast(Clip(valid, 0, keys), dtype), scores, kMaskedOut);
+    const Value given = AsIndex(AlongAxis(in[kValidKeys], 0, kScoreRank));
+    const Value valid = Cast(Clip(given, 0, keys), dtype);
+    scores = Select(key < valid, scores, kMaskedOut);
+    if (!in.Has(kPastKey)) start = valid - queries;
   }
+  const Value position = in.builder().Iota(scores.shape(), kQueryAxis, dtype) + start;
+  const std::optional<int64_t> left = ReachOf(in, "left_window_size", keys + queries);
+  std::optional<int64_t> right = ReachOf(in, "right_window_size", keys + queries);
+  if (in.Bool("is_causal")) right = 0;
+  if (left) scores = Select(key >= position - *left, scores, kMaskedOut);
+  if (right) scores = Select(key <= position + *right, scores, kMaskedOut);
   return scores;
+}
+
+// Softmax along the keys, but zeros for a query whose keys are all masked out.
+Value WeightsOf(Value scores) {
+  const AxisSet key_axis = AxisSet().set(kKeyAxis);
+  const Value best = ReduceMaxNumber(scores, key_axis);
+  const Value powers = Exp(scores - Select(Equal(best, kMaskedOut), 0, best));
+  const Value total = ReduceSum(powers, key_axis);
+  return powers * Select(Equal(total, 0), 0, 1 / total);
 }
 
 // No step is narrower than float32.
@@ -161,9 +187,7 @@ Results Attention(const Arguments& in) {
   const Value capped = cap > 0 ? dsl::Apply(Primitive::kTanh, {scores / cap}) * cap : scores;
   const Value masked = Masked(in, capped);
   if (!in.ok()) return {};
-  const AxisSet key_axis = AxisSet().set(kKeyAxis);
-  const Value powers = Exp(masked - ReduceMaxNumber(masked, key_axis));
-  const Value weights = powers * (1 / ReduceSum(powers, key_axis));
+  const Value weights = WeightsOf(masked);
   const Value factor = dsl::Working(values.dtype()) == wide ? values : Cast(values, wide);
   const Value y = MatMul(RoundLater(weights, factor.dtype()), Arrange(factor, "bhkd", "bhgkd"),
                          dsl::Chains::kOne);
@@ -253,6 +277,8 @@ std::vector<Operator> AttentionOperators() {
                   Separate("nonpad_kv_seqlen", kIntegers, Presence::kOptional)},
        .outputs = {"Y", "present_key", "present_value", "qk_matmul_output"},
        .attributes = {{"is_causal", AttributeType::kBool, 0},
+                      {"left_window_size", AttributeType::kInt, -1},
+                      {"right_window_size", AttributeType::kInt, -1},
                       Optional("q_num_heads", AttributeType::kInt),
                       Optional("kv_num_heads", AttributeType::kInt),
                       Optional("scale", AttributeType::kFloat),

@@ -5,6 +5,7 @@
 
 #include "kernels/dsl/arithmetic.h"
 #include "kernels/dsl/movement.h"
+#include "kernels/dsl/statistics.h"
 #include "kernels/dsl/sweeps.h"
 #include "kernels/ops/operator.h"
 

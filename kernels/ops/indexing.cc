@@ -102,6 +102,36 @@ Primitive CombinerOf(const Arguments& in) {
   return reduction == "add" || reduction == "max" ? Primitive::kMax : Primitive::kMin;
 }
 
+// The data with the updates, as dsl::Scatter places them. A mean counts the data's own element.
+Value Updated(const Arguments& in, const Window& window, Value displacement, Value updates,
+              size_t axis) {
+  const Value x = in[0];
+  if (in.String("reduction") != "mean") {
+    return Scatter(x, window, displacement, updates, axis, CombinerOf(in));
+  }
+  if (!in.Require(x.dtype() != DType::kBool, "bools have no mean")) return x;
+  const auto sum_of = [&](const auto& term) {
+    return Scatter(term(x), window, displacement, term(updates), axis, Primitive::kAdd);
+  };
+  const Value count = sum_of(
+      [&](Value each) { return in.builder().Fill(int64_t{1}, DType::kInt64, each.shape()); });
+  if (IsFloat(x.dtype())) {
+    const auto mean_times = [&](double scale) {
+      return sum_of([&](Value each) { return Cast(each, DType::kFloat64) * scale; }) /
+             Cast(count, DType::kFloat64);
+    };
+    const Value mean = mean_times(1);
+    if (x.dtype() != DType::kFloat64) return RoundLater(mean, x.dtype());
+    return Select(Abs(mean) < INFINITY, mean, mean_times(0x1p-64) * 0x1p64);
+  }
+  const DType wide = IsSignedInt(x.dtype()) ? DType::kInt64 : DType::kUint64;
+  const Value high = sum_of(
+      [&](Value each) { return dsl::Apply(Primitive::kShiftRight, {Cast(each, wide), 32}); });
+  const Value estimate = dsl::Apply(Primitive::kShiftLeft, {high / Cast(count, wide), 32});
+  const Value sum = sum_of([&](Value each) { return Cast(each, wide); });
+  return Cast(FloorMean(sum, estimate, count), x.dtype());
+}
+
 bool CheckUpdates(const Arguments& in, const Shape& expected) {
   return in.Require(in[2].shape() == expected, "updates is ", ToString(in[2].desc()),
                     ", but the indices need ", ToString(expected));
@@ -113,14 +143,13 @@ Results ScatterElements(const Arguments& in) {
   Window window = Window::Dense(in[0].shape());
   const Value displacement =
       CheckIndex(in[1], in[0].size(axis)) * std::exchange(window.strides[axis], 0);
-  return {Scatter(in[0], window, displacement, in[2], axis, CombinerOf(in))};
+  return {Updated(in, window, displacement, in[2], axis)};
 }
 
 Results ScatterNd(const Arguments& in) {
   const std::optional<Slices> slices = PickSlices(in, 0);
   if (!slices || !CheckUpdates(in, slices->shape)) return {};
-  return {Scatter(in[0], slices->window, slices->displacement, Reshape(in[2], slices->flat), 1,
-                  CombinerOf(in))};
+  return {Updated(in, slices->window, slices->displacement, Reshape(in[2], slices->flat), 1)};
 }
 
 Results OneHot(const Arguments& in) {
@@ -145,7 +174,7 @@ std::vector<Operator> IndexingOperators() {
   const std::vector<InputDef> reading{{"data", kAllDTypes}, Separate("indices", kIntegers)};
   const std::vector<InputDef> writing{reading[0], reading[1], {"updates", kAllDTypes}};
   const AttributeDef axis{"axis", AttributeType::kInt, 0};
-  const AttributeDef reduction = Choice("reduction", {"none", "add", "mul", "max", "min"});
+  const AttributeDef reduction = Choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   return {
       {"Gather",
        "The slices along the axis that the indices pick.",

@@ -11,11 +11,12 @@ constexpr DTypeSet kFactors =
     kFloats | DTypeSet{DType::kInt32, DType::kInt64, DType::kUint32, DType::kUint64};
 
 Results Gemm(const Arguments& in) {
-  const auto matrix = [&](size_t input, absl::string_view transposes) {
+  const auto factor_of = [&](size_t input, absl::string_view transposes) {
     const Value x = in[input];
-    in.Require(x.rank() == 2, "input ", input, " is ", ToString(x.desc()),
-               ", but must be a matrix");
-    return in.ok() && in.Bool(transposes) ? Transpose(x, {1, 0}) : x;
+    if (x.rank() < 2 || !in.Bool(transposes)) return x;
+    Shape order = EveryAxis(x.rank());
+    std::swap(order[x.rank() - 2], order.back());
+    return Transpose(x, order);
   };
   const auto scaled = [&](Value x, absl::string_view name) {
     const double factor = in.Float(name);
@@ -25,8 +26,9 @@ Results Gemm(const Arguments& in) {
     if (!is_whole || factor == 1) return x;
     return x * Cast(in.builder().Fill(static_cast<int64_t>(factor), DType::kInt64), x.dtype());
   };
-  const Value a = matrix(0, "transA");
-  const Value product = scaled(MatMul(a, matrix(1, "transB")), "alpha");
+  in.Require(in[1].rank() == 2, "input 1 is ", ToString(in[1].desc()), ", but must be a matrix");
+  const Value a = factor_of(0, "transA");
+  const Value product = scaled(MatMul(a, factor_of(1, "transB")), "alpha");
   if (!in.ok() || !in.Has(2) || in.Float("beta") == 0) return {product};
   return {in.ShapedLike(product, product + scaled(in[2], "beta"), "C")};
 }
@@ -79,7 +81,8 @@ std::vector<Operator> MatrixOperators() {
        .define = [](const Arguments& in) { return Results{MatMul(in[0], in[1])}; },
        .layouts = Layouts::kRearranging},
       {.name = "Gemm",
-       .summary = "alpha * A B + beta * C, where A and B may be transposed first.",
+       .summary =
+           "alpha * A B + beta * C, where A and B may be transposed first. A may have any rank.",
        .inputs = {{"A", kFactors}, {"B", kFactors}, {"C", kFactors, Presence::kOptional}},
        .outputs = {"Y"},
        .attributes = {{"alpha", AttributeType::kFloat, 1.0},

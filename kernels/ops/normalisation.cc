@@ -6,6 +6,8 @@
 namespace opkiln {
 namespace {
 
+using dsl::Moments;
+
 AxisSet OnlyAxis(const Arguments& in) { return AxisSet().set(in.Axis("axis", in[0])); }
 AxisSet FromAxisOn(const Arguments& in) { return AxisRange(in.Axis("axis", in[0]), in[0].rank()); }
 
@@ -17,7 +19,7 @@ Results Softmax(const Arguments& in) {
 
 Results LogSoftmax(const Arguments& in) {
   const Value shifted = in[0] - ReduceMaxNumber(in[0], OnlyAxis(in));
-  return {shifted - Log(ReduceSum(Exp(shifted), OnlyAxis(in)))};
+  return {shifted - LogSumExpOfShifted(shifted, OnlyAxis(in))};
 }
 
 Results Hardmax(const Arguments& in) {
@@ -37,23 +39,9 @@ Results LpNormalization(const Arguments& in) {
   return {Select(Equal(norm, 0), 0, x / norm)};
 }
 
-struct Moments {
-  Value mean;
-  Value centred;
-  Value variance;
-};
-
-// Centring before squaring keeps a large mean from cancelling the variance. Centring again removes
-// that mean's own rounding, which a small deviation would magnify.
-Moments MomentsOf(Value x, AxisSet axes) {
-  const Value mean = ReduceMean(x, axes);
-  const Value shifted = x - mean;
-  const Value centred = shifted - ReduceMean(shifted, axes);
-  return {mean, centred, ReduceMean(centred * centred, axes)};
-}
-
-Value InverseDeviation(const Arguments& in, Value variance) {
-  return 1 / Sqrt(variance + in.Float("epsilon"));
+// In the units of the centred values.
+Value InverseDeviation(const Arguments& in, const Moments& moments) {
+  return 1 / Sqrt(moments.variance + in.Float("epsilon") * moments.factor * moments.factor);
 }
 
 DType StashType(const Arguments& in) {
@@ -74,25 +62,24 @@ Value Unstashed(const Arguments& in, Value y) {
 }
 
 Results LayerNormalization(const Arguments& in) {
-  const auto [mean, centred, variance] = MomentsOf(Stashed(in), FromAxisOn(in));
-  const Value inverse_deviation = InverseDeviation(in, variance);
-  const Value normalised = Unstashed(in, centred * inverse_deviation);
+  const Moments moments = MomentsOf(Stashed(in), FromAxisOn(in));
+  const Value inverse_deviation = InverseDeviation(in, moments);
+  const Value normalised = Unstashed(in, moments.centred * inverse_deviation);
   const Value y = in.Has(2) ? MulAdd(normalised, in[1], in[2]) : normalised * in[1];
-  return {in.ShapedLike(in[0], y, "Scale and B"), Cast(mean, StashType(in)),
-          Cast(inverse_deviation, StashType(in))};
+  return {in.ShapedLike(in[0], y, "Scale and B"), Cast(moments.mean, StashType(in)),
+          Cast(inverse_deviation * moments.factor, StashType(in))};
 }
 
 Results RmsNormalization(const Arguments& in) {
-  const Value x = Stashed(in);
-  const Value y =
-      Unstashed(in, x * InverseDeviation(in, ReduceMean(x * x, FromAxisOn(in)))) * in[1];
+  const Moments moments = RawMomentsOf(Stashed(in), FromAxisOn(in));
+  const Value y = Unstashed(in, moments.centred * InverseDeviation(in, moments)) * in[1];
   return {RoundLater(in.ShapedLike(in[0], y, "scale"), in.Desc(1).dtype)};
 }
 
 Results MeanVarianceNormalization(const Arguments& in) {
   const AxisSet axes = in.Axes("axes", in[0]);
   const Moments moments = MomentsOf(in[0], axes.none() ? AxisRange(0, in[0].rank()) : axes);
-  return {moments.centred / (Sqrt(moments.variance) + 1e-9)};
+  return {moments.centred / (Sqrt(moments.variance) + in.Float("epsilon") * moments.factor)};
 }
 
 // The first input's channel axis. Each later input must have one value for each channel.
@@ -115,17 +102,28 @@ Blocks BlocksUnlessTraining(const Graph::Node& node, absl::Span<const TensorDesc
                                                                        : Blocks::kRefused;
 }
 
+// A list is a batch with one channel.
+size_t CheckOneChannel(const Arguments& in) {
+  for (size_t i = 1; i < in.size(); ++i) {
+    in.Require(in[i].shape() == Shape{1}, "input ", i, " is ", ToString(in.Desc(i)), ", but ",
+               ToString(in.Desc(0)), " has 1 channel");
+  }
+  return 1;
+}
+
 Results BatchNormalization(const Arguments& in) {
-  const size_t axis = CheckChannels(in);
+  const bool is_list = in[0].rank() == 1;
+  const size_t axis = is_list ? CheckOneChannel(in) : CheckChannels(in);
   if (!in.ok()) return {};
-  const Value x = in[0];
+  const Value x = is_list ? Reshape(in[0], {in[0].elements(), 1}) : in[0];
   const auto spread = [&](size_t input) {
     if (!IsBlocked(in.Desc(0).format)) return AlongAxis(in[input], axis, x.rank());
     return Arrange(InBlocks(in[input], 0), "Cc", LettersOf(in, 0));
   };
   const bool trains = in.Bool("training_mode");
-  const Moments moments = trains ? MomentsOf(x, AxisRange(0, x.rank()).reset(axis))
-                                 : Moments{spread(3), x - spread(3), spread(4)};
+  const Moments moments =
+      trains ? MomentsOf(x, AxisRange(0, x.rank()).reset(axis))
+             : Moments{spread(3), x - spread(3), spread(4), in.builder().Fill(1.0, x.dtype())};
   const auto running = [&](size_t input, Value now) {
     const double momentum = in.Float("momentum");
     const Value next = trains
@@ -133,9 +131,12 @@ Results BatchNormalization(const Arguments& in) {
                            : in[input];
     return RoundLater(next, in.Desc(input).dtype);
   };
-  const Value y =
-      MulAdd(moments.centred, InverseDeviation(in, moments.variance) * spread(1), spread(2));
-  return {RoundLater(y, in.Desc(0).dtype), running(3, moments.mean), running(4, moments.variance)};
+  // For inference this is worked out beside each element, so it leaves out the factor of 1.
+  const Value inverse_deviation =
+      trains ? InverseDeviation(in, moments) : 1 / Sqrt(moments.variance + in.Float("epsilon"));
+  const Value y = MulAdd(moments.centred, inverse_deviation * spread(1), spread(2));
+  return {RoundLater(Reshape(y, in[0].shape()), in.Desc(0).dtype), running(3, moments.mean),
+          running(4, moments.variance / moments.factor / moments.factor)};
 }
 
 // Splits the channel axis in two: the groups, and the channels of one.
@@ -150,7 +151,7 @@ Results NormaliseGroups(const Arguments& in, size_t axis, int64_t groups) {
   std::copy_n(shape.begin() + axis, 2, of_channels.begin());
 
   const Moments moments = MomentsOf(Reshape(Stashed(in), shape), within);
-  const Value normalised = Unstashed(in, moments.centred * InverseDeviation(in, moments.variance));
+  const Value normalised = Unstashed(in, moments.centred * InverseDeviation(in, moments));
   const Value y = MulAdd(normalised, Reshape(in[1], of_channels), Reshape(in[2], of_channels));
   return {Reshape(y, in[0].shape())};
 }
@@ -205,10 +206,11 @@ std::vector<Operator> NormalisationOperators() {
        .attributes = {axis, epsilon, stash_type},
        .define = RmsNormalization},
       {.name = "MeanVarianceNormalization",
-       .summary = "(X - mean) / (deviation + 1e-9), along the axes.",
+       .summary = "(X - mean) / (deviation + epsilon), along the axes.",
        .inputs = {{"X", kFloats}},
        .outputs = {"Y"},
-       .attributes = {{"axes", AttributeType::kIntList, std::vector<int64_t>{0, 2, 3}}},
+       .attributes = {{"axes", AttributeType::kIntList, std::vector<int64_t>{0, 2, 3}},
+                      {"epsilon", AttributeType::kFloat, 1e-9}},
        .define = MeanVarianceNormalization},
       {.name = "BatchNormalization",
        .summary = "(X - mean) / sqrt(variance + epsilon) * scale + B, for each channel.",

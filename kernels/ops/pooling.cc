@@ -67,17 +67,21 @@ class Pool {
     return {x, Select(Equal(index, kNowhere), -1, Positions(~SetOf(axes_)) + within)};
   }
 
-  // How many taps of each window meet the input, or also its stated padding.
+  // How many taps of each window meet the input, or also its padding. What ceil_mode reads past the
+  // stated padding is none in PyTorch. It has no dilated averages, and in ONNX's those taps count.
   Value Count(bool with_padding) const {
     const Shape plane = Permute(shape_, axes_);
     const DType dtype = dsl::Working(in_[0].dtype());
+    const Shape dilations = in_.Ints("dilations");
+    const bool is_dilated = dilations != Shape(dilations.size(), 1);
     double whole = 1;
     Value count = in_.builder().Fill(1.0, dtype);
     Shape spread(shape_.size(), 1);
     for (size_t i = 0; i < axes_.size(); ++i) {
       const Slide& slide = sliding_[i];
       const int64_t before = with_padding ? slide.before : 0;
-      const int64_t after = with_padding ? slide.after : 0;
+      const int64_t padding = is_dilated ? slide.overhang() : slide.after;
+      const int64_t after = with_padding ? padding : 0;
       if (before == slide.before && after >= slide.overhang()) {
         whole *= static_cast<double>(slide.kernel);
         continue;

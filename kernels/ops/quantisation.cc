@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/ops/families.h"
 
@@ -75,8 +76,11 @@ Results DynamicQuantizeLinear(const Arguments& in) {
   const Value x = Cast(in[0], DType::kFloat32);
   const AxisSet all = AxisRange(0, x.rank());
   const Value lowest = Min(Squeeze(ReduceMin(x, all), all), 0);
-  const Value span = Max(Squeeze(ReduceMax(x, all), all), 0) - lowest;
-  const Value scale = Select(Equal(span, 0), 1, span) / 255;
+  const Value highest = Max(Squeeze(ReduceMax(x, all), all), 0);
+  const Value span = highest - lowest;
+  // The span of finite values may overflow, and a 255th of a tiny one may vanish.
+  const Value step = Select(span < INFINITY, span / 255, (highest * 0.5 - lowest * 0.5) / 127.5);
+  const Value scale = Select(Equal(step, 0), 1, step);
   const Value zero_point = Quantise(-lowest / scale, 0, DType::kUint8);
   return {Quantise(x / scale, Cast(zero_point, DType::kFloat32), DType::kUint8), scale, zero_point};
 }

@@ -49,7 +49,7 @@ Value L2(Value x, AxisSet axes) {
 Value LogSumExp(Value x, AxisSet axes) {
   const Value greatest = ReduceMaxNumber(x, axes);
   const Value shift = Select(Abs(greatest) < INFINITY, greatest, 0);
-  return LogSum(Exp(x - shift), axes) + shift;
+  return LogSumExpOfShifted(x - shift, axes) + shift;
 }
 
 Operator ArgExtreme(absl::string_view name, absl::string_view summary, Formula extreme) {
@@ -121,7 +121,7 @@ std::vector<Operator> ReductionOperators() {
       Reduction("ReduceSum", "The sum along the axes, or along all.", kNumbers, dsl::ReduceSum),
       Reduction("ReduceMean", "The mean along the axes, or along all.", kNumbers, dsl::ReduceMean),
       Reduction("ReduceProd", "The product along the axes, or along all.", kNumbers,
-                dsl::ReduceProd),
+                dsl::ReduceProduct),
       Reduction("ReduceMax", "The greatest along the axes, or along all. NaN propagates.",
                 kAllDTypes, dsl::ReduceMax),
       Reduction("ReduceMin", "The least along the axes, or along all. NaN propagates.", kAllDTypes,

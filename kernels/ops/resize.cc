@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "kernels/dsl/rounding.h"
@@ -41,6 +43,31 @@ bool HasLength(const Arguments& in, absl::string_view name, size_t length, size_
       in.Ints("axes").empty() ? ToString(in.Desc(0)) : "axes " + ToString(in.Ints("axes")));
 }
 
+// An exporter rounds the scale that it means, such as 1/3 or 1.2, to float32. Taken literally, that
+// puts coordinates that should be whole just below, and `floor` picks the element before. So a
+// scale stands for the simple fraction that rounds to it. With a product of its terms this small,
+// there is at most one, and it is a convergent of the scale's continued fraction.
+void RecoverFraction(Scaling& scaling) {
+  constexpr double kLargestProduct = 0x1p22;
+  std::array numerators{0.0, 1.0};
+  std::array denominators{1.0, 0.0};
+  double dividend = scaling.to;
+  double divisor = 1;
+  while (divisor != 0) {
+    const double rest = std::fmod(dividend, divisor);
+    const double term = std::round((dividend - rest) / divisor);
+    numerators = {numerators[1], term * numerators[1] + numerators[0]};
+    denominators = {denominators[1], term * denominators[1] + denominators[0]};
+    if (numerators[1] * denominators[1] > kLargestProduct) return;
+    if (static_cast<float>(numerators[1] / denominators[1]) == scaling.to) {
+      scaling.to = numerators[1];
+      scaling.from = denominators[1];
+      return;
+    }
+    dividend = std::exchange(divisor, rest);
+  }
+}
+
 // Scales are float32, and so is their product with a size: 10 × 0.7 is 7.
 void ReadScales(const Arguments& in, std::vector<Scaling>& scalings) {
   const std::vector<double> scales = FloatsOf(in, "scales");
@@ -53,6 +80,7 @@ void ReadScales(const Arguments& in, std::vector<Scaling>& scalings) {
     scalings[i].to = static_cast<float>(scales[i]);
     const double width = std::min(scalings[i].width(), kAbsurdSize);
     scalings[i].output = static_cast<int64_t>(width < 0x1p20 ? static_cast<float>(width) : width);
+    RecoverFraction(scalings[i]);
   }
 }
 
@@ -120,9 +148,8 @@ Value Coordinates(const Arguments& in, const Scaling& scaling) {
   if (scaling.output == 1 && (mode == "align_corners" || mode == "pytorch_half_pixel"))
     return index;
   if (Crops(in) || mode == "align_corners") {
-    const double whole = (last + 1) * scaling.to - scaling.from;
-    const Value done = index * scaling.from;
-    return ((whole - done) * scaling.start + done * scaling.end) * last / whole;
+    const auto steps = static_cast<double>(scaling.output - 1);
+    return ((steps - index) * scaling.start + index * scaling.end) * last / steps;
   }
   if (mode == "asymmetric") return unscaled(0);
   if (mode == "tf_half_pixel_for_nn") return unscaled(0.5);
@@ -255,7 +282,8 @@ Results Resize(const Arguments& in) {
     return {};
   }
   std::erase_if(scalings, [](const Scaling& scaling) { return !scaling.changes(); });
-  if (scalings.empty()) return {y};
+  // A scale such as 1.1 may leave a small tensor's shape, and then exporters expect its elements.
+  if (scalings.empty() || (shape == y.shape() && !Crops(in))) return {y};
   // The last axis is read an element at a time, so its turn comes when the tensor is smallest.
   std::ranges::sort(scalings, {}, [&](const Scaling& scaling) {
     const int turn = scaling.output < scaling.size ? -1 : 1;

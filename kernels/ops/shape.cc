@@ -53,7 +53,12 @@ Results Squeeze(const Arguments& in) {
 }
 
 Results Unsqueeze(const Arguments& in) {
-  Shape axes = in.AxisList("axes", in[0], in.Ints("axes").size());
+  const size_t added = in.Ints("axes").size();
+  if (!in.Require(added <= kMaxRank, "rank ", in[0].rank() + added, " is above the limit of ",
+                  kMaxRank)) {
+    return {};
+  }
+  Shape axes = in.AxisList("axes", in[0], added);
   std::ranges::sort(axes);
   Shape shape = in[0].shape();
   for (int64_t axis : axes) shape.insert(shape.begin() + axis, 1);

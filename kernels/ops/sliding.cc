@@ -130,7 +130,6 @@ dsl::Borders BordersOf(const Sliding& sliding, const Shape& axes, size_t rank) {
 
 dsl::Value Windows(const Sliding& sliding, dsl::Value x, const Shape& axes, dsl::Value fill) {
   const dsl::Value padded = PadWith(x, BordersOf(sliding, axes, x.rank()), fill);
-  if (!x.builder().status.ok()) return x;
   return ViewWindows(sliding, padded, axes, /*is_padded=*/true);
 }
 

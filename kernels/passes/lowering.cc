@@ -9,6 +9,9 @@
 namespace opkiln {
 namespace {
 
+// Bounds the memory of planning, to which a node of a few bytes can add a thousand stages.
+constexpr size_t kMostStages = size_t{1} << 18;
+
 // The one rounding of a node. It stays when the next node is fused in.
 dsl::Value Rounded(dsl::Value result, DType dtype) {
   // Another dtype starts from the result's working one, however wide the definition computed.
@@ -48,7 +51,8 @@ TensorDesc Describe(const Output& output, const Operator& op, const Arguments& i
 }  // namespace
 
 Lowering::Lowering(const std::vector<Graph::Input>& inputs, Program& program, dsl::Target target)
-    : builder_{&program, target}, folder_(inputs, program) {
+    : builder_{.program = &program, .target = target, .most_stages = kMostStages},
+      folder_(inputs, program) {
   inputs_.reserve(inputs.size());
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const TensorDesc& desc = inputs[i].desc;
@@ -98,6 +102,7 @@ absl::StatusOr<std::vector<NodeInput>> Lowering::Lower(const Graph::Node& node,
   for (size_t i = 0; i < count; ++i) {
     dsl::Value& value = defined[i].value;
     value = Rounded(value, i == 0 && node.out_dtype ? *node.out_dtype : value.dtype());
+    RETURN_IF_ERROR(builder_.status);
     const TensorDesc desc = Describe(defined[i], op, arguments);
     if (const absl::Status valid = Validate(desc); !valid.ok())
       return WithContext("its result", valid);
@@ -106,6 +111,7 @@ absl::StatusOr<std::vector<NodeInput>> Lowering::Lower(const Graph::Node& node,
     Stamp({"padding", dtype, std::ssize(results_)});
     results.push_back({{value, desc}});
   }
+  RETURN_IF_ERROR(builder_.status);
   for (size_t id = binding; id < bound; ++id) {
     if (stages[id].primitive == Primitive::kCast) stages[id].origin.node = kInsertedCast;
   }

@@ -17,6 +17,9 @@ _VARIANTS = [
     {"mask": "bool"},
     {"mask": "float32", "is_causal": 1},
     {"mask": "float32", "short": 3, "valid": True},
+    {"valid": True, "is_causal": 1},
+    {"left_window_size": 5, "right_window_size": 2},
+    {"left_window_size": 3, "past": 5, "is_causal": 1},
     {"shared": 1},
     {"heads": 4, "mask": "bool", "is_causal": 1},
     {"past": 5, "is_causal": 1, "outputs": 3},
@@ -70,8 +73,10 @@ def small_device(binary):
 def test_the_scores_never_exist_whole(small_device, variant):
     inputs, options = attention_call(1200, 1500, **variant)
     y = small_device.call("Attention", *inputs, **options).outputs[0]
-    first = assert_agrees(small_device, "Attention", inputs[0][..., :9, :], *inputs[1:], **options)
-    assert_same(y[..., :9, :], first[0])
+    # Causal queries are the last of the valid keys, and otherwise count from the first.
+    some = np.s_[..., -9:, :] if variant.get("valid") else np.s_[..., :9, :]
+    (part,) = assert_agrees(small_device, "Attention", inputs[0][some], *inputs[1:], **options)[:1]
+    assert_same(y[some], part)
     with fails("RESOURCE_EXHAUSTED"):
         small_device.call("Attention", *inputs, **options | {"outputs": 4})
 
@@ -105,12 +110,27 @@ def test_scores_past_the_range_of_exp_or_of_their_dtype_pick_the_best_key(kiln, 
     assert kiln.run("Attention", q, k, k).ravel().tolist() == [300, 1]
 
 
-def test_a_masked_key_has_no_effect_and_a_query_without_any_has_no_answer(kiln):
+@pytest.mark.parametrize("dtype", ["bool", "float32"])
+def test_a_masked_key_has_no_effect_and_a_query_without_any_gives_zeros(kiln, dtype):
     (q, k, v, *_), _ = attention_call(2, 3)
     k[:, :, 2] = np.nan
-    y = kiln.run("Attention", q, k, v, np.array([[1, 1, 0], [0, 0, 0]], bool))
+    mask = np.array([[1, 1, 0], [0, 0, 0]], bool)
+    y = kiln.run("Attention", q, k, v, mask if dtype == "bool" else np.where(mask, 0, -np.inf))
     assert_same(y[:, :, :1], kiln.run("Attention", q[:, :, :1], k[:, :, :2], v[:, :, :2]))
-    assert np.isnan(y[:, :, 1]).all()
+    assert (y[:, :, 1] == 0).all()
+
+
+def test_a_decoding_step_sees_every_valid_key_of_its_cache(kiln):
+    (q, k, v, *_), _ = attention_call(1, 9)
+    y = kiln.run("Attention", q, k, v, None, None, None, np.int64([9, 4]), is_causal=1)
+    for batch, valid in [(np.s_[:1], 9), (np.s_[1:], 4)]:
+        want = kiln.run("Attention", q[batch], k[batch, :, :valid], v[batch, :, :valid])
+        assert_same(y[batch], want)
+
+
+def test_more_keys_than_any_one_chain_takes(kiln):
+    inputs, _ = attention_call(2, 2**18 + 5, size=2, value_size=2, heads=1, shared=1)
+    assert_agrees(kiln, "Attention", *inputs)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -146,6 +166,7 @@ _HEAD = (1, 2, 3, 4)
         ("Attention", [*[_HEAD] * 3, (3, 6), _HEAD], {}, "must come together"),
         ("Attention", [*[_HEAD] * 3, (3, 6), (1, 1, 3, 4), _HEAD], {}, "past_key is"),
         ("Attention", [_HEAD] * 3, {"qk_matmul_output_mode": 4}, "from 0 to 3"),
+        ("Attention", [_HEAD] * 3, {"left_window_size": -2}, "left_window_size is -2"),
         ("RotaryEmbedding", [(1, 2, 3, 5), (1, 3, 2), (1, 3, 2)], {}, "even"),
         ("RotaryEmbedding", [_HEAD, (1, 3, 2), (3, 2)], {}, "sin_cache"),
     ],

@@ -124,7 +124,7 @@ def test_no_index_is_in_the_range_of_an_empty_axis(kiln):
             kiln.run(op, x, index, *more)
 
 
-@pytest.mark.parametrize("reduction", ["add", "mul", "max", "min"])
+@pytest.mark.parametrize("reduction", ["add", "mul", "max", "min", "mean"])
 @pytest.mark.parametrize("dtype", NUMBERS)
 def test_scatter_combines_every_pair_of_edge_values(check, reduction, dtype):
     edges = edge_values(dtype)

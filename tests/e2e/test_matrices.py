@@ -182,7 +182,7 @@ def test_einsum_never_stores_the_products(start_server, connect):
         ("MatMul", [(2, 3), (4, 5)], {}, "3 columns against 4 rows"),
         ("MatMul", [(), (4, 5)], {}, "at least one axis"),
         ("MatMul", [(2, 2, 3), (3, 3, 5)], {}, "batches do not broadcast"),
-        ("Gemm", [(2, 2, 3), (3, 5)], {}, "must be a matrix"),
+        ("Gemm", [(2, 3), (2, 3, 5)], {}, "must be a matrix"),
         ("Gemm", [(2, 3), (3, 5), (4, 2, 5)], {}, "C must broadcast"),
         ("Gemm", [(2, 3), (3, 5)], {"alpha": 0.5}, "whole number"),
         ("MatMulInteger", [(2, 3), (4, 5)], {}, "int8[2,3]"),

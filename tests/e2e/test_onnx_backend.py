@@ -17,9 +17,9 @@ def each(cases):
 
 
 def test_the_suite_is_all_there_and_covers_every_onnx_operator():
-    assert sum(case.has_opkiln_dtypes for case in CASES) == 1546
-    assert len(_BUILT_IN) + len(_EXPANSIONS) >= 1150
-    beyond_onnx = {"ReduceAll", "ReduceAny", "Reduction", "TransData", "Aipp", "SwiGLU"}
+    assert (len(CASES), sum(case.has_opkiln_dtypes for case in CASES)) == (2228, 2009)
+    assert len(_BUILT_IN) + len(_EXPANSIONS) >= 1629
+    beyond_onnx = {"ReduceAll", "ReduceAny", "Reduction", "TransData", "Aipp"}
     covered = {op for case in _BUILT_IN for op in case.operators}
     assert covered == oracle.DTYPES.keys() - beyond_onnx
 

@@ -357,3 +357,13 @@ def test_the_backend_interface_runs_models_and_nodes(server, kiln, monkeypatch):
     assert (backend.supports_device("CPU"), backend.supports_device("CUDA:0")) == (True, False)
     with fails("INVALID_ARGUMENT", "CUDA"):
         backend.prepare(scaling(), "CUDA")
+
+
+def test_a_written_out_log_sum_exp_keeps_its_digits_and_its_steps(kiln):
+    text = """g (float[2,2] x) => (float[] y, float[] z, float[] total) {
+        e = Exp(x) total = ReduceSum<keepdims=0>(e, axes) y = Log(total)
+        z = ReduceLogSum<keepdims=0>(e, axes) }"""
+    model = kiln.load_onnx(parse(text, axes=np.int64([1])))
+    y, z, total = model.run([np.float32([[0, -20], [100, 0]])])
+    np.testing.assert_allclose([y, z], [[np.exp(-20), 100]] * 2, 1e-6)
+    assert total.tolist() == [1, np.inf]

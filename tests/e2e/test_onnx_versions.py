@@ -1,16 +1,24 @@
 """Every version of an operator keeps its own meaning, by ONNX Runtime."""
 
 from collections import defaultdict
+from fractions import Fraction
 from itertools import pairwise
 
 import numpy as np
 import onnx
 import pytest
 
+from opkiln._onnx.versions import NEWEST_OPSET
 from tests.e2e.support.asserts import fails
 from tests.e2e.support.networks import Network
 from tests.e2e.support.onnx_cases import CASES
-from tests.e2e.support.onnx_models import assert_close, normal, one_node, onnx_runtime
+from tests.e2e.support.onnx_models import (
+    assert_close,
+    attributes_of,
+    normal,
+    one_node,
+    onnx_runtime,
+)
 from tests.e2e.support.oracle import DTYPES
 
 X = normal(2, 6, 4, 5)
@@ -66,6 +74,33 @@ OLD_FORMS = [
     ("AveragePool", 11, [X], {"kernel_shape": [3, 2], "strides": [2, 2], "ceil_mode": 1}),
     ("Gemm", 7, [X[0, 0], X[1, 0], X[0, 0, 0, :4]], {"transB": 1, "beta": 0.5}),
     ("Relu", 6, [X], {}),
+    ("Attention", 23, [X, X, X, normal(4, 4)], {}),
+    (
+        "BatchNormalization",
+        7,
+        [X, *(np.exp(normal(6, 4, 5, seed=i)) for i in range(4))],
+        {"spatial": 0},
+    ),
+    ("BatchNormalization", 15, [X[0, 0, 0], *(each[:1] for each in CHANNELS)], {}),
+    ("LayerNormalization", 12, [X, normal(5), normal(5, seed=1)], {}),
+    ("Conv", 11, [X, normal(3, 6, 2, 2)], {"auto_pad": "", "pads": [1, 0, 0, 1]}),
+    ("Relu", 14, [X], {"__note": "a tool's own"}),
+    *(
+        (op, 11, [X], {"kernel_shape": [3, 3], "auto_pad": auto_pad, "pads": [2, 0, 0, 1]})
+        for op in ("MaxPool", "AveragePool")
+        for auto_pad in ("", "VALID", "SAME_UPPER")
+    ),
+    *(
+        (
+            "Resize",
+            13,
+            [X, None, np.float32(scales)],
+            {"mode": mode, "coordinate_transformation_mode": place},
+        )
+        for scales in ([1, 1, 0.6, 1.7], [1, 1, 1.1, 1.1])
+        for mode in ("nearest", "linear", "cubic")
+        for place in ("align_corners", "asymmetric")
+    ),
 ]
 
 
@@ -112,7 +147,8 @@ def test_each_version_that_loses_an_attribute_or_a_default_has_an_old_form_above
     def defaults(schema):
         return {(name, str(each.default_value)) for name, each in schema.attributes.items()}
 
-    tested = {(op, onnx.defs.get_schema(op, opset).since_version) for op, opset, *_ in OLD_FORMS}
+    forms = [(op, opset) for op, opset, *_ in OLD_FORMS if onnx.defs.has(op, opset)]
+    tested = {(op, onnx.defs.get_schema(op, opset).since_version) for op, opset in forms}
     changed = {
         (op, old.since_version)
         for op, schemas in VERSIONS.items()
@@ -127,6 +163,8 @@ def test_each_version_that_loses_an_attribute_or_a_default_has_an_old_form_above
 def test_every_version_runs_the_cases_of_onnx_that_it_allows(kiln, op):
     """ONNX's checker says what a version allows, and ONNX Runtime what it then means."""
     cases = [case for case in CASES if case.is_one_built_in and case.operators == {op}]
+    # The checker lets any version have a scatter's "mean", which ONNX Runtime then ignores.
+    cases = [case for case in cases if attributes_of(case.graph.node[0]).get("reduction") != "mean"]
     compared = 0
     for schema in VERSIONS[op]:
         for case in cases[:: len(cases) // 4 + 1]:
@@ -136,6 +174,9 @@ def test_every_version_runs_the_cases_of_onnx_that_it_allows(kiln, op):
                 onnx.checker.check_model(model, full_check=True)
                 expected = onnx_runtime(model)(case.feeds)
             except Exception:  # noqa: BLE001 - ONNX Runtime's errors have no common class
+                continue
+            # Its variances cancel, and may come out negative.
+            if op == "MeanVarianceNormalization" and np.isnan(expected[0]).any():
                 continue
             with kiln.load_onnx(model) as loaded:
                 assert_close(loaded.run(case.feeds), expected, share=1e-3)
@@ -167,7 +208,6 @@ def test_an_old_batch_normalization_trains_if_it_has_more_outputs(kiln):
     ("op", "opset", "inputs", "attributes", "code", "words"),
     [
         ("Add", 6, [X, X[0, :, 0, 0]], {"broadcast": 1, "axis": 1}, "UNIMPLEMENTED", "opset 7"),
-        ("BatchNormalization", 7, [X, *CHANNELS], {"spatial": 0}, "UNIMPLEMENTED", "spatial=0"),
         ("Gelu", 19, [X], {}, "UNIMPLEMENTED", "Gelu at opset 19"),
         ("Squeeze", 13, [X], {"axes": [0]}, "INVALID_ARGUMENT", "version 13 has no attribute axes"),
         ("Squeeze", 11, [X, np.int64([0])], {}, "INVALID_ARGUMENT", "it has 2 inputs"),
@@ -183,3 +223,41 @@ def test_a_mean_of_more_inputs_than_a_node_may_have(kiln):
     model, _ = one_node("Mean", 13, [X])
     model.graph.node[0].input.extend([model.graph.node[0].input[0]] * 199)
     np.testing.assert_allclose(kiln.load_onnx(model).run([X])[0], X, rtol=1e-5)
+
+
+def test_the_newest_opset_that_is_known_is_that_of_these_tests():
+    assert onnx.defs.onnx_opset_version() == NEWEST_OPSET
+
+
+def test_a_newer_opset_is_refused_by_name(kiln):
+    with fails("UNIMPLEMENTED", "opset 30 of ai.onnx, which is newer than 29"):
+        kiln.load_onnx(one_node("Relu", 30, [X])[0])
+
+
+def test_an_opset_that_the_installed_onnx_lacks_is_refused(kiln, monkeypatch):
+    monkeypatch.setattr(onnx.defs, "onnx_opset_version", lambda: 24)
+    with fails("UNIMPLEMENTED", "opset 25", "newer onnx package"):
+        kiln.load_onnx(one_node("Relu", 25, [X])[0])
+
+
+@pytest.mark.parametrize("past", [[], [X, X]], ids=["no cache", "a cache"])
+def test_a_mask_of_one_column_broadcasts_at_opset_23_and_is_padded_later(kiln, past):
+    column, keys = np.array([[1], [0], [1], [1]], bool), np.arange(8 if past else 4)
+    for opset, whole in (23, column & (keys >= 0)), (24, column & (keys == 0)):
+        model, feeds = one_node("Attention", opset, [X, X, X, column, *past])
+        assert_close(
+            kiln.load_onnx(model).run(feeds), [kiln.run("Attention", X, X, X, whole, *past)]
+        )
+
+
+@pytest.mark.parametrize(("op", "opset"), [("Resize", 13), ("Upsample", 9)])
+def test_nearest_picks_the_pixel_of_the_fraction_that_a_scale_was_rounded_from(kiln, op, opset):
+    x = np.arange(640, dtype=np.float32)
+    inputs, floor = [x, x[:1]], {}
+    if op == "Resize":
+        inputs.insert(1, None)
+        floor = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    model = kiln.load_onnx(one_node(op, opset, inputs, **floor)[0])
+    for scale in {Fraction(top, bottom) for bottom in (3, 7, 10) for top in range(1, 3 * bottom)}:
+        (y,) = model.run([x, np.float32([float(scale)])])
+        assert y.tolist() == [index // scale for index in range(len(x) * scale // 1)], scale

@@ -9,4 +9,4 @@ endfunction()
 
 opkiln_fuzzer(frame_fuzzer opkiln_wire)
 opkiln_fuzzer(npy_fuzzer opkiln_cli)
-opkiln_fuzzer(request_fuzzer opkiln_rpc opkiln_wire opkiln_inference_proto)
+opkiln_fuzzer(request_fuzzer opkiln_rpc opkiln_wire opkiln_inference_proto opkiln_test_calls)

@@ -8,6 +8,7 @@
 #include "service/rpc/inference/request.h"
 #include "service/rpc/messages.h"
 #include "tests/fuzz/bytes.h"
+#include "tests/kernels/calls.h"
 #include "tests/support/fenced.h"
 
 namespace opkiln::test {
@@ -71,6 +72,33 @@ v1::ExecuteRequest PlausibleRequest(Bytes& input) {
   return request;
 }
 
+// Most faults of planning need shapes and attributes that are both huge and in agreement, such as a
+// window, its pads and its image. Drawing each by itself, as above, almost never gives those, and
+// coverage does not reward a product of sizes for growing.
+PlanRequest CoherentRequest(Bytes& input) {
+  constexpr std::array kMultipliers{Multiplier::kVectors, Multiplier::kShortSums,
+                                    Multiplier::kPairs, Multiplier::kMatrices};
+  PlanRequest request{.op = &input.OneOf(input.OneOf(AllFamilies()).operators),
+                      .soc = &input.OneOf(AllSocs()),
+                      .engine = input.Coin() ? Engine::kSim : Engine::kJit,
+                      .multiplier = input.OneOf(kMultipliers)};
+  const DType dtype = input.OneOf(kAllDTypes.List());
+  const Graph graph =
+      AnyCall(*request.op, dtype, Numbers::kHuge, [&](size_t count) { return input.Below(count); });
+  for (const std::optional<Graph::Edge>& edge : graph.nodes[0].inputs) {
+    request.inputs.push_back(edge ? std::optional(graph.inputs[edge->index]) : std::nullopt);
+  }
+  request.attributes = graph.nodes[0].attributes;
+  request.outputs = graph.nodes[0].outputs;
+  return request;
+}
+
+absl::StatusOr<Plan> CheckedPlan(const PlanRequest& request) {
+  ASSIGN_OR_RETURN(Plan plan, MakePlan(request));
+  Require(plan.memory_bytes() >= 0 && plan.tiles() >= 0);
+  return plan;
+}
+
 absl::Status Decode(Executor& executor, Bytes& input, CallSpec& spec) {
   const size_t form = input.Below(4);
   if (form == 0) {
@@ -87,11 +115,11 @@ absl::Status Decode(Executor& executor, Bytes& input, CallSpec& spec) {
 absl::Status Serve(Bytes input) {
   static Executor& executor = *Executor::Create({.threads = 1, .cache_size = 64 * kMiB})->release();
   const google::protobuf::LogSilencer quiet;
+  if (input.Below(3) == 0) return CheckedPlan(CoherentRequest(input)).status();
   CallSpec spec;
   RETURN_IF_ERROR(Decode(executor, input, spec));
   ASSIGN_OR_RETURN(const ResolvedCall call, executor.Resolve(spec));
-  ASSIGN_OR_RETURN(const Plan plan, MakePlan(call.request));
-  Require(plan.memory_bytes() >= 0 && plan.tiles() >= 0);
+  ASSIGN_OR_RETURN(const Plan plan, CheckedPlan(call.request));
   if (plan.memory_bytes() > kLargestRun) return absl::OkStatus();
 
   ASSIGN_OR_RETURN(const KernelCache::Found found, executor.cache().Get(call.request));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/match.h"
 #include "kernels/tensor/layout.h"
 
 namespace opkiln::test {
@@ -12,7 +13,8 @@ using Ints = std::vector<int64_t>;
 
 class Drawer {
  public:
-  Drawer(bool wild, std::mt19937& random) : wild_(wild), random_(random) {}
+  Drawer(Numbers numbers, Chooser below)
+      : wild_(numbers != Numbers::kUsual), huge_(numbers == Numbers::kHuge), below_(below) {}
 
   Graph Call(const Operator& op, DType dtype) {
     shape_ = AnyShape();
@@ -35,15 +37,29 @@ class Drawer {
       if (is_required || Below(3) == 0) node.attributes[std::string(def.name)] = Value(def);
     }
     if (!wild_ || Below(4) > 0) Fit(op.name, graph);
+    if (huge_) Vary(op, graph);
     return graph;
   }
 
  private:
-  size_t Below(size_t limit) { return random_() % limit; }
+  size_t Below(size_t limit) { return below_(limit); }
 
   template <typename T>
   T OneOf(const std::vector<T>& choices) {
     return choices[Below(choices.size())];
+  }
+
+  // Near a power of two, of any size from those that a device holds to the limit of 2^48.
+  int64_t Huge() {
+    const int bits = OneOf<int>({8, 12, 13, 16, 16, 18, 20, 24, 28, 31, 32, 36, 40, 47, 48});
+    return (int64_t{1} << bits) + OneOf<int64_t>({-1, 0, 0, 1});
+  }
+  int64_t OrHuge(int64_t usual, size_t odds) { return huge_ && Below(odds) == 0 ? Huge() : usual; }
+
+  // What else decides how a node is lowered.
+  void Vary(const Operator& op, Graph& graph) {
+    graph.nodes[0].outputs = static_cast<int64_t>(Below(op.outputs.size() + 1));
+    for (Graph::Input& input : graph.inputs) input.is_resident = Below(4) == 0;
   }
 
   // These operators need shapes and lists that chance would seldom give.
@@ -54,10 +70,11 @@ class Drawer {
     if (op == "Resize") FitResize(graph);
     if (op == "Attention") FitAttention(graph);
     if (op == "RotaryEmbedding") FitRotary(graph);
+    if (huge_ && absl::EndsWith(op, "Normalization")) FitChannels(graph);
   }
 
-  int64_t Small() { return wild_ && Below(16) == 0 ? 0 : OneOf<int64_t>({1, 2, 3}); }
-  int64_t Size() { return Below(3) == 0 ? Small() : OneOf<int64_t>({5, 16, 20, 37}); }
+  int64_t Small() { return OrHuge(wild_ && Below(16) == 0 ? 0 : OneOf<int64_t>({1, 2, 3}), 12); }
+  int64_t Size() { return OrHuge(Below(3) == 0 ? Small() : OneOf<int64_t>({5, 16, 20, 37}), 4); }
 
   void SetShapes(Graph& graph, const std::vector<Shape>& shapes) {
     for (size_t i = 0; i < graph.nodes[0].inputs.size() && i < shapes.size(); ++i) {
@@ -65,14 +82,20 @@ class Drawer {
       if (!edge) continue;
       TensorDesc& desc = graph.inputs[edge->index].desc;
       desc = {desc.dtype, shapes[i]};
-      if (wild_ && Below(4) == 0) desc = InFormat(desc, AnyFormat()).value_or(desc);
+      MaybeReformat(desc);
+    }
+  }
+
+  void MaybeReformat(TensorDesc& desc) {
+    if (wild_ && Below(4) == 0 && CheckSizes(desc.shape).ok()) {
+      desc = InFormat(desc, AnyFormat()).value_or(desc);
     }
   }
 
   Ints List(size_t count, const Ints& choices) {
     Ints list(count);
-    std::ranges::generate(list,
-                          [&] { return wild_ && Below(8) == 0 ? Integer() : OneOf(choices); });
+    std::ranges::generate(
+        list, [&] { return wild_ && Below(8) == 0 ? Integer() : OrHuge(OneOf(choices), 6); });
     return list;
   }
 
@@ -107,6 +130,13 @@ class Drawer {
       x.push_back(axis == 0 ? Size() : 2 * Small());
       w.push_back(axis == 0 ? OneOf<int64_t>({Small(), Small(), 17}) : Small());
     }
+    // Padding lets a window be far larger than its image.
+    Ints pads(2 * axes);
+    const bool overhangs = huge_ && Below(2) == 0;
+    for (size_t axis = 0; overhangs && axis < axes; ++axis) {
+      w[2 + axis] = OrHuge(w[2 + axis], 2);
+      pads[axis] = pads[axes + axis] = OrHuge(std::max<int64_t>(w[2 + axis] - 1, 0), 3);
+    }
     const Shape of_outputs{groups * outputs};
     SetShapes(graph, {x, w, node.op == "ConvInteger" ? Shape() : of_outputs, of_outputs});
     for (auto& [name, value] : node.attributes) {
@@ -115,6 +145,16 @@ class Drawer {
     }
     node.attributes["kernel_shape"] = Ints(w.begin() + 2, w.end());
     if (node.op.starts_with("Conv")) node.attributes["group"] = groups;
+    if (!overhangs) return;
+    node.attributes["pads"] = pads;
+    node.attributes.erase("auto_pad");
+  }
+
+  void FitChannels(Graph& graph) {
+    const Shape x{Small(), Size(), Size(), Size()};
+    const bool is_by_channel = graph.inputs.size() > 2 && graph.nodes[0].op != "LayerNormalization";
+    const Shape each{x[is_by_channel ? 1 : 3]};
+    SetShapes(graph, {x, each, each, each, each});
   }
 
   void FitEinsum(Graph& graph) {
@@ -129,14 +169,14 @@ class Drawer {
     SetShapes(graph, {{Small(), Size(), Size()}});
     attributes["axes"] = OneOf<Ints>({{0, 1}, {-1, 1}});
     attributes["roi"] = std::vector{0.0, Real(), 1.0, Real()};
-    attributes["scales"] = std::vector{Real(), 1.5};
+    attributes["scales"] = std::vector{Real(), huge_ ? Scale() : 1.5};
     attributes["sizes"] = List(2, {1, 4, 23});
     attributes.erase(Below(2) == 0 ? "scales" : "sizes");
   }
 
   void FitAttention(Graph& graph) {
     const Shape k{Small(), Small(), Size(), Size()};
-    const Shape q{k[0], k[1] * Small(), Size(), k[3]};
+    const Shape q{k[0], k[1] * std::min<int64_t>(Small(), 1 << 12), Size(), k[3]};
     const Shape v{k[0], k[1], k[2], Size()};
     SetShapes(graph, {q, k, v, {q[2], k[2]}, k, v, {k[0]}});
   }
@@ -155,6 +195,10 @@ class Drawer {
           wild_ && Below(16) == 0 ? 0 : OneOf<int64_t>({1, 2, 2, 3, 4, 17, 36, 70});
       if (NumElements(shape) * wanted <= 50'000) size = wanted;
     }
+    for (int64_t& size : shape) {
+      const int64_t usual = std::exchange(size, OrHuge(size, 3));
+      if (!CheckSizes(shape).ok()) size = usual;
+    }
     return shape;
   }
 
@@ -170,7 +214,7 @@ class Drawer {
     TensorDesc desc{def.dtypes.Contains(dtype) ? dtype : OneOf(def.dtypes.List()),
                     graph.inputs.empty() ? shape_ : related_};
     if (Below(3) == 0) related_ = RelatedShape();
-    if (wild_ && Below(4) == 0) desc = InFormat(desc, AnyFormat()).value_or(desc);
+    MaybeReformat(desc);
     graph.nodes[0].inputs.emplace_back(Graph::Edge{.index = static_cast<int>(graph.inputs.size())});
     graph.inputs.push_back({desc});
   }
@@ -182,10 +226,14 @@ class Drawer {
   int64_t Integer() {
     if (wild_ && Below(8) == 0)
       return OneOf<int64_t>({INT64_MIN, INT64_MAX, 1LL << 31, 1LL << 47, -70});
-    return OneOf<int64_t>({-2, -1, 0, 0, 1, 1, 2, 2, 3});
+    return OrHuge(OneOf<int64_t>({-2, -1, 0, 0, 1, 1, 2, 2, 3}), 4);
   }
 
-  double Real() { return wild_ ? OneOf<double>({0, -1, 0.5, 1e300, INFINITY, NAN}) : 0.5; }
+  double Scale() { return std::pow(static_cast<double>(Huge()), OneOf<int>({-1, 0, 1})); }
+  double Real() {
+    if (huge_ && Below(2) == 0) return Scale();
+    return wild_ ? OneOf<double>({0, -1, 0.5, 1e300, INFINITY, NAN}) : 0.5;
+  }
 
   Attribute Value(const AttributeDef& def) {
     switch (def.type) {
@@ -212,7 +260,8 @@ class Drawer {
   }
 
   bool wild_;
-  std::mt19937& random_;
+  bool huge_;
+  Chooser below_;
   Shape shape_;
   // Of the next input. Several in a row often share one.
   Shape related_;
@@ -220,8 +269,12 @@ class Drawer {
 
 }  // namespace
 
-Graph AnyCall(const Operator& op, DType dtype, bool wild, std::mt19937& random) {
-  return Drawer(wild, random).Call(op, dtype);
+Graph AnyCall(const Operator& op, DType dtype, Numbers numbers, Chooser below) {
+  return Drawer(numbers, below).Call(op, dtype);
+}
+
+Graph AnyCall(const Operator& op, DType dtype, Numbers numbers, std::mt19937& random) {
+  return AnyCall(op, dtype, numbers, [&](size_t limit) { return random() % limit; });
 }
 
 }  // namespace opkiln::test

@@ -22,7 +22,8 @@ Routine RoutineOf(const Graph& graph) {
 bool AddSample(const Operator& op, DType dtype, std::mt19937& random,
                std::map<std::string, Routine>& routines) {
   for (int i = 0; i < 2000; ++i) {
-    const absl::StatusOr<Plan> plan = MakePlan(AnyCall(op, dtype, false, random), DefaultSoc());
+    const absl::StatusOr<Plan> plan =
+        MakePlan(AnyCall(op, dtype, Numbers::kUsual, random), DefaultSoc());
     if (!plan.ok()) continue;
     for (const Launch& launch : plan->launches) routines.emplace(launch.code_key, launch.routine);
     return true;

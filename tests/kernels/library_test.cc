@@ -125,7 +125,7 @@ TEST_P(EachFamily, AWildCallIsRefusedOrFillsExactlyItsBuffers) {
   for (const Operator& op : AllFamilies()[GetParam()].operators) {
     int runs_left = op.layouts == Layouts::kElementwise ? 2 : 12;
     for (int i = 0; i < 1500; ++i) {
-      const Graph graph = AnyCall(op, kAllDTypes.List()[i % 13], true, random);
+      const Graph graph = AnyCall(op, kAllDTypes.List()[i % 13], Numbers::kWild, random);
       const absl::StatusOr<Plan> plan = MakePlan(graph, DefaultSoc());
       ASSERT_FALSE(absl::IsInternal(plan.status())) << Print(graph) << plan.status();
       if (!plan.ok() || plan->launches.empty() || plan->memory_bytes() > 1 << 22 ||

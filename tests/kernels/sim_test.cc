@@ -112,9 +112,9 @@ std::vector<Array> InputsOf(const Graph& graph, bool hard, std::mt19937& random)
 
 // Calls `visit` with up to `count` valid calls that need a kernel.
 void ForSomeCalls(const Operator& op, DType dtype, int count, std::mt19937& random,
-                  absl::FunctionRef<void(const Graph&)> visit, bool wild = false) {
+                  absl::FunctionRef<void(const Graph&)> visit, Numbers numbers = Numbers::kUsual) {
   for (int tries = 0; tries < 300 && count > 0; ++tries) {
-    const Graph graph = AnyCall(op, dtype, wild, random);
+    const Graph graph = AnyCall(op, dtype, numbers, random);
     const absl::StatusOr<Plan> plan = MakePlan(graph, DefaultSoc());
     if (!plan.ok() || plan->launches.empty() || plan->memory_bytes() > 1 << 20) continue;
     visit(graph);
@@ -135,7 +135,7 @@ TEST_P(SimulatedFamily, GivesTheBitsOfTheJitEngineOnEverySoc) {
     for (DType dtype : op.inputs.empty() ? kAllDTypes.List() : op.inputs[0].dtypes.List()) {
       ForSomeCalls(op, dtype, 1, random, compare);
     }
-    ForSomeCalls(op, kFloat16, 2, random, compare, /*wild=*/true);
+    ForSomeCalls(op, kFloat16, 2, random, compare, Numbers::kWild);
   }
 }
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from onnx import helper, numpy_helper
 
-from tests.e2e.support.onnx_cases import attributes_of
+from tests.e2e.support.onnx_models import attributes_of
 
 
 class Network:

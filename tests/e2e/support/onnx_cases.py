@@ -1,21 +1,22 @@
-"""The node cases of ONNX's backend suite, read from the installed package."""
+"""The node cases of ONNX's backend suite, which the installed package generates."""
 
+import warnings
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, helper, numpy_helper
+from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
 
 from tests.e2e.support.dtypes import ALL, dtype_of, is_float
+from tests.e2e.support.onnx_models import attributes_of
 from tests.e2e.support.oracle import DTYPES
-
-_FOLDER = Path(onnx.__file__).parent / "backend/test/data/node"
 
 # What an import makes of built-in operators: by ONNX's own definition, or by a rule of its own.
 _EXPANDED = {
-    "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "FlexAttention", "HammingWindow",
-    "HannWindow", "NegativeLogLikelihoodLoss", "Scatter", "SoftmaxCrossEntropyLoss", "Upsample",
+    "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "FlexAttention", "GeGLU",
+    "GroupedMatMul", "HammingWindow", "HannWindow", "NegativeLogLikelihoodLoss", "Scatter",
+    "SoftmaxCrossEntropyLoss", "Upsample",
 }  # fmt: skip
 
 # Their expected outputs come from NumPy's random numbers.
@@ -33,21 +34,20 @@ def _is_opkiln_tensor(value):
     )
 
 
-def _attribute_value(attribute):
-    value = helper.get_attribute_value(attribute)
-    if attribute.type == AttributeProto.TENSOR:
-        return numpy_helper.to_array(value)
-    return value.decode() if attribute.type == AttributeProto.STRING else value
-
-
-def attributes_of(node):
-    return {attribute.name: _attribute_value(attribute) for attribute in node.attribute}
+def _array(value):
+    return (
+        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    )
 
 
 @dataclass
 class Case:
     name: str
     model: onnx.ModelProto
+    inputs: list
+    outputs: list
+    rtol: float
+    atol: float
 
     @property
     def graph(self):
@@ -70,16 +70,9 @@ class Case:
     def is_one_built_in(self):
         return self.must_pass and len(self.graph.node) == 1 and self.operators <= DTYPES.keys()
 
-    def _arrays(self, kind, values):
-        folder = _FOLDER / self.name / "test_data_set_0"
-        return {
-            value.name: numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{index}.pb"))
-            for index, value in enumerate(values)
-        }
-
     @property
     def feeds(self):
-        return self._arrays("input", self.graph.input)
+        return {v.name: _array(x) for v, x in zip(self.graph.input, self.inputs, strict=True)}
 
     def run(self, kiln, **options):
         with kiln.load_onnx(self.model) as model:
@@ -95,15 +88,22 @@ class Case:
 
     def assert_matches(self, outputs):
         """With the tolerances of ONNX's own runner."""
-        expected = self._arrays("output", self.graph.output)
-        for got, want in zip(outputs, expected.values(), strict=True):
+        for got, want in zip(outputs, map(_array, self.outputs), strict=True):
             assert (got.dtype, got.shape) == (want.dtype, want.shape), self.name
             if is_float(want.dtype):
+                rtol = max(self.rtol, 2**-6) if want.dtype.name == "bfloat16" else self.rtol
                 np.testing.assert_allclose(
-                    got.astype(float), want.astype(float), 1e-3, 1e-7, err_msg=self.name
+                    got.astype(float), want.astype(float), rtol, self.atol, err_msg=self.name
                 )
             else:
                 np.testing.assert_array_equal(got, want, self.name)
 
 
-CASES = [Case(each.name, onnx.load(each / "model.onnx")) for each in sorted(_FOLDER.iterdir())]
+def _load():
+    # Some cases overflow on purpose.
+    with warnings.catch_warnings(action="ignore"):
+        cases = sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+    return [Case(c.name, c.model, *data, c.rtol, c.atol) for c in cases for data in c.data_sets]
+
+
+CASES = _load()

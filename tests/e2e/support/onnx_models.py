@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import AttributeProto, helper, numpy_helper
 
 from tests.e2e.support.dtypes import is_float
 
@@ -55,3 +55,14 @@ def assert_close(outputs, expected, share=1e-5):
 
 def normal(*shape, seed=0, scale=1.0):
     return (scale * np.random.default_rng([seed, *shape]).standard_normal(shape)).astype(np.float32)
+
+
+def _attribute_value(attribute):
+    value = helper.get_attribute_value(attribute)
+    if attribute.type == AttributeProto.TENSOR:
+        return numpy_helper.to_array(value)
+    return value.decode() if attribute.type == AttributeProto.STRING else value
+
+
+def attributes_of(node):
+    return {attribute.name: _attribute_value(attribute) for attribute in node.attribute}

@@ -18,6 +18,7 @@ from opkiln._blocking import Client, Model, connect
 from opkiln._connection import DEFAULT_TARGET
 from opkiln._errors import Error
 from opkiln._model import OnnxSource, onnx_importer
+from opkiln._onnx.versions import NEWEST_OPSET
 
 __all__ = [
     "Backend",
@@ -103,7 +104,7 @@ class Backend(base.Backend):
             ],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        version = options.get("opset_version", onnx.defs.onnx_opset_version())
+        version = options.get("opset_version", min(onnx.defs.onnx_opset_version(), NEWEST_OPSET))
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, version)])
         return cls.run_model(model, arrays, device, **options)
 

@@ -119,7 +119,10 @@ GENERATORS = {
     "GroupNormalization": (_group, ranks_from(2)),
     "BatchNormalization": (_batch, ranks_from(2)),
     "MeanVarianceNormalization": (
-        lambda draw: ([draw.tensor()], {"axes": draw.axes() or [draw.axis()]}),
+        lambda draw: (
+            [draw.tensor()],
+            {"axes": draw.axes() or [draw.axis()], **draw.some(epsilon=[0.25])},
+        ),
         ranks_from(1),
     ),
 }

@@ -148,7 +148,7 @@ def _gather_nd(draw, batch_dims=None):
 
 
 def _combination(draw):
-    return {} if draw.dtype == "bool" else draw.some(reduction=["add", "mul", "max", "min"])
+    return {} if draw.dtype == "bool" else draw.some(reduction=["add", "mul", "max", "min", "mean"])
 
 
 def _scatter_elements(draw):

@@ -107,9 +107,11 @@ def _attention(draw):
     if past:
         inputs += [draw.tensor([batch, shared, past, each]) for each in (size, value_size)]
     elif draw.pick(False, False, True):
-        inputs += [None, None, draw.rng.integers(1, keys + 1, batch)]
+        inputs += [None, None, draw.rng.integers(0, keys + 1, batch)]
     options = draw.some(
         is_causal=[0, 1],
+        left_window_size=[-1, 0, 3],
+        right_window_size=[-1, 0, 2],
         scale=[0.125, 0.3],
         softcap=[0.0, 2.0],
         softmax_precision=["float32", "float64"],

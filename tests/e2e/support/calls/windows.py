@@ -97,7 +97,7 @@ def _resize(draw):
     options |= draw.some(axes=[resized])
     axes = options.get("axes", range(draw.rank))
     changes = [axis % draw.rank in np.mod(resized, draw.rank) for axis in axes]
-    factors = [0.15, 0.5, 0.6, 0.75, *[1.5, 2, 2.3] * (bulk(draw.shape) < 50_000)]
+    factors = [0.15, 0.5, 1 / 3, 0.6, 0.75, *[1.2, 1.5, 2, 2.3] * (bulk(draw.shape) < 50_000)]
     scales = [draw.pick(*factors) if change else 1 for change in changes]
     values = {"roi": None, "scales": np.float32(scales), "sizes": None}
     if options.get("coordinate_transformation_mode") == "tf_crop_and_resize":

@@ -28,7 +28,17 @@ def _like(given, y):
     return y if given.ndim == 4 else y.swapaxes(1, 2).reshape(batch, length, heads * size)
 
 
-def _bias(shape, mask, valid_keys, last_key):
+def _visible(queries, keys, offset, options):
+    """Which keys each query may attend, by its position: [batch, 1, queries, keys]."""
+    ahead = np.arange(keys) - (np.reshape(offset, (-1, 1, 1, 1)) + np.arange(queries)[:, None])
+    left, right = (options.get(f"{side}_window_size", -1) for side in ("left", "right"))
+    is_causal = bool(options.get("is_causal"))
+    return ~(
+        (is_causal & (ahead > 0)) | (left >= 0) & (-ahead > left) | (right >= 0) & (ahead > right)
+    )
+
+
+def _bias(shape, mask, valid_keys, visible):
     """What is added to the scores: the mask's numbers, or -inf."""
     bias, key = np.zeros(shape), np.arange(shape[-1])
     if mask is not None:
@@ -37,7 +47,7 @@ def _bias(shape, mask, valid_keys, last_key):
         bias = bias + np.pad(mask, missing, constant_values=-np.inf)
     if valid_keys is not None:
         bias = np.where(key < valid_keys[:, None, None, None], bias, -np.inf)
-    return np.where(key <= last_key[:, None], bias, -np.inf)
+    return np.where(visible, bias, -np.inf)
 
 
 def _steps(q, keys, bias, options):
@@ -53,11 +63,13 @@ def _steps(q, keys, bias, options):
         value = cap * np.tanh(value / cap)
         error = error + (2 * CEILING + 2) * unit * np.abs(value)
     yield value, error
-    value = value + bias
+    value = np.where(np.isneginf(bias), -np.inf, value + bias)
     error = np.where(np.isinf(value), 0, error + unit * np.abs(value))
     yield value, error
     shifted = value - value.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(shifted) / np.exp(shifted).sum(-1, keepdims=True)
+    has_no_key = np.isneginf(bias).all(-1, keepdims=True)
+    weights, shifted = np.where(has_no_key, 0, weights), np.where(has_no_key, -np.inf, shifted)
     # Relative errors: of each power, and of their sum.
     own = error + unit * (np.where(np.isinf(shifted), 0, -shifted) + 2 * CEILING)
     shared = (weights * own).sum(-1, keepdims=True) + sum_roundoff(value.shape[-1], q.dtype)
@@ -76,8 +88,9 @@ def _attention(given, k, v, *others, **options):
         ]
     keys, values = (np.repeat(x, q.shape[1] // max(x.shape[1], 1), 1) for x in present)
     count = keys.shape[2]
-    last_key = np.arange(q.shape[2]) + (past if options.get("is_causal") else count)
-    steps = list(_steps(q, keys, _bias((*q.shape[:3], count), mask, valid_keys, last_key), options))
+    offset = past if valid_keys is None or past_keys is not None else valid_keys - q.shape[2]
+    visible = _visible(q.shape[2], count, offset, options)
+    steps = list(_steps(q, keys, _bias((*q.shape[:3], count), mask, valid_keys, visible), options))
     weights, error = steps[-1]
     error = (error + chain_roundoff(count, q.dtype) * weights) @ np.abs(widen(values))
     y = bounded(_like(given, weights @ widen(values)), _like(given, error), q.dtype)

@@ -5,7 +5,16 @@ import math
 import numpy as np
 
 from tests.e2e.support.dtypes import ALL, cast, is_float
-from tests.e2e.support.oracle.answer import Rule, exactly, moved, working
+from tests.e2e.support.oracle.answer import (
+    Rule,
+    exactly,
+    moved,
+    unit_roundoff,
+    widen,
+    with_either_zero,
+    within,
+    working,
+)
 
 
 def _positions(x):
@@ -27,6 +36,23 @@ def _take_slices(x, indices, batch_dims=0):
     return x[(*batches, *np.moveaxis(indices.astype(np.int64), -1, 0), ...)]
 
 
+def _scatter_mean(x, positions, updates):
+    """Each element's own value is one of its terms. Integers are rounded down."""
+
+    def totals(term):
+        total = term(x).flatten()
+        np.add.at(total, positions, term(updates))
+        return total.reshape(x.shape)
+
+    count = totals(lambda each: np.ones(each.shape, np.int64))
+    if not is_float(x.dtype):
+        return moved(
+            (totals(lambda each: each.astype(object)) // count.astype(object)).astype(x.dtype)
+        )
+    error = (count > 1) * unit_roundoff(x.dtype) * totals(lambda each: np.abs(widen(each)))
+    return with_either_zero(within(totals(widen) / count, error, x.dtype))
+
+
 def _scatter(x, positions, updates, reduction):
     """Applies the updates in row-major order."""
     positions, updates = positions.ravel(), updates.ravel()
@@ -35,6 +61,8 @@ def _scatter(x, positions, updates, reduction):
         targets, last = np.unique(positions[::-1], return_index=True)
         y[targets] = updates[::-1][last]
         return moved(y.reshape(x.shape))
+    if reduction == "mean":
+        return _scatter_mean(x, positions, updates)
     y, updates = working(x).flatten(), working(updates)
     function = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}[reduction]
     function.at(y, positions, updates)

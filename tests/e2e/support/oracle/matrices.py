@@ -46,13 +46,16 @@ def _matmul(a, b):
 
 
 def _gemm(a, b, c=None, **options):
-    a, b = (x.T if options.get(name) else x for x, name in [(a, "transA"), (b, "transB")])
+    a, b = (
+        x.mT if options.get(name) and x.ndim > 1 else x
+        for x, name in [(a, "transA"), (b, "transB")]
+    )
     alpha, beta = options.get("alpha", 1), options.get("beta", 1)
     c = np.zeros((), a.dtype) if c is None or beta == 0 else c
     if not is_float(a.dtype):
         alpha, beta = np.int64([alpha, beta]).astype(a.dtype)
-        return exactly(alpha * (a @ b) + beta * c)
-    value, error = products(np.matmul, [a, b], a.shape[1])
+        return exactly(np.asarray(alpha * (a @ b) + beta * c))
+    value, error = products(np.matmul, [a, b], a.shape[-1])
     value, addend = constant(alpha, a) * value, constant(beta, a) * widen(c)
     error = abs(alpha) * error + unit_roundoff(a.dtype) * (np.abs(value) + np.abs(addend))
     return with_addend(value, error, addend, a.dtype)

@@ -42,9 +42,10 @@ def _pad(x, pads, constant_value=None, axes=None, mode="constant"):
         if mode != "constant":
             x = np.take(x, np.pad(kept, widths, mode), axis)
             continue
-        x = np.moveaxis(np.take(x, kept, axis), axis, 0)
+        x = np.moveaxis(x, axis, 0)
         first, last = (np.broadcast_to(fill, (width, *x.shape[1:])) for width in widths)
-        x = np.moveaxis(np.concatenate([first, x, last]), 0, axis)
+        x = np.concatenate([first, x, last])
+        x = np.moveaxis(x[max(-before, 0) : len(x) + min(after, 0)], 0, axis)
     return x
 
 

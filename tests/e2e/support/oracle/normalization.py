@@ -143,10 +143,10 @@ def _batch(x, scale, bias, mean, variance, *, epsilon=1e-5, momentum=0.9, traini
     ]
 
 
-def _mean_variance(x, axes=(0, 2, 3)):
-    moments = _moments(x, axes)
+def _mean_variance(x, axes=(0, 2, 3), epsilon=1e-9):
+    moments = _moments(x, axes or range(x.ndim))
     # ONNX adds its epsilon to the deviation. This is the one that does the same under the root.
-    epsilon = (np.sqrt(moments.variance) + 1e-9) ** 2 - moments.variance
+    epsilon = (np.sqrt(moments.variance) + epsilon) ** 2 - moments.variance
     return _standardise(moments, epsilon, np.ones((), x.dtype), None, x.dtype)
 
 

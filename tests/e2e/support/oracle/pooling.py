@@ -40,10 +40,13 @@ def _max_pool(x, kernel_shape, held_as, storage_order=0, **options):
 
 def _average_pool(x, kernel_shape, count_include_pad=0, **options):
     axes = sliding.slide(x, kernel_shape, options)
+    count = sliding.count_taps(axes, count_include_pad)
+    if count_include_pad and max(options.get("dilations", [1])) > 1:
+        count = math.prod(kernel_shape)
 
     def average(values):
         total = sum(window for _, window in sliding.taps(values, axes, 0))
-        return total / sliding.count_taps(axes, count_include_pad)
+        return total / count
 
     # Along each axis, a few taps are added in turn and more by a tree.
     roundings = sum(min(taps, 16 + math.log2(taps)) for taps in kernel_shape)

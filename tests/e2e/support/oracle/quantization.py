@@ -49,7 +49,7 @@ def _dequantize(x, scale, zero=None, *, axis=1, block_size=0, output_dtype=0):  
 def _dynamic_quantize(x):
     x = cast(x, np.float32)
     low, high = x.min(initial=0), x.max(initial=0)
-    scale = np.asarray((high - low if high != low else np.float32(1)) / np.float32(255))
+    scale = np.asarray((high - low) / np.float32(255) if high != low else np.float32(1))
     zero = cast(np.rint(-low / scale), np.uint8)
     return [_quantize(x, scale, zero), moved(scale), moved(zero)]
 

@@ -10,7 +10,6 @@ from tests.e2e.support.oracle.answer import (
     Answer,
     Rule,
     constant,
-    divide,
     exactly,
     moved,
     numbers,
@@ -50,8 +49,10 @@ def _sum_of(term, roundings, x, count, **where):
 
 def _mean(x, count, **where):
     if not is_float(x.dtype):
-        total = x.sum(dtype=x.dtype.kind + "8", **where)
-        return exactly(divide(total, total.dtype.type(count)), x.dtype)
+        # Python's integers have no limit.
+        total = np.asarray(x.astype(object).sum(initial=0, **where), object)
+        mean = np.sign(total) * (abs(total) // max(count, 1))
+        return moved(np.asarray(mean, object).astype(x.dtype))
     roundoff = sum_roundoff(count, x.dtype) + unit_roundoff(x.dtype) * (count > 1)
     error = roundoff * np.abs(widen(x)).sum(**where) / count
     return within(widen(x).sum(initial=0, **where) / count, error, x.dtype)
@@ -91,17 +92,24 @@ def _log_sum(x, count, **where):
 
 
 def log_of_weights(x, axis):
-    """The shift, log(sum(exp(x - shift))) and its allowed error, all with the axes kept."""
+    """The shift, log(sum(exp(x - shift))) and its allowed error, all with the axes kept.
+
+    The greatest weight is exactly 1, so the error is relative to the others' share.
+    """
     peak = widen(x).max(axis, keepdims=True, initial=-np.inf)
     shift = np.where(np.isfinite(peak), peak, 0)
     shifted = widen(x) - shift
-    weights = np.exp(shifted)
-    total = weights.sum(axis, keepdims=True)
+    weights = np.where(shifted == 0, 0, np.exp(shifted))
+    others = weights.sum(axis, keepdims=True) + ((shifted == 0).sum(axis, keepdims=True) - 1)
     # Each weight has the shift's rounding and an exp's error.
     slack = np.where(weights > 0, weights * (np.abs(shifted) + 2 * CEILING), 0)
-    roundings = slack.sum(axis, keepdims=True) / total + 2 * CEILING * np.log(total)
-    count = x.size // max(total.size, 1)
-    return shift, np.log(total), unit_roundoff(x.dtype) * roundings + sum_roundoff(count, x.dtype)
+    roundings = slack.sum(axis, keepdims=True) / (1 + others) + 2 * CEILING * np.log1p(others)
+    count = x.size // max(others.size, 1)
+    error = unit_roundoff(x.dtype) * roundings + sum_roundoff(count, x.dtype) * others / (
+        1 + others
+    )
+    underflow = np.minimum(2 * weights, CEILING * smallest(x.dtype)).sum(axis, keepdims=True)
+    return shift, np.log1p(others), error + underflow
 
 
 def _log_sum_exp(x, _count, axis, keepdims):

@@ -30,7 +30,7 @@ class _Axis(NamedTuple):
     def original(self, index, mode):
         width, last = self.scale * self.size, self.size - 1
         centre = (index + _HALF) / self.scale - _HALF
-        share = index / (width - 1) if self.output > 1 else None
+        share = Fraction(index, self.output - 1) if self.output > 1 else None
         cropped = self.start + (self.end - self.start) * (_HALF if share is None else share)
         return {
             "half_pixel": centre,
@@ -49,12 +49,19 @@ class _Axis(NamedTuple):
         return (int(first * unit) + int(step * unit) * indices) / unit
 
 
+def _meant(scale):
+    """The fraction that rounds to a float32, if the product of its terms is at most 2^22."""
+    exact = Fraction(float(scale))
+    simple = exact.limit_denominator(max(math.isqrt(int(2**22 / exact)), 1))
+    return simple if np.float32(float(simple)) == scale else exact
+
+
 def _axes(x, roi, scales, sizes, options):
     numbers = [axis % x.ndim for axis in options.get("axes", range(x.ndim))]
     given = [x.shape[axis] for axis in numbers]
     if sizes is None or not len(sizes):
         outputs = (np.float32(scales) * np.float32(given)).astype(int).tolist()
-        scales = [Fraction(float(np.float32(scale))) for scale in scales]
+        scales = [_meant(np.float32(scale)) for scale in scales]
     else:
         outputs = [int(size) for size in sizes]
         scales = [Fraction(*pair) if pair[1] else None for pair in zip(outputs, given, strict=True)]
@@ -117,9 +124,9 @@ def _resize(x, roi=None, scales=None, sizes=None, **options):
     for axis in axes:
         shape[axis.number] = axis.output
     axes = [axis for axis in axes if (axis.scale, axis.start, axis.end) != (1, 0, 1)]
-    if not axes or 0 in shape:
-        return moved(np.resize(x, shape))
     mode = options.get("coordinate_transformation_mode", "half_pixel")
+    if not axes or 0 in shape or (tuple(shape) == x.shape and mode != "tf_crop_and_resize"):
+        return moved(np.resize(x, shape))
     coordinates = [axis.coordinates(mode) for axis in axes]
     if options.get("mode", "nearest") == "nearest":
         nearest = _NEAREST[options.get("nearest_mode", "round_prefer_floor")]

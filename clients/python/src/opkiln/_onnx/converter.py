@@ -15,8 +15,16 @@ from opkiln._blueprint import Blueprint, fit_name
 from opkiln._errors import Error, blame
 from opkiln._onnx.draft import Draft, Node
 from opkiln._onnx.functions import Types, bind, body_of
+from opkiln._onnx.inlined import restore_precision
 from opkiln._onnx.reading import DTYPES, StoredTensor, invalid, read_model, type_name
-from opkiln._onnx.versions import OLDEST_OPSET, Rewrite, rule_for
+from opkiln._onnx.versions import (
+    OLDEST_OPSET,
+    Rewrite,
+    newer_opset,
+    rule_for,
+    schema_opset,
+    without_noise,
+)
 from opkiln.v1 import kiln_pb2
 
 # A Constant of more elements becomes a weight.
@@ -90,6 +98,7 @@ class _Converter:
             elif all(value.name != name for value in given):
                 given.append(helper.make_tensor_value_info(name, stored.data_type, proto.dims))
         self._add_nodes(graph.node, self._main)
+        restore_precision(self._draft)
 
         # Exporters name axes and size outputs carelessly, and a server would hold calls to both.
         message = kiln_pb2.Graph()
@@ -140,7 +149,9 @@ class _Converter:
                 attribute=bind(node.attribute, scope.arguments),
             )
             with blame(f'{node.op_type} "{bound.name}"', "it is malformed"):
-                if (node.op_type, bound.domain) != ("Constant", ""):
+                if newer := newer_opset(bound.domain, scope.opsets.get(bound.domain, 0)):
+                    self._refuse(bound, scope, newer)
+                elif (node.op_type, bound.domain) != ("Constant", ""):
                     self._add_node(bound, scope)
                 elif shared := self._add_constant(bound):
                     scope.tensors[node.output[0]] = shared
@@ -152,6 +163,7 @@ class _Converter:
 
     def _add_constant(self, node: NodeProto) -> str | None:
         """Returns the name of its output, if that is now another."""
+        _drop_annotations(node)
         (attribute,), (output,) = node.attribute, node.output
         proto: Any = helper.get_attribute_value(attribute)
         if attribute.name in _PLAIN_CONSTANTS:
@@ -174,7 +186,8 @@ class _Converter:
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             self._inline(function, node, scope, title)
             return
-        opset = scope.opsets.get(node.domain, 0)
+        _drop_annotations(node)
+        opset = schema_opset(title, scope.opsets.get(node.domain, 0))
         if not onnx.defs.has(node.op_type, opset, node.domain):
             is_newer = onnx.defs.has(node.op_type, node.domain)
             self._refuse(node, scope, f"{title} at opset {opset}" if is_newer else title)
@@ -202,7 +215,8 @@ class _Converter:
         # Those of Split count, even if they have no name.
         while outputs and not outputs[-1] and schema.max_output == len(schema.outputs):
             outputs.pop()
-        attributes = {each.name: self._value_of(each) for each in node.attribute}
+        given = {each.name: self._value_of(each) for each in node.attribute}
+        attributes = without_noise(node.op_type, given)
         added = Node(node.name, node.op_type, list(node.input), outputs, attributes)
         if rule := rule_for(node.op_type, schema.since_version):
             rule(Rewrite(self._draft, added))
@@ -255,6 +269,12 @@ def _domain(owner: NodeProto | FunctionProto | onnx.OperatorSetIdProto) -> str:
 
 def _opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(each): min(each.version, 1 << 30) for each in imports}
+
+
+def _drop_annotations(node: NodeProto) -> None:
+    """ONNX's checker lets tools keep their own notes in attributes that are named so."""
+    for attribute in [each for each in node.attribute if each.name.startswith("__")]:
+        node.attribute.remove(attribute)
 
 
 def _is_obsolete(schema: OpSchema, opset: int) -> bool:

@@ -4,18 +4,53 @@ A built-in operator is ONNX's latest version. Most older ones need no rule: they
 attribute or dtype, or have an attribute for what is now an input, and a server takes either.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import onnx
 
 from opkiln._onnx.draft import Draft, Node
 
 # Versions that were replaced by this opset broadcast, train and cast by other rules.
 OLDEST_OPSET = 7
 
+# The last opset of each domain whose changes the rules and the built-in operators know.
+NEWEST_OPSET = 29
+_NEWEST_OPSETS = {
+    "": NEWEST_OPSET,
+    "ai.onnx.ml": 5,
+    "ai.onnx.preview": 1,
+    "ai.onnx.preview.training": 1,
+    "ai.onnx.training": 1,
+}
 _MOST_INPUTS = 64
+
+
+def newer_opset(domain: str, opset: int) -> str:
+    """Names an opset that is too new, in which any operator may have another meaning."""
+    title, known = f"opset {opset} of {domain or 'ai.onnx'}", _NEWEST_OPSETS.get(domain, opset)
+    if opset > known:
+        return f"{title}, which is newer than {known}"
+    if not domain and opset > onnx.defs.onnx_opset_version():
+        return f"{title}, which needs a newer onnx package than {onnx.__version__}"
+    return ""
+
+
+def schema_opset(op: str, opset: int) -> int:
+    """ONNX Runtime's optimiser writes LayerNormalization into opsets that do not have it yet."""
+    return max(opset, 17) if op == "LayerNormalization" else opset
+
+
+def without_noise(op: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out what exporters write and runtimes ignore."""
+    kept = dict(attributes)
+    if kept.get("auto_pad") == "":
+        del kept["auto_pad"]
+    if op in ("MaxPool", "AveragePool") and kept.get("auto_pad", "NOTSET") != "NOTSET":
+        kept.pop("pads", None)
+    return kept
 
 
 @dataclass
@@ -65,13 +100,32 @@ def _group_normalization(new: Rewrite) -> None:
 def _batch_normalization(new: Rewrite) -> None:
     """It trains if it has more outputs than Y."""
     node, attributes = new.node, dict(new.node.attributes)
-    if not attributes.pop("spatial", 1):
-        new.refuse("with spatial=0")
-        return
+    attributes["training_mode"] = int(len(node.outputs) > 1)
     Rewrite(new.draft, replace(node, outputs=node.outputs[3:])).refuse("with its saved statistics")
-    Rewrite(new.draft, replace(node, outputs=node.outputs[:3])).end(
-        node.op, *node.inputs, training_mode=int(len(node.outputs) > 1), **attributes
-    )
+    outputs = node.outputs[:3]
+    if attributes.pop("spatial", 1):
+        Rewrite(new.draft, replace(node, outputs=outputs)).end(node.op, *node.inputs, **attributes)
+        return
+    # Each element of an instance is a channel of its own.
+    x, *parameters = node.inputs
+    flat = [new.step("Flatten", x), *(new.step("Reshape", each, shape=[-1]) for each in parameters)]
+    results = [new.draft.tensors.like(f"{node.name}/flat") for _ in outputs]
+    Rewrite(new.draft, replace(node, outputs=results)).end(node.op, *flat, **attributes)
+    for output, result, like in zip(outputs, results, [x, *parameters[2:]], strict=False):
+        restored = Rewrite(new.draft, replace(node, name=f"{node.name}/Reshape", outputs=[output]))
+        restored.end("Reshape", result, new.step("Shape", like), allowzero=1)
+
+
+def _attention(new: Rewrite) -> None:
+    """A mask of one column broadcasts over the keys. Later versions pad it, as any short one."""
+    inputs = list(new.node.inputs)
+    if any(inputs[3:4]):
+        keys = [new.step("Shape", k, start=-2, end=-1) for k in [inputs[1], *inputs[4:5]] if k]
+        one = new.draft.integers(1)
+        is_column = new.step("Equal", new.step("Shape", inputs[3], start=-1), one)
+        width = new.step("Where", is_column, new.step("Sum", *keys), one)
+        inputs[3] = new.step("Expand", inputs[3], width)
+    new.end("Attention", *inputs, **new.node.attributes)
 
 
 def _dropout(new: Rewrite) -> None:
@@ -144,6 +198,7 @@ def _mean(new: Rewrite) -> None:
 
 # Each rule, and the first version that does without it.
 _RULES: dict[str, tuple[Callable[[Rewrite], None], float]] = {
+    "Attention": (_attention, 24),
     "BatchNormalization": (_batch_normalization, 14),
     "Clip": (_clip, 11),
     "Dropout": (_dropout, 10),

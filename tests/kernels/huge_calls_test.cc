@@ -1,0 +1,150 @@
+// Planning comes before admission, so it must survive any sizes, and its cost must not follow them.
+#include <cstdlib>
+#include <new>
+
+#include "kernels/ir/printer.h"
+#include "kernels/ops/registry.h"
+#include "kernels/passes/bind.h"
+#include "kernels/tensor/byte_size.h"
+#include "kernels/tensor/layout.h"
+#include "tests/kernels/calls.h"
+#include "tests/support/matchers.h"
+
+namespace {
+
+// All that was asked for, freed or not. So it bounds the work of building things, too.
+size_t allocated_bytes = 0;
+
+}  // namespace
+
+[[gnu::noinline]] void* operator new(size_t bytes) {
+  allocated_bytes += bytes;
+  // A runaway must not take the machine with it.
+  void* memory = bytes <= 512 * opkiln::kMiB ? std::malloc(bytes) : nullptr;
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+[[gnu::noinline]] void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  allocated_bytes += bytes;
+  return std::malloc(bytes);
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, size_t /*bytes*/) noexcept {
+  std::free(memory);
+}
+
+namespace opkiln::test {
+namespace {
+
+constexpr std::array kMultipliers{Multiplier::kVectors, Multiplier::kShortSums, Multiplier::kPairs,
+                                  Multiplier::kMatrices};
+
+int CallsOf(const Operator& op) {
+  if (op.layouts == Layouts::kElementwise) return 100;
+  return op.layouts == Layouts::kOriginal ? 1000 : 2000;
+}
+
+class HugeCalls : public testing::TestWithParam<size_t> {
+ protected:
+  static const std::vector<Operator>& operators() { return AllFamilies()[GetParam()].operators; }
+
+  Graph Draw(const Operator& op, Numbers numbers) {
+    return AnyCall(op, kAllDTypes.List()[random_() % 13], numbers, random_);
+  }
+  Multiplier AnyMultiplier() { return kMultipliers[random_() % kMultipliers.size()]; }
+
+ private:
+  std::mt19937 random_{static_cast<uint32_t>(GetParam())};
+};
+
+TEST_P(HugeCalls, ArePlannedOrRefusedInLittleMemory) {
+  constexpr size_t kMostBytes = 16 * kMiB;
+  for (const Operator& op : operators()) {
+    int64_t largest_plan = 0;
+    for (int i = 0; i < CallsOf(op); ++i) {
+      const Graph graph = Draw(op, Numbers::kHuge);
+      SCOPED_TRACE(Print(graph));
+      for (Engine engine : {Engine::kJit, Engine::kSim}) {
+        allocated_bytes = 0;
+        const absl::StatusOr<Plan> plan =
+            MakePlan(graph, AllSocs()[i % AllSocs().size()], nullptr, engine, AnyMultiplier());
+        ASSERT_LE(allocated_bytes, kMostBytes) << Name(engine);
+        ASSERT_FALSE(absl::IsInternal(plan.status())) << plan.status();
+        if (!plan.ok()) continue;
+        ASSERT_GE(plan->memory_bytes(), 0);
+        ASSERT_GE(plan->tiles(), 0);
+        largest_plan = std::max(largest_plan, plan->memory_bytes());
+      }
+    }
+    // Otherwise the calls only ever met the first checks. A Constant is as large as its header.
+    EXPECT_TRUE(largest_plan > 64 * kGiB || op.name == "Constant") << op.name;
+  }
+}
+
+// Lowers the graph's one node into at most so many stages, and placeholders.
+absl::Status Define(const Operator& op, const Graph& graph, dsl::Target target, size_t most_stages,
+                    Program& program) {
+  dsl::Builder builder{&program, target};
+  std::vector<std::optional<NodeInput>> inputs;
+  for (const std::optional<Graph::Edge>& edge : graph.nodes[0].inputs) {
+    inputs.emplace_back();
+    if (!edge) continue;
+    const TensorDesc& desc = graph.inputs[edge->index].desc;
+    const Stage load{{Primitive::kLoad, desc.dtype, {}, edge->index}, desc.shape};
+    inputs.back() = NodeInput{{{builder, load, desc.dtype}, desc}};
+  }
+  ASSIGN_OR_RETURN(const Arguments arguments, Bind(op, inputs, graph.nodes[0], builder));
+  builder.most_stages = program.stages.size() + most_stages;
+  op.define(arguments);
+  return builder.status;
+}
+
+// No sizes reach every place at which a size check could fail, so this fails each in turn.
+TEST_P(HugeCalls, ADefinitionBuildsNothingAfterARefusalAtAnyStage) {
+  for (const Operator& op : operators()) {
+    int left = op.layouts == Layouts::kElementwise ? 3 : 30;
+    for (int i = 0; i < 1000 && left > 0; ++i) {
+      Graph graph = Draw(op, Numbers::kUsual);
+      graph.nodes[0].outputs = std::ssize(op.outputs) > 1 ? i % 3 : 0;
+      // The Convert pass would see to this.
+      if (op.blocks && graph.inputs[0].desc.shape.size() == 4) {
+        std::vector<TensorDesc> descs;
+        for (const Graph::Input& input : graph.inputs) descs.push_back(input.desc);
+        if (op.blocks(graph.nodes[0], descs) != Blocks::kRefused) {
+          graph.inputs[0].desc = Must(InFormat(descs[0], Format::kNc1hwc0));
+        }
+      }
+      const dsl::Target target{AnyMultiplier(), /*skips_margins=*/i % 2 == 0};
+      Program whole;
+      if (!Define(op, graph, target, SIZE_MAX / 2, whole).ok()) continue;
+      --left;
+      SCOPED_TRACE(Print(graph));
+      for (size_t most = 0;; ++most) {
+        Program cut;
+        const absl::Status status = Define(op, graph, target, most, cut);
+        if (status.ok()) break;
+        ASSERT_THAT(status, Fails(absl::StatusCode::kResourceExhausted, "primitive operations"));
+        ASSERT_EQ(cut.stages.back().primitive, Primitive::kScalar);
+        ASSERT_EQ(NumElements(cut.stages.back().shape), 1);
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Library, HugeCalls, testing::Range<size_t>(0, AllFamilies().size()),
+                         [](const auto& family) {
+                           return std::string(AllFamilies()[family.param].name);
+                         });
+
+TEST(HugeGraph, OfSmallNodesThatEachMakeManyStagesIsRefused) {
+  const Graph::Node split{.op = "Split",
+                          .inputs = {Graph::Edge{}},
+                          .attributes = {{"num_outputs", kMostOutputs}},
+                          .outputs = 1};
+  const Graph graph{{{{DType::kFloat32, {kMostOutputs}}}}, std::vector(4096, split)};
+  EXPECT_THAT(MakePlan(graph, DefaultSoc()),
+              Fails(absl::StatusCode::kResourceExhausted, "primitive operations"));
+}
+
+}  // namespace
+}  // namespace opkiln::test
