@@ -15,8 +15,8 @@ services:
     build: &image {context: .., args: {JOBS: "${JOBS:-}"}}
     read_only: true
     environment:
-      # With narrow windows, a large call can hang in the proxy.
-      OPKILN_FLOW_CONTROL: adaptive
+      # Only this host reaches the ports below. Set OPKILN_TOKEN_FILE before you publish one further.
+      OPKILN_ALLOW_ANONYMOUS: "true"
     volumes:
       # Shared, so that a new replica finds the kernels that the others have compiled.
       - kernels:/var/cache/opkiln

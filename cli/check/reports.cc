@@ -14,7 +14,7 @@ namespace {
 using Verdict = Outcome::Verdict;
 
 std::vector<std::string> RowOf(const Outcome& outcome) {
-  constexpr std::array kWords{"pass", "FAIL", "ERROR"};
+  constexpr std::array kWords{"pass", "FAIL", "ERROR", "UNCHECKED"};
   const auto& comparison = outcome.comparison;
   const auto& profile = outcome.stats.profile;
   return {Printable(outcome.name),
@@ -60,6 +60,7 @@ std::string TestCaseOf(const Outcome& outcome) {
   }
   xml += "      </properties>\n";
   if (outcome.verdict != Verdict::kPass) {
+    // An unchecked case is an error too, since CI shows a skipped one as success.
     const char* tag = outcome.verdict == Verdict::kFail ? "failure" : "error";
     absl::StrAppendFormat(&xml, "      <%s message=\"%s\">\n%s      </%s>\n", tag,
                           Xml(outcome.cause.substr(0, outcome.cause.find('\n'))),
@@ -80,9 +81,11 @@ std::string TextReport(const std::vector<Outcome>& outcomes) {
     absl::StrAppend(&causes, "\n", Printable(outcome.name), " on ", outcome.soc, ":\n",
                     Indented(outcome.cause));
   }
+  const auto unchecked = std::ranges::count(outcomes, Verdict::kUnchecked, &Outcome::verdict);
   return absl::StrCat(FormatTable(table), causes, "\n",
                       std::ranges::count(outcomes, Verdict::kPass, &Outcome::verdict), " of ",
-                      outcomes.size(), " passed\n");
+                      outcomes.size(), " passed",
+                      unchecked > 0 ? absl::StrCat(", ", unchecked, " unchecked") : "", "\n");
 }
 
 std::string JunitReport(const std::string& suite, const std::vector<Outcome>& outcomes) {
@@ -95,7 +98,9 @@ std::string JunitReport(const std::string& suite, const std::vector<Outcome>& ou
   const std::string counts = absl::StrFormat(
       R"(name="%s" tests="%d" failures="%d" errors="%d" time="%.3f")", Xml(suite), outcomes.size(),
       std::ranges::count(outcomes, Verdict::kFail, &Outcome::verdict),
-      std::ranges::count(outcomes, Verdict::kError, &Outcome::verdict), time.count());
+      std::ranges::count(outcomes, Verdict::kError, &Outcome::verdict) +
+          std::ranges::count(outcomes, Verdict::kUnchecked, &Outcome::verdict),
+      time.count());
   return absl::StrCat("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites ", counts,
                       ">\n  <testsuite ", counts, ">\n", cases, "  </testsuite>\n</testsuites>\n");
 }

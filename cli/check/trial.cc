@@ -73,10 +73,32 @@ class Runner {
     for (size_t i = 0; i < case_.outputs.size(); ++i) {
       RETURN_IF_ERROR(Judge(i, result.outputs[i], trial.golden[i], outcome));
     }
+    if (const std::optional<size_t> output = FirstWithoutAnswer()) {
+      // What Python gives must not be handed on as an exact answer.
+      if (case_.subject.kind == Invocation::Kind::kPython) trial.golden.clear();
+      // Engines that disagree prove a fault, but their agreement proves nothing.
+      if (outcome.verdict != Verdict::kPass) return absl::OkStatus();
+      outcome.verdict = Verdict::kUnchecked;
+      outcome.comparison.reset();
+      outcome.cause = absl::StrCat("it ran, but output ", *output,
+                                   " has no exact answer: give it a \"value\", or name a built-in "
+                                   "as the case's \"reference\" or with --reference");
+    }
     return absl::OkStatus();
   }
 
  private:
+  std::optional<size_t> FirstWithoutAnswer() const {
+    const std::optional<Invocation>& reference = case_.reference;
+    const bool is_own_reference = reference && reference->kind == Invocation::Kind::kPython &&
+                                  reference->op == case_.subject.op;
+    if (reference && !is_own_reference) return std::nullopt;
+    for (size_t i = 0; i < case_.outputs.size(); ++i) {
+      if (!case_.outputs[i].value) return i;
+    }
+    return std::nullopt;
+  }
+
   static void Fail(Outcome& outcome, std::string cause) {
     if (std::exchange(outcome.verdict, Verdict::kFail) == Verdict::kPass)
       outcome.cause = std::move(cause);

@@ -19,8 +19,9 @@ using Inputs = std::vector<std::optional<Tensor>>;
 struct Outcome {
   enum class Verdict : uint8_t {
     kPass,
-    kFail,   // It gave a wrong result.
-    kError,  // It gave none, or there is no exact answer.
+    kFail,       // It gave a wrong result.
+    kError,      // It gave none, or the exact answer did not run.
+    kUnchecked,  // Nothing but the operator itself says what its result should be.
   };
 
   std::string name;

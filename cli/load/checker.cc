@@ -93,7 +93,8 @@ absl::string_view NameOf(CheckMethod method) {
   return kNames[static_cast<size_t>(method)];
 }
 
-absl::StatusOr<Checker> Checker::Create(const Entry& entry, std::vector<Tensor> first) {
+absl::StatusOr<Checker> Checker::Create(const Entry& entry, std::vector<Tensor> first,
+                                        const std::string& graph) {
   const std::optional<Reference> reference = ReferenceFor(entry.largest);
   if (reference) {
     RETURN_IF_ERROR(
@@ -101,6 +102,7 @@ absl::StatusOr<Checker> Checker::Create(const Entry& entry, std::vector<Tensor> 
   }
   Checker checker;
   checker.entry_ = &entry;
+  checker.graph_ = graph;
   if (entry.churns()) {
     checker.method_ = reference ? CheckMethod::kSampled : CheckMethod::kNone;
   } else {
@@ -110,8 +112,8 @@ absl::StatusOr<Checker> Checker::Create(const Entry& entry, std::vector<Tensor> 
   return checker;
 }
 
-absl::Status Checker::Check(const Sizes& sizes, const std::vector<Tensor>& outputs,
-                            Random& random) const {
+absl::Status Checker::Check(const Sizes& sizes, const std::vector<Tensor>& outputs, Random& random,
+                            const std::string& graph) const {
   if (method_ == CheckMethod::kNone) return absl::OkStatus();
   if (method_ == CheckMethod::kSampled) {
     const Call call = entry_->CallWith(sizes);
@@ -122,11 +124,19 @@ absl::Status Checker::Check(const Sizes& sizes, const std::vector<Tensor>& outpu
     return Compare(outputs.front(), *reference,
                    any == last ? std::vector{last} : std::vector{any, last});
   }
-  if (outputs.size() != first_.size()) {
-    return Wrong("it has ", outputs.size(), " outputs, but first had ", first_.size());
+  const std::vector<Tensor>& first = FirstOf(graph, outputs);
+  if (outputs.size() != first.size()) {
+    return Wrong("it has ", outputs.size(), " outputs, but first had ", first.size());
   }
-  for (size_t i = 0; i < outputs.size(); ++i) RETURN_IF_ERROR(CompareBits(outputs[i], first_[i]));
+  for (size_t i = 0; i < outputs.size(); ++i) RETURN_IF_ERROR(CompareBits(outputs[i], first[i]));
   return absl::OkStatus();
+}
+
+const std::vector<Tensor>& Checker::FirstOf(const std::string& graph,
+                                            const std::vector<Tensor>& outputs) const {
+  if (graph == graph_) return first_;
+  const std::scoped_lock lock(successors_->mutex);
+  return successors_->firsts.try_emplace(graph, outputs).first->second;
 }
 
 }  // namespace opkiln::cli::load

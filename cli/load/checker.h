@@ -2,6 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -27,17 +31,31 @@ class Checker {
   // One that checks nothing.
   Checker() = default;
 
-  // `first` are the outputs of the entry's largest call.
-  static absl::StatusOr<Checker> Create(const Entry& entry, std::vector<Tensor> first);
+  // `first` are the outputs of the entry's largest call. Here and in Check, `graph` is the hash of
+  // the graph that ran, if one did: a name may move to another, which has first results of its own.
+  static absl::StatusOr<Checker> Create(const Entry& entry, std::vector<Tensor> first,
+                                        const std::string& graph = "");
 
   CheckMethod method() const { return method_; }
 
-  absl::Status Check(const Sizes& sizes, const std::vector<Tensor>& outputs, Random& random) const;
+  absl::Status Check(const Sizes& sizes, const std::vector<Tensor>& outputs, Random& random,
+                     const std::string& graph = "") const;
 
  private:
+  struct Successors {
+    std::mutex mutex;
+    std::map<std::string, std::vector<Tensor>> firsts;
+  };
+
+  // The graph's first outputs, which are these if it is new.
+  const std::vector<Tensor>& FirstOf(const std::string& graph,
+                                     const std::vector<Tensor>& outputs) const;
+
   const Entry* entry_ = nullptr;
   CheckMethod method_ = CheckMethod::kNone;
+  std::string graph_;
   std::vector<Tensor> first_;
+  std::shared_ptr<Successors> successors_ = std::make_shared<Successors>();
 };
 
 }  // namespace opkiln::cli::load

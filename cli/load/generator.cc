@@ -64,7 +64,8 @@ absl::Status Generator::Probe(Lane& lane, size_t entry, bool first) {
   while (true) {
     absl::StatusOr<Result> result = lane.Probe(entry, deadline);
     if (result.ok() && needs_result) {
-      ASSIGN_OR_RETURN(checkers_[entry], Checker::Create(mix_[entry], std::move(result->outputs)));
+      ASSIGN_OR_RETURN(checkers_[entry], Checker::Create(mix_[entry], std::move(result->outputs),
+                                                         result->stats.graph));
       return absl::OkStatus();
     }
     // Others may be loading the server already.

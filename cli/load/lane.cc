@@ -17,6 +17,11 @@ std::discrete_distribution<size_t> ByShare(const Mix& mix) {
   return {shares.begin(), shares.end()};
 }
 
+// Such a graph may be replaced during the run, by one with larger outputs.
+bool RanByName(const Call& call, const Result& result) {
+  return !result.stats.graph.empty() && result.stats.graph != call.op;
+}
+
 }  // namespace
 
 Lane::Lane(LanePlan plan, std::unique_ptr<Sender> sender, const Mix& mix,
@@ -35,7 +40,8 @@ absl::StatusOr<Result> Lane::Probe(size_t entry, Clock::time_point deadline) {
   while (!(request = sender_->WaitUntil(Clock::now() + kTick))) {
     if (Interrupted() || Clock::now() >= deadline) sender_->DropAll();
   }
-  if (plan_.discards_outputs && discarded_outputs_.empty() && request->result.ok()) {
+  if (plan_.discards_outputs && discarded_outputs_.empty() && request->result.ok() &&
+      !RanByName(mix_[entry].largest, *request->result)) {
     for (const Tensor& output : request->result->outputs) discarded_outputs_.push_back(output.data);
   }
   if (!request->dropped) return std::move(request->result);
@@ -120,7 +126,8 @@ Outcome Lane::Judge(const Request& request, const Period& period) {
   for (const Tensor& output : request.result->outputs) outcome.bytes += output.data.size();
   const Checker& checker = checkers_[request.entry];
   outcome.checked = checker.method() != CheckMethod::kNone;
-  outcome.status = checker.Check(request.sizes, request.result->outputs, sampling_);
+  outcome.status =
+      checker.Check(request.sizes, request.result->outputs, sampling_, request.result->stats.graph);
   outcome.wrong = !outcome.status.ok();
   return outcome;
 }

@@ -95,6 +95,15 @@ absl::StatusOr<std::vector<EntrySpec>> PutGraphFiles(std::vector<EntrySpec> mix,
   return mix;
 }
 
+// Each client also learns which replica has a graph, since measured calls are never sent again.
+absl::StatusOr<OperatorInfo> DescribeOperator(const std::vector<Client>& clients,
+                                              const std::string& name) {
+  ASSIGN_OR_RETURN(OperatorInfo op, clients.front().GetOperator(name));
+  if (op.family != "Graphs") return op;
+  for (const Client& client : clients) RETURN_IF_ERROR(client.GetGraph(name).status());
+  return op;
+}
+
 absl::Status Load(const Operands& operands, const Options& options) {
   const absl::StatusOr<Scenario> scenario = ScenarioOf(operands, options);
   RETURN_IF_ERROR(AsUsageError(scenario.status()));
@@ -110,7 +119,9 @@ absl::Status Load(const Operands& operands, const Options& options) {
   std::vector<Client> clients{connection.client};
   while (std::ssize(clients) < settings->clients) clients.emplace_back(address, reach.client);
 
-  const auto find_operator = [&](const std::string& name) { return clients[0].GetOperator(name); };
+  const auto find_operator = [&](const std::string& name) {
+    return DescribeOperator(clients, name);
+  };
   ASSIGN_OR_RETURN(const std::vector<EntrySpec> specs, PutGraphFiles(scenario->mix, clients));
   absl::StatusOr<Mix> mix = MakeMix(specs, find_operator);
   if (operands.empty() && absl::IsInvalidArgument(mix.status())) {

@@ -1,13 +1,17 @@
 #include "clients/cpp/channel.h"
 
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "clients/cpp/access.h"
 #include "clients/cpp/messages.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/create_channel.h"
-#include "grpcpp/impl/codegen/client_unary_call.h"
-#include "grpcpp/impl/rpc_method.h"
+#include "grpcpp/generic/generic_stub.h"
 #include "kernels/tensor/status.h"
 #include "proto/eager_waiter.h"
 #include "proto/frame.h"
@@ -32,19 +36,37 @@ grpc::ChannelArguments ArgumentsFor(absl::string_view target) {
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1'000);
   // A proxy named in the environment has a loopback of its own.
-  if (wire::IsLoopback(target)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  if (wire::TargetsThisHost(target)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   return arguments;
+}
+
+// Empty if there is none.
+absl::string_view Header(const std::multimap<grpc::string_ref, grpc::string_ref>& headers,
+                         const char* name) {
+  const auto found = headers.find(name);
+  if (found == headers.end()) return {};
+  return {found->second.data(), found->second.size()};
 }
 
 // What a refusal says of when a retry may help, or 0.
 uint32_t PushbackMs(const grpc::ClientContext& context) {
-  const auto& trailers = context.GetServerTrailingMetadata();
-  const auto found = trailers.find("grpc-retry-pushback-ms");
-  if (found == trailers.end()) return 0;
   uint32_t milliseconds = 0;
-  return absl::SimpleAtoi({found->second.data(), found->second.size()}, &milliseconds)
-             ? milliseconds
-             : 0;
+  const auto text = Header(context.GetServerTrailingMetadata(), "grpc-retry-pushback-ms");
+  return absl::SimpleAtoi(text, &milliseconds) ? milliseconds : 0;
+}
+
+grpc::Status CallAndWait(const std::shared_ptr<grpc::Channel>& channel, const char* path,
+                         grpc::ClientContext& context, const grpc::ByteBuffer& request,
+                         grpc::ByteBuffer& answer) {
+  grpc::CompletionQueue queue;
+  grpc::Status status;
+  const auto rpc = grpc::GenericStub(channel).PrepareUnaryCall(&context, path, request, &queue);
+  rpc->StartCall();
+  rpc->Finish(&answer, &status, &status);
+  void* tag = nullptr;
+  bool ok = false;
+  while (queue.Next(&tag, &ok)) queue.Shutdown();
+  return status;
 }
 
 }  // namespace
@@ -54,22 +76,45 @@ Channel::Channel(const std::string& target, const ClientOptions& options)
   const auto credentials = MakeCredentials(options);
   options_status_ = credentials.status();
   // Without credentials, gRPC makes a channel that fails every RPC at once.
-  channel_ = grpc::CreateCustomChannel(target, credentials.value_or(nullptr), ArgumentsFor(target));
+  credentials_ = credentials.value_or(nullptr);
+  channel_ = *TakeSeat();
+}
+
+Channel::Seat Channel::TakeSeat() {
+  // The shipped proxy takes 256, and the rest are left for unary calls.
+  constexpr int kMostStreams = 200;
+  const std::scoped_lock lock(seats_mutex_);
+  for (const Seat& connection : connections_) {
+    if (connection.use_count() <= kMostStreams) return connection;
+  }
+  return connections_.emplace_back(std::make_shared<std::shared_ptr<grpc::Channel>>(
+      grpc::CreateCustomChannel(target_, credentials_, ArgumentsFor(target_))));
 }
 
 absl::Status Channel::CallUnary(const char* path, const Route& route,
                                 const grpc::ByteBuffer& request,
-                                google::protobuf::MessageLite& response,
-                                Clock::time_point deadline) {
+                                google::protobuf::MessageLite& response, Clock::time_point deadline,
+                                std::string* replicas) {
   grpc::ClientContext context;
   Prepare(route, deadline, context);
+  if (replicas != nullptr) context.AddMetadata("opkiln-replicas", "?");
   grpc::ByteBuffer answer;
-  absl::Status status = Convert(grpc::internal::BlockingUnaryCall(
-      channel_.get(), {path, grpc::internal::RpcMethod::NORMAL_RPC}, &context, request, &answer));
+  absl::Status status = Convert(CallAndWait(channel_, path, context, request, answer));
   if (const uint32_t pushback = PushbackMs(context)) status = WithRetryAfter(status, pushback);
   RETURN_IF_ERROR(status);
+  if (replicas != nullptr) {
+    *replicas = std::string(Header(context.GetServerInitialMetadata(), "opkiln-replicas"));
+  }
   status = wire::Parse(answer, response);
   return status.ok() ? status : BadAnswer(status.message());
+}
+
+void Channel::LearnPath(const grpc::ClientContext& context) {
+  reached_ = true;
+  const auto text = Header(context.GetServerInitialMetadata(), "opkiln-proxy-buffer");
+  uint32_t bytes = 0;
+  proxy_buffer_.SetCapacity(absl::SimpleAtoi(text, &bytes) ? std::optional<int64_t>(bytes)
+                                                           : std::nullopt);
 }
 
 void Channel::Prepare(const Route& route, Clock::time_point deadline,
@@ -84,11 +129,13 @@ void Channel::AddHeaders(const Route& route, grpc::ClientContext& context) const
   }
   if (!route.key.empty()) context.AddMetadata("opkiln-route", route.key);
   if (!route.replica.empty()) context.AddMetadata("opkiln-replica", route.replica);
+  if (route.only_there) context.AddMetadata("opkiln-only-there", "1");
 }
 
 absl::Status Channel::Convert(const grpc::Status& status) {
   RETURN_IF_ERROR(options_status_);
-  if (!reached_ && (status.ok() || channel_->GetState(false) == GRPC_CHANNEL_READY)) MarkReached();
+  if (!reached_ && (status.ok() || channel_->GetState(false) == GRPC_CHANNEL_READY))
+    reached_ = true;
   absl::Status converted(static_cast<absl::StatusCode>(status.error_code()),
                          status.error_message());
   if (!absl::IsUnavailable(converted)) return converted;
@@ -100,6 +147,14 @@ absl::Status Channel::Convert(const grpc::Status& status) {
 
 void Channel::AwaitConnection(Clock::time_point deadline) const {
   channel_->WaitForConnected(wire::ToDeadline(deadline));
+}
+
+bool MayHaveBeenDelivered(const absl::Status& failure) {
+  // These are gRPC's words for no connection, a proxy's for no replica, and a draining server's.
+  return std::ranges::none_of(
+      std::array{"failed to connect to all addresses", "DNS resolution", "errors resolving",
+                 "status: 503", "this server is stopping"},
+      [&](absl::string_view text) { return absl::StrContains(failure.message(), text); });
 }
 
 }  // namespace opkiln::inline client

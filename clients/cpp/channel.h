@@ -4,9 +4,12 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
+#include <mutex>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
+#include "clients/cpp/backlog.h"
 #include "clients/cpp/deadline.h"
 #include "clients/cpp/route.h"
 #include "google/protobuf/message_lite.h"
@@ -15,6 +18,7 @@
 namespace grpc {
 class ByteBuffer;
 class Channel;
+class ChannelCredentials;
 class ClientContext;
 class Status;
 }  // namespace grpc
@@ -27,9 +31,15 @@ class Channel {
   // If the options are wrong, every RPC fails and says why.
   Channel(const std::string& target, const ClientOptions& options);
 
-  // `path` is "/<service>/<method>".
+  // `path` is "/<service>/<method>". With `replicas`, it also asks a proxy for its list of those.
   absl::Status CallUnary(const char* path, const Route& route, const grpc::ByteBuffer& request,
-                         google::protobuf::MessageLite& response, Clock::time_point deadline);
+                         google::protobuf::MessageLite& response, Clock::time_point deadline,
+                         std::string* replicas = nullptr);
+
+  // A connection that has room for one more stream, for as long as the result is held. A proxy
+  // makes streams past its limit wait for others to end, and those of a Stream may never end.
+  using Seat = std::shared_ptr<const std::shared_ptr<grpc::Channel>>;
+  Seat TakeSeat();
 
   // For an RPC that blocks: the deadline and the headers.
   void Prepare(const Route& route, Clock::time_point deadline, grpc::ClientContext& context) const;
@@ -40,9 +50,12 @@ class Channel {
   // The same status. If the server could not be reached, it names that and the likely cause.
   absl::Status Convert(const grpc::Status& status);
 
+  // Learns from the headers of a stream's first response whether it came through a proxy.
+  void LearnPath(const grpc::ClientContext& context);
+  ProxyBuffer& proxy_buffer() { return proxy_buffer_; }
+
   // Whether a server has ever answered.
   bool reached() const { return reached_; }
-  void MarkReached() { reached_ = true; }
 
   // Connects, if there is no connection, and waits for it.
   void AwaitConnection(Clock::time_point deadline) const;
@@ -60,9 +73,16 @@ class Channel {
   const std::string target_;
   const ClientOptions options_;
   absl::Status options_status_;
+  std::shared_ptr<grpc::ChannelCredentials> credentials_;
   std::shared_ptr<grpc::Channel> channel_;
+  std::mutex seats_mutex_;
+  std::vector<Seat> connections_;  // The first is `channel_`. Each copy of one is a stream on it.
+  ProxyBuffer proxy_buffer_;
   std::atomic<bool> reached_ = false;
   Home home_;
 };
+
+// Whether an UNAVAILABLE call may have reached a server, and so may be what stopped it.
+bool MayHaveBeenDelivered(const absl::Status& failure);
 
 }  // namespace opkiln::inline client

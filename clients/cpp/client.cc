@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <thread>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "clients/cpp/channel.h"
 #include "clients/cpp/encoded_graph.h"
+#include "clients/cpp/graph_names.h"
 #include "clients/cpp/messages.h"
 #include "clients/cpp/pipeline.h"
 #include "clients/cpp/saved_graphs.h"
@@ -21,6 +23,8 @@ namespace {
 
 constexpr std::chrono::milliseconds kFirstPause(10);
 constexpr std::chrono::milliseconds kLongestPause(400);
+// A call outlives the loss of one server. One that crashes servers must not go round them all.
+constexpr int kMostDeliveries = 2;
 
 absl::StatusOr<Tensor> FirstOutput(absl::StatusOr<Result> result) {
   if (!result.ok()) return result.status();
@@ -45,7 +49,9 @@ auto SendByHash(const Call& call, Send send) -> decltype(send(call)) {
 
 }  // namespace
 
-Stream::Stream(std::unique_ptr<Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
+Stream::Stream(std::unique_ptr<Pipeline> pipeline) : pipeline_(std::move(pipeline)) {
+  pipeline_->FollowNames();
+}
 Stream::Stream(Stream&& other) noexcept = default;
 Stream& Stream::operator=(Stream&& other) noexcept = default;
 Stream::~Stream() = default;
@@ -76,37 +82,34 @@ class Client::Shared {
     return DeadlineAfter(channel_->TimeoutOf(call));
   }
 
+  // Where a graph is known to be, or else home.
+  Route GraphRoute(const std::string& name) const {
+    return {.replica = channel_->home().ReplicaFor({.op = name, .keep = true})};
+  }
+
+  // Does `send` again if what it missed is a graph that another replica has.
+  template <typename Send>
+  auto Following(const std::string& name, Clock::time_point deadline, Send send) const {
+    auto answer = send();
+    if (absl::IsNotFound(answer.status()) && LocateGraph(*channel_, name, deadline))
+      answer = send();
+    return answer;
+  }
+
+  // A client that has no home yet then settles beside the graph, so that its handles can meet it.
+  void Locate(const std::string& name) const {
+    if (channel_->home().ReplicaOfGraph(name).empty()) LocateGraph(*channel_, name, DeadlineOf({}));
+  }
+
   absl::StatusOr<Result> Execute(Call call) {
     const Clock::time_point deadline = DeadlineOf(call);
     const auto turn = channel_->home().TakeTurn(call, deadline);
     if (call.keep) call.timeout = TimeLeft(deadline);  // Its turn may have taken a while.
-    StreamPool::Entry stream = streams_.Take(RouteOf(call), Clock::now());
-    const bool was_idle = stream.pipeline->connected();
-    absl::StatusOr<Result> result = Run(call, *stream.pipeline);
-    const std::chrono::nanoseconds retry_time = channel_->options().retry_time;
-    const auto failed = [&] {
-      return absl::IsUnavailable(result.status()) && retry_time.count() > 0;
-    };
-    const auto try_again = [&] {
-      call.timeout = TimeLeft(deadline);
-      stream.pipeline = std::make_unique<Pipeline>(channel_, stream.route);
-      result = Run(call, *stream.pipeline);
-    };
-    // Nobody watches an idle stream, so only a call finds out that its server has gone.
-    if (failed() && was_idle) try_again();
-
-    if (failed() && channel_->reached() && !call.keep && FirstHandle(call) == nullptr) {
-      const Clock::time_point end = std::min(deadline, DeadlineAfter(retry_time));
-      for (auto pause = kFirstPause; failed() && Clock::now() + pause < end;
-           pause = std::min(2 * pause, kLongestPause)) {
-        std::this_thread::sleep_for(pause);
-        channel_->AwaitConnection(end);
-        try_again();
-      }
-    }
-    // A draining server refuses calls on a stream that it leaves open.
-    if (!absl::IsUnavailable(result.status())) streams_.Return(std::move(stream));
-    return result;
+    bool is_first = true;
+    return Following(call.op, deadline, [&] {
+      if (!std::exchange(is_first, false)) call.timeout = TimeLeft(deadline);
+      return ExecuteWithRetries(call, deadline);
+    });
   }
 
   template <typename Response>
@@ -118,8 +121,17 @@ class Client::Shared {
     return response;
   }
 
+  // For a request about one graph.
+  template <typename Response>
+  absl::StatusOr<Response> AskAbout(const std::string& name, const char* path,
+                                    const google::protobuf::MessageLite& request) const {
+    return Following(name, DeadlineOf({}),
+                     [&] { return Ask<Response>(path, request, GraphRoute(name)); });
+  }
+
   // `send` gives the graph to the replica that it is told.
   absl::StatusOr<GraphInfo> Register(
+      const std::string& name,
       absl::FunctionRef<absl::StatusOr<v1::PutGraphResponse>(const Route&)> send) const {
     Home& home = channel_->home();
     const auto turn = home.TakeTurn({.keep = true}, DeadlineOf({}));
@@ -129,10 +141,43 @@ class Client::Shared {
     std::vector<std::string> keys = info.names;
     keys.push_back(info.hash);
     home.LearnGraph(route.replica, response.replica(), keys);
+    if (name.empty()) return info;
+    RETURN_IF_ERROR(WithContext("taking the name " + Quote(name) + " from the other replicas",
+                                ClaimName(*channel_, name, response.replica(), DeadlineOf({}))));
     return info;
   }
 
  private:
+  absl::StatusOr<Result> ExecuteWithRetries(Call& call, Clock::time_point deadline) {
+    StreamPool::Entry stream = streams_.Take(RouteOf(call), Clock::now());
+    // Nobody watches an idle stream, so only a call finds out that its server has gone.
+    bool may_be_stale = stream.pipeline->connected();
+    absl::StatusOr<Result> result = Run(call, *stream.pipeline);
+    if (absl::IsUnavailable(result.status()) && channel_->options().retry_time.count() > 0) {
+      const bool repeats = channel_->reached() && !call.keep && FirstHandle(call) == nullptr;
+      const Clock::time_point end =
+          std::min(deadline, DeadlineAfter(channel_->options().retry_time));
+      int deliveries = 0;
+      for (auto pause = kFirstPause; absl::IsUnavailable(result.status());
+           pause = std::min(2 * pause, kLongestPause)) {
+        if (MayHaveBeenDelivered(result.status()) && ++deliveries == kMostDeliveries) {
+          return WithContext("two servers went away under this call, which may be what stops them",
+                             result.status());
+        }
+        const bool has_time = Clock::now() + pause < end;
+        if (!std::exchange(may_be_stale, false) && !(repeats && has_time)) break;
+        if (has_time) std::this_thread::sleep_for(pause);
+        if (repeats) channel_->AwaitConnection(end);
+        call.timeout = TimeLeft(deadline);
+        stream.pipeline = std::make_unique<Pipeline>(channel_, stream.route);
+        result = Run(call, *stream.pipeline);
+      }
+    }
+    // A draining server refuses calls on a stream that it leaves open.
+    if (!absl::IsUnavailable(result.status())) streams_.Return(std::move(stream));
+    return result;
+  }
+
   static absl::StatusOr<Result> Run(const Call& call, Pipeline& pipeline) {
     return SendByHash(call, [&](const Call& sent) {
       pipeline.Submit(sent);
@@ -157,14 +202,16 @@ absl::StatusOr<Result> Client::ExecuteUnary(Call call) const {
   Channel& channel = *shared_->channel();
   const Clock::time_point deadline = shared_->DeadlineOf(call);
   const auto turn = channel.home().TakeTurn(call, deadline);
-  const Route route = shared_->RouteOf(call);
+  Route route;
   const auto send = [&](const Call& sent) -> absl::StatusOr<Result> {
+    route = shared_->RouteOf(call);
     v1::ExecuteResponse response;
     RETURN_IF_ERROR(
         channel.CallUnary("/opkiln.v1.Kiln/Execute", route, EncodeUnary(sent), response, deadline));
     return DecodeUnary(sent, response);
   };
-  ASSIGN_OR_RETURN(Result result, SendByHash(call, send));
+  ASSIGN_OR_RETURN(Result result,
+                   shared_->Following(call.op, deadline, [&] { return SendByHash(call, send); }));
   if (call.keep) channel.home().Learn(route.replica, result.outputs.front().handle);
   return result;
 }
@@ -210,7 +257,7 @@ absl::StatusOr<int64_t> Client::Release(const std::vector<std::string>& handles)
 
 absl::StatusOr<Compilation> Client::Compile(const Call& call, const CompileOptions& options) const {
   RETURN_IF_ERROR(CheckTexts(call));
-  return SendByHash(call, [&](const Call& sent) -> absl::StatusOr<Compilation> {
+  const auto send = [&](const Call& sent) -> absl::StatusOr<Compilation> {
     v1::CompileRequest request;
     EncodeHeader(sent, *request.mutable_call());
     request.set_explain(options.explain);
@@ -221,13 +268,16 @@ absl::StatusOr<Compilation> Client::Compile(const Call& call, const CompileOptio
                      shared_->Ask<v1::CompileResponse>("/opkiln.v1.Kiln/Compile", request,
                                                        shared_->RouteOf(call), call));
     return Decode(response);
-  });
+  };
+  return shared_->Following(call.op, shared_->DeadlineOf(call),
+                            [&] { return SendByHash(call, send); });
 }
 
 absl::StatusOr<GraphInfo> Client::PutGraph(const Graph& graph, const std::string& name,
                                            const GraphOptions& options) const {
   RETURN_IF_ERROR(CheckText(name));
   RETURN_IF_ERROR(CheckText(options.soc));
+  shared_->Locate(name);
   v1::PutGraphRequest request;
   *request.mutable_graph() = graph.encoded().message();
   request.set_name(name);
@@ -244,25 +294,29 @@ absl::StatusOr<GraphInfo> Client::PutGraph(const Graph& graph, const std::string
   const auto send = [&](const Route& route) {
     return shared_->Ask<v1::PutGraphResponse>("/opkiln.v1.Kiln/PutGraph", request, route);
   };
-  ASSIGN_OR_RETURN(GraphInfo info, shared_->Register(send));
+  ASSIGN_OR_RETURN(GraphInfo info, shared_->Register(name, send));
   graph.encoded().set_hash(info.hash);
   return info;
 }
 
 absl::Status Client::SaveGraph(const std::string& name, WritePiece write) const {
   RETURN_IF_ERROR(CheckText(name));
-  return ReceiveSavedGraph(*shared_->channel(), shared_->HomeRoute(), name, write);
+  // The search comes first, since pieces that were written cannot be taken back.
+  LocateGraph(*shared_->channel(), name, shared_->DeadlineOf({}));
+  return ReceiveSavedGraph(*shared_->channel(), shared_->GraphRoute(name), name, write);
 }
 
 absl::StatusOr<GraphInfo> Client::LoadGraph(ReadPiece read, const std::string& name,
                                             const GraphOptions& options) const {
   RETURN_IF_ERROR(CheckText(name));
   RETURN_IF_ERROR(CheckText(options.soc));
+  shared_->Locate(name);
   v1::LoadGraphRequest first;
   first.set_name(name);
   first.set_soc(options.soc);
-  return shared_->Register(
-      [&](const Route& route) { return SendSavedGraph(*shared_->channel(), route, first, read); });
+  return shared_->Register(name, [&](const Route& route) {
+    return SendSavedGraph(*shared_->channel(), route, first, read);
+  });
 }
 
 absl::StatusOr<GraphInfo> Client::GetGraph(const std::string& name) const {
@@ -271,20 +325,27 @@ absl::StatusOr<GraphInfo> Client::GetGraph(const std::string& name) const {
   RETURN_IF_ERROR(CheckText(name));
   v1::ListGraphsRequest request;
   request.set_name(name);
-  ASSIGN_OR_RETURN(const auto response,
-                   shared_->Ask<v1::ListGraphsResponse>("/opkiln.v1.Kiln/ListGraphs", request,
-                                                        shared_->HomeRoute()));
+  shared_->Locate(name);
+  ASSIGN_OR_RETURN(const auto response, shared_->AskAbout<v1::ListGraphsResponse>(
+                                            name, "/opkiln.v1.Kiln/ListGraphs", request));
   if (response.graphs_size() == 1) return Decode(response.graphs(0));
   return BadAnswer(absl::StrCat(response.graphs_size(), " graphs have one name"));
 }
 
 absl::StatusOr<std::vector<GraphInfo>> Client::ListGraphs() const {
-  ASSIGN_OR_RETURN(const auto response, shared_->Ask<v1::ListGraphsResponse>(
-                                            "/opkiln.v1.Kiln/ListGraphs", v1::ListGraphsRequest(),
-                                            shared_->HomeRoute()));
+  ASSIGN_OR_RETURN(std::vector<std::string> replicas,
+                   ListReplicas(*shared_->channel(), shared_->DeadlineOf({})));
+  if (replicas.empty()) replicas.push_back(shared_->HomeRoute().replica);
   std::vector<GraphInfo> graphs;
-  for (const v1::GraphInfo& info : response.graphs()) {
-    ASSIGN_OR_RETURN(graphs.emplace_back(), Decode(info));
+  std::set<std::pair<std::string, std::vector<std::string>>> listed;
+  for (const std::string& replica : replicas) {
+    ASSIGN_OR_RETURN(const auto response, shared_->Ask<v1::ListGraphsResponse>(
+                                              "/opkiln.v1.Kiln/ListGraphs", v1::ListGraphsRequest(),
+                                              {.replica = replica}));
+    for (const v1::GraphInfo& message : response.graphs()) {
+      ASSIGN_OR_RETURN(GraphInfo info, Decode(message));
+      if (listed.emplace(info.hash, info.names).second) graphs.push_back(std::move(info));
+    }
   }
   return graphs;
 }
@@ -293,10 +354,9 @@ absl::Status Client::DeleteGraph(const std::string& name) const {
   RETURN_IF_ERROR(CheckText(name));
   v1::DeleteGraphRequest request;
   request.set_name(name);
-  RETURN_IF_ERROR(shared_
-                      ->Ask<v1::DeleteGraphResponse>("/opkiln.v1.Kiln/DeleteGraph", request,
-                                                     shared_->HomeRoute())
-                      .status());
+  RETURN_IF_ERROR(
+      shared_->AskAbout<v1::DeleteGraphResponse>(name, "/opkiln.v1.Kiln/DeleteGraph", request)
+          .status());
   shared_->channel()->home().ForgetGraph(name);
   return absl::OkStatus();
 }
@@ -316,9 +376,8 @@ absl::StatusOr<OperatorInfo> Client::GetOperator(const std::string& name) const 
   RETURN_IF_ERROR(CheckText(name));
   v1::ListOperatorsRequest request;
   request.set_name(name);
-  ASSIGN_OR_RETURN(const auto response, shared_->Ask<v1::ListOperatorsResponse>(
-                                            "/opkiln.v1.Kiln/ListOperators", request,
-                                            {.replica = shared_->RouteOf({.op = name}).replica}));
+  ASSIGN_OR_RETURN(const auto response, shared_->AskAbout<v1::ListOperatorsResponse>(
+                                            name, "/opkiln.v1.Kiln/ListOperators", request));
   if (response.operators_size() != 1) {
     return BadAnswer(absl::StrCat(response.operators_size(), " operators have one name"));
   }

@@ -42,12 +42,24 @@ bool Exchange::is_brief() const {
          FirstHandle(call_) == nullptr;
 }
 
-wire::MessageWriter Exchange::Open(std::chrono::nanoseconds time_left, bool ask_first) {
+int64_t Exchange::WireBytes() {
+  if (wire_bytes_ > 0) return wire_bytes_;
+  v1::ExecuteRequest header;
+  EncodeHeader(call_, header);
+  // The id, the timeout and a cancellation take less than this, and chunks' fields under 1/256.
+  constexpr int64_t kFramingBytes = 128;
+  const int64_t chunked = chunker_.bytes_left();
+  wire_bytes_ =
+      static_cast<int64_t>(header.ByteSizeLong()) + kFramingBytes + chunked + chunked / 256;
+  return wire_bytes_;
+}
+
+wire::MessageWriter Exchange::Open(std::chrono::nanoseconds time_left, bool ask_first, bool greet) {
   awaits_acceptance_ = ask_first && chunker_.bytes_left() > kWorthAskingBytes;
   v1::StreamRequest fields;
   EncodeHeader(call_, *fields.mutable_header());
   fields.mutable_header()->set_timeout_seconds(std::chrono::duration<double>(time_left).count());
-  fields.set_confirm(awaits_acceptance_);
+  fields.set_confirm(awaits_acceptance_ || greet);
   return MakeMessage(std::move(fields));
 }
 

@@ -29,9 +29,13 @@ class Exchange {
   // Whether its inputs are small enough for a batch, all of whose calls hold their memory at once.
   bool is_brief() const;
 
+  // At least the size of all its messages. It is for before Open.
+  int64_t WireBytes();
+
   // The first message. It tells the server of `time_left`, where 0 means no limit. With
-  // `ask_first`, a large call's header goes alone, and asks whether the rest is wanted.
-  wire::MessageWriter Open(std::chrono::nanoseconds time_left, bool ask_first);
+  // `ask_first`, a large call's header goes alone, and asks whether the rest is wanted. With
+  // `greet`, any call asks for an answer at once, but does not wait for it.
+  wire::MessageWriter Open(std::chrono::nanoseconds time_left, bool ask_first, bool greet);
 
   // These are for after Open.
   bool sent() const { return chunker_.done(); }
@@ -52,6 +56,7 @@ class Exchange {
   CallId id_;
   Call call_;
   InputChunker chunker_;
+  int64_t wire_bytes_ = 0;  // 0 until it is asked for.
   bool awaits_acceptance_ = false;
   std::vector<Tensor> outputs_;
   absl::InlinedVector<int64_t, 3> filled_;  // Bytes of each output.

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "clients/cpp/graph_names.h"
 #include "clients/cpp/messages.h"
 #include "proto/convert.h"
 #include "proto/scratch_message.h"
@@ -120,13 +121,21 @@ bool Pipeline::Gathers() const {
 }
 
 bool Pipeline::CanOpen(Calls::iterator call) {
-  return open_calls_ < wire::kMostOpenCalls && ConnectFor(call->second.exchange.call());
+  Exchange& exchange = call->second.exchange;
+  if (open_calls_ >= wire::kMostOpenCalls || !ConnectFor(exchange.call())) return false;
+  if (!channel_->proxy_buffer().is_absent() && backlog_.unbounded_call() < call->first) {
+    const auto unbounded = calls_.find(backlog_.unbounded_call());
+    if (unbounded != calls_.end() && !unbounded->second.exchange.sent()) return false;
+  }
+  return backlog_.Admit(call->first, [&] { return exchange.WireBytes(); });
 }
 
 wire::MessageWriter Pipeline::Open(Calls::iterator call, bool ask_first) {
   ++open_calls_;
   last_opened_ = call->first;
-  return call->second.exchange.Open(TimeLeft(call->second.deadline), ask_first);
+  // Further calls wait for the first answer, which tells whether there is a proxy.
+  return call->second.exchange.Open(TimeLeft(call->second.deadline), ask_first,
+                                    /*greet=*/!channel_->proxy_buffer().is_known());
 }
 
 void Pipeline::WriteHeaders(Calls::iterator first, bool ask_first) {
@@ -158,6 +167,7 @@ bool Pipeline::ConnectFor(const Call& call) {
   if (transport_ && (replica.empty() || replica == route_.replica)) return true;
   if (open_calls_ > 0) return false;
   if (!replica.empty()) route_.replica = std::move(replica);
+  backlog_.Clear();
   transport_.emplace(*channel_, route_,
                      shared_queue_ ? shared_queue_ : std::make_shared<Transport::Queue>(), *this);
   return true;
@@ -178,6 +188,7 @@ void Pipeline::Receive(grpc::ByteBuffer message, bool may_be_batch) {
     return;
   }
   const CallId id = fields.call_id();
+  if (fields.has_error() || fields.has_stats()) backlog_.OnAnswered(id, fields.has_stats());
   const auto call = calls_.find(id);
   // What was under way when a call was abandoned still arrives.
   if (call == calls_.end() && id != 0 && id <= last_id_) return;
@@ -189,12 +200,21 @@ void Pipeline::Receive(grpc::ByteBuffer message, bool may_be_batch) {
   Exchange& exchange = call->second.exchange;
   if (fields.has_error()) {
     if (fields.error().retry_after_ms() > 0) busy_until_ = Clock::now() + kBusyPeriod;
+    if (fields.error().code() == grpc::NOT_FOUND) SearchFor(exchange.call());
     Finish(call, wire::DecodeError(fields.error()));
   } else if (absl::Status status = exchange.Receive(fields, *frame); !status.ok()) {
     Abandon(call, std::move(status));
   } else if (fields.has_stats()) {
     Finish(call, std::move(exchange).Finish(fields.stats()));
   }
+}
+
+void Pipeline::SearchFor(const Call& call) {
+  // A search holds up the stream's other calls, so it is brief and seldom.
+  constexpr std::chrono::seconds kPeriod(1);
+  if (channel_->proxy_buffer().is_absent() || Clock::now() < next_search_) return;
+  next_search_ = DeadlineAfter(kPeriod);
+  LocateGraph(*channel_, call.op, next_search_);
 }
 
 void Pipeline::LearnReplica(const absl::StatusOr<Result>& result) {
@@ -216,7 +236,11 @@ void Pipeline::ExpireCalls() {
 }
 
 void Pipeline::Finish(Calls::iterator call, absl::StatusOr<Result> result) {
-  if (call->first <= last_opened_) --open_calls_;
+  if (call->first <= last_opened_) {
+    --open_calls_;
+  } else {
+    backlog_.Withdraw(call->first);
+  }
   LearnReplica(result);
   deadlines_.erase({call->second.deadline, call->first});
   finished_.push_back({call->first, std::move(result)});
@@ -230,6 +254,7 @@ void Pipeline::Abandon(Calls::iterator call, absl::Status why) {
 
 void Pipeline::Disconnect(const absl::Status& why) {
   while (!calls_.empty()) Finish(calls_.begin(), why);
+  backlog_.Clear();
   cancels_.clear();
   corked_ = has_answers_in_a_row_ = false;
   transport_.reset();

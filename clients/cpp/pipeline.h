@@ -10,6 +10,7 @@
 #include <set>
 #include <utility>
 
+#include "clients/cpp/backlog.h"
 #include "clients/cpp/channel.h"
 #include "clients/cpp/exchange.h"
 #include "clients/cpp/transport.h"
@@ -22,7 +23,9 @@ namespace opkiln::inline client {
 class Pipeline {
  public:
   Pipeline(std::shared_ptr<Channel> channel, Route route)
-      : channel_(std::move(channel)), route_(std::move(route)) {}
+      : channel_(std::move(channel)),
+        route_(std::move(route)),
+        backlog_(channel_->proxy_buffer()) {}
 
   CallId Submit(Call call);
   std::optional<FinishedCall> WaitUntil(Clock::time_point deadline);
@@ -31,6 +34,9 @@ class Pipeline {
 
   // Whether the next call would use a gRPC stream that is open already.
   bool connected() const { return transport_.has_value(); }
+
+  // From now on, a call that misses a graph makes later ones go to the replica that has it.
+  void FollowNames() { next_search_ = Clock::now(); }
 
   // For a StreamGroup, which waits on `queue` in place of WaitUntil. Before the first call.
   void Share(std::shared_ptr<Transport::Queue> queue) { shared_queue_ = std::move(queue); }
@@ -58,6 +64,7 @@ class Pipeline {
   // Makes the transport lead where the call must go. False while open calls hold it elsewhere.
   bool ConnectFor(const Call& call);
   void Receive(grpc::ByteBuffer message, bool may_be_batch);
+  void SearchFor(const Call& call);
   void LearnReplica(const absl::StatusOr<Result>& result);
   void ExpireCalls();
 
@@ -72,6 +79,8 @@ class Pipeline {
   Route route_;  // Its replica is where `transport_` leads, as far as is known.
   std::shared_ptr<Transport::Queue> shared_queue_;
   std::optional<Transport> transport_;
+  Backlog backlog_;                         // Of `transport_`.
+  Clock::time_point next_search_ = kNever;  // The soonest that SearchFor may act.
 
   CallId last_id_ = 0;
   Calls calls_;

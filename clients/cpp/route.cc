@@ -39,8 +39,11 @@ const std::string* FirstHandle(const Call& call) {
 std::string Home::ReplicaFor(const Call& call) const {
   if (const std::string* handle = FirstHandle(call)) return std::string(ReplicaOf(*handle));
   const std::scoped_lock lock(mutex_);
-  return call.keep || graphs_.contains(call.op) ? replica_ : "";
+  if (const auto graph = graphs_.find(call.op); graph != graphs_.end()) return graph->second;
+  return call.keep ? replica_ : "";
 }
+
+std::string Home::ReplicaOfGraph(const std::string& key) const { return ReplicaFor({.op = key}); }
 
 void Home::Learn(absl::string_view asked, absl::string_view handle) {
   const std::scoped_lock lock(mutex_);
@@ -51,7 +54,7 @@ void Home::LearnGraph(absl::string_view asked, const std::string& answered,
                       const std::vector<std::string>& keys) {
   Learn(asked, answered + ".");
   const std::scoped_lock lock(mutex_);
-  graphs_.insert(keys.begin(), keys.end());
+  for (const std::string& key : keys) graphs_[key] = answered;
 }
 
 void Home::ForgetGraph(const std::string& key) {

@@ -1,8 +1,8 @@
 // Where a proxy should send a call.
 #pragma once
 
+#include <map>
 #include <mutex>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -16,6 +16,8 @@ namespace opkiln::inline client {
 struct Route {
   std::string key;      // opkiln-route: calls with one key share their kernels.
   std::string replica;  // opkiln-replica, which overrides the key.
+  // Fails if that replica has gone, where a proxy would choose another.
+  bool only_there = false;
 
   bool operator==(const Route&) const = default;
 };
@@ -36,11 +38,14 @@ class Home {
   // The replica that the call must reach, or empty if any will do.
   std::string ReplicaFor(const Call& call) const;
 
+  // The replica that is known to have this name or hash, or else empty.
+  std::string ReplicaOfGraph(const std::string& key) const;
+
   // Learns from a call that was sent to the replica `asked` and made `handle`. The first handle
   // settles the home, which moves only when another replica answers in its place.
   void Learn(absl::string_view asked, absl::string_view handle);
 
-  // Likewise from the replica that took a graph. Calls of these names and hashes then go home.
+  // Likewise from the replica that has a graph. Calls of these names and hashes then go there.
   void LearnGraph(absl::string_view asked, const std::string& answered,
                   const std::vector<std::string>& keys);
   void ForgetGraph(const std::string& key);
@@ -52,7 +57,7 @@ class Home {
  private:
   mutable std::mutex mutex_;
   std::string replica_;
-  std::set<std::string> graphs_;
+  std::map<std::string, std::string> graphs_;  // The replica of each name and hash.
   std::timed_mutex turn_;
 };
 

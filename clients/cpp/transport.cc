@@ -49,6 +49,7 @@ struct Transport::Rpc {
   Operation write{this};
   Operation finish{this};
   bool started = false;
+  bool answered = false;
   bool broken = false;
   grpc::ByteBuffer incoming;
   grpc::Status status;
@@ -94,15 +95,17 @@ std::optional<Transport::Queue::Happening> Transport::Queue::Next(Clock::time_po
 
 Transport::Transport(Channel& channel, const Route& route, std::shared_ptr<Queue> queue,
                      Pipeline& owner)
-    : channel_(channel), queue_(std::move(queue)), rpc_(&queue_->parts_->rpcs.emplace_front()) {
+    : channel_(channel),
+      seat_(channel.TakeSeat()),
+      queue_(std::move(queue)),
+      rpc_(&queue_->parts_->rpcs.emplace_front()) {
   rpc_->owner = &owner;
   rpc_->place = queue_->parts_->rpcs.begin();
   channel_.AddHeaders(route, rpc_->context);
   // The metadata then leaves with the first message, and starting is no operation to wait for.
   rpc_->context.set_initial_metadata_corked(true);
-  rpc_->stream =
-      grpc::GenericStub(channel_.grpc_channel())
-          .PrepareCall(&rpc_->context, "/opkiln.v1.Kiln/ExecuteStream", &queue_->parts_->queue);
+  rpc_->stream = grpc::GenericStub(*seat_).PrepareCall(
+      &rpc_->context, "/opkiln.v1.Kiln/ExecuteStream", &queue_->parts_->queue);
   rpc_->stream->StartCall(nullptr);
 }
 
@@ -124,7 +127,7 @@ void Transport::Write(const grpc::ByteBuffer& message, bool more_follows) {
 }
 
 grpc::ByteBuffer Transport::TakeMessage() {
-  if (!channel_.reached()) channel_.MarkReached();
+  if (!std::exchange(rpc_->answered, true)) channel_.LearnPath(rpc_->context);
   grpc::ByteBuffer message;
   message.Swap(&rpc_->incoming);
   rpc_->stream->Read(&rpc_->incoming, rpc_->read.Start());

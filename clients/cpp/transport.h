@@ -65,6 +65,7 @@ class Transport {
   struct Rpc;
 
   Channel& channel_;
+  Channel::Seat seat_;
   std::shared_ptr<Queue> queue_;
   Rpc* rpc_;  // The queue's, since its operations may end after this does.
 };

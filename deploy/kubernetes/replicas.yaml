@@ -35,8 +35,7 @@ spec:
           image: opkiln
           env:
             - {name: OPKILN_DRAIN_TIMEOUT, value: 30s}
-            # With narrow windows, a large call can hang in the proxy.
-            - {name: OPKILN_FLOW_CONTROL, value: adaptive}
+            - {name: OPKILN_TOKEN_FILE, value: /run/secrets/opkiln/tokens}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: metrics, containerPort: 9464}
@@ -69,8 +68,12 @@ spec:
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: kernels, mountPath: /var/cache/opkiln}
+            # The whole folder, since Kubernetes never updates a file that is mounted alone.
+            - {name: tokens, mountPath: /run/secrets/opkiln, readOnly: true}
       volumes:
         - {name: kernels, emptyDir: {}}
+        - name: tokens
+          secret: {secretName: opkiln-tokens}
 ---
 # Headless: its name resolves to every ready pod, which is how the proxies find them.
 apiVersion: v1

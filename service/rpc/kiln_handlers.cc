@@ -59,7 +59,7 @@ class ExecuteStreamHandler final : public StreamHandler {
  private:
   void AwaitNext() override { new ExecuteStreamHandler(endpoint(), service_); }
   bool HasPartialAnswer(const Call& call) const override {
-    return call.has_output() || to_confirm_.contains(call.id());
+    return (call.has_output() && !half_duplex_) || to_confirm_.contains(call.id());
   }
 
   absl::Status Dispatch(grpc::ByteBuffer& bytes) override {
@@ -112,6 +112,7 @@ class ExecuteStreamHandler final : public StreamHandler {
     if (Find(id) != nullptr) {
       return InvalidArgument("call ", id, " is still open, but has a second header");
     }
+    if (!highest_id_) half_duplex_ = context().client_metadata().contains("opkiln-half-duplex");
     highest_id_ = std::max(highest_id_.value_or(0), id);
     CallSpec spec;
     const absl::Status checked = DecodeCall(endpoint().executor.plugins(), header, spec);
@@ -151,6 +152,8 @@ class ExecuteStreamHandler final : public StreamHandler {
 
   KilnService& service_;
   std::optional<uint64_t> highest_id_;
+  // A call's results wait for its end. A proxy that can jam on traffic both ways asks for that.
+  bool half_duplex_ = false;
   absl::flat_hash_set<uint64_t> to_confirm_;
 };
 

@@ -53,11 +53,15 @@ class Fleet : public v1::Kiln::Service {
     breaks_ = count;
   }
 
+  // From now on, streams end as those of a draining server do.
+  void Drain() { draining_ = true; }
+
   grpc::Status ExecuteStream(
       grpc::ServerContext* context,
       grpc::ServerReaderWriter<v1::StreamResponse, v1::StreamRequest>* stream) override {
     const std::string replica = Place("stream", *context);
     for (v1::StreamRequest request; stream->Read(&request);) {
+      if (draining_) return {grpc::UNAVAILABLE, "this server is stopping"};
       if (breaks_-- > 0) return {break_code_, "broken"};
       if (request.batch().empty()) stream->Write(ResponseTo(request, replica));
       for (const std::string& bytes : request.batch()) {
@@ -139,6 +143,7 @@ class Fleet : public v1::Kiln::Service {
   std::vector<std::string> rpcs_;
   std::string down_;
   int replicas_ = 0;
+  std::atomic<bool> draining_ = false;
   std::atomic<int> breaks_ = 0;
   std::atomic<grpc::StatusCode> break_code_ = grpc::UNAVAILABLE;
   int port_ = 0;
@@ -263,9 +268,19 @@ TEST_F(RoutingTest, HandleWorksAgainOnceItsReplicaIsBack) {
 
 TEST_F(RoutingTest, CallOutlastsAStreamThatBreaksInAnyWay) {
   for (const auto code : {grpc::UNAVAILABLE, grpc::CANCELLED, grpc::INTERNAL, grpc::UNKNOWN}) {
-    fleet_.Break(2, code);
+    fleet_.Break(1, code);
     Run({.op = absl::StrCat(code)});
-    EXPECT_THAT(fleet_.NewRpcs(), SizeIs(3)) << code;
+    EXPECT_THAT(fleet_.NewRpcs(), SizeIs(2)) << code;
+  }
+}
+
+TEST_F(RoutingTest, CallThatMayStopServersReachesNoThirdOne) {
+  Run(Neg());
+  fleet_.Break(100);
+  // First on the stream that is open already, and then on new ones only.
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_THAT(client_.Execute(Neg()), Fails(StatusCode::kUnavailable, "two servers went away"));
+    EXPECT_THAT(fleet_.NewRpcs(), SizeIs(2));
   }
 }
 
@@ -282,9 +297,9 @@ TEST_F(RoutingTest, OtherCallsAndOtherFailuresAreNotRetried) {
 }
 
 TEST_F(RoutingTest, RetriesBackOffAndEnd) {
-  fleet_.Break(1000);
-  EXPECT_THAT(client_.Execute(Neg()), Fails(StatusCode::kUnavailable, "broken"));
-  EXPECT_THAT(fleet_.NewRpcs(), SizeIs(testing::AllOf(testing::Gt(1), testing::Lt(15))));
+  fleet_.Drain();
+  EXPECT_THAT(client_.Execute(Neg()), Fails(StatusCode::kUnavailable, "stopping"));
+  EXPECT_THAT(fleet_.NewRpcs(), SizeIs(testing::AllOf(testing::Gt(2), testing::Lt(15))));
 
   // Pauses of 10, 20 and 40 ms fit, and a slow host fits fewer.
   Call hasty = Neg();

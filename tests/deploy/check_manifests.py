@@ -5,6 +5,7 @@ Neither command talks to an engine or a cluster.
 
 import json
 import os
+import secrets
 import shutil
 from subprocess import check_output
 
@@ -23,9 +24,11 @@ def compose_services(*flags, **variables):
 
 
 @pytest.fixture(scope="module")
-def rendered():
+def rendered(tmp_path_factory):
     """What `kubectl apply -k` would send, by kind and name."""
-    objects = yaml.safe_load_all(check_output(["kubectl", "kustomize", DEPLOY / "kubernetes"]))
+    folder = shutil.copytree(DEPLOY, tmp_path_factory.mktemp("copy") / "deploy") / "kubernetes"
+    (folder / "tokens").write_text(secrets.token_hex(32))
+    objects = yaml.safe_load_all(check_output(["kubectl", "kustomize", folder]))
     return {(item["kind"], item["metadata"]["name"]): item for item in objects}
 
 
@@ -55,6 +58,12 @@ def test_what_kustomize_renders_fits_the_schema_of_kubernetes(rendered, version)
     assert rendered.keys() > OBJECTS.keys()
     for item in rendered.values():
         assert kubernetes_validate.validate(item, version, strict=True) == version
+
+
+def test_the_replicas_mount_the_secret_that_kustomize_makes(rendered):
+    volumes = rendered["Deployment", "opkiln"]["spec"]["template"]["spec"]["volumes"]
+    (name,) = (volume["secret"]["secretName"] for volume in volumes if "secret" in volume)
+    assert rendered["Secret", name]["data"].keys() == {"tokens"}
 
 
 def test_the_proxy_mounts_the_files_that_the_tests_run(rendered):

@@ -2,14 +2,16 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import grpc
 import numpy as np
 import pytest
 
-from tests.deploy.support.fleet import name_of, needs_haproxy_3_2
+from opkiln._errors import from_rpc_error, may_have_been_delivered
+from tests.deploy.support.fleet import Fleet, name_of, needs_haproxy_3_2
 from tests.e2e.support.server import PATIENCE_SECONDS, wait_until
-from tests.e2e.support.wire import Wire
+from tests.e2e.support.wire import MIB, Wire, outer_sum
 
 OPERATORS = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Max": np.maximum}
 
@@ -50,11 +52,41 @@ def test_losing_a_replica_under_load_fails_no_call(fleet, proxy, connect, ending
     assert [caller.exception() for caller in callers] == [None] * len(callers)
 
 
-def test_the_proxy_itself_takes_a_new_call_past_a_dead_replica(fleet, caller):
+def test_a_new_call_passes_a_dead_replica_or_is_told_that_it_never_ran(fleet, caller):
     victim, survivor = fleet.replicas
     fleet.kill(victim)
-    routes = [None, None, *(f"Op{number}:float32" for number in range(16))]
-    assert {caller.who_answers(route) for route in routes} == {name_of(survivor)}
+    answered = []
+
+    def is_answered(route):
+        try:
+            answered.append(caller.who_answers(route))
+        except grpc.RpcError as error:
+            if may_have_been_delivered(from_rpc_error(error)):
+                raise
+            return False
+        return True
+
+    for route in [None, None, *(f"Op{number}:float32" for number in range(16))]:
+        wait_until(partial(is_answered, route))
+    assert set(answered) == {name_of(survivor)}
+
+
+def test_no_other_replica_gets_a_request_that_one_died_with(binary, cleanup):
+    fleet = cleanup(Fleet(binary))
+    victim = fleet.add_replica("--devices", "Ascend910B", "--device-memory", "10MiB")
+    proxy = fleet.add_proxy()
+    # The request is small and whole, and waits for the memory that another holds.
+    cleanup(Wire(victim)).stream().open(1, "Neg", np.zeros(MIB, np.int32))
+    wait_until(lambda: fleet.total("opkiln_requests_in_flight") == 1)
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(cleanup(Wire(proxy)).unary, "Execute", outer_sum(4 * MIB)[0])
+        wait_until(lambda: fleet.total("opkiln_requests_in_flight") == 2)
+        survivor = fleet.add_replica()
+        proxy.wait_for(fleet.replicas)
+        fleet.kill(victim)
+        assert call.exception().code == grpc.StatusCode.UNAVAILABLE
+        assert may_have_been_delivered(call.exception())
+    assert survivor.metrics().total("opkiln_requests_total") == 0
 
 
 @pytest.mark.parametrize("ender", ["client", pytest.param("replica", marks=needs_haproxy_3_2)])

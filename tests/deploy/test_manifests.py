@@ -103,8 +103,31 @@ def test_the_proxy_looks_up_a_headless_service_and_has_a_slot_for_every_pod():
     assert spec("HorizontalPodAutoscaler", "opkiln")["maxReplicas"] < int(slots)
 
 
-def test_a_pod_has_the_settings_that_the_tests_give_a_replica():
-    assert {name: variable("opkiln", name) for name in REPLICA_VARIABLES} == REPLICA_VARIABLES
+def test_a_pod_demands_the_tokens_of_a_secret_that_the_repository_lacks():
+    assert REPLICA_VARIABLES == {"OPKILN_ALLOW_ANONYMOUS": "true"}
+    assert "OPKILN_ALLOW_ANONYMOUS" not in str(container("opkiln")) + DOCKERFILE.partition("ENV")[2]
+    (secret,) = KUSTOMIZATION["secretGenerator"]
+    volumes = spec("Deployment", "opkiln")["template"]["spec"]["volumes"]
+    (volume,) = (v["name"] for v in volumes if v.get("secret") == {"secretName": secret["name"]})
+    (mount,) = (each for each in container("opkiln")["volumeMounts"] if each["name"] == volume)
+    (file,) = secret["files"]
+    assert variable("opkiln", "OPKILN_TOKEN_FILE") == f"{mount['mountPath']}/{file}"
+    assert f"/{file}" in (DEPLOY / "kubernetes/.gitignore").read_text().split()
+
+
+@pytest.mark.parametrize("deployment", ["opkiln", "opkiln-proxy"])
+def test_a_policy_says_who_may_reach_each_port_of_a_pod(deployment):
+    policy, pod = spec("NetworkPolicy", deployment), spec("Deployment", deployment)["template"]
+    assert policy["podSelector"]["matchLabels"] == pod["metadata"]["labels"]
+    assert all(rule["from"] for rule in policy["ingress"])
+    allowed = {port["port"] for rule in policy["ingress"] for port in rule["ports"]}
+    assert allowed == {port["containerPort"] for port in container(deployment)["ports"]}
+
+
+def test_only_the_proxies_may_call_the_replicas():
+    rules = spec("NetworkPolicy", "opkiln")["ingress"]
+    (callers,) = (rule["from"] for rule in rules if {"port": 50051} in rule["ports"])
+    assert callers == [{"podSelector": spec("Deployment", "opkiln-proxy")["selector"]}]
 
 
 def test_a_pod_has_time_to_drain():
@@ -144,6 +167,7 @@ def test_haproxy_accepts_the_settings_of_its_pod_without_a_warning():
 def test_the_manual_has_every_variable_and_alert():
     names = re.findall(r"\$\{(\w+)", (DEPLOY / "compose.yaml").read_text())
     names += re.findall(r"\$\{(\w+)", (DEPLOY / "haproxy/haproxy.cfg").read_text())
+    names.remove("PIPELINE_BYTES")  # The file sets it for itself.
     names += re.findall(r"- alert: (\w+)", (DEPLOY / "prometheus/alerts.yml").read_text())
     manual = (ROOT / "docs/deployment.md").read_text()
     assert set(re.findall(r"^\| `([A-Z]\w+)`", manual, re.MULTILINE)) == set(names)

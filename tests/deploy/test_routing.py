@@ -5,7 +5,8 @@ from collections import Counter
 
 import numpy as np
 
-from tests.deploy.support.fleet import host_of, name_of
+from tests.deploy.support.caller import Caller
+from tests.deploy.support.fleet import host_of, name_of, needs_haproxy_3_2
 from tests.e2e.support.server import PATIENCE_SECONDS
 
 # They differ only after a comma, where HAProxy's usual reading of a header would stop.
@@ -27,6 +28,15 @@ def test_a_quiet_key_stays_on_one_replica_and_many_keys_use_both(fleet, proxy, c
     # An odd number of calls, so that taking turns could not give the same answers again.
     assert homes(caller, proxy, ROUTES[:1]).items() <= first.items()
     assert homes(caller, proxy) == first
+
+
+@needs_haproxy_3_2
+def test_proxies_that_met_the_replicas_in_another_order_agree(fleet, proxy, caller, cleanup):
+    fleet.add_replica()
+    proxy.wait_for(fleet.replicas)
+    fleet.dns.records["opkiln"].reverse()
+    other = fleet.add_proxy()
+    assert homes(cleanup(Caller(other.address)), other) == homes(caller, proxy)
 
 
 def test_a_hot_key_spills_over_but_keeps_most_of_its_streams_at_home(fleet, proxy, caller):

@@ -1,15 +1,16 @@
 """What holds for a client of one server holds through the proxy."""
 
+import socket
+
 import grpc
 import numpy as np
 import pytest
 
 import opkiln
-from tests.cli.command import Command
-from tests.deploy.support.fleet import Fleet, needs_haproxy_3_2
+from tests.deploy.support.fleet import Fleet, Proxy, host_of, needs_haproxy_3_2
 from tests.e2e.support.certificates import Authority
-from tests.e2e.support.server import PATIENCE_SECONDS, wait_until
-from tests.e2e.support.wire import MIB, Stream, Wire, outer_sum
+from tests.e2e.support.server import PATIENCE_SECONDS, Server, wait_until
+from tests.e2e.support.wire import MIB, Wire, outer_sum
 
 TOKEN = "0123456789abcdef0123456789abcdef"
 
@@ -27,31 +28,40 @@ def test_tensors_far_larger_than_the_buffers_pass_each_way(proxy, connect):
     assert np.array_equal(kiln.upload(x).numpy(), x)
 
 
-# Results far larger than their inputs fill the proxy in both directions at once. It then reads no
-# window update from either side, so with narrow windows these calls would hang.
-def test_python_gets_results_that_outrun_its_inputs(proxy, connect):
-    x = np.ones(32 * MIB, np.int8)
-    assert connect(proxy).run("Cast", x, to="int64", timeout=PATIENCE_SECONDS).sum() == x.size
-
-
-def test_the_command_line_gets_results_that_outrun_its_inputs(binary, proxy, tmp_path):
-    np.save(tmp_path / "x.npy", np.ones(32 * MIB, np.int8))
-    command = Command(
-        binary, tmp_path, f"--target={proxy.address}", f"--timeout={PATIENCE_SECONDS}"
+def http2_request(headers):
+    """The start of a connection whose first request has these headers, which are all short."""
+    block = b"".join(
+        b"\0" + bytes([len(name)]) + name.encode() + bytes([len(value)]) + value.encode()
+        for name, value in headers.items()
     )
-    assert f"int64[{32 * MIB}]" in command.output("run", "Cast", "x.npy", "--attr=to=int64")
+    settings = bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+    frame = len(block).to_bytes(3) + bytes([1, 5, 0, 0, 0, 1]) + block
+    return b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + settings + frame
 
 
-def test_a_client_with_a_wide_window_may_send_whole_calls_before_it_reads(proxy, cleanup):
-    options = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1 << 30)]
-    channel = cleanup(grpc.insecure_channel(proxy.address, options))
-    streams, x = [Stream(channel), Stream(channel)], np.arange(12 * MIB, dtype=np.int32)
-    for stream in streams:
-        stream.send_call(1, "Neg", x)
-        stream.flush()
-        stream.half_close()
-    for stream in reversed(streams):
-        assert np.array_equal(stream.finish(1).array(), -x)
+def test_a_replica_gets_no_header_that_it_does_not_read(binary, cleanup):
+    # A socket stands in for the replica's gRPC port, and HAProxy sends it headers as plain text.
+    fleet = cleanup(Fleet(binary))
+    host = fleet.new_host()
+    port = cleanup(socket.create_server((host, 50051)))
+    port.settimeout(PATIENCE_SECONDS)
+    cleanup(Server(binary, "--metrics", f"{host}:9464"))
+    fleet.dns.records["opkiln"].append(host)
+    proxy = cleanup(Proxy(fleet.new_host(), fleet.dns))
+    wait_until(lambda: proxy.hosts_in_service("least_busy"))
+
+    request = {":method": "POST", ":scheme": "http", ":path": "/a/b", ":authority": "kiln"}
+    dropped = {"grpclb_client_stats": "dropped-1", "x-grpc-timeout": "dropped-2"}
+    kept = {"grpc-timeout": "77S", "authorization": "Bearer kept", "x-request-id": "last"}
+    client = cleanup(socket.create_connection((host_of(proxy), 50051)))
+    client.sendall(http2_request(request | dropped | kept))
+    replica, seen = cleanup(port.accept()[0]), b""
+    replica.settimeout(PATIENCE_SECONDS)
+    while b"opkiln-half-duplex" not in seen:
+        seen += replica.recv(1 << 16) or pytest.fail(f"the proxy hung up after {seen}")
+    assert [value for value in (dropped | kept).values() if value.encode() in seen] == [
+        *kept.values()
+    ]
 
 
 def test_errors_keep_their_code_and_message(proxy, connect, cleanup):

@@ -64,7 +64,7 @@ def attr(name, kind, value):
     return {"name": name, "type": kind, "value": value}
 
 
-ADD = case("Add", [tensor(), tensor(shape=[3])], [tensor()], case_name="add")
+ADD = case("Add", [tensor(), tensor(shape=[3])], [tensor()], case_name="add", reference="Add")
 
 
 class Report:
@@ -123,6 +123,7 @@ def test_a_file_reads_the_same_however_it_was_saved(check):
         [tensor(["float16", "float32"], data_distribute="normal", value_range=[0, 4])],
         [tensor(["float16", "float32"], [2])],
         attr=[attr("axes", "list_int", [1]), attr("keepdims", "bool", False)],
+        reference="ReduceSum",
     )
     text = json.dumps([clean], indent=2)
     wanted = check(text.encode())
@@ -143,7 +144,7 @@ def test_lists_pair_up_across_tensors_and_multiply_across_fields(check):
     types, shapes = ["int8", "fp32"], [[1, 2, 3, 4], [1, 1, 1, 1]]
     formats = {"format": ["NCHW", "NC1HWC0"], "origin_format": "NCHW", "origin_shape": shapes}
     both = tensor(types, shapes, **formats)
-    report = check(case("Add", [both, tensor(types, [])], [both], case_name="x"))
+    report = check(case("Add", [both, tensor(types, [])], [both], case_name="x", reference="Add"))
     report.assert_passed(8)
     assert report.column("CASE")[:3] == [
         "x/NCHW/int8/[1,2,3,4]",
@@ -182,7 +183,7 @@ def test_an_element_is_off_by_the_thresholds_rule(  # noqa: PLR0913, PLR0917
 
 def test_the_recipes_quirk_shows_against_the_jit_engine_on_its_own_soc(check):
     inputs = [tensor("int32", [3], value=values) for values in (2**24, [0, 2**24 + 1, 2**25])]
-    report = check(case("Less", inputs, [tensor("uint8", [3])]), "--soc", "all")
+    report = check(case("Less", inputs, [tensor("uint8", [3])], reference="Less"), "--soc", "all")
     assert report.column("RESULT") == ["FAIL" if soc == "Ascend910" else "pass" for soc in SOCS]
     assert (
         "on Ascend910:\n  1 of the 3 elements of output 0 are off; [1] is 0, not 1" in report.text
@@ -213,7 +214,7 @@ def test_several_outputs_omitted_inputs_and_inputs_that_decide_a_shape(check):
             case("TopK", [x, k], [tensor("float32", [-1, 1]), tensor("int64", [2, 1], value=1)]),
         ]
     )
-    assert report.column("RESULT") == ["pass", "FAIL"]
+    assert report.column("RESULT") == ["UNCHECKED", "FAIL"]
     assert (report.rows[1]["OFF"], report.rows[1]["FIRST OFF"]) == (
         "1/4",
         "output 1[1,0] is 0, not 1",
@@ -248,9 +249,30 @@ def test_a_python_operator_gets_typed_attributes_and_meets_a_reference(check):
     cases = [scaled, scaled | {"reference": {"op": "Neg"}}, scaled | {"reference": {"op": "Abs"}}]
     cases += [case("MyExp", [tensor()], [tensor(dtype)]) for dtype in ("float16", "float32")]
     report = check(cases, "--operators", "ops.py")
-    assert report.column("RESULT") == ["pass", "pass", "FAIL", "pass", "FAIL"]
+    assert report.column("RESULT") == ["UNCHECKED", "pass", "FAIL", "UNCHECKED", "FAIL"]
     assert "the file's own output" in report.errors
     assert check(cases[3], "--operators", "ops.py", "--reference", "tanh").status == 1
+
+
+def test_a_case_without_an_exact_answer_is_no_pass_in_any_report(check, tmp_path):
+    exp = case("my_exp", [tensor()], [tensor()], case_name="exp")
+    half = [tensor("float32", [1], value=2), tensor("int64", [1])]
+    cases = [
+        exp,
+        exp | {"reference": "my_exp"},
+        ADD | {"reference": None},
+        case("TopK", [tensor("float32", [2], value=[1, 2]), tensor("int64", [1], value=1)], half),
+        ADD,
+    ]
+    report = check(cases, "--operators", "ops.py", "--junit", "r.xml", "--golden", "golden")
+    assert (report.status, report.column("RESULT")) == (1, ["UNCHECKED"] * 4 + ["pass"])
+    assert report.column("OFF") == ["-"] * 4 + ["0/6"]
+    assert "output 1 has no exact answer" in report.text
+    assert report.text.endswith("1 of 5 passed, 4 unchecked\n")
+    suite = ET.parse(tmp_path / "r.xml").find("testsuite")
+    assert (suite.get("errors"), len(suite.findall("testcase/error"))) == ("4", 4)
+    assert not list(tmp_path.glob("golden/exp*output*"))
+    check(exp, "--operators", "ops.py", "--reference", "Exp").assert_passed(1)
 
 
 def test_the_padding_of_a_blocked_result_is_no_part_of_it(check):
@@ -272,7 +294,7 @@ def test_a_python_operators_mistake_has_its_line(check):
             case("scaled", [tensor()], [tensor()], attr=[attr("factors", "list_int", [2**13])]),
             case("my_exp", [tensor("int32")], [tensor("int32")]),
             case("broken", [tensor()], [tensor()]),
-            case("my_exp", [tensor()], [tensor()]),
+            case("my_exp", [tensor()], [tensor()], reference="Exp"),
         ],
         *("--operators", "ops.py"),
     )
@@ -503,7 +525,7 @@ def test_wrong_usage_exits_with_2(check):
 )
 def test_a_format_needs_no_more_than_its_shape(check, name, shape):
     x = tensor(format=name, shape=shape)
-    check([case("Abs", [x], [x])]).assert_passed(1)
+    check([case("Abs", [x], [x], reference="Abs")]).assert_passed(1)
 
 
 def test_the_right_elements_in_the_wrong_shape_fail(check):

@@ -35,7 +35,7 @@ class FakeServer:
         self.metadata = []  # One entry for each RPC.
         self.ended_rpcs = []
         self._answer = answer
-        self._headers = [("opkiln-replica", replica)] if replica else []
+        self.headers = [("opkiln-replica", replica)] if replica else []
         handlers = {
             "ExecuteStream": grpc.stream_stream_rpc_method_handler(self._stream),
             "GetStatus": grpc.unary_unary_rpc_method_handler(self._hang),
@@ -64,7 +64,7 @@ class FakeServer:
 
     def _stream(self, messages, context):
         self._record(context)
-        context.send_initial_metadata(self._headers)
+        context.send_initial_metadata(self.headers)
         for request in map(pb.StreamRequest.FromString, messages):
             self.requests.append(request)
             for response in self._answer(request):

@@ -148,6 +148,54 @@ def test_a_named_model_follows_its_name_and_never_brings_it_back(client, wait, k
         wait(model.run([X]))
 
 
+def difference(order, output, weight=None):
+    """a - b, or a - b * weight, with its inputs in this order."""
+    graph = opkiln.GraphBuilder()
+    for name in order:
+        graph.input(name, "int32", [])
+    b = "b" if weight is None else graph.node("Mul", "b", graph.weight("w", np.int32(weight)))
+    graph.output(graph.node("Sub", "a", b, name=output))
+    return graph
+
+
+@pytest.mark.parametrize("weight", [None, 1])
+@pytest.mark.parametrize("has_other_name", [False, True])
+def test_a_model_follows_its_name_even_if_the_old_graph_stays(
+    client, wait, kiln, weight, has_other_name
+):
+    for name in ["prod", "old"][: 1 + has_other_name]:
+        kiln.load_graph(difference("ab", "y", weight), name)
+    model = wait(client.model("prod"))
+    assert wait(model.run({"a": 7, "b": 2})) == [5]
+
+    # It takes the same names in another order, so the old order would give a wrong value.
+    kiln.load_graph(difference("ba", "z", 3), "prod")
+    (kept,) = wait(model.run({"a": 7, "b": 2}, keep=True))
+    assert (wait(kept.numpy()), kiln.status().handles) == (1, 1)
+    assert (model.inputs, model.outputs) == (["b", "a"], ["z"])
+
+    kiln.load_graph(difference("abc", "z"), "prod")
+    assert wait(model.run({"a": 7, "b": 2, "c": 0})) == [5]
+    with fails("INVALID_ARGUMENT", 'needs the input "c"'):
+        wait(model.run({"a": 7, "b": 2}))
+
+
+def test_all_that_a_model_tells_and_saves_follows_its_name(client, wait, kiln, tmp_path):
+    kiln.load_graph(difference("ab", "first"), "prod")
+    model, blocking = wait(client.model("prod")), kiln.model("prod")
+    kiln.load_graph(difference("ba", "second"), "prod")
+    assert (blocking.inputs, blocking.outputs) == (["b", "a"], ["second"])
+    assert wait(model.describe()).outputs[0].name == "second"
+    kiln.load_graph(difference("ab", "third"), "prod")
+    assert 'Sub "third"' in wait(model.explain([1, 2]))
+    kiln.load_graph(difference("ab", "fourth"), "prod")
+    wait(model.save(tmp_path / "prod.kiln"))
+    assert kiln.load_graph(tmp_path / "prod.kiln").outputs == ["fourth"]
+    kiln.load_graph(difference("ab", "fifth"), "prod")
+    wait(model.delete())
+    assert not any(graph.names for graph in kiln.graphs())
+
+
 def test_deleting_an_unnamed_copy_spares_the_named_graph(kiln):
     kiln.load_graph(layer(), "layer")
     with kiln.load_graph(layer()):

@@ -17,7 +17,7 @@ from tests.python.fake_server import handle_on, seven
 # With this, a test that retries when it should not hangs, however fast the host is.
 FOR_EVER = {"retry_seconds": math.inf}
 
-DRAINING = [{"error": {"code": 14, "message": "draining"}}]
+DRAINING = [{"error": {"code": 14, "message": "draining: this server is stopping"}}]
 FAILURES = {
     "the server drains": DRAINING,
     "the stream ends": [None],
@@ -36,10 +36,22 @@ def failures(monkeypatch):
 
 
 @pytest.mark.parametrize("failure", FAILURES)
-def test_a_call_is_repeated_until_it_succeeds(start_fake, open_client, wait, failure):
-    fake = start_fake(lambda r: FAILURES[failure] if len(fake.requests) < 4 else seven(r))
+def test_a_call_outlives_one_loss_and_any_number_of_drains(start_fake, open_client, wait, failure):
+    script = [DRAINING, FAILURES[failure], DRAINING]
+    fake = start_fake(lambda request: script.pop() if script else seven(request))
     assert wait(open_client(fake, **FOR_EVER).run("Neg", 1)) == 7
     assert len(fake.requests) == 4
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_call_that_may_stop_servers_reaches_no_third_one(start_fake, open_client, wait, is_warm):
+    fake = start_fake(lambda request: [None] if request.header.soc else seven(request))
+    client = open_client(fake, **FOR_EVER)
+    if is_warm:
+        wait(client.run("Neg", 1))
+    with fails("UNAVAILABLE", "two servers went away"):
+        wait(client.run("Neg", 1, soc="deadly"))
+    assert len(fake.requests) == is_warm + 2
 
 
 @pytest.mark.parametrize("failure", FAILURES)

@@ -66,6 +66,19 @@ def test_past_64_idle_streams_the_longest_unused_is_closed(start_fake, open_clie
     assert fake.sent("opkiln-route").count("Hot:auto") == 1
 
 
+def test_behind_a_proxy_a_crowd_of_calls_passes_its_streams_on(
+    start_fake, open_client, wait, monkeypatch
+):
+    monkeypatch.setattr(_streams, "_MAX_BUSY_STREAMS", 0)
+    for headers, streams in [([], 1), ([("opkiln-proxy-buffer", "0")], 3)]:
+        fake = start_fake(seven)
+        fake.headers += headers
+        client = open_client(fake)
+        for _ in range(3):
+            wait(client.run("Neg", 1))
+        assert len(fake.metadata) == streams
+
+
 def test_an_old_stream_retires_whether_it_is_busy_or_idle(
     start_fake, open_client, wait, monkeypatch
 ):

@@ -36,6 +36,7 @@ struct FinishedCall {
 //
 // If the connection breaks, every unfinished call fails, and the next one connects again.
 // A call that must reach another replica, for its handles, waits until the earlier ones have ended.
+// Behind a proxy, so does one whose inputs would not fit the proxy's buffer.
 // Destroying a Stream cancels its calls.
 class Stream {
  public:
@@ -113,7 +114,8 @@ class Client {
   explicit Client(const std::string& target, const ClientOptions& options = {});
 
   // Runs one call, on an open stream that no other thread is using. If a server that has answered
-  // before goes away, a call that uses no handle and keeps nothing is tried again for about 3 s.
+  // before goes away, a call that uses no handle and keeps nothing is tried again for about 3 s,
+  // but not once two servers have gone away under it.
   absl::StatusOr<Result> Execute(Call call) const;
 
   // Runs one call as the unary Execute RPC, with no retry. It is slower than Execute, and its
@@ -138,8 +140,8 @@ class Client {
   absl::StatusOr<Compilation> Compile(const Call& call, const CompileOptions& options = {}) const;
 
   // Registers a graph, so that calls can have its hash or its name as their `op`. One without a
-  // name is evicted when unused. Behind a proxy, this client's calls of it go to the replica that
-  // has it. Large weights stream up, at any size.
+  // name is evicted when unused. Behind a proxy, calls of it go to the replica that has it, and the
+  // other replicas lose the name. Large weights stream up, at any size.
   absl::StatusOr<GraphInfo> PutGraph(const Graph& graph, const std::string& name = "",
                                      const GraphOptions& options = {}) const;
 

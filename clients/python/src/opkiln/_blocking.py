@@ -9,12 +9,13 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import grpc
 import numpy as np
 from numpy.typing import NDArray
 
+from opkiln import _names
 from opkiln._access import Access, Pem
 from opkiln._blueprint import UPLOAD_SECONDS, Blueprint, Registration
 from opkiln._connection import DEFAULT_TARGET, Connection
@@ -32,11 +33,12 @@ from opkiln._model import (
     pin_graph,
     query_of,
 )
+from opkiln._names import Dialogue
 from opkiln._request import Op, Request, arguments_of
 from opkiln._results import BaseHandle, Result, format_listings, unpack
 from opkiln._retries import DEFAULT_RETRY_SECONDS, Attempts
-from opkiln._routing import ANYWHERE, Destination, replica_of
-from opkiln._streams import StaleStreamError, Stream, Timer
+from opkiln._routing import ANYWHERE, Destination, replica_of, replicas_in
+from opkiln._streams import Stream, Timer
 from opkiln._watchdog import Watchdog
 from opkiln.v1 import kiln_pb2
 
@@ -80,7 +82,7 @@ class _BlockingStream(Stream):
         while not exchange.ended:
             exchange.receive(next(self._rpc, None))
         if self.calls == 1:
-            self.check_replica(self._rpc.initial_metadata())
+            self.read_headers(self._rpc.initial_metadata())
 
     def cancel(self) -> None:
         self._rpc.cancel()
@@ -106,7 +108,7 @@ class Client:
         self._connection = connection
         self._watchdog = Watchdog()
         # Each open stream has a thread, which would outlive a client that nobody closed.
-        weakref.finalize(self, connection.streams.close)
+        weakref.finalize(self, connection.close)
 
     def __enter__(self) -> Self:
         return self
@@ -116,8 +118,8 @@ class Client:
 
     def close(self) -> None:
         """Cancels running calls and closes the connection. Handles keep their leases."""
-        self._connection.streams.close()
-        self._connection.channel.close()
+        if channel := self._connection.close():
+            channel.close()
 
     @arguments_of(Request)
     def run(self, op: Op, /, *inputs: Input, **options: Any) -> Any:
@@ -142,16 +144,10 @@ class Client:
     @arguments_of(Request)
     def call(self, op: Op, /, *inputs: Input, **options: Any) -> Result:
         """Like `run`, but returns the list of outputs and the call's stats."""
+        self._connection.owner.check()
         request = Request(op, *inputs, **options)
         self._supply_graph(request)
-        destination = self._connection.destination_of(request)
-        result = self._call(request, destination)
-        if self._connection.strayed(request, destination, result):
-            for handle in result.outputs:
-                with suppress(Error):
-                    handle.free(timeout=request.seconds_left())
-            result = self._call(request, self._connection.destination_of(request))
-        return result
+        return self._following(op, request.timeout, lambda: self._call_and_gather(request))
 
     def upload(
         self, array: Input, soc: str | None = None, ttl: float = 600, timeout: float | None = None
@@ -205,34 +201,33 @@ class Client:
 
     def model(self, name: str) -> "Model":
         """The graph that the server has under this name."""
-        return Model(self, self._describe(name), name, lambda: self._describe(name))
+        query_of(name)
+        self._look_for(name, None)
+        return Model(self, self._describe(name), name, None)
 
     def put_graph(
         self, graph: kiln_pb2.Graph, name: str | None = None, *, timeout: float | None = None
     ) -> kiln_pb2.GraphInfo:
         """Registers a graph, so that `run` takes its hash, or its name. A named one is kept."""
         message = kiln_pb2.PutGraphRequest(graph=graph, name=name)
-        return self._at_home(lambda home: self._ask(message, timeout, home))
+        self._look_for(name, timeout)
+        return self._at_home(lambda home: self._ask(message, timeout, home), name, timeout)
 
     def graphs(self, *, timeout: float | None = None) -> list[kiln_pb2.GraphInfo]:
         """Describes the graphs of this client's token, the most recently used first."""
-        response = self._ask(kiln_pb2.ListGraphsRequest(), timeout, self._connection.home())
-        return list(response.graphs)
+        return self._converse(_names.list_graphs(), timeout)
 
     def delete_graph(self, name: str, *, timeout: float | None = None) -> None:
         """Removes a graph by its name or its hash."""
-        self._ask(kiln_pb2.DeleteGraphRequest(name=name), timeout, self._connection.home())
+        self._ask_about(name, kiln_pb2.DeleteGraphRequest(name=name), timeout)
         self._connection.forget_graph(name)
 
     def operators(
         self, name: str | None = None, *, timeout: float | None = None
     ) -> list[kiln_pb2.OperatorInfo]:
         """Describes every operator, or the one with this name."""
-        return list(
-            self._ask(
-                kiln_pb2.ListOperatorsRequest(name=name), timeout, self._connection.home(name or "")
-            ).operators
-        )
+        message = kiln_pb2.ListOperatorsRequest(name=name)
+        return list(self._ask_about(name or "", message, timeout).operators)
 
     def status(
         self, *, plans: bool = False, timeout: float | None = None
@@ -243,19 +238,19 @@ class Client:
         return status
 
     def _load(self, put: Callable[[], kiln_pb2.GraphInfo], name: str | None) -> "Model":
-        # Whoever replaces or removes a name means it, so a named model is only looked up again.
-        return Model(self, put(), name, partial(self._describe, name) if name else put)
+        self._look_for(name, None)
+        return Model(self, put(), name, put)
 
     def _put(self, blueprint: Blueprint, name: str | None, soc: str | None) -> kiln_pb2.GraphInfo:
         registration = Registration(blueprint, name, soc)
         try:
             for weight in registration.large_weights():
                 registration.uploaded(self.upload(weight, registration.soc, UPLOAD_SECONDS))
-            return self._at_home(lambda home: self._ask(registration.request, None, home))
+            return self._at_home(lambda home: self._ask(registration.request, None, home), name)
         finally:
             if registration.release.handles:
                 with suppress(Error):
-                    self._ask(registration.release, None, self._connection.home())
+                    self._ask(registration.release, None, self._connection.at_home())
 
     def _put_file(self, path: Path, name: str | None, soc: str | None) -> kiln_pb2.GraphInfo:
         def put(home: Destination) -> Any:
@@ -265,34 +260,95 @@ class Client:
             ):
                 return send()
 
-        return self._at_home(put)
+        return self._at_home(put, name)
 
     def _at_home(
-        self, put: Callable[[Destination], kiln_pb2.PutGraphResponse]
+        self,
+        put: Callable[[Destination], kiln_pb2.PutGraphResponse],
+        name: str | None,
+        timeout: float | None = None,
     ) -> kiln_pb2.GraphInfo:
         while True:
-            home = self._connection.home()
+            home = self._connection.at_home()
             response = put(home)
             if self._connection.keeps_graph(home, response):
-                return response.graph
+                break
+        if name:
+            self._converse(_names.claim(name, response.replica), timeout)
+        return response.graph
 
-    def _describe(self, name: str) -> kiln_pb2.GraphInfo:
-        response = self._ask(query_of(name), None, self._connection.home(name))
-        return self._connection.found_graph(name, response)
+    def _describe(self, name: str, timeout: float | None = None) -> kiln_pb2.GraphInfo:
+        return self._connection.found_graph(name, self._ask_about(name, query_of(name), timeout))
 
     def _save(self, graph: str, path: FilePath) -> None:
-        message, home = kiln_pb2.SaveGraphRequest(name=graph), self._connection.home(graph)
-        with replacing(path) as write, self._connection.rpc("SaveGraph", message, home) as send:
+        message, place = kiln_pb2.SaveGraphRequest(name=graph), self._connection.place_of(graph)
+        with replacing(path) as write, self._connection.rpc("SaveGraph", message, place) as send:
             for piece in send():
                 write(piece.data)
 
-    def _call(self, request: Request, destination: Destination) -> Result:
-        def attempt(_timeout: float | None) -> Result:
+    def _ask_about(self, graph: str, message: Any, timeout: float | None) -> Any:
+        return self._following(
+            graph, timeout, lambda: self._ask(message, timeout, self._connection.place_of(graph))
+        )
+
+    def _following(self, op: Op, timeout: float | None, send: Callable[[], _T]) -> _T:
+        """Does `send` again if what it missed is a graph that another replica has."""
+        try:
+            return send()
+        except Error as error:
+            if error.code is not grpc.StatusCode.NOT_FOUND or not self._locate(op, timeout):
+                raise
+        return send()
+
+    def _look_for(self, name: str | None, timeout: float | None) -> None:
+        if isinstance(name, str) and not self._connection.place_of(name).replica:
+            self._locate(name, timeout)
+
+    def _locate(self, op: Op, timeout: float | None) -> bool:
+        # The request that this search serves has a better error to give.
+        with suppress(Error):
+            if op and isinstance(op, str):
+                return self._converse(_names.locate(self._connection.home, op), timeout)
+        return False
+
+    def _converse(self, dialogue: Dialogue[_T], timeout: float | None) -> _T:
+        clock = Attempts(self._connection.retries, timeout, repeatable=False)
+        resume = partial(dialogue.send, None)
+        while True:
             try:
-                return self._execute(request, destination, fresh=False)
-            except StaleStreamError:
-                pass
-            return self._execute(request, destination, fresh=True)
+                message, destination = resume()
+            except StopIteration as end:
+                return cast("_T", end.value)
+            try:
+                if message is _names.LIST_REPLICAS:
+                    answer = self._list_replicas(clock.seconds_left())
+                else:
+                    answer = self._ask(message, clock.seconds_left(), destination)
+                resume = partial(dialogue.send, answer)
+            except Error as error:
+                resume = partial(dialogue.throw, error)
+
+    def _list_replicas(self, timeout: float | None) -> list[str]:
+        def attempt(attempts: Attempts) -> list[str]:
+            with self._connection.replica_query() as (method, headers):
+                _, rpc = method.with_call(b"", attempts.seconds_left(), headers)
+                return replicas_in(rpc.initial_metadata())
+
+        return self._retry(attempt, timeout, repeatable=True)
+
+    def _call_and_gather(self, request: Request) -> Result:
+        """Runs a call, and again if it has left its handles away from the client's others."""
+        destination = self._connection.destination_of(request)
+        result = self._call(request, destination)
+        if not self._connection.strayed(request, destination, result):
+            return result
+        _discard(result, request.seconds_left())
+        return self._call(request, self._connection.destination_of(request))
+
+    def _call(self, request: Request, destination: Destination) -> Result:
+        def attempt(attempts: Attempts) -> Result:
+            # The other idle streams may have died with the one that failed.
+            return self._execute(request, destination, fresh=attempts.has_failed)
 
         return self._retry(attempt, request.timeout, request, repeatable=request.repeatable)
 
@@ -305,12 +361,18 @@ class Client:
         return exchange.result(partial(Handle, self))
 
     def _compile(self, request: Request, **flags: bool) -> kiln_pb2.CompileResponse:
+        self._connection.owner.check()
         self._supply_graph(request)
+        return self._following(
+            request.op, request.timeout, lambda: self._compile_once(request, flags)
+        )
+
+    def _compile_once(self, request: Request, flags: dict[str, bool]) -> kiln_pb2.CompileResponse:
         destination = self._connection.destination_of(request)
 
-        def attempt(seconds_left: float | None) -> Any:
+        def attempt(attempts: Attempts) -> Any:
             with self._connection.unary(request.to_compile(**flags), destination) as send:
-                return send(timeout=seconds_left)
+                return send(timeout=attempts.seconds_left())
 
         response: kiln_pb2.CompileResponse = self._retry(
             attempt, request.timeout, request, repeatable=not destination.replica
@@ -325,15 +387,15 @@ class Client:
             )
 
     def _ask(self, message: Any, timeout: float | None, destination: Destination = ANYWHERE) -> Any:
-        def attempt(seconds_left: float | None) -> Any:
+        def attempt(attempts: Attempts) -> Any:
             with self._connection.unary(message, destination) as send:
-                return send(timeout=seconds_left)
+                return send(timeout=attempts.seconds_left())
 
         return self._retry(attempt, timeout, repeatable=not destination.replica)
 
     def _retry(
         self,
-        attempt: Callable[[float | None], _T],
+        attempt: Callable[[Attempts], _T],
         timeout: float | None,
         request: Request | None = None,
         *,
@@ -342,7 +404,7 @@ class Client:
         attempts = Attempts(self._connection.retries, timeout, repeatable=repeatable)
         while True:
             try:
-                answer = attempt(attempts.seconds_left())
+                answer = attempt(attempts)
             except Error as error:
                 if request and request.recover(error):
                     continue
@@ -381,11 +443,19 @@ class Handle(BaseHandle):
         self._client._ask(kiln_pb2.ReleaseRequest(handles=[self.id]), timeout, destination)
 
 
+def _discard(result: Result, timeout: float | None) -> None:
+    """Frees what a call has kept. If that fails, the leases end by themselves."""
+    for output in result.outputs:
+        if isinstance(output, Handle):
+            with suppress(Error):
+                output.free(timeout=timeout)
+
+
 class Model(BaseModel):
     """A graph on a server, with its weights. Thread-safe. Leaving its `with` block deletes it.
 
-    If the server has lost it, one without a name is registered again, and one with a name becomes
-    whichever graph has that name now.
+    One with a name is always whichever graph has that name now. One without is registered again if
+    the server has lost it.
     """
 
     def __init__(
@@ -393,11 +463,12 @@ class Model(BaseModel):
         client: Client,
         info: kiln_pb2.GraphInfo,
         name: str | None,
-        renew: Callable[[], kiln_pb2.GraphInfo],
+        load: Callable[[], kiln_pb2.GraphInfo] | None,
     ) -> None:
-        super().__init__(info, name)
+        super().__init__(info, name, is_loaded=load is not None)
         self._client = client
-        self._renew = renew
+        # Whoever replaces or removes a name means it, so a named model is never loaded again.
+        self._reload = None if name else load
         self._renewing = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -406,12 +477,41 @@ class Model(BaseModel):
     def __exit__(self, *_: object) -> None:
         self.delete()
 
+    @property
+    def info(self) -> kiln_pb2.GraphInfo:
+        """The server's description: its hash, dtypes, shapes, weights and device."""
+        # A model that is gone keeps its last description.
+        with unless_gone():
+            self.describe()
+        return self._info
+
+    def describe(self, *, timeout: float | None = None) -> kiln_pb2.GraphInfo:
+        """Describes the graph that has the model's name now."""
+        if not self._name:
+            return self._info
+        return self._adopt(self._client._describe(self._name, timeout))
+
     def run(self, feeds: Feeds = (), /, **options: Any) -> list[Any]:
         """Returns the outputs, in the model's order. The keywords are those of `Client.run`."""
         return self.call(feeds, **options).outputs
 
     def call(self, feeds: Feeds = (), /, **options: Any) -> Result:
         """Like `run`, but also returns the call's stats."""
+        if self._name:
+            # Asking first would cost a round trip. The result tells whether the name has moved.
+            info = self._info
+            try:
+                result = self._client.call(self._name, *in_order(info, feeds), **options)
+            except Error as error:
+                if not self._may_be_outdated(error):
+                    raise
+                if (self.describe(timeout=options.get("timeout"))).hash == info.hash:
+                    raise
+            else:
+                if result.stats.graph == info.hash:
+                    return result
+                # The new graph may take its inputs in another order, or in other dtypes.
+                _discard(result, options.get("timeout"))
         return self._feed(self._client.call, feeds, options)
 
     def compile(self, feeds: Feeds = (), /, **options: Any) -> kiln_pb2.CompileResponse:
@@ -437,16 +537,26 @@ class Model(BaseModel):
                 self._client.delete_graph(known_as)
 
     def _feed(self, method: Callable[..., _T], feeds: Feeds, options: dict[str, Any]) -> _T:
-        return self._use(lambda info: method(info.hash, *in_order(info, feeds), **options))
+        return self._use(
+            lambda info: method(info.hash, *in_order(info, feeds), **options),
+            options.get("timeout"),
+        )
 
-    def _use(self, action: Callable[[kiln_pb2.GraphInfo], _T]) -> _T:
-        info = self._info
-        try:
-            return action(info)
-        except Error as error:
-            if not self._is_lost(info, error):
-                raise
+    def _use(self, action: Callable[[kiln_pb2.GraphInfo], _T], timeout: float | None = None) -> _T:
+        """`action` goes by the hash, so that its inputs and its graph belong together."""
+        info = self.describe(timeout=timeout)
+        while True:
+            try:
+                return action(info)
+            except Error as error:
+                if not self._is_lost(info, error):
+                    raise
+                if self._reload:
+                    break
+                lost, info = info, self.describe(timeout=timeout)
+                if info.hash == lost.hash:
+                    raise
         with self._renewing:
             if self._info is info:
-                self._adopt(self._renew())
+                self._adopt(self._reload())
         return action(self._info)

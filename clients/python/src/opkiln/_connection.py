@@ -1,7 +1,7 @@
 """A channel to one server or proxy, with all that the calls on it share."""
 
 import asyncio
-import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -19,11 +19,13 @@ from opkiln._errors import (
     is_own_cancellation,
 )
 from opkiln._graph_cache import GraphCache
+from opkiln._owner import Owner
 from opkiln._request import Request
 from opkiln._results import Result
 from opkiln._retries import RetryPolicy
-from opkiln._routing import Destination, Home, replica_of, route_of
+from opkiln._routing import REPLICAS_HEADER, Destination, Home, replica_of, route_of
 from opkiln._streams import Stream, StreamPool
+from opkiln._targets import check_port, is_this_host
 from opkiln.v1 import kiln_pb2
 
 DEFAULT_TARGET = "127.0.0.1:50051"
@@ -42,7 +44,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.keepalive_time_ms", 330_000),
     # gRPC's own retries would make it hold on to sent messages.
     ("grpc.enable_retries", 0),
-    # A wide, fixed window: behind a proxy, its updates can wait for ever behind our own upload.
+    # A wide, fixed window, so that results never wait for an update that is behind our own upload.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", 1 << 30),
 ]
@@ -51,7 +53,10 @@ _S = TypeVar("_S", bound=Stream)
 
 
 class Connection(Generic[_S]):
-    """`api` is `grpc` or `grpc.aio`, and `stream_type` is that API's kind of Stream."""
+    """`api` is `grpc` or `grpc.aio`, and `stream_type` is that API's kind of Stream.
+
+    It opens its channel when it is first used, and then belongs to that process and event loop.
+    """
 
     def __init__(
         self,
@@ -61,52 +66,94 @@ class Connection(Generic[_S]):
         access: Access,
         retry_seconds: float,
     ) -> None:
-        _check_port(target)
+        check_port(target)
         self.retries = RetryPolicy(retry_seconds)
         self._access = access
         self._metadata = access.metadata()
-        self._home = Home()
+        self.home = Home()
         self.graphs = GraphCache()
+        self.owner = Owner(has_loop=api is grpc.aio)
+        self.closed = False
+        self._stream_type = stream_type
+        # A proxy that the environment names has a loopback of its own.
+        options = [*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", int(not is_this_host(target)))]
         if credentials := access.credentials():
-            self.channel = api.secure_channel(target, credentials, _CHANNEL_OPTIONS)
+            self._make_channel = partial(api.secure_channel, target, credentials, options)
         else:
-            self.channel = api.insecure_channel(target, _CHANNEL_OPTIONS)
-        method = self.channel.stream_stream(_SERVICE + "ExecuteStream")
-        self.streams = StreamPool(stream_type, method, self._metadata)
+            self._make_channel = partial(api.insecure_channel, target, options)
+        self._opening = threading.Lock()
+        self._opened: tuple[Any, StreamPool[_S]] | None = None
+
+    @property
+    def streams(self) -> StreamPool[_S]:
+        return self._open()[1]
+
+    def close(self) -> Any:
+        """Ends the streams, and returns the channel to close, if this process has opened one."""
+        if self.owner.is_inherited:
+            return None
+        self.owner.check()
+        with self._opening:
+            self.closed = True
+        if not self._opened:
+            return None
+        channel, streams = self._opened
+        streams.close()
+        self.owner.release(self)
+        return channel
+
+    def _open(self) -> tuple[Any, StreamPool[_S]]:
+        self.owner.check()
+        if self._opened and not self.closed:
+            return self._opened
+        with self._opening:
+            if self.closed:
+                raise client_closed()
+            if not self._opened:
+                self.owner.claim(self)
+                channel = self._make_channel()
+                method = channel.stream_stream(_SERVICE + "ExecuteStream")
+                self._opened = channel, StreamPool(self._stream_type, method, self._metadata)
+            return self._opened
 
     def destination_of(self, request: Request) -> Destination:
-        replica = ""
         if request.first_handle:
             replica = replica_of(request.first_handle)
-            self._home.settle("", replica)
-        elif request.header.keep or request.route in self._home.graphs:
-            replica = self._home.replica
+            self.home.settle("", replica)
+        else:
+            otherwise = self.home.replica if request.header.keep else ""
+            replica = self.home.graphs.get(request.route, otherwise)
         return Destination(route_of(request.route, request.header), replica)
 
-    def home(self, graph: str | None = None) -> Destination:
-        """Where this client's graphs are. With a name, only if that is one of them."""
-        at_home = graph is None or graph in self._home.graphs
-        return Destination(replica=self._home.replica if at_home else "")
+    def at_home(self) -> Destination:
+        """Where this client puts its graphs."""
+        return Destination(replica=self.home.replica)
+
+    def place_of(self, graph: str) -> Destination:
+        """Where the graph of this name or hash is known to be, or else anywhere."""
+        return Destination(replica=self.home.graphs.get(graph, ""))
 
     def keeps_graph(self, asked: Destination, answer: kiln_pb2.PutGraphResponse) -> bool:
         """Whether the graph is at home. It is not if another call has found a home meanwhile."""
-        self._home.graphs.update([answer.graph.hash, *answer.graph.names])
-        return self._home.settle(asked.replica, answer.replica)
+        keys = [answer.graph.hash, *answer.graph.names]
+        self.home.graphs.update(dict.fromkeys(keys, answer.replica))
+        return self.home.settle(asked.replica, answer.replica)
 
     def found_graph(self, name: str, answer: kiln_pb2.ListGraphsResponse) -> kiln_pb2.GraphInfo:
         """A graph's hash is wherever its name is."""
-        if name in self._home.graphs:
-            self._home.graphs.add(answer.graphs[0].hash)
+        if replica := self.home.graphs.get(name):
+            self.home.graphs[answer.graphs[0].hash] = replica
         return answer.graphs[0]
 
     def forget_graph(self, name: str) -> None:
-        self._home.graphs.discard(name)
+        self.home.graphs.pop(name, None)
 
     def strayed(self, request: Request, asked: Destination, result: Result) -> bool:
         """Whether a call kept its outputs away from the home that another found meanwhile."""
         if not request.header.keep or request.first_handle:
             return False
-        return not self._home.settle(asked.replica, replica_of(result.outputs[0].id))
+        at_home = self.home.settle(asked.replica, replica_of(result.outputs[0].id))
+        return not at_home and request.route not in self.home.graphs
 
     def name_cause(self, error: Error) -> None:
         """Raises a clearer error in place of a failed handshake's."""
@@ -122,27 +169,29 @@ class Connection(Generic[_S]):
     @contextmanager
     def rpc(self, name: str, sent: Any, destination: Destination) -> Iterator[Callable[..., Any]]:
         """Likewise for any RPC. `sent` is a message, or an iterator if it takes a stream."""
-        if self.streams.closed:
-            raise client_closed()
         shape, answer = _STREAMING.get(name, ("unary_unary", name))
-        try:
-            method = getattr(self.channel, shape)(
+        with self._channel() as channel:
+            method = getattr(channel, shape)(
                 _SERVICE + name,
                 request_serializer=getattr(kiln_pb2, name + "Request").SerializeToString,
                 response_deserializer=getattr(kiln_pb2, answer + "Response").FromString,
             )
             yield partial(method, sent, metadata=self._metadata + destination.metadata())
+
+    @contextmanager
+    def replica_query(self) -> Iterator[tuple[Any, tuple[tuple[str, str], ...]]]:
+        """Lends the cheapest method, and the headers for which a proxy lists its replicas."""
+        with self._channel() as channel:
+            yield channel.unary_unary("/grpc.health.v1.Health/Check"), ((REPLICAS_HEADER, "?"),)
+
+    @contextmanager
+    def _channel(self) -> Iterator[Any]:
+        try:
+            yield self._open()[0]
         except grpc.RpcError as error:
-            raise (client_closed() if self.streams.closed else from_rpc_error(error)) from None
+            raise (client_closed() if self.closed else from_rpc_error(error)) from None
         except (ValueError, asyncio.CancelledError) as error:
             # gRPC's other ways to say that the channel was closed under the call.
-            if self.streams.closed and not is_own_cancellation(error):
+            if self.closed and not is_own_cancellation(error):
                 raise client_closed() from None
             raise
-
-
-def _check_port(target: str) -> None:
-    """gRPC would drop the high bits, and send the token to another port."""
-    port = re.search(r":(\d+)$", target)
-    if port and int(port[1]) > 65535 and not target.startswith("unix"):
-        raise Error(grpc.StatusCode.INVALID_ARGUMENT, f"the port of {target} is over 65535")

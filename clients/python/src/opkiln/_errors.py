@@ -15,6 +15,8 @@ _CODES = {code.value[0]: code for code in grpc.StatusCode if code is not grpc.St
 # How gRPC reports an RPC that a proxy has cut, where a lost connection is UNAVAILABLE.
 _CUT = re.compile("RST_STREAM|Stream removed")
 _NO_CONNECTION = re.compile("failed to connect to all addresses|errors resolving|DNS resolution")
+# A proxy's words for no replica, and a draining server's.
+_TURNED_AWAY = re.compile("status: 503|this server is stopping")
 
 
 class Error(Exception):
@@ -77,6 +79,11 @@ def from_rpc_error(error: Any) -> Error:
 
 def is_failure_to_connect(error: Error) -> bool:
     return error.code is grpc.StatusCode.UNAVAILABLE and bool(_NO_CONNECTION.search(error.message))
+
+
+def may_have_been_delivered(error: Error) -> bool:
+    """Whether an UNAVAILABLE call may have reached a server, and so may be what stopped it."""
+    return not (is_failure_to_connect(error) or _TURNED_AWAY.search(error.message))
 
 
 def is_own_cancellation(error: BaseException) -> bool:

@@ -58,9 +58,11 @@ def query_of(name: str) -> kiln_pb2.ListGraphsRequest:
 
 
 class BaseModel:
-    def __init__(self, info: kiln_pb2.GraphInfo, name: str | None) -> None:
+    def __init__(self, info: kiln_pb2.GraphInfo, name: str | None, *, is_loaded: bool) -> None:
+        """A model `is_loaded` by its client, or else was found on the server."""
         self._info = info
         self._name = name or None
+        self._loaded_hash = info.hash if is_loaded else None
         self._is_deleted = False
 
     @property
@@ -75,25 +77,33 @@ class BaseModel:
 
     @property
     def inputs(self) -> list[str]:
-        return [each.name for each in self._info.inputs]
+        return [each.name for each in self.info.inputs]
 
     @property
     def outputs(self) -> list[str]:
-        return [each.name for each in self._info.outputs]
+        return [each.name for each in self.info.outputs]
 
     def __repr__(self) -> str:
-        return f"<opkiln model {self._name or self._info.hash}: {self.inputs} -> {self.outputs}>"
+        info = self._info
+        inputs, outputs = ([each.name for each in side] for side in (info.inputs, info.outputs))
+        return f"<opkiln model {self._name or info.hash}: {inputs} -> {outputs}>"
 
     def _is_lost(self, info: kiln_pb2.GraphInfo, error: Error) -> bool:
         """Whether the error says that the server no longer has this graph, and should."""
         is_missing = error.code is grpc.StatusCode.NOT_FOUND and info.hash in error.message
         return is_missing and not self._is_deleted
 
-    def _owns(self, present: kiln_pb2.GraphInfo) -> bool:
-        """Whether to delete it. A successor is not its own, nor is a copy that has got a name."""
-        return present.hash == self._info.hash and bool(self._name or not present.names)
+    @staticmethod
+    def _may_be_outdated(error: Error) -> bool:
+        """Whether a call by name may have failed because its inputs were for an older graph."""
+        return error.code in {grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED}
 
-    def _adopt(self, info: kiln_pb2.GraphInfo) -> None:
+    def _owns(self, present: kiln_pb2.GraphInfo) -> bool:
+        """Whether to delete it. It spares a loaded graph's successor, and a copy with a name."""
+        is_same = self._loaded_hash in (None, present.hash)
+        return is_same and bool(self._name or not present.names)
+
+    def _adopt(self, info: kiln_pb2.GraphInfo) -> kiln_pb2.GraphInfo:
         if not self._name and info.hash != self._info.hash:
             raise Error(
                 grpc.StatusCode.FAILED_PRECONDITION,
@@ -101,6 +111,7 @@ class BaseModel:
                 " since it was loaded; load it again",
             )
         self._info = info
+        return info
 
 
 def in_order(info: kiln_pb2.GraphInfo, feeds: Feeds) -> list[Input]:

@@ -6,12 +6,18 @@ import time
 
 import grpc
 
-from opkiln._errors import Error, is_failure_to_connect
+from opkiln._errors import Error, is_failure_to_connect, may_have_been_delivered
 
 DEFAULT_RETRY_SECONDS = 3.0
 
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.25
+# A call outlives the loss of one server. One that crashes servers must not go round them all.
+_MOST_DELIVERIES = 2
+
+
+class StaleStreamError(Error):
+    """A stream that had been idle ended without an answer. Most likely it was dead already."""
 
 
 class RetryPolicy:
@@ -33,6 +39,8 @@ class Attempts:
         self._deadline = math.inf if timeout is None else time.monotonic() + timeout
         self._give_up = math.inf
         self._pause = _FIRST_PAUSE_SECONDS
+        self._deliveries = 0
+        self.has_failed = False
 
     def seconds_left(self) -> float | None:
         return None if self._deadline == math.inf else self._deadline - time.monotonic()
@@ -42,6 +50,14 @@ class Attempts:
 
     def pause_after(self, error: Error) -> float | None:
         """The seconds to wait before the next attempt, or None if there is to be none."""
+        self.has_failed = True
+        if error.code is grpc.StatusCode.UNAVAILABLE and may_have_been_delivered(error):
+            self._deliveries += 1
+        if self._deliveries == _MOST_DELIVERIES:
+            cause = "two servers went away under this call, which may be what stops them"
+            raise Error(error.code, f"{cause}: {error.message}") from None
+        if isinstance(error, StaleStreamError):
+            return _FIRST_PAUSE_SECONDS
         if error.code is not grpc.StatusCode.DEADLINE_EXCEEDED and not is_failure_to_connect(error):
             self._policy.reached_server = True
         can_help = error.code is grpc.StatusCode.UNAVAILABLE and self._policy.reached_server

@@ -3,11 +3,15 @@
 import re
 import threading
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opkiln.v1 import kiln_pb2
 
 REPLICA_HEADER = "opkiln-replica"
+# In a request it asks a proxy for the names of its replicas, and in the response it lists them.
+REPLICAS_HEADER = "opkiln-replicas"
+# Only a proxy's responses have it.
+PROXY_HEADER = "opkiln-proxy-buffer"
 
 _LONGEST_ROUTE = 128
 _HANDLE = re.compile(r"([0-9a-f]{8})\.")
@@ -18,9 +22,15 @@ class Destination(NamedTuple):
 
     route: str = ""
     replica: str = ""
+    # Fails if that replica has gone, where a proxy would choose another.
+    only_there: bool = False
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
-        headers = ("opkiln-route", self.route), (REPLICA_HEADER, self.replica)
+        headers = (
+            ("opkiln-route", self.route),
+            (REPLICA_HEADER, self.replica),
+            ("opkiln-only-there", "1" if self.only_there else ""),
+        )
         return tuple(header for header in headers if header[1])
 
 
@@ -30,6 +40,12 @@ ANYWHERE = Destination()
 def replica_of(handle: str) -> str:
     found = _HANDLE.match(handle)
     return found[1] if found else ""
+
+
+def replicas_in(headers: Any) -> list[str]:
+    """Takes the headers of a response."""
+    listed = ",".join(value for key, value in headers if key == REPLICAS_HEADER)
+    return [replica for replica in listed.split(",") if replica]
 
 
 def route_of(op: str, call: kiln_pb2.ExecuteRequest) -> str:
@@ -50,8 +66,8 @@ class Home:
 
     def __init__(self) -> None:
         self.replica = ""
-        # The names and hashes that were put there.
-        self.graphs: set[str] = set()
+        # The replica of each name and hash that this client has put or found.
+        self.graphs: dict[str, str] = {}
         self._lock = threading.Lock()
 
     def settle(self, asked: str, answered: str) -> bool:

@@ -13,15 +13,14 @@ import grpc
 from opkiln._errors import Error, client_closed, from_rpc_error
 from opkiln._exchange import Exchange
 from opkiln._request import Request
-from opkiln._routing import REPLICA_HEADER, Destination
+from opkiln._retries import StaleStreamError
+from opkiln._routing import PROXY_HEADER, REPLICA_HEADER, Destination
 
 _MAX_IDLE_STREAMS = 64
+# With the idle ones, this is the proxy's limit. Calls past it wait until a stream ends.
+_MAX_BUSY_STREAMS = 256 - _MAX_IDLE_STREAMS
 # A proxy picks a replica only when a stream opens, so streams that lasted would starve new ones.
 _LIFETIME_SECONDS = 60.0
-
-
-class StaleStreamError(Exception):
-    """A stream died while it was idle, so its call should run again on a new one."""
 
 
 class Timer(Protocol):
@@ -35,6 +34,7 @@ class Stream(ABC):
         self.destination = destination
         self.retire_at = time.monotonic() + _LIFETIME_SECONDS
         self.calls = 0
+        self.is_proxied = False
         self.abort_reason: Error | None = None
         self._start = start
 
@@ -43,8 +43,9 @@ class Stream(ABC):
         self.abort_reason = self.abort_reason or reason
         self.cancel()
 
-    def check_replica(self, headers: Any) -> None:
+    def read_headers(self, headers: Any) -> None:
         """Retires a stream that the proxy could not take to the replica that it named."""
+        self.is_proxied = any(key == PROXY_HEADER for key, _ in headers)
         asked = self.destination.replica
         if asked and any(key == REPLICA_HEADER and value != asked for key, value in headers):
             self.retire_at = 0
@@ -98,11 +99,11 @@ class StreamPool(Generic[_S]):
         except (Error, grpc.RpcError) as failure:
             if stream.abort_reason:
                 raise stream.abort_reason from None
-            if stream.calls > 1 and not exchange.answered and not _is_revocation(failure):
-                raise StaleStreamError from None
-            if isinstance(failure, Error):
-                raise
-            raise from_rpc_error(failure) from None
+            error = failure if isinstance(failure, Error) else from_rpc_error(failure)
+            is_revoked = error.code is grpc.StatusCode.UNAUTHENTICATED
+            if stream.calls > 1 and not exchange.answered and not is_revoked:
+                raise StaleStreamError(error.code, error.message) from None
+            raise error from None
         finally:
             self._give_back(stream, reusable=reusable)
 
@@ -135,7 +136,9 @@ class StreamPool(Generic[_S]):
     def _give_back(self, stream: _S, *, reusable: bool) -> None:
         with self._lock:
             self._lent.remove(stream)
-            if reusable and not self.closed and time.monotonic() < stream.retire_at:
+            others_wait = stream.is_proxied and len(self._lent) >= _MAX_BUSY_STREAMS
+            is_young = time.monotonic() < stream.retire_at
+            if reusable and is_young and not self.closed and not others_wait:
                 self._idle.append(stream)
                 if self._sweeper is None:
                     self._schedule_sweep()
@@ -161,7 +164,3 @@ class StreamPool(Generic[_S]):
                 self._schedule_sweep()
         for stream in old:
             stream.retire()
-
-
-def _is_revocation(failure: Any) -> bool:
-    return not isinstance(failure, Error) and failure.code() is grpc.StatusCode.UNAUTHENTICATED

@@ -17,10 +17,11 @@ from collections.abc import (
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import grpc
 
+from opkiln import _names
 from opkiln._access import Access, Pem
 from opkiln._blueprint import UPLOAD_SECONDS, Blueprint, Registration
 from opkiln._builder import GraphBuilder
@@ -39,11 +40,12 @@ from opkiln._model import (
     pin_graph,
     query_of,
 )
+from opkiln._names import Dialogue
 from opkiln._request import Op, Request, arguments_of
 from opkiln._results import BaseHandle, Result, format_listings, unpack
 from opkiln._retries import DEFAULT_RETRY_SECONDS, Attempts
-from opkiln._routing import ANYWHERE, Destination, replica_of
-from opkiln._streams import StaleStreamError, Stream, Timer
+from opkiln._routing import ANYWHERE, Destination, replica_of, replicas_in
+from opkiln._streams import Stream, Timer
 from opkiln._tensor import Tensor
 from opkiln.v1 import kiln_pb2
 
@@ -68,7 +70,7 @@ def connect(  # noqa: PLR0913 - these are the public keywords
     client_key: Pem | None = None,
     retry_seconds: float = DEFAULT_RETRY_SECONDS,
 ) -> "Client":
-    """As `opkiln.connect`. Call it in the event loop that will use the client."""
+    """As `opkiln.connect`. The client belongs to the event loop that uses it first."""
     access = Access(token, tls, root_cert, client_cert, client_key)
     return Client(Connection(grpc.aio, _AsyncStream, target, access, retry_seconds))
 
@@ -76,10 +78,8 @@ def connect(  # noqa: PLR0913 - these are the public keywords
 class _AsyncStream(Stream):
     def __init__(self, destination: Destination, start: Callable[..., Any]) -> None:
         super().__init__(destination, start)
-        self._open()
-
-    def _open(self) -> None:
         self._rpc = self._start()
+        self._first_status = _watch_status(self._rpc)
         # gRPC never wakes a write whose stream is cancelled before it has opened.
         self._opening = asyncio.create_task(self._rpc.wait_for_connection())
 
@@ -88,7 +88,7 @@ class _AsyncStream(Stream):
             await self._opening
             await self._exchange(exchange)
             if self.calls == 1:
-                self.check_replica(await self._rpc.initial_metadata())
+                self.read_headers(await self._rpc.initial_metadata())
         except asyncio.CancelledError as error:
             if self.abort_reason and not is_own_cancellation(error):
                 raise self.abort_reason from None
@@ -114,17 +114,13 @@ class _AsyncStream(Stream):
             else:
                 await self._send(exchange)
                 await self._receive(exchange)
-            return
         except grpc.aio.AioRpcError as error:
             if error.details() != _FAILED_WRITE:
                 raise
-        if self.calls == 1 and not exchange.answered and not self.abort_reason:
-            # Perhaps the server refused the stream. One without writes gets to hear why.
-            self._open()
-            await self._opening
-            await self._half_close()
-            await self._rpc.read()
-        raise Error(grpc.StatusCode.UNAVAILABLE, "the stream broke while sending")
+            status = self._first_status()
+            if status.code() is grpc.StatusCode.OK or status.details() == _FAILED_WRITE:
+                raise Error(grpc.StatusCode.UNAVAILABLE, "the stream broke while sending") from None
+            raise status from None
 
     async def _half_close(self) -> None:
         with suppress(grpc.RpcError, grpc.aio.BaseError):
@@ -171,17 +167,27 @@ def _at_once(coroutine: Coroutine[Any, Any, Any]) -> Any:
     raise RuntimeError(f"{coroutine} had to wait")
 
 
-async def _answer_of_upload(rpc: Any) -> Any:
-    """A failed write may overwrite the server's refusal, but only after the callback saw it."""
+def _watch_status(rpc: Any) -> Callable[[], grpc.aio.AioRpcError]:
+    """A failed write may overwrite the status that ended an RPC, but only after a callback saw it.
+
+    The function gives that status, once the RPC has ended.
+    """
     heard: list[tuple[grpc.StatusCode, str]] = []
-    rpc.add_done_callback(lambda _: heard.append((_at_once(rpc.code()), _at_once(rpc.details()))))
+    rpc.add_done_callback(
+        lambda ended: heard.append((_at_once(ended.code()), _at_once(ended.details())))
+    )
+    empty = grpc.aio.Metadata()
+    return lambda: grpc.aio.AioRpcError(heard[0][0], empty, empty, heard[0][1])
+
+
+async def _answer_of_upload(rpc: Any) -> Any:
+    first_status = _watch_status(rpc)
     try:
         return await rpc
     except grpc.aio.AioRpcError as error:
         if error.details() != _FAILED_WRITE:
             raise
-    code, details = heard[0]
-    raise grpc.aio.AioRpcError(code, grpc.aio.Metadata(), grpc.aio.Metadata(), details)
+    raise first_status()
 
 
 class Client:
@@ -200,8 +206,8 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        self._connection.streams.close()
-        await self._connection.channel.close()
+        if channel := self._connection.close():
+            await channel.close()
 
     @arguments_of(Request)
     async def run(self, op: Op, /, *inputs: Input, **options: Any) -> Any:
@@ -209,18 +215,12 @@ class Client:
 
     @arguments_of(Request)
     async def call(self, op: Op, /, *inputs: Input, **options: Any) -> Result:
+        self._connection.owner.check()
         request = Request(op, *inputs, **options)
         try:
             async with asyncio.timeout(request.seconds_left()):
                 await self._supply_graph(request)
-                destination = self._connection.destination_of(request)
-                result = await self._call(request, destination)
-                if self._connection.strayed(request, destination, result):
-                    for handle in result.outputs:
-                        with suppress(Error):
-                            await handle.free()
-                    result = await self._call(request, self._connection.destination_of(request))
-                return result
+                return await self._following(op, None, lambda: self._call_and_gather(request))
         except TimeoutError:
             raise request.timed_out() from None
 
@@ -272,29 +272,29 @@ class Client:
         return await self._load(lambda: self._put(pinned, name, soc), name)
 
     async def model(self, name: str) -> "Model":
-        return Model(self, await self._describe(name), name, lambda: self._describe(name))
+        query_of(name)
+        await self._look_for(name, None)
+        return Model(self, await self._describe(name), name, None)
 
     async def put_graph(
         self, graph: kiln_pb2.Graph, name: str | None = None, *, timeout: float | None = None
     ) -> kiln_pb2.GraphInfo:
         message = kiln_pb2.PutGraphRequest(graph=graph, name=name)
-        return await self._at_home(lambda home: self._ask(message, timeout, home))
+        await self._look_for(name, timeout)
+        return await self._at_home(lambda home: self._ask(message, timeout, home), name, timeout)
 
     async def graphs(self, *, timeout: float | None = None) -> list[kiln_pb2.GraphInfo]:
-        response = await self._ask(kiln_pb2.ListGraphsRequest(), timeout, self._connection.home())
-        return list(response.graphs)
+        return await self._converse(_names.list_graphs(), timeout)
 
     async def delete_graph(self, name: str, *, timeout: float | None = None) -> None:
-        await self._ask(kiln_pb2.DeleteGraphRequest(name=name), timeout, self._connection.home())
+        await self._ask_about(name, kiln_pb2.DeleteGraphRequest(name=name), timeout)
         self._connection.forget_graph(name)
 
     async def operators(
         self, name: str | None = None, *, timeout: float | None = None
     ) -> list[kiln_pb2.OperatorInfo]:
-        response = await self._ask(
-            kiln_pb2.ListOperatorsRequest(name=name), timeout, self._connection.home(name or "")
-        )
-        return list(response.operators)
+        message = kiln_pb2.ListOperatorsRequest(name=name)
+        return list((await self._ask_about(name or "", message, timeout)).operators)
 
     async def status(
         self, *, plans: bool = False, timeout: float | None = None
@@ -306,7 +306,8 @@ class Client:
     async def _load(
         self, put: Callable[[], Awaitable[kiln_pb2.GraphInfo]], name: str | None
     ) -> "Model":
-        return Model(self, await put(), name, partial(self._describe, name) if name else put)
+        await self._look_for(name, None)
+        return Model(self, await put(), name, put)
 
     async def _put(
         self, blueprint: Blueprint, name: str | None, soc: str | None
@@ -315,11 +316,13 @@ class Client:
         try:
             async for weight in _off_the_loop(registration.large_weights()):
                 registration.uploaded(await self.upload(weight, registration.soc, UPLOAD_SECONDS))
-            return await self._at_home(lambda home: self._ask(registration.request, None, home))
+            return await self._at_home(
+                lambda home: self._ask(registration.request, None, home), name
+            )
         finally:
             if registration.release.handles:
                 with suppress(Error):
-                    await self._ask(registration.release, None, self._connection.home())
+                    await self._ask(registration.release, None, self._connection.at_home())
 
     async def _put_file(self, path: Path, name: str | None, soc: str | None) -> kiln_pb2.GraphInfo:
         async def put(home: Destination) -> Any:
@@ -329,32 +332,100 @@ class Client:
             ):
                 return await _answer_of_upload(send())
 
-        return await self._at_home(put)
+        return await self._at_home(put, name)
 
     async def _at_home(
-        self, put: Callable[[Destination], Awaitable[kiln_pb2.PutGraphResponse]]
+        self,
+        put: Callable[[Destination], Awaitable[kiln_pb2.PutGraphResponse]],
+        name: str | None,
+        timeout: float | None = None,
     ) -> kiln_pb2.GraphInfo:
         while True:
-            home = self._connection.home()
+            home = self._connection.at_home()
             response = await put(home)
             if self._connection.keeps_graph(home, response):
-                return response.graph
+                break
+        if name:
+            await self._converse(_names.claim(name, response.replica), timeout)
+        return response.graph
 
-    async def _describe(self, name: str) -> kiln_pb2.GraphInfo:
-        response = await self._ask(query_of(name), None, self._connection.home(name))
-        return self._connection.found_graph(name, response)
+    async def _describe(self, name: str, timeout: float | None = None) -> kiln_pb2.GraphInfo:
+        return self._connection.found_graph(
+            name, await self._ask_about(name, query_of(name), timeout)
+        )
 
     async def _save(self, graph: str, path: FilePath) -> None:
-        message, home = kiln_pb2.SaveGraphRequest(name=graph), self._connection.home(graph)
-        with replacing(path) as write, self._connection.rpc("SaveGraph", message, home) as send:
+        message, place = kiln_pb2.SaveGraphRequest(name=graph), self._connection.place_of(graph)
+        with replacing(path) as write, self._connection.rpc("SaveGraph", message, place) as send:
             async for piece in send():
                 await asyncio.to_thread(write, piece.data)
 
+    async def _ask_about(self, graph: str, message: Any, timeout: float | None) -> Any:
+        return await self._following(
+            graph, timeout, lambda: self._ask(message, timeout, self._connection.place_of(graph))
+        )
+
+    async def _following(
+        self, op: Op, timeout: float | None, send: Callable[[], Awaitable[_T]]
+    ) -> _T:
+        """Does `send` again if what it missed is a graph that another replica has."""
+        try:
+            return await send()
+        except Error as error:
+            if error.code is not grpc.StatusCode.NOT_FOUND or not await self._locate(op, timeout):
+                raise
+        return await send()
+
+    async def _look_for(self, name: str | None, timeout: float | None) -> None:
+        if isinstance(name, str) and not self._connection.place_of(name).replica:
+            await self._locate(name, timeout)
+
+    async def _locate(self, op: Op, timeout: float | None) -> bool:
+        # The request that this search serves has a better error to give.
+        with suppress(Error):
+            if op and isinstance(op, str):
+                return await self._converse(_names.locate(self._connection.home, op), timeout)
+        return False
+
+    async def _converse(self, dialogue: Dialogue[_T], timeout: float | None) -> _T:
+        clock = Attempts(self._connection.retries, timeout, repeatable=False)
+        resume = partial(dialogue.send, None)
+        while True:
+            try:
+                message, destination = resume()
+            except StopIteration as end:
+                return cast("_T", end.value)
+            try:
+                if message is _names.LIST_REPLICAS:
+                    answer = await self._list_replicas(clock.seconds_left())
+                else:
+                    answer = await self._ask(message, clock.seconds_left(), destination)
+                resume = partial(dialogue.send, answer)
+            except Error as error:
+                resume = partial(dialogue.throw, error)
+
+    async def _list_replicas(self, timeout: float | None) -> list[str]:
+        async def attempt(attempts: Attempts) -> list[str]:
+            with self._connection.replica_query() as (method, headers):
+                rpc = method(b"", metadata=headers, timeout=attempts.seconds_left())
+                await rpc
+                return replicas_in(await rpc.initial_metadata())
+
+        return await self._retry(attempt, timeout, repeatable=True)
+
+    async def _call_and_gather(self, request: Request) -> Result:
+        """Runs a call, and again if it has left its handles away from the client's others."""
+        destination = self._connection.destination_of(request)
+        result = await self._call(request, destination)
+        if not self._connection.strayed(request, destination, result):
+            return result
+        await _discard(result, request.seconds_left())
+        return await self._call(request, self._connection.destination_of(request))
+
     async def _call(self, request: Request, destination: Destination) -> Result:
-        async def attempt(_timeout: float | None) -> Result:
-            with suppress(StaleStreamError):
-                return await self._execute(request, destination, fresh=False)
-            return await self._execute(request, destination, fresh=True)
+        async def attempt(attempts: Attempts) -> Result:
+            # The other idle streams may have died with the one that failed.
+            return await self._execute(request, destination, fresh=attempts.has_failed)
 
         return await self._retry(attempt, request.timeout, request, repeatable=request.repeatable)
 
@@ -364,12 +435,20 @@ class Client:
         return exchange.result(partial(Handle, self))
 
     async def _compile(self, request: Request, **flags: bool) -> kiln_pb2.CompileResponse:
+        self._connection.owner.check()
         await self._supply_graph(request)
+        return await self._following(
+            request.op, request.timeout, lambda: self._compile_once(request, flags)
+        )
+
+    async def _compile_once(
+        self, request: Request, flags: dict[str, bool]
+    ) -> kiln_pb2.CompileResponse:
         destination = self._connection.destination_of(request)
 
-        async def attempt(seconds_left: float | None) -> Any:
+        async def attempt(attempts: Attempts) -> Any:
             with self._connection.unary(request.to_compile(**flags), destination) as send:
-                return await send(timeout=seconds_left)
+                return await send(timeout=attempts.seconds_left())
 
         response: kiln_pb2.CompileResponse = await self._retry(
             attempt, request.timeout, request, repeatable=not destination.replica
@@ -392,15 +471,15 @@ class Client:
     async def _ask(
         self, message: Any, timeout: float | None, destination: Destination = ANYWHERE
     ) -> Any:
-        async def attempt(seconds_left: float | None) -> Any:
+        async def attempt(attempts: Attempts) -> Any:
             with self._connection.unary(message, destination) as send:
-                return await send(timeout=seconds_left)
+                return await send(timeout=attempts.seconds_left())
 
         return await self._retry(attempt, timeout, repeatable=not destination.replica)
 
     async def _retry(
         self,
-        attempt: Callable[[float | None], Awaitable[_T]],
+        attempt: Callable[[Attempts], Awaitable[_T]],
         timeout: float | None,
         request: Request | None = None,
         *,
@@ -409,7 +488,7 @@ class Client:
         attempts = Attempts(self._connection.retries, timeout, repeatable=repeatable)
         while True:
             try:
-                answer = await attempt(attempts.seconds_left())
+                answer = await attempt(attempts)
             except Error as error:
                 if request and request.recover(error):
                     continue
@@ -443,19 +522,32 @@ class Handle(BaseHandle):
         await self._client._ask(kiln_pb2.ReleaseRequest(handles=[self.id]), timeout, destination)
 
 
+async def _discard(result: Result, timeout: float | None) -> None:
+    """Frees what a call has kept. If that fails, the leases end by themselves."""
+    for output in result.outputs:
+        if isinstance(output, Handle):
+            with suppress(Error):
+                await output.free(timeout=timeout)
+
+
 class Model(BaseModel):
-    """As `opkiln.Model`. Leaving its `async with` block deletes it."""
+    """As `opkiln.Model`. Leaving its `async with` block deletes it.
+
+    A property cannot wait for the server, so `info`, `inputs` and `outputs` are those of the graph
+    that the last call or `describe` found.
+    """
 
     def __init__(
         self,
         client: Client,
         info: kiln_pb2.GraphInfo,
         name: str | None,
-        renew: Callable[[], Awaitable[kiln_pb2.GraphInfo]],
+        load: Callable[[], Awaitable[kiln_pb2.GraphInfo]] | None,
     ) -> None:
-        super().__init__(info, name)
+        super().__init__(info, name, is_loaded=load is not None)
         self._client = client
-        self._renew = renew
+        # Whoever replaces or removes a name means it, so a named model is never loaded again.
+        self._reload = None if name else load
         self._renewing = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
@@ -464,10 +556,31 @@ class Model(BaseModel):
     async def __aexit__(self, *_: object) -> None:
         await self.delete()
 
+    async def describe(self, *, timeout: float | None = None) -> kiln_pb2.GraphInfo:
+        """Describes the graph that has the model's name now."""
+        if not self._name:
+            return self._info
+        return self._adopt(await self._client._describe(self._name, timeout))
+
     async def run(self, feeds: Feeds = (), /, **options: Any) -> list[Any]:
         return (await self.call(feeds, **options)).outputs
 
     async def call(self, feeds: Feeds = (), /, **options: Any) -> Result:
+        if self._name:
+            # Asking first would cost a round trip. The result tells whether the name has moved.
+            info = self._info
+            try:
+                result = await self._client.call(self._name, *in_order(info, feeds), **options)
+            except Error as error:
+                if not self._may_be_outdated(error):
+                    raise
+                if (await self.describe(timeout=options.get("timeout"))).hash == info.hash:
+                    raise
+            else:
+                if result.stats.graph == info.hash:
+                    return result
+                # The new graph may take its inputs in another order, or in other dtypes.
+                await _discard(result, options.get("timeout"))
         return await self._feed(self._client.call, feeds, options)
 
     async def compile(self, feeds: Feeds = (), /, **options: Any) -> kiln_pb2.CompileResponse:
@@ -492,16 +605,28 @@ class Model(BaseModel):
     async def _feed(
         self, method: Callable[..., Awaitable[_T]], feeds: Feeds, options: dict[str, Any]
     ) -> _T:
-        return await self._use(lambda info: method(info.hash, *in_order(info, feeds), **options))
+        return await self._use(
+            lambda info: method(info.hash, *in_order(info, feeds), **options),
+            options.get("timeout"),
+        )
 
-    async def _use(self, action: Callable[[kiln_pb2.GraphInfo], Awaitable[_T]]) -> _T:
-        info = self._info
-        try:
-            return await action(info)
-        except Error as error:
-            if not self._is_lost(info, error):
-                raise
+    async def _use(
+        self, action: Callable[[kiln_pb2.GraphInfo], Awaitable[_T]], timeout: float | None = None
+    ) -> _T:
+        """`action` goes by the hash, so that its inputs and its graph belong together."""
+        info = await self.describe(timeout=timeout)
+        while True:
+            try:
+                return await action(info)
+            except Error as error:
+                if not self._is_lost(info, error):
+                    raise
+                if self._reload:
+                    break
+                lost, info = info, await self.describe(timeout=timeout)
+                if info.hash == lost.hash:
+                    raise
         async with self._renewing:
             if self._info is info:
-                self._adopt(await self._renew())
+                self._adopt(await self._reload())
         return await action(self._info)

@@ -1,0 +1,33 @@
+"""What a server's address says, in any spelling that gRPC takes."""
+
+import ipaddress
+import re
+
+import grpc
+
+from opkiln._errors import Error
+
+
+def check_port(target: str) -> None:
+    """gRPC would drop the high bits, and send the token to another port."""
+    port = re.search(r":(\d+)$", target)
+    if port and int(port[1]) > 65535 and not target.startswith("unix"):
+        raise Error(grpc.StatusCode.INVALID_ARGUMENT, f"the port of {target} is over 65535")
+
+
+def is_this_host(target: str) -> bool:
+    """No name is looked up."""
+    if target.startswith(("unix:", "unix-abstract:")):
+        return True
+    host = re.sub(r"^(dns|ipv4|ipv6):(.*/)?", "", target).partition(",")[0]
+    if host.startswith("["):
+        host = host[1:].partition("]")[0]
+    elif host.count(":") == 1:
+        host = host.partition(":")[0]
+    host = host.removesuffix(".").lower()
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified

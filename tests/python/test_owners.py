@@ -1,0 +1,129 @@
+"""A client belongs to the process and the event loop that use it first, and to no HTTP proxy."""
+
+import asyncio
+import socket
+
+import pytest
+
+import opkiln
+from tests.cli.command import Command
+from tests.e2e.support.asserts import fails
+from tests.python.test_lifetime import run_script
+
+# The child leaves as a program does, through its finalizers. The parent retries nothing.
+FORK = """
+import asyncio, os, signal, sys, opkiln
+
+def attempt(action):
+    try:
+        print(action(), flush=True)
+    except opkiln.Error as error:
+        print(error, flush=True)
+
+def in_child(*actions):
+    if not (child := os.fork()):
+        signal.alarm(30)
+        for action in actions:
+            attempt(action)
+        sys.exit()
+    assert os.waitpid(child, 0)[1] == 0
+
+kiln = opkiln.connect(sys.argv[1], retry_seconds=0)
+"""
+
+
+def lines_of(script, server):
+    done = run_script(FORK + script, server.address)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def test_a_child_is_refused_its_parents_client_and_leaves_it_working(server):
+    script = """
+handle = kiln.upload([1, 2])
+in_child(lambda: kiln.run("Neg", 1), kiln.status, handle.numpy, handle.free, kiln.close)
+print(kiln.run("Neg", handle, keep=True).numpy(), kiln.upload(3).numpy())
+"""
+    *refusals, closed, parent = lines_of(script, server)
+    assert [("FAILED_PRECONDITION" in line, "fork" in line) for line in refusals] == [(1, 1)] * 4
+    assert (closed, parent) == ("None", "[-1 -2] 3")
+
+
+def test_a_client_that_was_not_used_before_fork_works_in_both(server):
+    script = 'in_child(lambda: kiln.run("Neg", 1))\nprint(kiln.run("Neg", 2))'
+    assert lines_of(script, server) == ["-1", "-2"]
+
+
+def test_a_childs_own_client_works_or_says_that_grpcio_is_too_old(server):
+    script = """
+kiln.run("Neg", 1)
+in_child(lambda: opkiln.connect(sys.argv[1]).run("Neg", 2))
+print(kiln.run("Neg", 3))
+"""
+    child, parent = lines_of(script, server)
+    assert parent == "-3"
+    assert child == "-2" if opkiln._owner._SURVIVES_FORK else "upgrade it to 1.80" in child
+
+
+def test_a_child_may_connect_once_its_parent_has_closed(server):
+    script = """
+kiln.run("Neg", 1)
+kiln.close()
+in_child(lambda: opkiln.connect(sys.argv[1]).run("Neg", 2))
+"""
+    assert lines_of(script, server) == ["-2"]
+
+
+def test_a_child_is_refused_its_parents_asyncio_client(server):
+    script = """
+kiln, loop = opkiln.aio.connect(sys.argv[1], retry_seconds=0), asyncio.new_event_loop()
+loop.run_until_complete(kiln.run("Neg", 1))
+in_child(lambda: asyncio.run(kiln.run("Neg", 2)))
+print(loop.run_until_complete(kiln.run("Neg", 3)))
+"""
+    child, parent = lines_of(script, server)
+    assert ("fork" in child, parent) == (True, "-3")
+
+
+def test_an_asyncio_client_refuses_another_loop_and_goes_on_in_its_own(server, on_loop):
+    kiln = opkiln.aio.connect(server.address)
+    handle = on_loop(kiln.upload(1))
+    for call in lambda: kiln.run("Neg", 1), kiln.status, handle.free, kiln.close:
+        with fails("FAILED_PRECONDITION", "another event loop"):
+            asyncio.run(call())
+    assert on_loop(kiln.run("Neg", handle)) == -1
+    on_loop(kiln.close())
+
+
+@pytest.fixture
+def dead_http_proxy(monkeypatch):
+    """Names one in the environment, at a port that refuses every connection."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        for name in "grpc_proxy", "https_proxy", "http_proxy":
+            monkeypatch.setenv(name, f"http://127.0.0.1:{reserved.getsockname()[1]}")
+        for name in "no_grpc_proxy", "no_proxy":
+            monkeypatch.delenv(name, raising=False)
+        yield
+
+
+@pytest.mark.usefixtures("dead_http_proxy")
+@pytest.mark.parametrize(
+    "host", ["127.0.0.1", "LocalHost", "dns:///localhost", "ipv4:127.0.0.1", "[::ffff:127.0.0.1]"]
+)
+def test_every_client_reaches_loopback_past_an_http_proxy(server, binary, tmp_path, host):
+    target = f"{host}:{server.address.rpartition(':')[2]}"
+
+    async def main():
+        async with opkiln.aio.connect(target) as kiln:
+            return await kiln.run("Neg", 1)
+
+    with opkiln.connect(target) as kiln:
+        assert kiln.run("Neg", 1) == asyncio.run(main()) == -1
+    assert Command(binary, tmp_path).output("run", "Neg", 1, "--target", target) == "-1\n"
+
+
+def test_only_addresses_of_this_host_pass_an_http_proxy():
+    here = ["localhost", "127.9.9.9:1", "[::1]:1", "::1", "0.0.0.0:1", "ipv6:[::1]:1,[::1]:2"]
+    away = ["localhost.example:1", "127.0.0.1.example:1", "192.0.2.1:1", "dns://127.0.0.1/kiln:1"]
+    assert [each for each in here + away if opkiln._targets.is_this_host(each)] == here
