@@ -1,4 +1,4 @@
-opkiln_proto_library(bench_proto ${CMAKE_CURRENT_SOURCE_DIR}/native unary_add.proto)
+opkiln_proto_library(bench_proto ${CMAKE_CURRENT_SOURCE_DIR}/native unary_add.proto STUBS)
 opkiln_library(bench_worker
   SOURCES native/worker.cc
   PUBLIC opkiln_tensor absl::function_ref

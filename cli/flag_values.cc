@@ -21,9 +21,9 @@ absl::StatusOr<std::chrono::nanoseconds> ParseDuration(absl::string_view text) {
 }
 
 Setter SetTrue(bool& target) {
-  return [&target](absl::string_view) {
-    target = true;
-    return absl::OkStatus();
+  return [&target](absl::string_view text) {
+    if (absl::SimpleAtob(text, &target)) return absl::OkStatus();
+    return InvalidArgument(Quote(text), " is neither true nor false");
   };
 }
 

@@ -13,6 +13,7 @@ namespace opkiln::cli {
 absl::StatusOr<std::chrono::nanoseconds> ParseDuration(absl::string_view text);
 
 // Each `target` must outlive its setter.
+// A switch that is given has the text "true". Its variable or its key may also say "false".
 Setter SetTrue(bool& target);
 Setter SetText(std::string& target);
 Setter SetCount(int& target, int least, int most);

@@ -1,7 +1,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
@@ -79,6 +78,8 @@ std::vector<Flag> ServerFlags(ServerOptions& options) {
        SetText(options.tls_client_ca)},
       {"token-file", "FILE", "Demands one of these bearer tokens, one a line",
        SetText(options.token_file)},
+      {"allow-anonymous", "", "Serves beyond loopback with no tokens or client certificates",
+       SetTrue(options.allow_anonymous)},
       {"isa", "NAME", WithDefault("avx512, avx2 or neon", "the host's widest"),
        SetText(options.isa)},
       {"flow-control", "KIND", WithDefault("bounded, or adaptive for distant clients", "bounded"),
@@ -113,8 +114,6 @@ void AllowMostDescriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-std::atomic<bool> is_deaf = false;
-
 absl::Status Serve(ServerOptions options) {
   // Threads inherit the mask, so it is set before any starts.
   const sigset_t stop_signals = SignalSet({SIGTERM, SIGINT});
@@ -124,10 +123,7 @@ absl::Status Serve(ServerOptions options) {
   // Nor may a limit on the size of files.
   std::signal(SIGXFSZ, SIG_IGN);
   AllowMostDescriptors();
-  options.log = OpenServerLog([] {
-    is_deaf = true;
-    kill(getpid(), SIGTERM);
-  });
+  options.log = OpenServerLog();
 
   absl::StatusOr<std::unique_ptr<Server>> started = Server::Start(options, IsStopPending);
   if (absl::IsCancelled(started.status())) return absl::OkStatus();
@@ -152,9 +148,7 @@ absl::Status Serve(ServerOptions options) {
                                 {"timeout", ToSetting(options.drain_timeout)}});
   server.reset();
   options.log.Info("stopped");
-  if (!is_deaf) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      "stopped, since no further connection could be accepted; raise the limit on open files");
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -15,11 +15,10 @@
 #include <thread>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "google/protobuf/stubs/logging.h"
-#include "grpc/support/log.h"
+#include "proto/library_logs.h"
 #include "service/host/scheduling.h"
 
 namespace opkiln::cli {
@@ -127,12 +126,10 @@ std::weak_ptr<Writer>& LibrariesWriter() {
   return writer;
 }
 
-void (*when_deaf)() = nullptr;
-
-void WriteForLibrary(const char* library, const char* message, bool is_last_word) {
+void WriteForLibrary(absl::string_view library, absl::string_view message, bool is_last_word) {
   std::shared_ptr<Writer> writer = LibrariesWriter().lock();
   if (writer == nullptr || is_last_word) {
-    std::fprintf(stderr, "%s: %s\n", library, message);
+    absl::FPrintF(stderr, "%s: %s\n", library, message);
   } else {
     LogTo(std::move(writer)).Warn("library", {{"name", library}, {"message", message}});
   }
@@ -140,18 +137,10 @@ void WriteForLibrary(const char* library, const char* message, bool is_last_word
 
 }  // namespace
 
-Log OpenServerLog(void (*on_deaf)()) {
-  when_deaf = on_deaf;
+Log OpenServerLog() {
   const auto writer = std::make_shared<Writer>();
   LibrariesWriter() = writer;
-  gpr_set_log_function([](gpr_log_func_args* line) {
-    WriteForLibrary("grpc", line->message, absl::StartsWith(line->message, "assertion failed"));
-    if (absl::StartsWith(line->message, "Failed accept4")) when_deaf();
-  });
-  google::protobuf::SetLogHandler(
-      [](google::protobuf::LogLevel level, const char*, int, const std::string& message) {
-        WriteForLibrary("protobuf", message.c_str(), level == google::protobuf::LOGLEVEL_FATAL);
-      });
+  wire::RedirectLibraryLogs(WriteForLibrary);
   return LogTo(writer);
 }
 

@@ -9,9 +9,6 @@ namespace opkiln::cli {
 // too many lines wait, the oldest are dropped, and a later line says how many. Lines that still
 // wait are written when the last copy is destroyed, unless the reader has stalled. What gRPC and
 // protobuf log goes there too, so call it once, before they start.
-//
-// Once gRPC fails to accept a connection it never accepts another, and says so only in its log.
-// `on_deaf` is then called.
-Log OpenServerLog(void (*on_deaf)());
+Log OpenServerLog();
 
 }  // namespace opkiln::cli

@@ -19,6 +19,9 @@ function(opkiln_export target)
 endfunction()
 
 install(TARGETS opkiln)
+if(OPKILN_GRPC_PREFIX)
+  include(cmake/private_grpc.cmake)
+endif()
 install(DIRECTORY examples scenarios DESTINATION ${CMAKE_INSTALL_DATADIR}/opkiln
         PATTERN __pycache__ EXCLUDE)
 # For editors and linters. `opkiln plugin build` carries its own copy.
@@ -26,7 +29,7 @@ install(DIRECTORY kernels/sim/ascendc/include/
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/opkiln/ascendc)
 install(DIRECTORY proto DESTINATION ${CMAKE_INSTALL_DATADIR}/opkiln FILES_MATCHING PATTERN *.proto)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
+install(FILES CHANGELOG.md README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 # The client's headers include "kernels/tensor/...", which is no name to put in /usr/include.
 set(inner_headers ${CMAKE_INSTALL_INCLUDEDIR}/opkiln/internal)

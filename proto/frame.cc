@@ -8,6 +8,7 @@
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "grpcpp/support/proto_buffer_reader.h"
+#include "kernels/tensor/status.h"
 #include "opkiln/v1/kiln.pb.h"
 
 namespace opkiln::wire {
@@ -76,7 +77,7 @@ int64_t ShortestSize(const Frame::Chunk& chunk) {
 }
 
 absl::Status Malformed(const google::protobuf::MessageLite& expected) {
-  return absl::InvalidArgumentError("a message is not a valid " + expected.GetTypeName());
+  return InvalidArgument("a message is not a valid ", expected.GetTypeName());
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ class ScratchMessage {
   // Enough for a call of a few inputs.
   alignas(8) std::array<char, 4096> block_;
   google::protobuf::Arena arena_{block_.data(), block_.size()};
-  Message* message_ = google::protobuf::Arena::CreateMessage<Message>(&arena_);
+  Message* message_ = Message::default_instance().New(&arena_);
 };
 
 }  // namespace opkiln::wire

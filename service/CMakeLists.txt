@@ -6,6 +6,7 @@ opkiln_library(host
 opkiln_library(json_reader
   SOURCES host/json_reader.cc
   PUBLIC opkiln_tensor nlohmann_json::nlohmann_json)
+opkiln_library(net SOURCES net/address.cc net/listener.cc PUBLIC opkiln_host)
 opkiln_library(access
   SOURCES access/certificates.cc access/tokens.cc
   PUBLIC opkiln_host
@@ -18,8 +19,8 @@ opkiln_library(device
   PUBLIC opkiln_host opkiln_soc absl::flat_hash_map)
 opkiln_library(metrics
   SOURCES metrics/http_port.cc metrics/metrics.cc metrics/readings.cc
-  PUBLIC opkiln_cache opkiln_device
-  PRIVATE PkgConfig::prometheus ${CIVETWEB})
+  PUBLIC opkiln_cache opkiln_device opkiln_net
+  PRIVATE PkgConfig::prometheus PkgConfig::microhttpd)
 opkiln_library(graphs
   SOURCES graphs/graph_table.cc graphs/held_graph.cc graphs/link.cc graphs/saved.cc
   PUBLIC opkiln_device opkiln_passes)
@@ -39,14 +40,15 @@ target_compile_definitions(opkiln_version PRIVATE OPKILN_VERSION="${PROJECT_VERS
 opkiln_proto_library(health_proto ${GRPC_PROTO_DIR} grpc/health/v1/health.proto)
 opkiln_proto_library(reflection_proto ${GRPC_PROTO_DIR} grpc/reflection/v1alpha/reflection.proto)
 opkiln_library(rpc
-  SOURCES rpc/checks.cc rpc/gate.cc rpc/graph_messages.cc rpc/handler.cc rpc/health_service.cc
-          rpc/kiln_handlers.cc rpc/kiln_service.cc rpc/messages.cc rpc/poller.cc
+  SOURCES rpc/blocking_handler.cc rpc/call_handler.cc rpc/checks.cc rpc/gate.cc
+          rpc/graph_messages.cc rpc/handler.cc rpc/health_service.cc rpc/kiln_handlers.cc
+          rpc/kiln_service.cc rpc/message_limits.cc rpc/messages.cc rpc/poller.cc
           rpc/reflection_service.cc rpc/rpc_server.cc rpc/saved_graphs.cc rpc/stream_handler.cc
           rpc/tensor_messages.cc rpc/tls.cc rpc/unary_handler.cc
           rpc/inference/inference_handlers.cc rpc/inference/inference_service.cc
           rpc/inference/model.cc rpc/inference/request.cc rpc/inference/statistics.cc
   PUBLIC opkiln_access opkiln_exec
   PRIVATE opkiln_health_proto opkiln_inference_proto opkiln_reflection_proto opkiln_version
-          opkiln_wire)
+          opkiln_wire ZLIB::ZLIB)
 
 opkiln_library(service SOURCES server.cc PUBLIC opkiln_host opkiln_version PRIVATE opkiln_rpc)

@@ -55,6 +55,8 @@ struct ServerOptions {
   std::string tls_key;
   std::string tls_client_ca;
   std::string token_file;
+  // Whether it may listen beyond this host with neither tokens nor client certificates.
+  bool allow_anonymous = false;
   Log log;
 };
 

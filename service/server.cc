@@ -1,48 +1,29 @@
 #include "service/server.h"
 
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
-#include "proto/loopback.h"
+#include <algorithm>
+
 #include "service/exec/executor.h"
 #include "service/metrics/http_port.h"
+#include "service/net/listener.h"
 #include "service/rpc/rpc_server.h"
 #include "service/rpc/saved_graphs.h"
 
 namespace opkiln {
 namespace {
 
-struct Address {
-  std::string host;
-  int port = 0;
-};
+// Each connection takes memory too, so a higher limit on open files is not used.
+constexpr int64_t kMostDescriptors = 16'384;
+constexpr auto kLongestSilence = std::chrono::seconds(20);
 
-// Both listeners would take other text, and guess at what it means.
-absl::StatusOr<Address> ParseAddress(absl::string_view flag, const std::string& text) {
-  const size_t colon = text.rfind(':');
-  int port = 0;
-  if (colon == std::string::npos || colon == 0 ||
-      !absl::SimpleAtoi(text.substr(colon + 1), &port) || port < 0 || port > UINT16_MAX) {
-    return InvalidArgument(flag, " is ", Quote(text), ", but must be HOST:PORT");
-  }
-  return Address{text.substr(0, colon), port};
+absl::StatusOr<ListenAddress> Resolve(absl::string_view flag, const std::string& text) {
+  absl::StatusOr<ListenAddress> address = ListenAddress::Resolve(text);
+  return address.ok() ? address : WithContext(flag, address.status());
 }
 
-// gRPC would remove another server's socket, and take its place.
-absl::Status CheckSocketIsFree(const std::string& listen) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  absl::StripPrefix(listen, "unix:").copy(address.sun_path, sizeof(address.sun_path) - 1);
-  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
-  const bool answers =
-      connect(probe, reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0 ||
-      errno == EAGAIN;
-  close(probe);
-  if (!answers) return absl::OkStatus();
-  return absl::UnavailableError("cannot listen on " + Quote(listen) + ": the socket is in use");
+bool IsOpenToAnyone(const ServerOptions& options, const ListenAddress& address) {
+  return !address.IsLocal() && options.token_file.empty() && options.tls_client_ca.empty();
 }
 
 absl::StatusOr<rpc::Access> OpenAccess(const ServerOptions& options) {
@@ -67,14 +48,24 @@ absl::StatusOr<rpc::Access> OpenAccess(const ServerOptions& options) {
 }  // namespace
 
 struct Server::Parts {
+  explicit Parts(const ServerOptions& options)
+      : drain_timeout(options.drain_timeout),
+        listener(static_cast<int>(std::min(sysconf(_SC_OPEN_MAX), kMostDescriptors)),
+                 kLongestSilence, options.log) {}
+  ~Parts() {
+    if (rpc != nullptr) rpc->Stop(drain_timeout);
+  }
+
   absl::Status ServeHttp(const std::string& text) {
-    ASSIGN_OR_RETURN(const Address address, ParseAddress("--metrics", text));
+    ASSIGN_OR_RETURN(ListenAddress address, Resolve("--metrics", text));
     const HttpPort::Pages pages{
         .metrics = [this] { return executor->metrics().Text(); },
         .healthy = [this] { return ready && executor->CheckServing().ok(); },
         .replica = executor->handles().replica()};
-    ASSIGN_OR_RETURN(http, HttpPort::Open(address.host, address.port, pages));
-    metrics_address = absl::StrCat(address.host, ":", http->port());
+    ASSIGN_OR_RETURN(http, HttpPort::Start(pages));
+    absl::StatusOr<std::string> bound = listener.Listen(std::move(address), http->protocol());
+    if (!bound.ok()) return WithContext("--metrics", bound.status());
+    metrics_address = *std::move(bound);
     return absl::OkStatus();
   }
 
@@ -86,21 +77,24 @@ struct Server::Parts {
   std::unique_ptr<rpc::RpcServer> rpc;
   std::unique_ptr<Executor> executor;
   std::unique_ptr<HttpPort> http;
+  Listener listener;
 };
 
 Server::Server(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 
-Server::~Server() { parts_->rpc->Stop(parts_->drain_timeout); }
+Server::~Server() = default;
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options,
                                                       bool (*is_cancelled)()) {
-  const bool on_socket = absl::StartsWith(options.listen, "unix:");
-  ASSIGN_OR_RETURN(const Address listen,
-                   on_socket ? Address() : ParseAddress("--listen", options.listen));
-  if (on_socket) RETURN_IF_ERROR(CheckSocketIsFree(options.listen));
+  ASSIGN_OR_RETURN(const ListenAddress listen, Resolve("--listen", options.listen));
+  if (IsOpenToAnyone(options, listen) && !options.allow_anonymous) {
+    return InvalidArgument(
+        "--listen is ", Quote(options.listen),
+        ", so anyone who reaches it could call, and read or replace others' "
+        "graphs; give --token-file or --tls-client-ca, or else --allow-anonymous");
+  }
   ASSIGN_OR_RETURN(rpc::Access access, OpenAccess(options));
-  auto parts = std::make_unique<Parts>();
-  parts->drain_timeout = options.drain_timeout;
+  auto parts = std::make_unique<Parts>(options);
   ASSIGN_OR_RETURN(parts->executor, Executor::Create(options));
   if (!options.metrics.empty()) RETURN_IF_ERROR(parts->ServeHttp(options.metrics));
   if (!options.graph_dir.empty()) {
@@ -113,12 +107,11 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
     if (!status.ok()) return WithContext(name, status);
   }
   ASSIGN_OR_RETURN(parts->rpc, rpc::RpcServer::Start(options, std::move(access), *parts->executor));
+  ASSIGN_OR_RETURN(parts->grpc_address, parts->listener.Listen(listen, parts->rpc->protocol()));
   parts->ready = true;
-  parts->grpc_address =
-      on_socket ? options.listen : absl::StrCat(listen.host, ":", parts->rpc->port());
-  if (!on_socket && !wire::IsLoopback(options.listen) && options.token_file.empty()) {
+  if (IsOpenToAnyone(options, listen)) {
     options.log.Warn("no_tokens", {{"listen", parts->grpc_address},
-                                   {"message", "listening beyond loopback without --token-file"}});
+                                   {"message", "serving anyone, as --allow-anonymous permits"}});
   }
   return std::unique_ptr<Server>(new Server(std::move(parts)));
 }

@@ -93,6 +93,8 @@ class Call : public std::enable_shared_from_this<Call> {
   void Close();
 
   bool closed() const { return owner_ == nullptr; }
+  // Whether it waits for its device's memory.
+  bool is_queued() const { return !admitted_ && !ended(); }
   uint64_t id() const { return id_; }
   const CallRecord& record() const { return record_; }
   const absl::Status& status() const { return record_.status; }

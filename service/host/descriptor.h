@@ -2,19 +2,22 @@
 
 #include <unistd.h>
 
+#include <utility>
+
 namespace opkiln {
 
 // Closes a file descriptor.
 class Descriptor {
  public:
   explicit Descriptor(int number) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
+  Descriptor(Descriptor&& other) noexcept : number_(other.Release()) {}
   ~Descriptor() {
     if (number_ >= 0) close(number_);
   }
 
   int get() const { return number_; }
+  // The caller closes it instead.
+  int Release() { return std::exchange(number_, -1); }
 
  private:
   int number_;

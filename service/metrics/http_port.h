@@ -6,13 +6,13 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "service/net/listener.h"
 
-struct mg_connection;
-struct mg_context;
+struct MHD_Daemon;
 
 namespace opkiln {
 
-// Serves until it is destroyed, and calls its functions from its own threads.
+// Serves until it is destroyed, and calls its functions from its own thread.
 class HttpPort {
  public:
   struct Pages {
@@ -22,24 +22,19 @@ class HttpPort {
     std::string replica;
   };
 
-  // Port 0 picks a free port. An IPv6 host is in brackets.
-  static absl::StatusOr<std::unique_ptr<HttpPort>> Open(const std::string& host, int port,
-                                                        Pages pages);
+  static absl::StatusOr<std::unique_ptr<HttpPort>> Start(Pages pages);
   HttpPort(const HttpPort&) = delete;
   HttpPort& operator=(const HttpPort&) = delete;
   ~HttpPort();
 
-  int port() const { return port_; }
+  // For a listener that is destroyed first.
+  Listener::Protocol protocol();
 
  private:
-  HttpPort(std::string host, Pages pages) : host_(std::move(host)), pages_(std::move(pages)) {}
+  explicit HttpPort(Pages pages) : pages_(std::move(pages)) {}
 
-  static int Answer(mg_connection* connection);
-
-  const std::string host_;
-  const Pages pages_;
-  mg_context* context_ = nullptr;
-  int port_ = 0;
+  Pages pages_;
+  MHD_Daemon* daemon_ = nullptr;
 };
 
 }  // namespace opkiln

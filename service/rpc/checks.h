@@ -15,7 +15,8 @@ namespace opkiln::rpc {
 
 inline constexpr int kMostInputs = 64;
 inline constexpr int kMostAttributes = 64;
-// A tensor attribute is part of its plan's key.
+// An attribute is part of its plan's key.
+inline constexpr int64_t kLongestAttribute = 1 << 20;  // In values of a list, or bytes of a text.
 inline constexpr int64_t kLargestTensorAttribute = 1 << 20;
 
 // `holder` has `count` of `what`.

@@ -69,17 +69,4 @@ void Gate::Report(const Visit& visit, const absl::Status& failure, absl::string_
                                {"message", failure.message()}});
 }
 
-grpc::Status Gate::Serve(grpc::ServerContext* context, absl::string_view method,
-                         absl::FunctionRef<absl::Status(const Visit&)> answer) {
-  const Visit visit = Enter(*context, method);
-  absl::Status status = Check(visit);
-  if (status.ok()) status = answer(visit);
-  if (!status.ok()) Report(visit, status);
-  return ToGrpc(status);
-}
-
-grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
-}
-
 }  // namespace opkiln::rpc

@@ -1,11 +1,10 @@
-// What every RPC but health passes through.
+// What every RPC passes through.
 #pragma once
 
 #include <atomic>
 #include <memory>
 #include <string>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "service/access/tokens.h"
 #include "service/access/watched_files.h"
@@ -13,7 +12,6 @@
 
 namespace grpc {
 class ServerContext;
-class Status;
 }  // namespace grpc
 
 namespace opkiln::rpc {
@@ -45,17 +43,11 @@ class Gate {
   void Report(const Visit& visit, const absl::Status& failure, absl::string_view op = {},
               absl::string_view call = {}) const;
 
-  // All of the above, around an RPC that blocks.
-  grpc::Status Serve(grpc::ServerContext* context, absl::string_view method,
-                     absl::FunctionRef<absl::Status(const Visit&)> answer);
-
  private:
   const std::unique_ptr<WatchedFiles<Tokens>> tokens_;
   const std::string replica_;
   const Log log_;
   std::atomic<uint64_t> requests_ = 0;
 };
-
-grpc::Status ToGrpc(const absl::Status& status);
 
 }  // namespace opkiln::rpc

@@ -5,8 +5,10 @@
 #include "kernels/ops/operator.h"
 #include "kernels/tensor/status.h"
 #include "proto/convert.h"
+#include "proto/frame.h"
 #include "service/host/digest.h"
 #include "service/rpc/checks.h"
+#include "service/rpc/message_limits.h"
 #include "service/rpc/tensor_messages.h"
 
 namespace opkiln::rpc {
@@ -145,6 +147,11 @@ absl::StatusOr<LinkedGraph> DecodeSavedGraph(const GraphSource& source) {
   const auto malformed = [] {
     return InvalidArgument("the saved graph's description is malformed");
   };
+  RETURN_IF_ERROR(CheckLimit(kGraph, std::ssize(source.message), kLargestGraph, "bytes"));
+  // Every graph that was ever saved must open, however short its names are.
+  constexpr int kGrowthOfAnyGraph = 32;
+  grpc::ByteBuffer bytes = wire::ViewOf(source.message);
+  RETURN_IF_ERROR(CheckFields(bytes, *v1::Graph::descriptor(), kGrowthOfAnyGraph));
   if (!message.ParseFromString(source.message) ||
       message.weights_size() != std::ssize(source.digests)) {
     return malformed();

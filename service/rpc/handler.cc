@@ -1,43 +1,108 @@
 #include "service/rpc/handler.h"
 
-#include "proto/frame.h"
-#include "service/device/rejection.h"
+#include "google/protobuf/descriptor.h"
+#include "google/protobuf/message_lite.h"
+#include "service/rpc/message_limits.h"
 
 namespace opkiln::rpc {
+namespace {
 
-Handler::Handler(const Endpoint& endpoint, absl::string_view method) : endpoint_(endpoint) {
-  on_arrival_ = [this, method](bool ok) {
-    if (!ok) {
+// gRPC buffers a message whole, however long it is. So an RPC that needs no token has only a second
+// to send one. That is counted in ticks, so that a poller which was busy meanwhile is not to blame.
+constexpr auto kPatienceTick = std::chrono::milliseconds(100);
+constexpr int kPatienceTicks = 10;
+
+}  // namespace
+
+Method::Method(const std::string& full_name, Rules rules, Factory factory)
+    : descriptor_(*google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(full_name)),
+      path_(absl::StrCat("/", descriptor_.service()->full_name(), "/", descriptor_.name())),
+      rules_(rules),
+      factory_(std::move(factory)) {
+  AddMethod(new grpc::internal::RpcServiceMethod(
+      path_.c_str(), grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
+  MarkMethodRaw(0);
+}
+
+Handler::Handler(const Endpoint& endpoint, Method& method) : endpoint_(endpoint), method_(method) {
+  on_arrival_ = [this](bool ok) {
+    if (ok) {
+      Arrive();
+    } else {
       delete this;  // gRPC never reports as done an RPC that did not arrive.
-      return;
     }
-    AwaitNext();
-    endpoint_.poller.Add(this);
-    visit_ = endpoint_.gate.Enter(context_, method);
-    OnArrival();
   };
-  on_done_ = Completes([this](bool) { OnDone(); });
+  on_done_ = Completes([this](bool) {
+    done_ = true;
+    OnDone();
+  });
   context_.AsyncNotifyWhenDone(Await(on_done_));
+  grpc::ServerCompletionQueue* queue = endpoint.poller.queue();
+  method.RequestAsyncBidiStreaming(0, &context_, &stream_, queue, queue, &on_arrival_);
 }
 
-std::shared_ptr<Call> Handler::StartCall(CallSpec spec, const absl::Status& checked, uint64_t id) {
-  auto call = std::make_shared<Call>(endpoint_.executor, endpoint_.poller.loop(), *this, id);
-  spec.caller = visit_.caller;
-  call->Start(spec, checked);
-  return call;
-}
-
-void Handler::CloseCall(Call& call, absl::string_view name) {
-  if (call.closed()) return;
-  call.Close();
-  OnClosed(call);
-  if (call.status().ok()) {
-    const int64_t bytes = call.record().bytes_in + call.record().bytes_out;
-    if (bytes <= kSmallResultBytes) endpoint_.poller.NoteSmallCall();
+void Handler::Arrive() {
+  method_.AwaitRpc(endpoint_);
+  endpoint_.poller.Add(this);
+  visit_ = endpoint_.gate.Enter(context_, method_.descriptor().name());
+  if (!method_.rules().needs_token) {
+    patience_.Set(Clock::now() + kPatienceTick);
+  } else if (const absl::Status allowed = endpoint_.gate.Check(visit_); !allowed.ok()) {
+    Refuse(allowed);
     return;
   }
-  const Operator* op = call.record().op;
-  endpoint_.gate.Report(visit_, call.status(), op != nullptr ? op->name : "", name);
+  OnArrival();
+}
+
+void Handler::OnPatienceTick() {
+  if (++patience_ticks_ < kPatienceTicks) {
+    patience_.Set(Clock::now() + kPatienceTick);
+  } else {
+    context_.TryCancel();
+  }
+}
+
+void Handler::Read() {
+  reading_ = true;
+  stream_.Read(&incoming_, Await(on_read_));
+}
+
+void Handler::OnRead(bool ok) {
+  reading_ = false;
+  patience_.Cancel();
+  grpc::ByteBuffer message;
+  message.Swap(&incoming_);
+  if (done_) return;
+  if (!ok) {
+    OnEndOfInput();
+  } else if (const absl::Status checked = CheckMessage(message); !checked.ok()) {
+    Refuse(checked);
+  } else {
+    OnMessage(message);
+  }
+}
+
+absl::Status Handler::CheckMessage(grpc::ByteBuffer& message) const {
+  RETURN_IF_ERROR(Unpack(message, method_.rules().largest_message));
+  return CheckFields(message, *method_.descriptor().input_type());
+}
+
+void Handler::OnEndOfInput() {
+  Refuse(absl::CancelledError("the RPC ended before its request came"));
+}
+
+void Handler::Refuse(const absl::Status& failure) {
+  endpoint_.gate.Report(visit_, failure);
+  Finish(failure);
+}
+
+void Handler::Finish(const absl::Status& status) {
+  stream_.Finish({static_cast<grpc::StatusCode>(status.code()), std::string(status.message())},
+                 Await(on_finished_));
+}
+
+void Handler::FinishWith(const grpc::ByteBuffer& last_message) {
+  stream_.WriteAndFinish(last_message, {}, grpc::Status::OK, Await(on_finished_));
 }
 
 Completion Handler::Completes(Completion step) {
@@ -54,18 +119,9 @@ void* Handler::Await(Completion& completion) {
   return &completion;
 }
 
-void LimitToOneMessage(Call& call, bool typed) {
-  if (!call.status().ok() || call.keeps_outputs()) return;
-  constexpr int64_t kLongestTypedValue = 10;
-  int64_t bytes = 0;
-  for (const Plan::Output& output : call.outputs()) {
-    bytes += typed ? output.desc.elements() * kLongestTypedValue : output.desc.bytes();
-  }
-  if (bytes <= wire::kMaxMessageBytes) return;
-  call.Fail(Reject(
-      Rejection::kTooLarge,
-      absl::StrCat("the result takes ", FormatBytes(bytes), ", but one message holds at most ",
-                   FormatBytes(wire::kMaxMessageBytes), ", so use ExecuteStream")));
+grpc::ByteBuffer Serialize(const google::protobuf::MessageLite& message) {
+  const grpc::Slice bytes(message.SerializeAsString());
+  return {&bytes, 1};
 }
 
 }  // namespace opkiln::rpc

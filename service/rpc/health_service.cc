@@ -1,51 +1,117 @@
 #include "service/rpc/health_service.h"
 
-#include "kernels/tensor/status.h"
+#include <optional>
+
+#include "grpc/health/v1/health.pb.h"
+#include "inference/inference.pb.h"
 
 namespace opkiln::rpc {
+namespace {
 
-grpc::Status HealthService::Check(grpc::ServerContext* /*context*/, const Request* request,
-                                  Response* response) {
-  *response = StatusOf(request->service());
-  if (response->status() != Response::SERVICE_UNKNOWN) return grpc::Status::OK;
-  return {grpc::StatusCode::NOT_FOUND, "unknown service " + Quote(request->service())};
-}
+using grpc::health::v1::HealthCheckRequest;
+using grpc::health::v1::HealthCheckResponse;
 
-grpc::Status HealthService::Watch(grpc::ServerContext* context, const Request* request,
-                                  grpc::ServerWriter<Response>* writer) {
-  const Response first = StatusOf(request->service());
-  writer->Write(first);
-  {
-    // Nothing wakes this thread when its client leaves, so it looks.
-    constexpr auto kLookEvery = std::chrono::milliseconds(500);
-    // Each holds a thread, and needs no token.
-    constexpr int kMostWatchers = 128;
-    std::unique_lock lock(mutex_);
-    if (watchers_ == kMostWatchers) {
-      return {grpc::StatusCode::RESOURCE_EXHAUSTED, "too many clients watch health; use Check"};
-    }
-    ++watchers_;
-    while (serving_ && !context->IsCancelled()) stopped_.wait_for(lock, kLookEvery);
-    --watchers_;
+constexpr Method::Rules kOpenToAll{.largest_message = 4 * kKiB, .needs_token = false};
+constexpr int kMostWatchers = 4096;
+
+HealthCheckResponse StatusOf(const std::string& service, bool is_serving) {
+  HealthCheckResponse response;
+  response.set_status(is_serving ? HealthCheckResponse::SERVING : HealthCheckResponse::NOT_SERVING);
+  if (!service.empty() && service != "opkiln.v1.Kiln" &&
+      service != "inference.GRPCInferenceService") {
+    response.set_status(HealthCheckResponse::SERVICE_UNKNOWN);
   }
-  const Response last = StatusOf(request->service());
-  if (last.status() != first.status()) writer->Write(last);
-  return grpc::Status::OK;
-}
-
-void HealthService::Stop() {
-  const std::lock_guard lock(mutex_);
-  serving_ = false;
-  stopped_.notify_all();
-}
-
-HealthService::Response HealthService::StatusOf(const std::string& service) {
-  Response response;
-  const std::lock_guard lock(mutex_);
-  response.set_status(serving_ ? Response::SERVING : Response::NOT_SERVING);
-  if (!service.empty() && service != "opkiln.v1.Kiln")
-    response.set_status(Response::SERVICE_UNKNOWN);
   return response;
+}
+
+using Probe = absl::StatusOr<grpc::ByteBuffer> (*)(grpc::ByteBuffer& request, bool is_serving);
+
+absl::StatusOr<grpc::ByteBuffer> Check(grpc::ByteBuffer& bytes, bool is_serving) {
+  HealthCheckRequest request;
+  RETURN_IF_ERROR(wire::Parse(bytes, request));
+  const HealthCheckResponse response = StatusOf(request.service(), is_serving);
+  if (response.status() != HealthCheckResponse::SERVICE_UNKNOWN) return Serialize(response);
+  return absl::NotFoundError("unknown service " + Quote(request.service()));
+}
+
+absl::StatusOr<grpc::ByteBuffer> ServerLive(grpc::ByteBuffer& /*request*/, bool /*is_serving*/) {
+  inference::ServerLiveResponse response;
+  response.set_live(true);
+  return Serialize(response);
+}
+
+absl::StatusOr<grpc::ByteBuffer> ServerReady(grpc::ByteBuffer& /*request*/, bool is_serving) {
+  inference::ServerReadyResponse response;
+  response.set_ready(is_serving);
+  return Serialize(response);
+}
+
+class ProbeHandler final : public Handler {
+ public:
+  ProbeHandler(const Endpoint& where, Method& method, Probe probe)
+      : Handler(where, method), probe_(probe) {}
+
+ private:
+  void OnMessage(grpc::ByteBuffer& request) override {
+    const auto response = probe_(request, endpoint().executor.CheckServing().ok());
+    response.ok() ? FinishWith(*response) : Refuse(response.status());
+  }
+
+  const Probe probe_;
+};
+
+// Sends the status, and again when the server starts to drain, which ends the RPC.
+class WatchHandler final : public Handler {
+ public:
+  WatchHandler(const Endpoint& where, Method& method) : Handler(where, method) {}
+
+ private:
+  void OnMessage(grpc::ByteBuffer& bytes) override {
+    HealthCheckRequest request;
+    absl::Status status = wire::Parse(bytes, request);
+    if (endpoint().open.watchers >= kMostWatchers) {
+      status = absl::ResourceExhaustedError("too many clients watch health; use Check");
+    }
+    if (!status.ok()) {
+      Refuse(status);
+      return;
+    }
+    ++endpoint().open.watchers;
+    service_ = request.service();
+    sent_ = StatusOf(*service_, endpoint().executor.CheckServing().ok());
+    stream().Write(Serialize(sent_), Await(on_written_));
+  }
+
+  void OnDrain() override {
+    if (!is_idle_ || endpoint().executor.CheckServing().ok()) return;
+    is_idle_ = false;
+    const HealthCheckResponse last = StatusOf(*service_, false);
+    last.status() != sent_.status() ? FinishWith(Serialize(last)) : Finish(absl::OkStatus());
+  }
+
+  void OnDone() override {
+    if (service_) --endpoint().open.watchers;
+  }
+
+  std::optional<std::string> service_;
+  HealthCheckResponse sent_;
+  bool is_idle_ = false;
+  Completion on_written_ = Completes([this](bool ok) {
+    is_idle_ = ok;
+    OnDrain();
+  });
+};
+
+}  // namespace
+
+void AddHealthMethods(Methods& methods) {
+  const auto add_probe = [&](const char* name, Probe probe) {
+    methods.emplace_back(name, kOpenToAll, HandledBy<ProbeHandler>(probe));
+  };
+  add_probe("grpc.health.v1.Health.Check", Check);
+  add_probe("inference.GRPCInferenceService.ServerLive", ServerLive);
+  add_probe("inference.GRPCInferenceService.ServerReady", ServerReady);
+  methods.emplace_back("grpc.health.v1.Health.Watch", kOpenToAll, HandledBy<WatchHandler>());
 }
 
 }  // namespace opkiln::rpc

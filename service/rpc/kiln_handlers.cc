@@ -12,13 +12,9 @@ namespace {
 
 class ExecuteHandler final : public UnaryHandler {
  public:
-  ExecuteHandler(const Endpoint& where, KilnService& service)
-      : UnaryHandler(where, "Execute"), service_(service) {
-    service.RequestExecute(&context(), request(), responder(), queue(), queue(), arrival());
-  }
+  ExecuteHandler(const Endpoint& where, Method& method) : UnaryHandler(where, method) {}
 
  private:
-  void AwaitNext() override { new ExecuteHandler(endpoint(), service_); }
   bool AnswersInNumbers() const override { return typed_; }
 
   absl::Status Decode(grpc::ByteBuffer& bytes, CallSpec& spec) override {
@@ -45,19 +41,15 @@ class ExecuteHandler final : public UnaryHandler {
     return std::move(writer).Finish();
   }
 
-  KilnService& service_;
   bool typed_ = false;
 };
 
 class ExecuteStreamHandler final : public StreamHandler {
  public:
-  ExecuteStreamHandler(const Endpoint& where, KilnService& service)
-      : StreamHandler(where, "ExecuteStream"), service_(service) {
-    service.RequestExecuteStream(&context(), stream(), queue(), queue(), arrival());
-  }
+  ExecuteStreamHandler(const Endpoint& where, Method& method)
+      : StreamHandler(where, method, Order::kAny) {}
 
  private:
-  void AwaitNext() override { new ExecuteStreamHandler(endpoint(), service_); }
   bool HasPartialAnswer(const Call& call) const override {
     return (call.has_output() && !half_duplex_) || to_confirm_.contains(call.id());
   }
@@ -74,6 +66,7 @@ class ExecuteStreamHandler final : public StreamHandler {
     BatchAnswersIn(v1::StreamResponse::kBatchFieldNumber);
     for (const std::string& each : message.batch()) {
       grpc::ByteBuffer bytes = wire::ViewOf(each);
+      RETURN_IF_ERROR(CheckMessage(bytes));
       RETURN_IF_ERROR(Take(bytes, /*may_be_batch=*/false));
     }
     return absl::OkStatus();
@@ -150,7 +143,6 @@ class ExecuteStreamHandler final : public StreamHandler {
     return is_last;
   }
 
-  KilnService& service_;
   std::optional<uint64_t> highest_id_;
   // A call's results wait for its end. A proxy that can jam on traffic both ways asks for that.
   bool half_duplex_ = false;
@@ -159,9 +151,10 @@ class ExecuteStreamHandler final : public StreamHandler {
 
 }  // namespace
 
-void KilnService::ServeCalls(const Endpoint& endpoint) {
-  new ExecuteHandler(endpoint, *this);
-  new ExecuteStreamHandler(endpoint, *this);
+void KilnService::AddCallMethods(Methods& methods) {
+  methods.emplace_back("opkiln.v1.Kiln.Execute", kCarriesTensors, HandledBy<ExecuteHandler>());
+  methods.emplace_back("opkiln.v1.Kiln.ExecuteStream", kCarriesTensors,
+                       HandledBy<ExecuteStreamHandler>());
 }
 
 }  // namespace opkiln::rpc

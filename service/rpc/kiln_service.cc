@@ -11,11 +11,10 @@ namespace {
 
 constexpr size_t kMostListedPlans = 10'000;
 
-absl::Status CompileAhead(Executor& executor, const Visit& visit, const v1::CompileRequest& request,
+absl::Status CompileAhead(Executor& executor, const Visit& visit, v1::CompileRequest& request,
                           v1::CompileResponse& response) {
-  v1::ExecuteRequest header = request.call();
   CallSpec spec{.caller = visit.caller};
-  RETURN_IF_ERROR(DecodeCall(executor.plugins(), header, spec));
+  RETURN_IF_ERROR(DecodeCall(executor.plugins(), *request.mutable_call(), spec));
   const Time start = Clock::now();
   ASSIGN_OR_RETURN(const CompiledCall call,
                    request.plan_only() ? executor.PlanOnly(spec) : executor.CompileAhead(spec));
@@ -139,24 +138,41 @@ void Describe(Executor& executor, bool with_plans, v1::GetStatusResponse& respon
 
 }  // namespace
 
-grpc::Status KilnService::Compile(grpc::ServerContext* context, const v1::CompileRequest* request,
-                                  v1::CompileResponse* response) {
-  return gate_.Serve(context, "Compile", [&](const Visit& visit) {
-    return CompileAhead(executor_, visit, *request, *response);
-  });
+void KilnService::AddMethods(Methods& methods) {
+  const auto add = [&](const char* name, Method::Factory factory, Method::Rules rules = {}) {
+    methods.emplace_back(absl::StrCat("opkiln.v1.Kiln.", name), rules, std::move(factory));
+  };
+  const auto streamed_by = [this](auto body) {
+    return HandledBy<BlockingHandler>(std::bind_front(body, this));
+  };
+  AddCallMethods(methods);
+  // A call's graph and its attributes, with room to spare.
+  add("Compile", AnsweredBy(this, &KilnService::Compile), {.largest_message = 16 * kMiB});
+  // Every handle that a server can hold.
+  add("Release", AnsweredBy(this, &KilnService::Release), {.largest_message = 64 * kMiB});
+  add("PutGraph", AnsweredBy(this, &KilnService::PutGraph), kCarriesTensors);
+  add("ListGraphs", AnsweredBy(this, &KilnService::ListGraphs));
+  add("DeleteGraph", AnsweredBy(this, &KilnService::DeleteGraph));
+  add("SaveGraph", streamed_by(&KilnService::SaveGraph));
+  add("LoadGraph", streamed_by(&KilnService::LoadGraph), kCarriesTensors);
+  add("ListOperators", AnsweredBy(this, &KilnService::ListOperators));
+  add("GetStatus", AnsweredBy(this, &KilnService::GetStatus));
 }
 
-grpc::Status KilnService::Release(grpc::ServerContext* context, const v1::ReleaseRequest* request,
-                                  v1::ReleaseResponse* response) {
-  return gate_.Serve(context, "Release", [&](const Visit& visit) {
-    executor_.handles().Expire(Clock::now());
-    int released = 0;
-    for (const std::string& handle : request->handles()) {
-      released += executor_.handles().Release(handle, visit.caller) ? 1 : 0;
-    }
-    response->set_released(released);
-    return absl::OkStatus();
-  });
+absl::Status KilnService::Compile(const Visit& visit, v1::CompileRequest& request,
+                                  v1::CompileResponse& response) {
+  return CompileAhead(executor_, visit, request, response);
+}
+
+absl::Status KilnService::Release(const Visit& visit, const v1::ReleaseRequest& request,
+                                  v1::ReleaseResponse& response) {
+  executor_.handles().Expire(Clock::now());
+  int released = 0;
+  for (const std::string& handle : request.handles()) {
+    released += executor_.handles().Release(handle, visit.caller) ? 1 : 0;
+  }
+  response.set_released(released);
+  return absl::OkStatus();
 }
 
 absl::Status KilnService::Register(const Visit& visit, std::shared_ptr<const HeldGraph> graph,
@@ -168,76 +184,60 @@ absl::Status KilnService::Register(const Visit& visit, std::shared_ptr<const Hel
   return absl::OkStatus();
 }
 
-grpc::Status KilnService::PutGraph(grpc::ServerContext* context, const v1::PutGraphRequest* request,
-                                   v1::PutGraphResponse* response) {
-  return gate_.Serve(context, "PutGraph", [&](const Visit& visit) -> absl::Status {
-    RETURN_IF_ERROR(executor_.CheckGraphName(request->name()));
-    v1::Graph message = request->graph();
-    const auto find_handle = [&](const std::string& handle) {
-      return executor_.handles().Use(handle, visit.caller, Clock::now());
-    };
-    ASSIGN_OR_RETURN(const LinkedGraph linked, DecodeGraph(message, find_handle));
-    ASSIGN_OR_RETURN(auto graph, executor_.FindOrHoldGraph(visit.caller, linked, request->soc()));
-    return Register(visit, std::move(graph), request->name(), *response);
-  });
+absl::Status KilnService::PutGraph(const Visit& visit, v1::PutGraphRequest& request,
+                                   v1::PutGraphResponse& response) {
+  RETURN_IF_ERROR(executor_.CheckGraphName(request.name()));
+  const auto find_handle = [&](const std::string& handle) {
+    return executor_.handles().Use(handle, visit.caller, Clock::now());
+  };
+  ASSIGN_OR_RETURN(const LinkedGraph linked, DecodeGraph(*request.mutable_graph(), find_handle));
+  ASSIGN_OR_RETURN(auto graph, executor_.FindOrHoldGraph(visit.caller, linked, request.soc()));
+  return Register(visit, std::move(graph), request.name(), response);
 }
 
-grpc::Status KilnService::ListGraphs(grpc::ServerContext* context,
-                                     const v1::ListGraphsRequest* request,
-                                     v1::ListGraphsResponse* response) {
-  return gate_.Serve(context, "ListGraphs", [&](const Visit& visit) -> absl::Status {
-    if (!request->name().empty()) {
-      ASSIGN_OR_RETURN(const auto listed,
-                       executor_.graphs().Describe(visit.caller, request->name()));
-      DescribeGraph(listed, *response->add_graphs());
-      return absl::OkStatus();
-    }
-    for (const GraphTable::Listed& listed : executor_.graphs().List(visit.caller)) {
-      DescribeGraph(listed, *response->add_graphs());
-    }
+absl::Status KilnService::ListGraphs(const Visit& visit, const v1::ListGraphsRequest& request,
+                                     v1::ListGraphsResponse& response) {
+  if (!request.name().empty()) {
+    ASSIGN_OR_RETURN(const auto listed, executor_.graphs().Describe(visit.caller, request.name()));
+    DescribeGraph(listed, *response.add_graphs());
     return absl::OkStatus();
-  });
+  }
+  for (const GraphTable::Listed& listed : executor_.graphs().List(visit.caller)) {
+    DescribeGraph(listed, *response.add_graphs());
+  }
+  return absl::OkStatus();
 }
 
-grpc::Status KilnService::DeleteGraph(grpc::ServerContext* context,
-                                      const v1::DeleteGraphRequest* request,
-                                      v1::DeleteGraphResponse* /*response*/) {
-  return gate_.Serve(context, "DeleteGraph", [&](const Visit& visit) {
-    return executor_.graphs().Delete(visit.caller, request->name());
-  });
+absl::Status KilnService::DeleteGraph(const Visit& visit, const v1::DeleteGraphRequest& request,
+                                      v1::DeleteGraphResponse& /*response*/) {
+  return executor_.graphs().Delete(visit.caller, request.name());
 }
 
-grpc::Status KilnService::ListOperators(grpc::ServerContext* context,
-                                        const v1::ListOperatorsRequest* request,
-                                        v1::ListOperatorsResponse* response) {
-  return gate_.Serve(context, "ListOperators", [&](const Visit& visit) {
-    const std::string& name = request->name();
-    if (const auto graph = executor_.graphs().Use(visit.caller, name, Clock::now())) {
-      DescribeAsOperator(*graph->composite, name, *response->add_operators());
-      return absl::OkStatus();
-    }
-    if (IsGraphHash(name)) return UnknownGraph(name);
-    const auto list = [&](absl::string_view family, const Operator& op) {
-      if (!name.empty() && name != op.name) return;
-      v1::OperatorInfo& info = *response->add_operators();
-      info.set_family(std::string(family));
-      Describe(op, info);
-    };
-    for (const Family& family : AllFamilies()) {
-      for (const Operator& op : family.operators) list(family.name, op);
-    }
-    for (const Operator* op : executor_.plugins().Operators()) list("Plugins", *op);
-    return name.empty() ? absl::OkStatus() : executor_.plugins().FindOperator(name).status();
-  });
-}
-
-grpc::Status KilnService::GetStatus(grpc::ServerContext* context,
-                                    const v1::GetStatusRequest* request,
-                                    v1::GetStatusResponse* response) {
-  return gate_.Serve(context, "GetStatus", [&](const Visit&) {
-    Describe(executor_, request->plans(), *response);
+absl::Status KilnService::ListOperators(const Visit& visit, const v1::ListOperatorsRequest& request,
+                                        v1::ListOperatorsResponse& response) {
+  const std::string& name = request.name();
+  if (const auto graph = executor_.graphs().Use(visit.caller, name, Clock::now())) {
+    DescribeAsOperator(*graph->composite, name, *response.add_operators());
     return absl::OkStatus();
-  });
+  }
+  if (IsGraphHash(name)) return UnknownGraph(name);
+  const auto list = [&](absl::string_view family, const Operator& op) {
+    if (!name.empty() && name != op.name) return;
+    v1::OperatorInfo& info = *response.add_operators();
+    info.set_family(std::string(family));
+    Describe(op, info);
+  };
+  for (const Family& family : AllFamilies()) {
+    for (const Operator& op : family.operators) list(family.name, op);
+  }
+  for (const Operator* op : executor_.plugins().Operators()) list("Plugins", *op);
+  return name.empty() ? absl::OkStatus() : executor_.plugins().FindOperator(name).status();
+}
+
+absl::Status KilnService::GetStatus(const Visit& /*visit*/, const v1::GetStatusRequest& request,
+                                    v1::GetStatusResponse& response) {
+  Describe(executor_, request.plans(), response);
+  return absl::OkStatus();
 }
 
 }  // namespace opkiln::rpc

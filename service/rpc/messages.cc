@@ -28,6 +28,16 @@ void ChooseAutoDTypes(const PluginTable& plugins, v1::ExecuteRequest& request) {
                          [op](int i) { return RuleOf(op != nullptr ? op->InputAt(i) : nullptr); });
 }
 
+absl::Status CheckAttributeLengths(const v1::ExecuteRequest& request) {
+  for (const auto& [name, value] : request.attrs()) {
+    const int64_t length = std::ssize(value.s()) + value.ints_size() + value.floats_size();
+    if (length <= kLongestAttribute) continue;
+    return CheckLimit("attribute " + Quote(name), length, kLongestAttribute,
+                      value.has_s() ? "bytes" : "values");
+  }
+  return absl::OkStatus();
+}
+
 void EncodeProfile(const sim::Profile& profile, v1::Profile& message) {
   message.set_cores(profile.cores);
   message.set_buffer_peak_bytes(profile.buffer_peak_bytes);
@@ -69,6 +79,7 @@ absl::Status DecodeCall(const PluginTable& plugins, v1::ExecuteRequest& request,
     spec.graph = std::make_shared<const LinkedGraph>(std::move(graph));
   }
   RETURN_IF_ERROR(CheckCounts(request.inputs_size(), request.attrs_size()));
+  RETURN_IF_ERROR(CheckAttributeLengths(request));
   ChooseAutoDTypes(plugins, request);
   spec.inputs.resize(request.inputs_size());
   for (int i = 0; i < request.inputs_size(); ++i) {

@@ -35,12 +35,12 @@ void Poller::Stop() {
 
 void Poller::Add(Client* client) {
   clients_.insert(client);
-  open_ = clients_.size();
+  if (client->DelaysExit()) ++open_;
 }
 
 void Poller::Remove(Client* client) {
   clients_.erase(client);
-  open_ = clients_.size();
+  if (client->DelaysExit()) --open_;
   ShutDownIfIdle();
 }
 

@@ -28,6 +28,8 @@ class Poller {
     virtual ~Client() = default;
     // The server is stopping.
     virtual void OnDrain() = 0;
+    // Whether a server that is stopping waits for it to end.
+    virtual bool DelaysExit() const { return true; }
   };
 
   explicit Poller(std::unique_ptr<grpc::ServerCompletionQueue> queue);
@@ -61,7 +63,7 @@ class Poller {
   Completion on_alarm_;
   EventLoop loop_;
   absl::flat_hash_set<Client*> clients_;
-  std::atomic<size_t> open_ = 0;
+  std::atomic<size_t> open_ = 0;                       // The clients that delay the exit.
   std::deque<std::pair<Time, Completion*>> deferred_;  // Each with its latest time.
   Time last_small_call_ = Time::min();
   bool stopping_ = false;

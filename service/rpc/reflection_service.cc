@@ -1,13 +1,17 @@
 #include "service/rpc/reflection_service.h"
 
+#include <set>
+
 #include "google/protobuf/descriptor.pb.h"
+#include "grpc/reflection/v1alpha/reflection.pb.h"
 
 namespace opkiln::rpc {
 namespace {
 
 using google::protobuf::DescriptorPool;
 using google::protobuf::FileDescriptor;
-using Response = ReflectionService::Response;
+using Request = grpc::reflection::v1alpha::ServerReflectionRequest;
+using Response = grpc::reflection::v1alpha::ServerReflectionResponse;
 
 void SetNotFound(const std::string& name, Response& response) {
   response.mutable_error_response()->set_error_code(grpc::StatusCode::NOT_FOUND);
@@ -24,31 +28,17 @@ void SetFile(const FileDescriptor* file, const std::string& name, Response& resp
   response.mutable_file_descriptor_response()->add_file_descriptor_proto(proto.SerializeAsString());
 }
 
-}  // namespace
-
-ReflectionService::ReflectionService(Gate& gate, std::vector<std::string> services)
-    : gate_(gate), services_(std::move(services)) {
-  services_.emplace_back(grpc::reflection::v1alpha::ServerReflection::service_full_name());
-}
-
-grpc::Status ReflectionService::ServerReflectionInfo(
-    grpc::ServerContext* context, grpc::ServerReaderWriter<Response, Request>* stream) {
-  return gate_.Serve(context, "ServerReflectionInfo", [&](const Visit& visit) {
-    for (Request request; stream->Read(&request);) {
-      RETURN_IF_ERROR(gate_.Check(visit));
-      stream->Write(Answer(request));
-    }
-    return absl::OkStatus();
-  });
-}
-
-Response ReflectionService::Answer(const Request& request) const {
+Response Answer(const Methods& methods, const Request& request) {
   const DescriptorPool& pool = *DescriptorPool::generated_pool();
   Response response;
   *response.mutable_original_request() = request;
   if (request.has_list_services()) {
+    std::set<std::string> services;
+    for (const Method& method : methods) {
+      services.emplace(method.descriptor().service()->full_name());
+    }
     auto& list = *response.mutable_list_services_response();
-    for (const std::string& service : services_) list.add_service()->set_name(service);
+    for (const std::string& service : services) list.add_service()->set_name(service);
   } else if (request.has_file_by_filename()) {
     const std::string& name = request.file_by_filename();
     SetFile(pool.FindFileByName(name), name, response);
@@ -63,6 +53,40 @@ Response ReflectionService::Answer(const Request& request) const {
     SetNotFound(request.file_containing_extension().containing_type(), response);
   }
   return response;
+}
+
+class ReflectionHandler final : public Handler {
+ public:
+  ReflectionHandler(const Endpoint& where, Method& method, const Methods* methods)
+      : Handler(where, method), methods_(*methods) {}
+
+ private:
+  void OnMessage(grpc::ByteBuffer& bytes) override {
+    Request request;
+    absl::Status status = endpoint().gate.Check(visit());
+    if (status.ok()) status = wire::Parse(bytes, request);
+    if (status.ok()) {
+      stream().Write(Serialize(Answer(methods_, request)), Await(on_written_));
+    } else {
+      Refuse(status);
+    }
+  }
+
+  void OnEndOfInput() override { Finish(absl::OkStatus()); }
+  // Tools keep this stream open while they make their calls, so it must not hold up the exit.
+  bool DelaysExit() const override { return false; }
+
+  const Methods& methods_;
+  Completion on_written_ = Completes([this](bool ok) {
+    if (ok) Read();
+  });
+};
+
+}  // namespace
+
+void AddReflectionMethod(Methods& methods) {
+  methods.emplace_back("grpc.reflection.v1alpha.ServerReflection.ServerReflectionInfo",
+                       Method::Rules{}, HandledBy<ReflectionHandler>(&methods));
 }
 
 }  // namespace opkiln::rpc

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "grpcpp/resource_quota.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
@@ -21,11 +20,9 @@ void SetTransportOptions(const ServerOptions& options, grpc::ServerBuilder& buil
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 2 * wire::kFrameBytes);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, wire::kFrameBytes);
   builder.SetMaxReceiveMessageSize(wire::kMaxMessageBytes);
-  // Each RPC that blocks takes a thread. Past this, gRPC refuses them.
-  constexpr int kMostThreads = 512;
-  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMostThreads));
-  // Otherwise a second server would silently share the port.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // Handlers decompress, and stop at their limits.
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000);
   // Find clients that vanished, and let clients look for the server without earning a GOAWAY.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
@@ -40,17 +37,13 @@ struct RpcServer::Parts {
   Executor& executor;
   Gate gate;
   std::shared_ptr<grpc::ServerCredentials> credentials;
-  KilnService kiln{executor, gate};
-  InferenceService inference{executor, gate};
-  HealthService health;
-  ReflectionService reflection{
-      gate,
-      {v1::Kiln::service_full_name(), inference::GRPCInferenceService::service_full_name(),
-       grpc::health::v1::Health::service_full_name()}};
+  KilnService kiln{executor};
+  InferenceService inference{executor};
+  Methods methods;
   OpenRpcs open;
   std::vector<std::unique_ptr<Poller>> pollers;
   std::unique_ptr<grpc::Server> server;
-  int port = 0;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor;
 };
 
 RpcServer::RpcServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
@@ -65,33 +58,31 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const ServerOptions&
                                     : grpc::InsecureServerCredentials()});
   grpc::ServerBuilder builder;
   SetTransportOptions(options, builder);
-  builder.AddListeningPort(options.listen, parts->credentials, &parts->port);
-  builder.RegisterService(&parts->kiln);
-  builder.RegisterService(&parts->inference);
-  builder.RegisterService(&parts->health);
-  builder.RegisterService(&parts->reflection);
+  // gRPC's own listener has no limit on connections, and stops for good when descriptors run out.
+  parts->acceptor = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, parts->credentials);
+  parts->kiln.AddMethods(parts->methods);
+  parts->inference.AddMethods(parts->methods);
+  AddHealthMethods(parts->methods);
+  AddReflectionMethod(parts->methods);
+  for (Method& method : parts->methods) builder.RegisterService(&method);
   // Pollers take turns at the sockets, and each hand-over wakes a thread, so few are faster.
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues(
       std::max(executor.workers().threads() / 2, 1));
   for (auto& queue : queues) queue = builder.AddCompletionQueue();
   parts->server = builder.BuildAndStart();
   for (auto& queue : queues) parts->pollers.push_back(std::make_unique<Poller>(std::move(queue)));
-  if (parts->server == nullptr) {
-    return absl::UnavailableError("cannot listen on " + Quote(options.listen) +
-                                  ": the port is in use, or the address is not this host's");
-  }
+  if (parts->server == nullptr) return absl::InternalError("gRPC could not start its server");
   for (const auto& poller : parts->pollers) {
     const Endpoint endpoint{executor, parts->gate, *poller, parts->open};
-    poller->loop().Post([endpoint, &services = *parts] {
-      services.kiln.ServeCalls(endpoint);
-      services.inference.ServeCalls(endpoint);
+    poller->loop().Post([endpoint, &methods = parts->methods] {
+      for (Method& method : methods) method.AwaitRpc(endpoint);
     });
   }
   return std::unique_ptr<RpcServer>(new RpcServer(std::move(parts)));
 }
 
 void RpcServer::Stop(Duration timeout) {
-  parts_->health.Stop();
   parts_->executor.Drain();
   for (const auto& poller : parts_->pollers) poller->Drain();
   // The port stays open meanwhile, so that health checks see the drain.
@@ -109,6 +100,16 @@ void RpcServer::Stop(Duration timeout) {
   for (const auto& poller : parts_->pollers) poller->loop().RunPosted();
 }
 
-int RpcServer::port() const { return parts_->port; }
+Listener::Protocol RpcServer::protocol() {
+  // HTTP/2's preface has this many bytes, and TLS's first message has more.
+  constexpr size_t kPrefaceBytes = 24;
+  return {.has_spoken = [](absl::string_view bytes) { return bytes.size() >= kPrefaceBytes; },
+          .adopt =
+              [&acceptor = *parts_->acceptor](int socket) {
+                grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+                connection.fd = socket;
+                acceptor.HandleNewConnection(&connection);
+              }};
+}
 
 }  // namespace opkiln::rpc

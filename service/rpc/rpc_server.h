@@ -9,6 +9,7 @@
 #include "service/access/tokens.h"
 #include "service/access/watched_files.h"
 #include "service/exec/executor.h"
+#include "service/net/listener.h"
 
 namespace opkiln::rpc {
 
@@ -29,7 +30,8 @@ class RpcServer {
   // Refuses new calls, and gives open ones `timeout` to finish.
   void Stop(Duration timeout);
 
-  int port() const;
+  // For a listener that is destroyed first.
+  Listener::Protocol protocol();
 
  private:
   struct Parts;

@@ -96,60 +96,56 @@ absl::Status ShareSavedGraphs(const std::string& folder, Executor& executor,
   return absl::OkStatus();
 }
 
-grpc::Status KilnService::SaveGraph(grpc::ServerContext* context,
-                                    const v1::SaveGraphRequest* request,
-                                    grpc::ServerWriter<v1::SaveGraphResponse>* writer) {
-  return gate_.Serve(context, "SaveGraph", [&](const Visit& visit) {
-    const auto graph = executor_.graphs().Use(visit.caller, request->name(), Clock::now());
-    if (!graph) return UnknownGraph(request->name());
-    std::vector<Buffer> parts{Buffer::FromString(EncodeSavedHeader(graph->source))};
-    for (size_t i = 0; i < graph->source.digests.size(); ++i) {
-      parts.push_back(graph->copies.front()[i]->contents);
+absl::Status KilnService::SaveGraph(BlockingHandler& rpc) {
+  v1::SaveGraphRequest request;
+  RETURN_IF_ERROR(rpc.ReadMessage(request).status());
+  const auto graph = executor_.graphs().Use(rpc.visit().caller, request.name(), Clock::now());
+  if (!graph) return UnknownGraph(request.name());
+  std::vector<Buffer> parts{Buffer::FromString(EncodeSavedHeader(graph->source))};
+  for (size_t i = 0; i < graph->source.digests.size(); ++i) {
+    parts.push_back(graph->copies.front()[i]->contents);
+  }
+  StallGuard guard(rpc.context(), executor_.stall_timeout());
+  v1::SaveGraphResponse piece;
+  for (const Buffer& part : parts) {
+    for (int64_t at = 0; at < part.size(); at += kPieceBytes) {
+      piece.mutable_data()->assign(reinterpret_cast<const char*>(part.data() + at),
+                                   std::min(kPieceBytes, part.size() - at));
+      if (!guard.Await([&] { return rpc.Write(piece); })) return Interrupted();
     }
-    StallGuard guard(*context, executor_.stall_timeout());
-    v1::SaveGraphResponse piece;
-    for (const Buffer& part : parts) {
-      for (int64_t at = 0; at < part.size(); at += kPieceBytes) {
-        piece.mutable_data()->assign(reinterpret_cast<const char*>(part.data() + at),
-                                     std::min(kPieceBytes, part.size() - at));
-        if (!guard.Await([&] { return writer->Write(piece); })) return Interrupted();
-      }
-    }
-    return absl::OkStatus();
-  });
+  }
+  return absl::OkStatus();
 }
 
-grpc::Status KilnService::LoadGraph(grpc::ServerContext* context,
-                                    grpc::ServerReader<v1::LoadGraphRequest>* reader,
-                                    v1::PutGraphResponse* response) {
-  return gate_.Serve(context, "LoadGraph", [&](const Visit& visit) -> absl::Status {
-    StallGuard guard(*context, executor_.stall_timeout());
-    v1::LoadGraphRequest piece;
-    absl::string_view unread;
-    const auto read_piece = [&] {
-      const bool came = guard.Await([&] { return reader->Read(&piece); });
-      unread = came ? piece.data() : absl::string_view();
-      return came;
-    };
-    read_piece();
-    const std::string name = piece.name();
-    const std::string soc = piece.soc();
-    RETURN_IF_ERROR(executor_.CheckGraphName(name));
-    const auto source = [&](std::byte* to, int64_t size) -> absl::StatusOr<int64_t> {
-      while (unread.empty()) {
-        if (read_piece()) continue;
-        if (context->IsCancelled()) return Interrupted();
-        return 0;
-      }
-      const size_t count = unread.copy(reinterpret_cast<char*>(to), size);
-      unread.remove_prefix(count);
-      return count;
-    };
-    ASSIGN_OR_RETURN(HeldGraph graph, Read(source, [&](const LinkedGraph& linked) {
-                       return executor_.HoldGraph(linked, soc);
-                     }));
-    return Register(visit, std::make_shared<const HeldGraph>(std::move(graph)), name, *response);
-  });
+absl::Status KilnService::LoadGraph(BlockingHandler& rpc) {
+  v1::LoadGraphRequest piece;
+  RETURN_IF_ERROR(rpc.ReadMessage(piece).status());
+  const std::string name = piece.name();
+  const std::string soc = piece.soc();
+  RETURN_IF_ERROR(executor_.CheckGraphName(name));
+  StallGuard guard(rpc.context(), executor_.stall_timeout());
+  absl::string_view unread = piece.data();
+  const auto source = [&](std::byte* to, int64_t size) -> absl::StatusOr<int64_t> {
+    while (unread.empty()) {
+      absl::StatusOr<bool> came;
+      guard.Await([&] { return (came = rpc.ReadMessage(piece)).ok(); });
+      RETURN_IF_ERROR(came.status());
+      if (!*came && rpc.is_cancelled()) return Interrupted();
+      if (!*came) return 0;
+      unread = piece.data();
+    }
+    const size_t count = unread.copy(reinterpret_cast<char*>(to), size);
+    unread.remove_prefix(count);
+    return count;
+  };
+  ASSIGN_OR_RETURN(HeldGraph graph, Read(source, [&](const LinkedGraph& linked) {
+                     return executor_.HoldGraph(linked, soc);
+                   }));
+  v1::PutGraphResponse response;
+  RETURN_IF_ERROR(
+      Register(rpc.visit(), std::make_shared<const HeldGraph>(std::move(graph)), name, response));
+  rpc.WriteLast(response);
+  return absl::OkStatus();
 }
 
 }  // namespace opkiln::rpc

@@ -14,10 +14,8 @@ constexpr auto kMomentAfterInput = std::chrono::milliseconds(20);
 }  // namespace
 
 void StreamHandler::OnArrival() {
-  const int others = endpoint().open.streams++;
-  if (const absl::Status allowed = endpoint().gate.Check(visit()); !allowed.ok()) {
-    Refuse(allowed);
-  } else if (others >= kMostStreams) {
+  counted_ = true;
+  if (endpoint().open.streams++ >= kMostStreams) {
     Refuse(Reject(Rejection::kTooManyStreams,
                   absl::StrCat("the server has its limit of ", kMostStreams, " open streams")));
   }
@@ -29,7 +27,7 @@ void StreamHandler::OnDone() {
   after_input_.Cancel();
   CloseAll();
   if (leaving_) Close(*std::exchange(leaving_, nullptr));
-  --endpoint().open.streams;
+  if (counted_) --endpoint().open.streams;
 }
 
 void StreamHandler::OnProgress(Call& call) {
@@ -43,9 +41,17 @@ void StreamHandler::OnProgress(Call& call) {
 }
 
 int64_t StreamHandler::ReservedOn(const Device& device) const {
+  // Calls in request order are whole, and none is read behind a waiting one, so any may wait.
+  if (order_ == Order::kAsRequested) return 0;
   int64_t bytes = 0;
   for (const auto& [id, open] : calls_) bytes += open.call->ReservedOn(device);
   return bytes;
+}
+
+Time StreamHandler::LastOutput() const {
+  // A result that waits for an earlier call to run is not waiting on its client.
+  const bool waits_for_server = order_ == Order::kAsRequested && !writing_;
+  return waits_for_server ? Clock::now() : last_output_;
 }
 
 absl::StatusOr<Call*> StreamHandler::Open(uint64_t id, CallSpec spec, absl::Status checked) {
@@ -67,6 +73,7 @@ Call* StreamHandler::Find(uint64_t id) const {
 }
 
 void StreamHandler::GiveTurn(const Call& call) {
+  if (order_ == Order::kAsRequested && call.id() != answered_ + 1) return;
   bool& has_turn = calls_[call.id()].has_turn;
   if (has_turn || !(call.ended() || HasPartialAnswer(call))) return;
   has_turn = true;
@@ -89,27 +96,35 @@ void StreamHandler::Pump() {
   if (finished_) return;
   if (calls_.empty() && !ending_) {
     const absl::Status serving = endpoint().executor.CheckServing();
-    if (!serving.ok() || input_ended_) ending_ = input_ended_ ? absl::OkStatus() : serving;
+    if (input_end_ || !serving.ok()) ending_ = input_end_.value_or(serving);
   }
   if (ending_) {
     finished_ = !writing_;
-    if (finished_) stream_.Finish(ToGrpc(*ending_), Await(on_finished_));
-  } else if (!reading_ && !input_ended_ && std::ssize(turns_) < wire::kMostOpenCalls) {
-    reading_ = true;
-    stream_.Read(&incoming_, Await(on_read_));
+    if (finished_) Finish(*ending_);
+  } else if (!reading() && WantsInput()) {
+    Read();
   }
 }
 
-void StreamHandler::OnRead(bool ok) {
-  reading_ = false;
+bool StreamHandler::WantsInput() const {
+  if (input_end_) return false;
+  if (order_ == Order::kAny) return std::ssize(turns_) < wire::kMostOpenCalls;
+  // A later call must not take the memory that an earlier one waits for: it would keep it until the
+  // earlier one had been answered.
+  const Call* latest = Find(answered_ + calls_.size());
+  return std::ssize(calls_) < wire::kMostOpenCalls && !(latest != nullptr && latest->is_queued());
+}
+
+void StreamHandler::OnMessage(grpc::ByteBuffer& message) {
   if (finished_ || ending_) return;
-  if (!ok) {
-    input_ended_ = true;
-    after_input_.Set(Clock::now() + kMomentAfterInput);
-  } else if (const absl::Status status = Dispatch(incoming_); !status.ok()) {
-    Refuse(status);
-  }
-  incoming_.Clear();
+  if (const absl::Status status = Dispatch(message); !status.ok()) Refuse(status);
+  Pump();
+}
+
+void StreamHandler::OnEndOfInput() {
+  if (finished_ || ending_) return;
+  input_end_ = absl::OkStatus();
+  after_input_.Set(Clock::now() + kMomentAfterInput);
   Pump();
 }
 
@@ -160,10 +175,16 @@ wire::MessageWriter StreamHandler::TakeTurn() {
   if (ending_) return message;
   if (!is_last) {
     GiveTurn(*call);
-  } else if (calls_.erase(id); message.size() > kSmallResultBytes) {
+    return message;
+  }
+  calls_.erase(id);
+  if (message.size() > kSmallResultBytes) {
     leaving_ = call;
   } else {
     Close(*call);
+  }
+  if (order_ == Order::kAsRequested) {
+    if (const Call* next = Find(++answered_ + 1)) GiveTurn(*next);
   }
   return message;
 }
@@ -186,7 +207,7 @@ void StreamHandler::WriteNext() {
   if (std::exchange(has_written_, true) && !turns_.empty() && !wrote_much_) {
     options.set_buffer_hint();
   }
-  stream_.Write(message, options, Await(on_written_));
+  stream().Write(message, options, Await(on_written_));
 }
 
 void StreamHandler::Close(Call& call) { CloseCall(call, absl::AlphaNum(call.id()).Piece()); }
@@ -198,8 +219,16 @@ void StreamHandler::CloseAll() {
 }
 
 void StreamHandler::Refuse(const absl::Status& failure) {
-  if (calls_.empty()) CloseCall(*StartCall({}, failure));
-  Abort(failure);
+  if (finished_ || ending_) return;
+  // In request order, the calls that came before the failure are still owed their answers.
+  const bool ends_calls = order_ == Order::kAny && !calls_.empty();
+  if (ends_calls) {
+    Abort(failure);
+  } else {
+    CloseCall(*StartCall({}, failure));
+    input_end_ = failure;
+  }
+  Pump();
 }
 
 }  // namespace opkiln::rpc

@@ -6,19 +6,23 @@
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
-#include "grpcpp/support/async_stream.h"
-#include "proto/frame.h"
-#include "service/rpc/handler.h"
+#include "service/rpc/call_handler.h"
 
 namespace opkiln::rpc {
 
 // Reads whether or not its client does, so that a client may send a whole call first. Admission
 // bounds what that takes. Calls with something to say take turns, a message each. A protocol only
 // reads and writes the messages.
-class StreamHandler : public Handler {
+class StreamHandler : public CallHandler {
  protected:
-  using Stream = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
-  using Handler::Handler;
+  enum class Order : uint8_t {
+    kAny,
+    // Each call is answered whole, after all that were opened before it. Ids must count from 1.
+    kAsRequested,
+  };
+
+  StreamHandler(const Endpoint& endpoint, Method& method, Order order)
+      : CallHandler(endpoint, method), order_(order) {}
 
   // Takes one message. A failure ends the stream; one call's failure is no such thing.
   virtual absl::Status Dispatch(grpc::ByteBuffer& message) = 0;
@@ -42,8 +46,6 @@ class StreamHandler : public Handler {
   // Ends the open calls and then the stream, with this failure.
   void Abort(const absl::Status& failure);
 
-  Stream* stream() { return &stream_; }
-
  private:
   struct OpenCall {
     std::shared_ptr<Call> call;
@@ -51,6 +53,9 @@ class StreamHandler : public Handler {
   };
 
   void OnArrival() final;
+  void OnMessage(grpc::ByteBuffer& message) final;
+  void OnEndOfInput() final;
+  void Refuse(const absl::Status& failure) final;
   void OnDrain() final { Pump(); }
   void OnDone() final;
   void OnProgress(Call& call) final;
@@ -58,11 +63,11 @@ class StreamHandler : public Handler {
   Time LastInputAheadOf(const Call& call) const final {
     return last_input_.first < call.id() ? last_input_.second : Time();
   }
-  Time LastOutput() const final { return last_output_; }
+  Time LastOutput() const final;
 
   // Starts whichever operations can start. It follows every event.
   void Pump();
-  void OnRead(bool ok);
+  bool WantsInput() const;
   void OnWritten(bool ok);
   // Writes nothing until the poller has caught up with what is ready.
   void HoldWrites();
@@ -73,30 +78,27 @@ class StreamHandler : public Handler {
   wire::MessageWriter TakeTurn();
   void Close(Call& call);
   void CloseAll();
-  // Reports a failure that belongs to no call.
-  void Refuse(const absl::Status& failure);
 
-  Stream stream_{&context()};
-  grpc::ByteBuffer incoming_;
-  Completion on_read_ = Completes([this](bool ok) { OnRead(ok); });
+  const Order order_;
   Completion on_written_ = Completes([this](bool ok) { OnWritten(ok); });
   Completion on_held_ = Completes([this](bool) { OnHeld(); });
-  Completion on_finished_ = Completes([](bool) {});
   EventLoop::Timer after_input_{endpoint().poller.loop(), [this] { FailIncompleteCalls(); }};
 
   absl::flat_hash_map<uint64_t, OpenCall> calls_;
   std::deque<uint64_t> turns_;
+  uint64_t answered_ = 0;  // In request order, the id of the latest call that was answered.
   // A call whose last message is large and is being written.
   std::shared_ptr<Call> leaving_;
   std::pair<uint64_t, Time> last_input_;
   Time last_output_;
   std::optional<int> batch_field_;
-  bool reading_ = false;
+  bool counted_ = false;  // Among the open streams.
   bool writing_ = false;
   bool holding_ = false;
   bool has_written_ = false;
   bool wrote_much_ = false;  // In the last message.
-  bool input_ended_ = false;
+  // Once no more is read: the status to finish with after the open calls have been answered.
+  std::optional<absl::Status> input_end_;
   // The status to finish with, once the last write is out.
   std::optional<absl::Status> ending_;
   bool finished_ = false;

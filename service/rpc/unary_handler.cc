@@ -5,23 +5,24 @@
 
 namespace opkiln::rpc {
 
-void UnaryHandler::OnArrival() {
+void UnaryHandler::OnMessage(grpc::ByteBuffer& request) {
   CallSpec spec;
-  const absl::Status admitted = Admit(spec);
-  request_.Clear();
-  call_ = StartCall(std::move(spec), admitted);
+  // The token may have been revoked while the request was on its way.
+  absl::Status checked = endpoint().gate.Check(visit());
+  if (checked.ok()) checked = Decode(request, spec);
+  Start(std::move(spec), checked);
+}
+
+void UnaryHandler::Start(CallSpec spec, absl::Status checked) {
+  if (const int others = endpoint().open.unary++; others >= wire::kMostOpenCalls) {
+    checked.Update(
+        Reject(Rejection::kTooManyCalls, absl::StrCat(others, " unary calls are in flight")));
+  }
+  call_ = StartCall(std::move(spec), checked);
   call_->EndInput();
   LimitToOneMessage(*call_, AnswersInNumbers());
   call_->Advance();
   OnProgress(*call_);
-}
-
-absl::Status UnaryHandler::Admit(CallSpec& spec) {
-  const int others = endpoint().open.unary++;
-  RETURN_IF_ERROR(endpoint().gate.Check(visit()));
-  RETURN_IF_ERROR(Decode(request_, spec));
-  if (others < wire::kMostOpenCalls) return absl::OkStatus();
-  return Reject(Rejection::kTooManyCalls, absl::StrCat(others, " unary calls are in flight"));
 }
 
 void UnaryHandler::OnProgress(Call& call) {
@@ -37,7 +38,7 @@ void UnaryHandler::OnProgress(Call& call) {
     return;
   }
   if (response.Length() <= kSmallResultBytes) CloseCall(call);
-  responder_.Finish(response, grpc::Status::OK, Await(on_finished_));
+  FinishWith(response);
 }
 
 void UnaryHandler::AnswerFailure() {
@@ -45,10 +46,11 @@ void UnaryHandler::AnswerFailure() {
   context().AddTrailingMetadata("grpc-retry-pushback-ms",
                                 retry_ms > 0 ? std::to_string(retry_ms) : "-1");
   CloseCall(*call_);
-  responder_.FinishWithError(ToGrpc(call_->status()), Await(on_finished_));
+  Finish(call_->status());
 }
 
 void UnaryHandler::OnDone() {
+  if (call_ == nullptr) return;
   if (!answered_ && context().deadline() <= std::chrono::system_clock::now()) {
     call_->Fail(absl::DeadlineExceededError("the RPC's deadline passed"));
   }

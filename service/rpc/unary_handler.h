@@ -3,16 +3,14 @@
 
 #include <memory>
 
-#include "grpcpp/support/async_unary_call.h"
-#include "grpcpp/support/byte_buffer.h"
-#include "service/rpc/handler.h"
+#include "service/rpc/call_handler.h"
 
 namespace opkiln::rpc {
 
 // A protocol only turns the request into a call, and the call into the response.
-class UnaryHandler : public Handler {
+class UnaryHandler : public CallHandler {
  protected:
-  using Handler::Handler;
+  using CallHandler::CallHandler;
 
   virtual absl::Status Decode(grpc::ByteBuffer& request, CallSpec& spec) = 0;
   // Whether the response will hold numbers rather than bytes.
@@ -20,22 +18,17 @@ class UnaryHandler : public Handler {
   // For a call that has run to its end. It may still fail the call.
   virtual grpc::ByteBuffer Encode(Call& call) = 0;
 
-  // For the request for the RPC.
-  grpc::ByteBuffer* request() { return &request_; }
-  grpc::ServerAsyncResponseWriter<grpc::ByteBuffer>* responder() { return &responder_; }
-
  private:
-  void OnArrival() final;
+  void OnMessage(grpc::ByteBuffer& request) final;
+  void Refuse(const absl::Status& failure) final { Start({}, failure); }
   void OnProgress(Call& call) final;
   void OnDone() final;
-  void OnDrain() final {}  // Its one call goes on to its end.
 
-  absl::Status Admit(CallSpec& spec);
+  // As StartCall.
+  void Start(CallSpec spec, absl::Status checked);
   void AnswerFailure();
 
-  grpc::ByteBuffer request_;
-  grpc::ServerAsyncResponseWriter<grpc::ByteBuffer> responder_{&context()};
-  Completion on_finished_ = Completes([](bool) {});
+  // Null until the request has come.
   std::shared_ptr<Call> call_;
   bool answered_ = false;
 };

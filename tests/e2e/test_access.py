@@ -386,13 +386,39 @@ def test_incomplete_settings_stop_a_start_by_name(binary, authority, tmp_path):
         assert "s3cret" not in message
 
 
-@pytest.mark.parametrize(
-    ("host", "has_tokens", "warns"),
-    [("0.0.0.0", False, True), ("0.0.0.0", True, False), ("127.0.0.2", False, False)],
-)
-def test_listening_beyond_loopback_without_tokens_logs_a_warning(
-    start_server, tokens, host, has_tokens, warns
-):
-    server = start_server("--listen", f"{host}:0", *(["--token-file", tokens] * has_tokens))
+@pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "0"])
+def test_it_refuses_to_serve_anyone_beyond_loopback(binary, authority, host):
+    # A certificate of its own says nothing of who calls.
+    for flags in ([], authority.issue("server").server_flags):
+        message = failed_start(binary, "--listen", f"{host}:0", "--metrics", "off", *flags)
+        for remedy in ("--token-file", "--tls-client-ca", "--allow-anonymous"):
+            assert remedy in message
+
+
+@pytest.mark.parametrize("value", ["false", "0", "maybe"])
+def test_a_variable_that_does_not_say_yes_allows_no_anonymous_callers(binary, monkeypatch, value):
+    monkeypatch.setenv("OPKILN_ALLOW_ANONYMOUS", value)
+    assert "anonymous" in failed_start(binary, "--listen", "0.0.0.0:0").lower()
+
+
+@pytest.mark.parametrize("way", ["tokens", "certificates", "flag", "variable", "loopback"])
+def test_it_listens_widely_once_access_is_settled(start_server, tokens, authority, way):
+    flags = {
+        "tokens": ["--token-file", tokens],
+        "certificates": [*authority.issue("it").server_flags, "--tls-client-ca", authority.cert],
+        "flag": ["--allow-anonymous"],
+    }
+    server = start_server(
+        *("--listen", "127.0.0.2:0" if way == "loopback" else "0.0.0.0:0", *flags.get(way, [])),
+        variables={"OPKILN_ALLOW_ANONYMOUS": "true"} if way == "variable" else {},
+    )
     server.stop()
-    assert ("level=warning event=no_tokens" in server.log()) == warns
+    assert ("level=warning event=no_tokens" in server.log()) == (way in {"flag", "variable"})
+
+
+def test_the_token_is_checked_before_any_message_has_come(guarded, wire, open_wire):
+    channel, never = open_wire(guarded).channel, queue.Queue()
+    for rpc in every_rpc(wire.channel) - HEALTH_CHECKS:
+        with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+            next(channel.stream_stream(rpc)(iter(never.get, None), PATIENCE_SECONDS))
+        never.put(None)

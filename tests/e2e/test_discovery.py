@@ -11,7 +11,7 @@ from tests.e2e.support.samples import SOCS
 from tests.e2e.support.wire import KIB, MIB
 
 
-@pytest.mark.parametrize("service", ["", "opkiln.v1.Kiln"])
+@pytest.mark.parametrize("service", ["", "opkiln.v1.Kiln", "inference.GRPCInferenceService"])
 def test_health_says_serving(wire, service):
     response = HealthStub(wire.channel).Check(HealthCheckRequest(service=service))
     assert response.status == HealthCheckResponse.SERVING

@@ -354,8 +354,8 @@ def test_the_asyncio_client_infers_and_streams(server):
             return unary, [answer async for answer in client.stream_infer(requests())]
 
     unary, answers = asyncio.run(main())
-    (streamed,) = (result for result, _ in answers if result)
-    assert len(answers) == 2
+    (streamed, _), (_, error) = answers
+    assert "Sofmax" in error.message()
     for result in (unary, streamed):
         assert_same(result.as_numpy("Y"), -TABLE)
 

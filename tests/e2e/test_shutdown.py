@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 from pathlib import Path
 
@@ -11,9 +10,8 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from tests.e2e.support.asserts import assert_error, assert_same, fails
-from tests.e2e.support.process import is_sanitized
 from tests.e2e.support.samples import ramp
-from tests.e2e.support.server import PATIENCE_SECONDS, wait_until
+from tests.e2e.support.server import PATIENCE_SECONDS
 from tests.e2e.support.wire import MIB, header, inline, outer_sum
 
 X = ramp(2 * MIB)
@@ -144,16 +142,3 @@ def test_it_raises_its_limit_on_open_files(start_server):
     server = start_server(wrapper=["prlimit", "--nofile=100:2000"])
     limits = Path(f"/proc/{server.process.pid}/limits").read_text().splitlines()
     assert next(line for line in limits if "open files" in line).split()[3:5] == ["2000", "2000"]
-
-
-def test_it_exits_once_it_can_accept_no_connection(start_server, cleanup):
-    server = start_server(wrapper=["prlimit", "--nofile=64"])
-    if is_sanitized(server.process):
-        pytest.skip("the sanitizer's own checks need descriptors")
-    host, port = server.address.split(":")
-    for _ in range(100):
-        cleanup(socket.socket()).connect_ex((host, int(port)))
-    wait_until(lambda: server.process.poll() is not None)
-    assert server.process.returncode == 1
-    assert "limit on open files" in server.log()
-    server.kill()

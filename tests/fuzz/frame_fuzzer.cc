@@ -1,14 +1,13 @@
 // The chunk codec must agree with protobuf's own parser, however the bytes are sliced.
-#include "google/protobuf/stubs/logging.h"
 #include "opkiln/v1/kiln.pb.h"
 #include "proto/frame.h"
+#include "proto/library_logs.h"
 #include "tests/fuzz/bytes.h"
 
 namespace opkiln::test {
 namespace {
 
 void CompareWithProtobuf(Bytes input) {
-  const google::protobuf::LogSilencer quiet;
   const size_t step = input.Below(256) + 1;
   const std::string bytes = input.Rest();
   std::vector<grpc::Slice> slices(1);
@@ -37,6 +36,11 @@ void CompareWithProtobuf(Bytes input) {
 
 }  // namespace
 }  // namespace opkiln::test
+
+extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
+  opkiln::wire::RedirectLibraryLogs([](absl::string_view, absl::string_view, bool) {});
+  return 0;
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   opkiln::test::CompareWithProtobuf({data, size});

@@ -66,16 +66,11 @@ wire::MessageWriter EncodeResult(Call& call, const InferEcho& echo, ModelInferRe
 
 class InferHandler final : public UnaryHandler {
  public:
-  InferHandler(const Endpoint& where, InferenceService& service)
-      : UnaryHandler(where, "ModelInfer"), service_(service) {
-    service.RequestModelInfer(&context(), request(), responder(), queue(), queue(), arrival());
-  }
+  InferHandler(const Endpoint& where, Method& method, InferenceStatistics* statistics)
+      : UnaryHandler(where, method), statistics_(*statistics) {}
 
  private:
-  void AwaitNext() override { new InferHandler(endpoint(), service_); }
-  void OnClosed(const Call& call) override {
-    service_.statistics().Add(call.record(), echo_.graph);
-  }
+  void OnClosed(const Call& call) override { statistics_.Add(call.record(), echo_.graph); }
 
   absl::Status Decode(grpc::ByteBuffer& bytes, CallSpec& spec) override {
     inference::ModelInferRequest message;
@@ -85,22 +80,19 @@ class InferHandler final : public UnaryHandler {
 
   grpc::ByteBuffer Encode(Call& call) override { return EncodeResult(call, echo_, {}).Finish(); }
 
-  InferenceService& service_;
+  InferenceStatistics& statistics_;
   InferEcho echo_;
 };
 
 class StreamInferHandler final : public StreamHandler {
  public:
-  StreamInferHandler(const Endpoint& where, InferenceService& service)
-      : StreamHandler(where, "ModelStreamInfer"), service_(service) {
-    service.RequestModelStreamInfer(&context(), stream(), queue(), queue(), arrival());
-  }
+  StreamInferHandler(const Endpoint& where, Method& method, InferenceStatistics* statistics)
+      : StreamHandler(where, method, Order::kAsRequested), statistics_(*statistics) {}
 
  private:
-  void AwaitNext() override { new StreamInferHandler(endpoint(), service_); }
   void OnClosed(const Call& call) override {
     const auto echo = echoes_.extract(call.id());
-    service_.statistics().Add(call.record(), echo ? echo.mapped().graph : nullptr);
+    statistics_.Add(call.record(), echo ? echo.mapped().graph : nullptr);
   }
   bool HasPartialAnswer(const Call& /*call*/) const override { return false; }
 
@@ -139,16 +131,18 @@ class StreamInferHandler final : public StreamHandler {
     return header != context().client_metadata().end() && header->second == "true";
   }
 
-  InferenceService& service_;
+  InferenceStatistics& statistics_;
   uint64_t requests_ = 0;
   absl::flat_hash_map<uint64_t, InferEcho> echoes_;
 };
 
 }  // namespace
 
-void InferenceService::ServeCalls(const Endpoint& endpoint) {
-  new InferHandler(endpoint, *this);
-  new StreamInferHandler(endpoint, *this);
+void InferenceService::AddCallMethods(Methods& methods) {
+  methods.emplace_back("inference.GRPCInferenceService.ModelInfer", kCarriesTensors,
+                       HandledBy<InferHandler>(&statistics_));
+  methods.emplace_back("inference.GRPCInferenceService.ModelStreamInfer", kCarriesTensors,
+                       HandledBy<StreamInferHandler>(&statistics_));
 }
 
 }  // namespace opkiln::rpc

@@ -2,14 +2,12 @@
 
 #include <set>
 
+#include "service/rpc/blocking_handler.h"
 #include "service/rpc/inference/model.h"
 #include "service/version.h"
 
 namespace opkiln::rpc {
 namespace {
-
-using grpc::ServerContext;
-using grpc::Status;
 
 constexpr const char* kPlatform = "opkiln";
 
@@ -45,107 +43,94 @@ Message* Configure(const Model::Tensor& tensor, Message* out) {
 
 }  // namespace
 
-Status InferenceService::ServerLive(ServerContext* /*context*/,
-                                    const inference::ServerLiveRequest* /*request*/,
-                                    inference::ServerLiveResponse* response) {
-  response->set_live(true);
-  return Status::OK;
+void InferenceService::AddMethods(Methods& methods) {
+  const auto add = [&](const char* name, auto answer) {
+    methods.emplace_back(absl::StrCat("inference.GRPCInferenceService.", name), Method::Rules{},
+                         AnsweredBy(this, answer));
+  };
+  AddCallMethods(methods);
+  add("ModelReady", &InferenceService::ModelReady);
+  add("ServerMetadata", &InferenceService::ServerMetadata);
+  add("ModelMetadata", &InferenceService::ModelMetadata);
+  add("ModelConfig", &InferenceService::ModelConfig);
+  add("ModelStatistics", &InferenceService::ModelStatistics);
+  add("RepositoryIndex", &InferenceService::RepositoryIndex);
 }
 
-Status InferenceService::ServerReady(ServerContext* /*context*/,
-                                     const inference::ServerReadyRequest* /*request*/,
-                                     inference::ServerReadyResponse* response) {
-  response->set_ready(executor_.CheckServing().ok());
-  return Status::OK;
+absl::Status InferenceService::ModelReady(const Visit& visit,
+                                          const inference::ModelReadyRequest& request,
+                                          inference::ModelReadyResponse& response) {
+  response.set_ready(executor_.CheckServing().ok() &&
+                     Model::Find(executor_, visit.caller, request.name(), request.version()).ok());
+  return absl::OkStatus();
 }
 
-Status InferenceService::ModelReady(ServerContext* context,
-                                    const inference::ModelReadyRequest* request,
-                                    inference::ModelReadyResponse* response) {
-  return gate_.Serve(context, "ModelReady", [&](const Visit& visit) {
-    response->set_ready(
-        executor_.CheckServing().ok() &&
-        Model::Find(executor_, visit.caller, request->name(), request->version()).ok());
-    return absl::OkStatus();
-  });
+absl::Status InferenceService::ServerMetadata(const Visit& /*visit*/,
+                                              const inference::ServerMetadataRequest& /*request*/,
+                                              inference::ServerMetadataResponse& response) {
+  response.set_name(kPlatform);
+  response.set_version(Version());
+  for (const char* extension : {"model_configuration", "parameters", "statistics"}) {
+    response.add_extensions(extension);
+  }
+  return absl::OkStatus();
 }
 
-Status InferenceService::ServerMetadata(ServerContext* context,
-                                        const inference::ServerMetadataRequest* /*request*/,
-                                        inference::ServerMetadataResponse* response) {
-  return gate_.Serve(context, "ServerMetadata", [&](const Visit&) {
-    response->set_name(kPlatform);
-    response->set_version(Version());
-    for (const char* extension : {"model_configuration", "parameters", "statistics"}) {
-      response->add_extensions(extension);
-    }
-    return absl::OkStatus();
-  });
+absl::Status InferenceService::ModelMetadata(const Visit& visit,
+                                             const inference::ModelMetadataRequest& request,
+                                             inference::ModelMetadataResponse& response) {
+  ASSIGN_OR_RETURN(const Model model,
+                   Model::Find(executor_, visit.caller, request.name(), request.version()));
+  response.set_name(request.name());
+  response.add_versions(kModelVersion);
+  response.set_platform(kPlatform);
+  for (const Model::Tensor& input : model.Inputs()) Describe(input, response.add_inputs());
+  for (const Model::Tensor& output : model.Outputs()) Describe(output, response.add_outputs());
+  return absl::OkStatus();
 }
 
-Status InferenceService::ModelMetadata(ServerContext* context,
-                                       const inference::ModelMetadataRequest* request,
-                                       inference::ModelMetadataResponse* response) {
-  return gate_.Serve(context, "ModelMetadata", [&](const Visit& visit) -> absl::Status {
-    ASSIGN_OR_RETURN(const Model model,
-                     Model::Find(executor_, visit.caller, request->name(), request->version()));
-    response->set_name(request->name());
-    response->add_versions(kModelVersion);
-    response->set_platform(kPlatform);
-    for (const Model::Tensor& input : model.Inputs()) Describe(input, response->add_inputs());
-    for (const Model::Tensor& output : model.Outputs()) Describe(output, response->add_outputs());
-    return absl::OkStatus();
-  });
+absl::Status InferenceService::ModelConfig(const Visit& visit,
+                                           const inference::ModelConfigRequest& request,
+                                           inference::ModelConfigResponse& response) {
+  ASSIGN_OR_RETURN(const Model model,
+                   Model::Find(executor_, visit.caller, request.name(), request.version()));
+  inference::ModelConfig& config = *response.mutable_config();
+  config.set_name(request.name());
+  config.set_platform(kPlatform);
+  for (const Model::Tensor& input : model.Inputs()) {
+    Configure(input, config.add_input())->set_optional(input.optional);
+  }
+  for (const Model::Tensor& output : model.Outputs()) Configure(output, config.add_output());
+  return absl::OkStatus();
 }
 
-Status InferenceService::ModelConfig(ServerContext* context,
-                                     const inference::ModelConfigRequest* request,
-                                     inference::ModelConfigResponse* response) {
-  return gate_.Serve(context, "ModelConfig", [&](const Visit& visit) -> absl::Status {
-    ASSIGN_OR_RETURN(const Model model,
-                     Model::Find(executor_, visit.caller, request->name(), request->version()));
-    inference::ModelConfig& config = *response->mutable_config();
-    config.set_name(request->name());
-    config.set_platform(kPlatform);
-    for (const Model::Tensor& input : model.Inputs()) {
-      Configure(input, config.add_input())->set_optional(input.optional);
-    }
-    for (const Model::Tensor& output : model.Outputs()) Configure(output, config.add_output());
-    return absl::OkStatus();
-  });
+absl::Status InferenceService::ModelStatistics(const Visit& visit,
+                                               const inference::ModelStatisticsRequest& request,
+                                               inference::ModelStatisticsResponse& response) {
+  for (const std::string& name :
+       request.name().empty() ? ModelNames(executor_, visit.caller) : std::vector{request.name()}) {
+    const absl::StatusOr<Model> model =
+        Model::Find(executor_, visit.caller, name, request.version());
+    // A graph may have been deleted since it was listed.
+    if (!model.ok() && request.name().empty() && request.version().empty()) continue;
+    RETURN_IF_ERROR(model.status());
+    inference::ModelStatistics& sums = *response.add_model_stats() = statistics_.Of(*model);
+    sums.set_name(name);
+    sums.set_version(kModelVersion);
+  }
+  return absl::OkStatus();
 }
 
-Status InferenceService::ModelStatistics(ServerContext* context,
-                                         const inference::ModelStatisticsRequest* request,
-                                         inference::ModelStatisticsResponse* response) {
-  return gate_.Serve(context, "ModelStatistics", [&](const Visit& visit) -> absl::Status {
-    for (const std::string& name : request->name().empty() ? ModelNames(executor_, visit.caller)
-                                                           : std::vector{request->name()}) {
-      const absl::StatusOr<Model> model =
-          Model::Find(executor_, visit.caller, name, request->version());
-      // A graph may have been deleted since it was listed.
-      if (!model.ok() && request->name().empty() && request->version().empty()) continue;
-      RETURN_IF_ERROR(model.status());
-      inference::ModelStatistics& sums = *response->add_model_stats() = statistics_.Of(*model);
-      sums.set_name(name);
-      sums.set_version(kModelVersion);
-    }
-    return absl::OkStatus();
-  });
-}
-
-Status InferenceService::RepositoryIndex(ServerContext* context,
-                                         const inference::RepositoryIndexRequest* /*request*/,
-                                         inference::RepositoryIndexResponse* response) {
-  return gate_.Serve(context, "RepositoryIndex", [&](const Visit& visit) {
-    for (const std::string& name : ModelNames(executor_, visit.caller)) {
-      auto& model = *response->add_models();
-      model.set_name(name);
-      model.set_version(kModelVersion);
-      model.set_state("READY");
-    }
-    return absl::OkStatus();
-  });
+absl::Status InferenceService::RepositoryIndex(const Visit& visit,
+                                               const inference::RepositoryIndexRequest& /*request*/,
+                                               inference::RepositoryIndexResponse& response) {
+  for (const std::string& name : ModelNames(executor_, visit.caller)) {
+    auto& model = *response.add_models();
+    model.set_name(name);
+    model.set_version(kModelVersion);
+    model.set_state("READY");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace opkiln::rpc

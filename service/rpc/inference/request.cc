@@ -28,7 +28,8 @@ std::optional<std::vector<T>> ParseEach(const std::vector<absl::string_view>& it
 }
 
 // The protocol has no lists, and some of its clients no reals, so text stands in for them.
-Attribute FromText(const std::string& text) {
+absl::StatusOr<Attribute> FromText(const std::string& text) {
+  RETURN_IF_ERROR(CheckLimit("it", std::ssize(text), kLongestAttribute, "bytes"));
   absl::string_view inner = absl::StripAsciiWhitespace(text);
   const bool in_brackets = absl::StartsWith(inner, "[") && absl::EndsWith(inner, "]");
   if (in_brackets) inner = absl::StripAsciiWhitespace(inner.substr(1, inner.size() - 2));
@@ -40,7 +41,7 @@ Attribute FromText(const std::string& text) {
   if (const auto ints = ParseEach<int64_t>(items, absl::SimpleAtoi<int64_t>))
     return as_given(*ints);
   if (const auto reals = ParseEach<double>(items, absl::SimpleAtod)) return as_given(*reals);
-  return text;
+  return Attribute(text);
 }
 
 absl::StatusOr<Attribute> ToAttribute(const InferParameter& parameter) {
@@ -122,7 +123,7 @@ absl::Status DecodeLayout(const std::string& name, const InferParameter& paramet
     (name == "format" ? desc.format : desc.ori_format) = format;
     return absl::OkStatus();
   }
-  const Attribute value = FromText(parameter.string_param());
+  ASSIGN_OR_RETURN(const Attribute value, FromText(parameter.string_param()));
   const auto* sizes = std::get_if<std::vector<int64_t>>(&value);
   if (sizes == nullptr) return InvalidArgument("it must be a list of sizes, such as [1,3,4,5]");
   desc.ori_shape.assign(sizes->begin(), sizes->end());

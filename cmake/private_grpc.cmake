@@ -1,0 +1,6 @@
+# Installs the libraries that the binary takes from OPKILN_GRPC_PREFIX, where only it finds them.
+set(private_libraries lib/opkiln)
+set_target_properties(opkiln PROPERTIES INSTALL_RPATH $ORIGIN/../${private_libraries})
+install(TARGETS opkiln
+        RUNTIME_DEPENDENCIES POST_INCLUDE_REGEXES ^${OPKILN_GRPC_PREFIX}/ POST_EXCLUDE_REGEXES .
+        LIBRARY DESTINATION ${private_libraries})
