@@ -47,7 +47,7 @@ opkiln_library(passes
           passes/convert.cc passes/cube_tiles.cc passes/epilogues.cc passes/fold.cc passes/folder.cc
           passes/fuse.cc passes/legalise.cc passes/lowering.cc passes/partition.cc passes/prepare.cc
           passes/refine.cc passes/regions.cc passes/schedule.cc passes/shape_inputs.cc
-          passes/split_reductions.cc passes/tile.cc
+          passes/preempt.cc passes/split_reductions.cc passes/tile.cc
   PUBLIC opkiln_ops opkiln_sim)
 opkiln_library(jit
   SOURCES jit/accumulator.cc jit/backend.cc jit/cast.cc jit/cube.cc jit/isa.cc jit/jit.cc jit/loops.cc

@@ -38,6 +38,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"Tile", TileForCores, Level::kLaunches, Engine::kSim},
     {"Chain", Chain, Level::kLaunches, Engine::kJit, true},
     {"Prepare", Prepare, Level::kLaunches, Engine::kJit, true},
+    {"Preempt", Preempt, Level::kLaunches, Engine::kJit, true},
     {"Allocate", Allocate, Level::kMemory},
 });
 

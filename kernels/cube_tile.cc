@@ -25,6 +25,15 @@ int64_t UsedColumns(const Launch& launch) {
   return launch.whole.columns - (margins ? kCubeLanes - margins->last_columns : 0);
 }
 
+// A costly epilogue leaves a call of the code time for fewer rows.
+int64_t RowsAtOnce(const Launch& launch) {
+  if (!launch.is_preemptible) return launch.tile.rows;
+  constexpr int64_t kLongestCall = 4 * Preemption::kFullTank;
+  const int64_t group =
+      launch.routine.schedule == Schedule::kMatrixCube ? kMatrixCubeRows : kCubeRows;
+  return RoundUp(CeilDiv(kLongestCall, launch.cube->row_cost), group);
+}
+
 class CubeTile {
  public:
   CubeTile(const Launch& launch, RoutineFunction function, const TileMemory& memory,
@@ -227,6 +236,8 @@ class CubeTile {
     const int64_t begin = region.shares[share];
     const int64_t end = region.shares[share + 1];
     if (begin == end) return true;
+    Preemption* const preemption = arguments_.preemption;
+    if (preemption != nullptr && !preemption->Checkpoint(strip.rows * cube_.row_cost)) return false;
     arguments_.rows = strip.rows;
     call_.addresses = Entry(strip.entry);
     call_.sums = sums + strip.entry * call_.sums_stride;
@@ -264,9 +275,10 @@ bool RunCubeTile(const Launch& launch, RoutineFunction function, const TileMemor
                  const Launch::Box& box, RoutineArguments arguments) {
   CubeTile tile(launch, function, memory, box, arguments);
   const int64_t alike = launch.cube->rows_alike;
+  const int64_t most = RowsAtOnce(launch);
   const int64_t end = box.start.rows + box.size.rows;
   for (int64_t row = box.start.rows; row < end;) {
-    const int64_t count = std::min(end - row, alike - row % alike);
+    const int64_t count = std::min({end - row, alike - row % alike, most});
     if (!tile.Run(row, count)) return false;
     row += count;
   }

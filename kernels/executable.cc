@@ -10,12 +10,33 @@ namespace {
 
 using Size = Launch::Size;
 
-Buffer Scratch(int64_t bytes) {
-  if (bytes > kThreadScratchBytes) return Buffer::Allocate(bytes);
+Buffer Scratch(const Plan& plan, size_t launch) {
+  const int64_t bytes = plan.TileScratchBytes(launch);
+  if (plan.HasOwnScratch(launch)) return Buffer::Allocate(bytes);
   thread_local Buffer scratch;
   if (scratch.size() < bytes) scratch = Buffer::Allocate(bytes);
   return {nullptr, scratch.data(), bytes};
 }
+
+// Calls `yield` whenever the fuel runs out.
+class Yielder : public Preemption {
+ public:
+  explicit Yielder(absl::FunctionRef<bool()> yield)
+      : Preemption{kFullTank, Refuel}, yield_(yield) {}
+
+  bool has_stopped() const { return has_stopped_; }
+
+ private:
+  static bool Refuel(Preemption* preemption) {
+    auto& self = *static_cast<Yielder*>(preemption);
+    self.fuel = kFullTank;
+    self.has_stopped_ = !self.yield_();
+    return !self.has_stopped_;
+  }
+
+  absl::FunctionRef<bool()> yield_;
+  bool has_stopped_ = false;
+};
 
 // Tiles before a whole multiple of this cover a prefix of every sequential operand. The strips of
 // a sweep down the columns do so only together.
@@ -36,19 +57,18 @@ int64_t StartOf(const Launch& launch, const Plan& plan, const Launch::Operand& o
 }  // namespace
 
 absl::Status Executable::RunTiles(size_t index, absl::Span<const Buffer> buffers, int64_t begin,
-                                  int64_t end) const {
+                                  int64_t end, absl::FunctionRef<bool()> yield) const {
   const Launch& head = plan->launches[index];
   const size_t last = index + head.followers;
-  const int64_t rows_bytes = head.followers > 0 ? plan->rows_bytes : 0;
-  int64_t scratch_bytes = 0;
-  for (size_t i = index; i <= last; ++i) {
-    scratch_bytes = std::max(scratch_bytes, plan->launches[i].scratch_bytes());
-  }
-  const Buffer scratch = Scratch(rows_bytes + scratch_bytes);
+  const Buffer scratch = Scratch(*plan, index);
   const TileMemory memory{*plan, buffers, scratch.data()};
   Fault fault{};
+  Yielder yielder(yield);
   RoutineArguments arguments{
-      .library = MathLibrary(), .fault = &fault, .scratch = scratch.data() + rows_bytes};
+      .library = MathLibrary(),
+      .fault = &fault,
+      .scratch = scratch.data() + (head.followers > 0 ? plan->rows_bytes : 0),
+      .preemption = head.is_preemptible ? &yielder : nullptr};
   const Size grid = head.grid();
   for (int64_t tile = begin; tile < end; ++tile) {
     for (size_t i = index; i <= last; ++i) {
@@ -57,7 +77,8 @@ absl::Status Executable::RunTiles(size_t index, absl::Span<const Buffer> buffers
       arguments.scratch_line_bytes = launch.scratch_line_bytes;
       const auto run = launch.cube ? RunCubeTile : RunTile;
       if (!run(launch, code[i]->function(), memory, launch.BoxOf(grid, tile), arguments)) {
-        return plan->Describe(fault);
+        return yielder.has_stopped() ? absl::CancelledError("the call was cancelled")
+                                     : plan->Describe(fault);
       }
     }
   }

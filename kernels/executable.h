@@ -30,8 +30,11 @@ struct Executable {
   // Runs the tiles from `begin` to `end` of launch `index` and its followers on the calling
   // thread. Other threads may run its other tiles meanwhile. An index out of range is
   // INVALID_ARGUMENT, and leaves the results unfinished.
-  absl::Status RunTiles(size_t index, absl::Span<const Buffer> buffers, int64_t begin,
-                        int64_t end) const;
+  //
+  // A preemptible launch calls `yield` every so often, and ends as CANCELLED if that gives false.
+  absl::Status RunTiles(
+      size_t index, absl::Span<const Buffer> buffers, int64_t begin, int64_t end,
+      absl::FunctionRef<bool()> yield = [] { return true; }) const;
 
   // Runs every launch on the calling thread.
   absl::Status Run(absl::Span<const Buffer> buffers) const;

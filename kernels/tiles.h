@@ -19,7 +19,7 @@ struct TileMemory {
 intptr_t StartOfBox(const Launch& launch, const Launch::Operand& operand, const TileMemory& memory,
                     const Launch::Box& box);
 
-// `arguments` has all but the operands and the sizes. Gives false at a fault.
+// `arguments` has all but the operands and the sizes. Gives false as the code does.
 bool RunTile(const Launch& launch, RoutineFunction function, const TileMemory& memory,
              const Launch::Box& box, RoutineArguments arguments);
 // The same for a contraction, in cube_tile.cc.

@@ -15,15 +15,17 @@ opkiln_library(cache
   SOURCES cache/disk_cache.cc cache/kernel_cache.cc
   PUBLIC opkiln_host opkiln_kernels)
 opkiln_library(device
-  SOURCES device/device.cc device/device_pool.cc device/handle_table.cc device/prepared.cc device/rejection.cc
+  SOURCES device/budget.cc device/device.cc device/device_pool.cc device/handle_table.cc
+          device/pace.cc device/prepared.cc device/rejection.cc
   PUBLIC opkiln_host opkiln_soc absl::flat_hash_map)
 opkiln_library(metrics
   SOURCES metrics/http_port.cc metrics/metrics.cc metrics/readings.cc
   PUBLIC opkiln_cache opkiln_device opkiln_net
   PRIVATE PkgConfig::prometheus PkgConfig::microhttpd)
 opkiln_library(graphs
-  SOURCES graphs/graph_table.cc graphs/held_graph.cc graphs/link.cc graphs/saved.cc
-  PUBLIC opkiln_device opkiln_passes)
+  SOURCES graphs/footprint.cc graphs/graph_table.cc graphs/held_graph.cc graphs/link.cc
+          graphs/saved.cc
+  PUBLIC opkiln_device opkiln_kernels)
 opkiln_library(plugin
   SOURCES plugin/binding.cc plugin/child.cc plugin/expression.cc plugin/formula.cc
           plugin/memory_file.cc plugin/package.cc plugin/plugin.cc plugin/spec.cc
@@ -32,6 +34,7 @@ opkiln_library(plugin
   PRIVATE opkiln_ascendc opkiln_json_reader ${CMAKE_DL_LIBS})
 opkiln_library(exec
   SOURCES exec/dealing.cc exec/call.cc exec/execution.cc exec/executor.cc exec/preparations.cc
+          exec/transfer_guard.cc
   PUBLIC opkiln_graphs opkiln_metrics opkiln_plugin)
 
 opkiln_library(version SOURCES version.cc)

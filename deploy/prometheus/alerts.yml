@@ -67,6 +67,16 @@ groups:
         annotations:
           summary: "Resident tensors leave calls little room on {{ $labels.device }} of {{ $labels.instance }}."
 
+      # Devices may share their memory, and a graph holds room for weights that it has yet to pack.
+      - alert: OpkilnMemoryCommitted
+        expr: |
+          opkiln_memory_bytes{state="committed"}
+            / ignoring (state) opkiln_memory_bytes{state="capacity"} > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Resident tensors and graphs have {{ $value | humanizePercentage }} of the memory of {{ $labels.instance }}."
+
       # Plans are cheap to make again, so only evicted machine code counts.
       - alert: OpkilnCacheTooSmall
         expr: |

@@ -78,6 +78,8 @@ struct Launch {
     int64_t sums_offset = 0;
     int64_t left_offset = 0;
     int64_t left_stride = 0;
+    // At worst, what one row adds to a call of the code, in the units of `tile_cost`.
+    int64_t row_cost = 0;
   };
 
   Routine routine;
@@ -107,6 +109,8 @@ struct Launch {
   int followers = 0;
   // The preparation that is its only purpose, if any.
   std::optional<int> prepares;
+  // Whether its tiles are long, and so have checkpoints.
+  bool is_preemptible = false;
 
   Size grid() const {
     return {CeilDiv(whole.rows, tile.rows), CeilDiv(whole.steps, tile.steps),
@@ -125,8 +129,8 @@ struct Launch {
   int64_t scratch_bytes() const { return scratch_line_bytes * routine.ScratchLines(); }
 };
 
-// Each thread keeps up to this much scratch memory. A tile that needs more, for a long sort, takes
-// it from the device.
+// Each thread keeps up to this much scratch memory. A tile that needs more, or that may be set
+// aside at a checkpoint, has scratch memory of its own, which counts as the device's.
 inline constexpr int64_t kThreadScratchBytes = int64_t{16} << 20;
 
 struct Plan {
@@ -184,18 +188,12 @@ struct Plan {
     return count;
   }
 
-  // The device memory of a run, inputs included.
-  int64_t memory_bytes() const {
-    int64_t bytes = arena_bytes;
-    for (const Storage& buffer : buffers) {
-      bytes += buffer.arena_offset || buffer.rows ? 0 : buffer.bytes;
-    }
-    for (const Launch& launch : launches) {
-      const int64_t scratch = launch.scratch_bytes();
-      if (scratch > kThreadScratchBytes) bytes += scratch * launch.tiles();
-    }
-    return bytes;
-  }
+  // What a tile of this launch and its followers needs, their rows included.
+  int64_t TileScratchBytes(size_t launch) const;
+  bool HasOwnScratch(size_t launch) const;
+
+  // The device memory of a run on so many threads, inputs included.
+  int64_t memory_bytes(int threads = 1) const;
 };
 
 }  // namespace opkiln

@@ -154,6 +154,7 @@ std::string Print(const Routine& routine) {
   // Each new shape of a call pays for this text.
   constexpr size_t kUsualLineBytes = 40;
   std::string text(Name(routine.schedule));
+  if (routine.has_checkpoints) text += ", with checkpoints";
   text.reserve(kUsualLineBytes * (routine.exprs.size() + 1));
   for (size_t id = 0; id < routine.exprs.size(); ++id) {
     const Expr& expr = routine.exprs[id];
@@ -181,6 +182,7 @@ std::string Print(const Launch& launch) {
   if (launch.followers > 0) {
     absl::StrAppend(&text, "\n  each tile goes on through the next ", launch.followers, " kernels");
   }
+  if (launch.is_preemptible) text += "\n  each tile lets other calls run at its checkpoints";
   if (launch.prepares) text += "\n  runs once, for resident inputs";
   return text + "\n";
 }

@@ -88,6 +88,8 @@ struct Routine {
   std::vector<Walk> walks;
   // Costly expressions that one pass over a row saves in scratch memory for the later passes.
   std::vector<int> saved;
+  // Whether each turn of each loop is a checkpoint: see Preemption.
+  bool has_checkpoints = false;
 
   // Along which axes each expression's value changes.
   std::vector<Walk> Movement() const;
@@ -158,6 +160,17 @@ struct CubeArguments {
   int64_t left_bytes;
   int64_t left_stride;
 };
+// How a long tile gives way. Each checkpoint takes its cost from the fuel, and calls `refuel` once
+// that is below zero. The call may block while others run, and gives false if the tile must stop.
+struct Preemption {
+  // In the units of Launch::tile_cost.
+  static constexpr int64_t kFullTank = 250'000;
+
+  int64_t fuel;
+  bool (*refuel)(Preemption*);
+
+  bool Checkpoint(int64_t cost) { return (fuel -= cost) >= 0 || refuel(this); }
+};
 struct RoutineArguments {
   const RoutineOperand* operands;
   const uint64_t* scalars;
@@ -171,8 +184,10 @@ struct RoutineArguments {
   int64_t steps;
   int64_t columns;
   const CubeArguments* cube;
+  // Null unless the launch is preemptible.
+  Preemption* preemption;
 };
-// Gives false after it has set the fault.
+// Gives false after it has set the fault, or when a checkpoint has stopped it.
 using RoutineFunction = bool (*)(const RoutineArguments*);
 
 }  // namespace opkiln

@@ -1,5 +1,6 @@
 #include "kernels/jit/loops.h"
 
+#include "kernels/ir/routine.h"
 #include "llvm/IR/MDBuilder.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -21,6 +22,27 @@ Vec AddIncoming(Vec phi, Vec second, llvm::BasicBlock* from) {
   return phi;
 }
 
+// Preemption::Checkpoint, which returns from the routine if that gives false.
+void Checkpoint(Builder& b) {
+  const auto field = [&](size_t offset) {
+    return b.CreateConstGEP1_64(b.getInt8Ty(), b.preemption, offset);
+  };
+  llvm::Value* tank = field(offsetof(Preemption, fuel));
+  llvm::Value* fuel = b.CreateSub(b.CreateLoad(b.getInt64Ty(), tank), b.getInt64(b.turn_cost));
+  b.CreateStore(fuel, tank);
+  llvm::BasicBlock* empty = NewBlock(b);
+  llvm::BasicBlock* after = NewBlock(b);
+  b.CreateCondBr(b.CreateIsNeg(fuel), empty, after,
+                 llvm::MDBuilder(b.getContext()).createUnlikelyBranchWeights());
+  b.SetInsertPoint(empty);
+  llvm::Value* goes_on =
+      b.CreateCall(llvm::FunctionType::get(b.getInt8Ty(), {b.getPtrTy()}, false),
+                   b.CreateLoad(b.getPtrTy(), field(offsetof(Preemption, refuel))), {b.preemption});
+  FailIf({b, b.CreateIsNull(goes_on), DType::kBool}, [] {});
+  b.CreateBr(after);
+  b.SetInsertPoint(after);
+}
+
 Carried DoWhile(const Carried& carried, absl::FunctionRef<Vec(const Carried&)> goes_on,
                 absl::FunctionRef<Carried(Carried)> body) {
   Builder& b = carried[0].builder();
@@ -30,6 +52,7 @@ Carried DoWhile(const Carried& carried, absl::FunctionRef<Vec(const Carried&)> g
   b.SetInsertPoint(loop);
   Carried current;
   for (Vec value : carried) current.push_back(Phi(value, before));
+  if (b.preemption != nullptr) Checkpoint(b);
   Carried next = body(current);
   const Vec again = goes_on(next);
   for (size_t i = 0; i < next.size(); ++i) AddIncoming(current[i], next[i], b.GetInsertBlock());

@@ -12,6 +12,14 @@ constexpr size_t kMostFetchedAccesses = 6;
 // The processor's own fetching stops at each page, and starts late for stores.
 constexpr int64_t kFetchedAheadBytes = 2048;
 
+int64_t TurnCost(const Routine& routine) {
+  // Even a cheap turn may wait for memory.
+  constexpr int64_t kLeast = 128;
+  int64_t cost = 0;
+  for (int id = 0; id < std::ssize(routine.exprs); ++id) cost += routine.CostOf(id);
+  return std::max(cost, kLeast);
+}
+
 }  // namespace
 
 Row::Row(const Routine& routine, Isa isa, Builder& builder, llvm::Value* arguments)
@@ -52,6 +60,10 @@ void Row::EmitAll(const Routine& routine, Isa isa, llvm::Function& function,
                   absl::FunctionRef<void(Row&)> schedule) {
   Builder builder(llvm::BasicBlock::Create(function.getContext(), "", &function), isa);
   Row row(routine, isa, builder, function.getArg(0));
+  if (routine.has_checkpoints) {
+    builder.preemption = row.Pointer(row.arguments_, offsetof(RoutineArguments, preemption));
+    builder.turn_cost = TurnCost(routine);
+  }
   if (IsCube(routine.schedule)) {
     schedule(row);
   } else {

@@ -17,6 +17,9 @@ struct Builder : llvm::IRBuilder<> {
   Isa isa;
   // Whether the code will seldom run, so that it should rather be short than quick.
   bool is_seldom_run = false;
+  // Set if each turn of a loop is a checkpoint: the routine's Preemption, and what a turn costs.
+  llvm::Value* preemption = nullptr;
+  int64_t turn_cost = 0;
 };
 
 // The register type of one element: i1 for bool, and i16 for the 16-bit floats, which are only

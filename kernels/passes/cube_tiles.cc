@@ -86,14 +86,23 @@ int64_t ColumnsOfTile(const Launch& launch, int64_t rows) {
   return Even(launch.whole.columns, widest, kPanelColumns);
 }
 
+int64_t ProductBytesPerUnit(const Launch& launch) { return InMatrices(launch) ? 1280 : 320; }
+
+// Of one block of columns.
+int64_t EpilogueCost(const Routine& routine) {
+  int64_t cost = 0;
+  for (int id = 0; id < std::ssize(routine.exprs); ++id) {
+    // A block of float64 takes two vectors.
+    cost += routine.CostOf(id) * CeilDiv(SizeOf(routine.exprs[id].dtype), 4);
+  }
+  return cost;
+}
+
 int64_t CostOf(const Launch& launch) {
-  const int64_t product_bytes_per_unit = InMatrices(launch) ? 1280 : 320;
   constexpr int64_t kFetchedBytesPerUnit = 16;
-  const Routine& routine = launch.routine;
   const int64_t right_bytes = TermBytesOf(launch) * RoundUp(launch.tile.columns, kCubeLanes);
-  int64_t epilogue = 0;
-  for (int id = 0; id < std::ssize(routine.exprs); ++id) epilogue += routine.CostOf(id);
-  return 1 + right_bytes * launch.tile.rows / product_bytes_per_unit +
+  const int64_t epilogue = EpilogueCost(launch.routine);
+  return 1 + right_bytes * launch.tile.rows / ProductBytesPerUnit(launch) +
          right_bytes / kFetchedBytesPerUnit * CeilDiv(launch.tile.rows, launch.cube->rows_alike) +
          launch.tile.rows * CeilDiv(launch.tile.columns, kCubeLanes) * epilogue / 4;
 }
@@ -135,6 +144,8 @@ void SetCubeTile(Launch& launch, const Launch::Size& tile) {
   launch.scratch_line_bytes =
       cube.left_offset + RoundUp(tile.rows, kMatrixCubeRows) * cube.left_stride;
   launch.tile_cost = CostOf(launch);
+  cube.row_cost = cube.share_bytes * kPanelColumns / ProductBytesPerUnit(launch) +
+                  EpilogueCost(routine) * kPanelColumns / kCubeLanes;
 }
 
 }  // namespace opkiln

@@ -100,6 +100,14 @@ absl::Status Chain(Compilation& compilation);
 //   after:  pack B unless an earlier call has, multiply
 absl::Status Prepare(Compilation& compilation);
 
+// Gives checkpoints to the launches whose tiles can take over a few milliseconds. At a checkpoint a
+// tile lets other calls run, or stops. A row's sum, scan or sort has one order, so cutting it into
+// more tiles would change its bits.
+//
+//   before: a sort of 8 Mi keys, in one tile of seconds
+//   after:  the same tile, which reaches a checkpoint every few microseconds
+absl::Status Preempt(Compilation& compilation);
+
 // Places intermediates in one arena. Those that are never live together share memory.
 //
 //   before: a, then b from a, then c from b, of 1 MiB each

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "kernels/passes/passes.h"
@@ -29,8 +30,20 @@ class Preparer {
     }
   }
 
+  void DropReplacedLaunches() {
+    const auto is_replaced = [](const Launch& launch) { return launch.prepares == kNothing; };
+    for (const Launch& launch : plan_.launches | std::views::filter(is_replaced)) {
+      for (const Launch::Operand& operand : launch.operands) {
+        if (operand.is_store) plan_.buffers[*operand.buffer].bytes = 0;
+      }
+    }
+    std::erase_if(plan_.launches, is_replaced);
+  }
+
  private:
   static constexpr int kCaller = -1;
+  // What a launch prepares once a twin has replaced its result.
+  static constexpr int kNothing = -1;
 
   void Note(int index) {
     const Launch& launch = plan_.launches[index];
@@ -76,7 +89,36 @@ class Preparer {
       Launch& launch = plan_.launches[index];
       if (std::ranges::none_of(launch.operands, serves_others)) launch.prepares = number;
     }
-    plan_.preparations.push_back(std::move(preparation));
+    if (const auto twin = EarlierTwin(preparation)) {
+      Replace(buffer, *twin, number);
+    } else {
+      plan_.preparations.push_back(std::move(preparation));
+    }
+  }
+
+  // A kept buffer with the same bytes, which is complete before anything reads this one. Layers
+  // that share a weight have such twins.
+  std::optional<int> EarlierTwin(const Plan::Preparation& preparation) const {
+    const int first_reader = std::ranges::min(readers_[preparation.buffer]);
+    for (const Plan::Preparation& other : plan_.preparations) {
+      if (other.inputs == preparation.inputs && other.key == preparation.key &&
+          writers_[other.buffer].back() < first_reader) {
+        return other.buffer;
+      }
+    }
+    return std::nullopt;
+  }
+
+  void Replace(int buffer, int twin, int preparation) {
+    for (int reader : std::exchange(readers_[buffer], {})) {
+      readers_[twin].push_back(reader);
+      for (Launch::Operand& operand : plan_.launches[reader].operands) {
+        if (operand.buffer == buffer) operand.buffer = twin;
+      }
+    }
+    for (Launch& launch : plan_.launches) {
+      if (launch.prepares == preparation) launch.prepares = kNothing;
+    }
   }
 
   bool IsKept(int buffer) const {
@@ -120,6 +162,7 @@ absl::Status Prepare(Compilation& compilation) {
   if (cubes.empty()) return absl::OkStatus();
   Preparer preparer(compilation);
   for (const Launch& cube : cubes) preparer.PrepareFor(cube);
+  preparer.DropReplacedLaunches();
   return absl::OkStatus();
 }
 

@@ -81,7 +81,8 @@ KernelCache::Found KernelCache::FindCode(std::shared_ptr<const Plan> plan, Cache
   Found found{{std::move(plan)}, best};
   if (const auto& simulated = found.executable.plan; simulated->simulated_soc != nullptr) {
     found.executable.simulate = [simulated](auto buffers, bool trace, const auto& cancelled) {
-      return sim::Simulate(*simulated, buffers, trace, cancelled);
+      return sim::Simulate(*simulated, buffers, trace,
+                           [&] { return !cancelled && Workers::Yield(); });
     };
     return found;
   }

@@ -8,7 +8,6 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "kernels/tensor/status.h"
-#include "service/host/limits.h"
 
 namespace opkiln {
 namespace {
@@ -39,15 +38,25 @@ absl::StatusOr<std::vector<const Soc*>> DevicePool::ParseList(absl::string_view 
   return socs;
 }
 
-DevicePool::DevicePool(const std::vector<const Soc*>& socs, Device::Limits limits)
+DevicePool::DevicePool(const std::vector<const Soc*>& socs, Device::Limits limits,
+                       int64_t shared_bytes, Duration patience)
     : default_soc_(std::ranges::count(socs, &DefaultSoc()) > 0 ? &DefaultSoc() : socs.front()) {
-  const int64_t share = UsableMemoryBytes() / 10 * 7 / std::ssize(socs);
+  const bool shares = limits.memory_bytes == 0;
+  if (shares) {
+    int64_t of_socs = 0;
+    for (const Soc* soc : socs) of_socs += soc->memory_bytes;
+    budgets_.emplace_back(std::min(shared_bytes, of_socs), patience);
+  }
   for (auto soc = socs.begin(); soc != socs.end(); ++soc) {
     Device::Limits own = limits;
     own.queue_bytes = std::min(own.queue_bytes, kAllQueuesBytes / std::ssize(socs));
-    if (own.memory_bytes == 0) own.memory_bytes = std::min(share, (*soc)->memory_bytes);
+    if (shares) {
+      own.memory_bytes = std::min(shared_bytes, (*soc)->memory_bytes);
+    } else {
+      budgets_.emplace_back(limits.memory_bytes, patience);
+    }
     const std::string name = absl::StrCat((*soc)->name, ":", std::count(socs.begin(), soc, *soc));
-    devices_.push_back(std::make_unique<Device>(name, **soc, own));
+    devices_.push_back(std::make_unique<Device>(name, **soc, own, budgets_.back()));
   }
 }
 
@@ -77,10 +86,14 @@ std::vector<Device*> DevicePool::DevicesOf(const Soc& soc) const {
   return found;
 }
 
-int64_t DevicePool::capacity() const {
-  int64_t bytes = 0;
-  for (const auto& device : devices_) bytes += device->capacity();
-  return bytes;
+Budget::Ledger DevicePool::total() const {
+  Budget::Ledger total;
+  for (const Budget& budget : budgets_) {
+    const Budget::Ledger each = budget.ledger();
+    total.capacity += each.capacity;
+    total.held.Add(each.held, 1);
+  }
+  return total;
 }
 
 }  // namespace opkiln

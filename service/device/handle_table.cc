@@ -58,6 +58,11 @@ absl::StatusOr<std::shared_ptr<const ResidentTensor>> HandleTable::Use(const std
   return entry.tensor;
 }
 
+bool HandleTable::Contains(const std::string& handle) const {
+  const std::lock_guard lock(mutex_);
+  return entries_.contains(handle);
+}
+
 bool HandleTable::Release(const std::string& handle, const std::string& caller) {
   std::unique_lock lock(mutex_);
   const auto found = entries_.find(handle);

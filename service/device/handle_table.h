@@ -8,6 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "kernels/ir/graph.h"
 #include "kernels/tensor/buffer.h"
 #include "kernels/tensor/shape.h"
 #include "service/device/device.h"
@@ -17,13 +18,15 @@ namespace opkiln {
 
 // Never changes, so calls on any device can read it at once.
 struct ResidentTensor {
+  Graph::Input AsInput() const { return {.desc = desc, .contents = contents, .is_resident = true}; }
+
   TensorDesc desc;
   Buffer contents;
   Device* device = nullptr;
   std::unique_ptr<Device::Reservation> reservation;
   // To any other caller, it does not exist.
   std::string owner;
-  std::unique_ptr<PreparedCopies> copies = std::make_unique<PreparedCopies>();
+  std::shared_ptr<PreparedCopies> copies = std::make_shared<PreparedCopies>();
 };
 
 // Maps unguessable, leased handles to tensors. A tensor stays alive, and charged to its device,
@@ -38,6 +41,8 @@ class HandleTable {
   // Renews the lease.
   absl::StatusOr<std::shared_ptr<const ResidentTensor>> Use(const std::string& handle,
                                                             const std::string& caller, Time now);
+
+  bool Contains(const std::string& handle) const;
 
   // Whether it was there.
   bool Release(const std::string& handle, const std::string& caller);

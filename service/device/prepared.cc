@@ -26,7 +26,12 @@ std::shared_ptr<const PreparedCopy> PreparedCopies::Find(const std::string& key)
   return copies_.front();
 }
 
-void PreparedCopies::Add(PreparedCopy copy) {
+void PreparedCopies::Add(const std::string& key, const Buffer& contents,
+                         Device::Reservation& room) {
+  const auto evict = [weak = weak_from_this(), key] {
+    if (const auto copies = weak.lock()) copies->EvictIfIdle(key);
+  };
+  PreparedCopy copy{key, contents, room.Cache(contents.size(), evict)};
   std::shared_ptr<const PreparedCopy> evicted;  // Freed after the lock is released.
   const std::lock_guard lock(mutex_);
   if (std::ranges::count(copies_, copy.key, &PreparedCopy::key) > 0) return;
@@ -34,6 +39,15 @@ void PreparedCopies::Add(PreparedCopy copy) {
   if (copies_.size() <= kMostCopies) return;
   evicted = std::move(copies_.back());
   copies_.pop_back();
+}
+
+void PreparedCopies::EvictIfIdle(const std::string& key) {
+  std::shared_ptr<const PreparedCopy> evicted;
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find(copies_, key, &PreparedCopy::key);
+  if (found == copies_.end() || found->use_count() > 1) return;
+  evicted = std::move(*found);
+  copies_.erase(found);
 }
 
 }  // namespace opkiln

@@ -15,6 +15,7 @@ constexpr int64_t kJobCost = 1'000'000;
 
 // Up to a little over kInlineCost, so that no sum overflows.
 int64_t CostOf(const Launch& launch, int64_t tiles) {
+  if (launch.is_preemptible) return kInlineCost + 1;
   return launch.tile_cost * std::min(tiles, kInlineCost / launch.tile_cost + 1);
 }
 
@@ -27,21 +28,26 @@ bool RunsInline(const Plan& plan, absl::Span<const Execution::Span> spans) {
   return true;
 }
 
-Device::Demand DemandOf(const Executable& executable, const ResolvedCall& call,
-                        const Device& device, const Preparations& preparations, bool keep) {
+Device::Demand DemandOf(const Executable& executable,
+                        absl::Span<const std::shared_ptr<const ResidentTensor>> residents,
+                        const Device& device, const Preparations& preparations, bool keep,
+                        int threads) {
   const Plan& plan = *executable.plan;
-  Device::Demand demand{.bytes = plan.memory_bytes() - preparations.found_bytes()};
+  Device::Demand demand{.bytes = plan.memory_bytes(threads) - preparations.found_bytes(),
+                        .beside_bytes = preparations.found_bytes()};
   for (int i = 0; i < plan.inputs; ++i) {
-    if (call.residents[i] == nullptr) {
+    if (residents[i] == nullptr) {
       demand.payload_bytes += plan.buffers[i].bytes;
-    } else if (call.residents[i]->device == &device) {
+    } else if (residents[i]->device->SharesMemoryWith(device)) {
       demand.bytes -= plan.buffers[i].bytes;
+      if (residents[i]->reservation->is_cached()) demand.beside_bytes += plan.buffers[i].bytes;
     }
   }
   // Each handle is charged, even for an output that only renames another handle's tensor.
-  int64_t kept_bytes = preparations.missing_bytes();
-  for (const Plan::Output& output : plan.outputs) kept_bytes += keep ? output.desc.bytes() : 0;
-  demand.bytes = std::max(demand.bytes, kept_bytes);
+  for (const Plan::Output& output : plan.outputs) {
+    demand.kept_bytes += keep ? output.desc.bytes() : 0;
+  }
+  demand.bytes = std::max(demand.bytes, demand.kept_bytes + preparations.missing_bytes());
   demand.needs_worker = executable.simulate != nullptr;
   int64_t cost = 0;
   for (size_t i = 0; i < plan.launches.size() && !demand.needs_worker; ++i) {
@@ -56,16 +62,21 @@ Device::Demand DemandOf(const Executable& executable, const ResolvedCall& call,
 }  // namespace
 
 Call::Call(Executor& executor, EventLoop& loop, Owner& owner, uint64_t id)
-    : executor_(executor), loop_(loop), owner_(&owner), id_(id), timer_(loop, [this] {
-        OnTimer();
-      }) {}
+    : executor_(executor),
+      loop_(loop),
+      owner_(&owner),
+      id_(id),
+      pace_(executor.stall_timeout(), {.time = started_, .stream_bytes = owner.moved_bytes_}),
+      timer_(loop, [this] { OnTimer(); }) {}
 
 template <typename Argument, typename Step>
 auto Call::Resume(Step step) {
   return [weak = weak_from_this(), &loop = loop_, step](Argument argument) {
     loop.Post([weak, step, argument = std::move(argument)] {
       const std::shared_ptr<Call> call = weak.lock();
-      if (call != nullptr && !call->ended()) call->ContinueAfter(step(*call, argument));
+      if (call == nullptr || call->ended()) return;
+      call->SettlePace(Clock::now(), call->WaitsOnClient());
+      call->ContinueAfter(step(*call, argument));
     });
   };
 }
@@ -87,7 +98,7 @@ void Call::Start(const CallSpec& spec, const absl::Status& checked) {
   if (const absl::Status status = checked.ok() ? Begin(spec) : checked; !status.ok()) {
     Fail(status);
   } else {
-    SetTimer();
+    SetTimer(started_);
   }
 }
 
@@ -106,16 +117,22 @@ absl::Status Call::Begin(const CallSpec& spec) {
             .device = device_,
             .tiles = executable_.plan->tiles(),
             .graph = resolved.request.graph};
-  if (found.outcome != CacheOutcome::kPlan) stats_.compile = Clock::now() - planning;
+  if (found.outcome != CacheOutcome::kPlan) {
+    stats_.compile = Clock::now() - planning;
+    SettlePace(planning + stats_.compile, /*waited_on_client=*/false);
+  }
 
   if (spec.time_kernels) {
     stats_.plan = executable_.plan;
     stats_.kernel_times.resize(executable_.plan->launches.size());
   }
 
-  preparations_ = {*executable_.plan, resolved.residents, *device_};
-  RETURN_IF_ERROR(Reserve(resolved));
   residents_ = std::move(resolved.residents);
+  graph_ = std::move(resolved.graph);
+  if (std::ranges::any_of(residents_, [](const auto& tensor) { return tensor != nullptr; })) {
+    for (const CallSpec::Input& input : spec.inputs) handles_.push_back(input.handle);
+  }
+  RETURN_IF_ERROR(Reserve());
   taken_.resize(outputs().size());
   for (const CallSpec::Input& input : spec.inputs) {
     if (input.contents) record_.bytes_in += input.contents->size();
@@ -134,18 +151,39 @@ absl::Status Call::Begin(const CallSpec& spec) {
   return reservation_->waited() ? absl::OkStatus() : OnAdmitted();
 }
 
-absl::Status Call::Reserve(const ResolvedCall& resolved) {
-  const auto on_turn = Resume<absl::Status>(
-      [](Call& call, const absl::Status& turn) { return turn.ok() ? call.OnAdmitted() : turn; });
+absl::Status Call::Reserve() {
+  preparations_ = {*executable_.plan, residents_, *device_};
+  Device::Demand demand = DemandOf(executable_, residents_, *device_, preparations_,
+                                   keeps_outputs(), executor_.workers().threads());
+  demand.stream = owner_;
+  RETURN_IF_ERROR(
+      executor_.laggards().Check([&] { return owner_->ClientName(); }, demand.bytes, last_moved_));
+  const auto on_turn =
+      Resume<absl::Status>([](Call& call, const absl::Status& turn) { return call.OnTurn(turn); });
   ASSIGN_OR_RETURN(reservation_,
-                   device_->Admit(
-                       DemandOf(executable_, resolved, *device_, preparations_, keeps_outputs()),
-                       [&] { return owner_->ReservedOn(*device_); }, on_turn));
+                   device_->Admit(demand, [&] { return owner_->ReservedOn(*device_); }, on_turn));
+  CountAsHeld(demand.payload_bytes);
+  return absl::OkStatus();
+}
+
+absl::Status Call::OnTurn(const absl::Status& turn) {
+  if (!turn.ok()) {
+    // What has become resident meanwhile may be the very copies that it meant to make.
+    reservation_.reset();
+    RETURN_IF_ERROR(Reserve());
+    if (reservation_->waited()) return absl::OkStatus();
+  }
+  const Time now = Clock::now();
+  stats_.queue = now - started_;
+  // A client that has not used its time in the queue to send gets no more at the others' cost.
+  RETURN_IF_ERROR(CheckPace(now));
+  RETURN_IF_ERROR(OnAdmitted());
+  SetTimer(now);
   return absl::OkStatus();
 }
 
 absl::Status Call::OnAdmitted() {
-  if (reservation_->waited()) stats_.queue = Clock::now() - started_;
+  CountAsHeld(reservation_->bytes());
   record_.stages[CallRecord::kQueue] = stats_.queue;
   admitted_ = true;
   return execution_->AllocateResults(executor_.buffers(), preparations_.Found());
@@ -219,8 +257,8 @@ void Call::RunTiles(const Execution::Span& span) {
   if (Time none{}; first_tile_.load() == none)
     first_tile_.compare_exchange_strong(none, Clock::now());
   device_->Run([&] {
-    absl::Status run =
-        executable_.RunTiles(span.launch, execution_->buffers(), span.begin, span.end);
+    absl::Status run = executable_.RunTiles(span.launch, execution_->buffers(), span.begin,
+                                            span.end, Workers::Yield);
     if (run.ok()) return;
     const std::lock_guard lock(fault_mutex_);
     if (span.begin > faulty_tile_) return;
@@ -252,11 +290,12 @@ void Call::Simulate() {
     device_->Run(
         [&] { *profile = executable_.simulate(execution_->buffers(), trace_, cancelled_); });
   };
-  Submit(executor_.simulators(), {.run = run},
+  Submit(executor_.simulators(), {.items = {.yields = true}, .run = run},
          [this, profile] { return OnSimulated(std::move(*profile)); });
 }
 
 void Call::Submit(Workers& workers, Workers::Job job, std::function<absl::Status()> step) {
+  SettlePace(Clock::now(), /*waited_on_client=*/true);
   on_workers_ = true;
   device_->AddJobs(1);
   job.cancelled = &cancelled_;
@@ -270,6 +309,7 @@ void Call::Submit(Workers& workers, Workers::Job job, std::function<absl::Status
       if (call->ended()) {
         call->FreeMemory();
       } else {
+        call->SettlePace(Clock::now(), /*waited_on_client=*/false);
         call->ContinueAfter(step());
       }
     });
@@ -327,6 +367,7 @@ std::optional<Call::Piece> Call::TakeOutput(int64_t most_bytes) {
   taken_[output] += size;
   largest_piece_ = std::max(largest_piece_, size);
   record_.bytes_out += size;
+  owner_->moved_bytes_ += size;
   last_moved_ = Clock::now();
   if (!first_output_) first_output_ = last_moved_;
   return Piece{output, offset, ready.Slice(offset, size)};
@@ -357,7 +398,9 @@ std::vector<std::string> Call::KeepOutputs() {
 }
 
 void Call::Close() {
-  if (std::exchange(owner_, nullptr) == nullptr) return;
+  if (closed()) return;
+  CountAsHeld(0);
+  owner_ = nullptr;
   if (!ended() || has_output()) Fail(absl::CancelledError("the client went away"));
   FreeMemory();
   const Time now = Clock::now();
@@ -368,11 +411,12 @@ void Call::Close() {
 }
 
 int64_t Call::ReservedOn(const Device& device) const {
-  return reservation_ != nullptr && device_ == &device ? reservation_->bytes() : 0;
+  return reservation_ != nullptr && device_->SharesMemoryWith(device) ? reservation_->bytes() : 0;
 }
 
 void Call::FreeMemory() {
   timer_.Cancel();
+  if (!closed()) CountAsHeld(0);
   if (on_workers_) return;  // They still read the buffers, and their job's end comes back here.
   if (execution_ && !status().ok()) DiscardOutputs();
   execution_.reset();
@@ -395,9 +439,51 @@ void Call::DiscardOutputs() {
   }
 }
 
-void Call::SetTimer() {
-  const Time stalls = last_moved_ + executor_.stall_timeout();
-  timer_.Set(timeout_ ? std::min(stalls, started_ + *timeout_) : stalls);
+bool Call::WaitsOnClient() const {
+  return !on_workers_ && (execution_->missing_bytes() > 0 || succeeded_);
+}
+
+void Call::CountAsHeld(int64_t bytes) {
+  owner_->held_bytes_ += bytes - std::exchange(held_bytes_, bytes);
+}
+
+void Call::SettlePace(Time now, bool waited_on_client) {
+  pace_.Settle({now, record_.bytes_in + record_.bytes_out, owner_->moved_bytes_},
+               owner_->held_bytes_ + orphaned_bytes_, waited_on_client);
+}
+
+int64_t Call::OrphanedBytes() const {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < residents_.size(); ++i) {
+    if (residents_[i] == nullptr) continue;
+    const bool is_gone =
+        i < handles_.size() ? !executor_.handles().Contains(handles_[i]) : graph_.expired();
+    if (is_gone) bytes += residents_[i]->desc.bytes();
+  }
+  return bytes;
+}
+
+absl::Status Call::CheckPace(Time now) {
+  if (!pace_.lags() || !WaitsOnClient()) return absl::OkStatus();
+  const Budget& budget = device_->budget();
+  const int64_t bytes = reservation_->bytes() + orphaned_bytes_;
+  const bool is_in_the_way = (bytes > 0 && budget.OthersWait(owner_, now)) ||
+                             (orphaned_bytes_ > 0 && budget.RefusesForResidents(now));
+  if (!is_in_the_way) return absl::OkStatus();
+  executor_.laggards().Add(owner_->ClientName(), bytes, now);
+  return absl::DeadlineExceededError(
+      absl::StrCat("the call was too slow: its client ", succeeded_ ? "read " : "sent ",
+                   pace_.DescribeLag(), ", and other calls needed the memory"));
+}
+
+void Call::SetTimer(Time now) {
+  const Duration stall = executor_.stall_timeout();
+  // A shortage that starts before the next look has not outlasted the patience by then.
+  const bool is_short = admitted_ && device_->budget().IsShort(now);
+  timer_due_ =
+      std::min(last_moved_ + stall, now + (is_short ? Pace::Period(stall) : Pace::Patience(stall)));
+  if (timeout_) timer_due_ = std::min(timer_due_, started_ + *timeout_);
+  timer_.Set(timer_due_);
 }
 
 void Call::OnTimer() {
@@ -405,9 +491,13 @@ void Call::OnTimer() {
   const Time now = Clock::now();
   const bool awaits_input = execution_->missing_bytes() > 0;
   // Waiting for the server is no stall.
-  if (on_workers_ || !(awaits_input || succeeded_)) last_moved_ = now;
+  if (!WaitsOnClient()) last_moved_ = now;
   last_moved_ =
       std::max(last_moved_, awaits_input ? owner_->LastInputAheadOf(*this) : owner_->LastOutput());
+  orphaned_bytes_ = OrphanedBytes();
+  // If the timer is late, this thread has not been reading either.
+  SettlePace(timer_due_, WaitsOnClient());
+  SettlePace(now, /*waited_on_client=*/false);
   if (timeout_ && now >= started_ + *timeout_) {
     ContinueAfter(
         absl::DeadlineExceededError("the call ran past its timeout of " + ToSetting(*timeout_)));
@@ -415,8 +505,10 @@ void Call::OnTimer() {
     ContinueAfter(absl::DeadlineExceededError(
         absl::StrCat("the call stalled: its client ", awaits_input ? "sent" : "read",
                      " no byte for ", ToSetting(executor_.stall_timeout()))));
+  } else if (const absl::Status pace = admitted_ ? CheckPace(now) : absl::OkStatus(); !pace.ok()) {
+    ContinueAfter(pace);
   } else {
-    SetTimer();
+    SetTimer(now);
   }
 }
 

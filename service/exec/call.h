@@ -52,6 +52,18 @@ class Call : public std::enable_shared_from_this<Call> {
     // When bytes last moved that the call's own must wait behind. Such waiting is no stall.
     virtual Time LastInputAheadOf(const Call& /*call*/) const { return {}; }
     virtual Time LastOutput() const { return {}; }
+    // Tells its caller and connection from others.
+    virtual std::string ClientName() const { return {}; }
+
+   protected:
+    // For each message that it reads, whichever call that is for.
+    void CountInput(int64_t bytes) { moved_bytes_ += bytes; }
+
+   private:
+    friend class Call;
+    // Over all its calls: what has come and gone, and the memory that they hold.
+    int64_t moved_bytes_ = 0;
+    int64_t held_bytes_ = 0;
   };
 
   struct Piece {
@@ -106,11 +118,22 @@ class Call : public std::enable_shared_from_this<Call> {
 
  private:
   absl::Status Begin(const CallSpec& spec);
-  absl::Status Reserve(const ResolvedCall& resolved);
+  absl::Status Reserve();
+  absl::Status OnTurn(const absl::Status& turn);
   absl::Status OnAdmitted();
   absl::Status OnCompiled(const absl::StatusOr<KernelCache::Found>& compiled);
   void OnTimer();
-  void SetTimer();
+  void SetTimer(Time now);
+
+  // Whether only its client's sending or reading can move it on.
+  bool WaitsOnClient() const;
+  // From now on, this is its part of what its owner holds.
+  void CountAsHeld(int64_t bytes);
+  void SettlePace(Time now, bool waited_on_client);
+  // The resident memory that nothing but calls keeps alive: released handles, and a deleted graph.
+  int64_t OrphanedBytes() const;
+  // Fails if its client is too slow for the memory that others need.
+  absl::Status CheckPace(Time now);
 
   // Makes a callback for any thread. It runs `step` on the loop if the call still goes on.
   template <typename Argument, typename Step>
@@ -144,6 +167,11 @@ class Call : public std::enable_shared_from_this<Call> {
   Device* device_ = nullptr;
   std::unique_ptr<Device::Reservation> reservation_;
   std::vector<std::shared_ptr<const ResidentTensor>> residents_;
+  // For the first of those, the handle of each; the rest are the graph's weights.
+  std::vector<std::string> handles_;
+  std::weak_ptr<const HeldGraph> graph_;
+  int64_t held_bytes_ = 0;
+  int64_t orphaned_bytes_ = 0;
   Preparations preparations_;
   std::optional<Execution> execution_;
   // Those that are running, and the one whose turn it is.
@@ -168,6 +196,8 @@ class Call : public std::enable_shared_from_this<Call> {
   std::atomic<Time> first_tile_{};
   Time last_tile_;
   std::optional<Time> first_output_;
+  Pace pace_;
+  Time timer_due_;
   EventLoop::Timer timer_;
   CallStats stats_;
   CallRecord record_;

@@ -17,7 +17,8 @@ Workers::Items DealOut(const Launch& launch, int64_t begin, int64_t end, int thr
   const int64_t cost = launch.tile_cost;
   // With several turns each, the threads end together.
   const int64_t even = (end - begin) / (int64_t{4} * threads);
-  return {begin, end, std::clamp(even, CeilDiv(kLeastTurnCost, cost), CeilDiv(kTurnCost, cost))};
+  return {begin, end, std::clamp(even, CeilDiv(kLeastTurnCost, cost), CeilDiv(kTurnCost, cost)),
+          launch.is_preemptible};
 }
 
 }  // namespace opkiln

@@ -54,9 +54,8 @@ absl::Status CheckEngine(const CallSpec& spec, Engine engine) {
   return absl::OkStatus();
 }
 
-Graph::Input AsInput(const ResidentTensor& tensor) {
-  return {.desc = tensor.desc, .contents = tensor.contents, .is_resident = true};
-}
+// The rest is for the cache, for gRPC's buffers and for the inputs of calls that wait.
+int64_t SharedBudgetBytes() { return UsableMemoryBytes() / 10 * 7; }
 
 }  // namespace
 
@@ -66,6 +65,7 @@ absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(const ServerOptions& 
   if (!socs.ok()) return WithContext("--devices", socs.status());
   auto plugins = PluginTable::Load(options.plugin_dir, options.plugin_timeout);
   if (!plugins.ok()) return WithContext("--plugin-dir", plugins.status());
+  RETURN_IF_ERROR(CheckExecutableMemory());
   ASSIGN_OR_RETURN(const Isa isa, ChooseIsa(options.isa));
   ASSIGN_OR_RETURN(std::unique_ptr<Jit> jit, Jit::Create(isa));
   const int threads = options.threads != 0 ? options.threads : UsableCpus();
@@ -78,10 +78,13 @@ absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(const ServerOptions& 
 Executor::Executor(const ServerOptions& options, int threads, const std::vector<const Soc*>& socs,
                    std::unique_ptr<Jit> jit, std::unique_ptr<DiskCache> disk, PluginTable plugins)
     : stall_timeout_(options.stall_timeout),
-      devices_(socs, {.memory_bytes = options.device_memory.value_or(0),
-                      .queue_calls = options.queue_depth,
-                      .workers = threads}),
-      buffers_(devices_.capacity()),
+      devices_(socs,
+               {.memory_bytes = options.device_memory.value_or(0),
+                .queue_calls = options.queue_depth,
+                .workers = threads},
+               SharedBudgetBytes(), Pace::Patience(stall_timeout_)),
+      laggards_(Pace::Patience(stall_timeout_)),
+      buffers_(devices_.total().capacity),
       plugins_(std::move(plugins)),
       cache_(std::move(jit), options.cache_size, std::max(threads / 2, 1), std::move(disk)),
       metrics_(cache_, devices_),
@@ -103,8 +106,11 @@ absl::StatusOr<std::shared_ptr<const HeldGraph>> Executor::ResolveGraph(const Ca
     return IsGraphHash(key) ? UnknownGraph(key) : plugins_.FindOperator(key).status();
   ASSIGN_OR_RETURN(const Soc* soc, SocOrDefault(spec.soc));
   ASSIGN_OR_RETURN(Device * device, devices_.Pick(*soc));
-  // This may be a poller's thread, which must not wait.
-  ASSIGN_OR_RETURN(HeldGraph held, Hold(*spec.graph, {device}, Duration::zero(), buffers_));
+  // This may be a poller's thread, which must not wait. Nobody has asked to keep the weights, so
+  // they give way to calls.
+  const auto evict = [this, caller = spec.caller, key] { graphs_.EvictCarried(caller, key); };
+  ASSIGN_OR_RETURN(HeldGraph held,
+                   Hold(*spec.graph, {.devices = {device}, .evict = evict}, buffers_));
   auto graph = std::make_shared<const HeldGraph>(std::move(held));
   RETURN_IF_ERROR(graphs_.Put(spec.caller, graph, "", Clock::now()).status());
   return graph;
@@ -124,7 +130,7 @@ absl::Status Executor::ResolveInputs(const CallSpec& spec, ResolvedCall& call) {
       return InvalidArgument("input ", i, " is described as ", ToString(*input.desc),
                              ", but its handle holds ", ToString(resident.desc));
     }
-    request.inputs[i] = AsInput(resident);
+    request.inputs[i] = resident.AsInput();
     if (call.device == nullptr && (spec.soc.empty() || request.soc == &resident.device->soc())) {
       call.device = resident.device;
       request.soc = &call.device->soc();
@@ -133,17 +139,17 @@ absl::Status Executor::ResolveInputs(const CallSpec& spec, ResolvedCall& call) {
   return absl::OkStatus();
 }
 
-// A call on another device than the weights' is charged for them, as for any handle from elsewhere.
+// A call that draws on another budget than the weights is charged for them, as for any such handle.
 absl::Status Executor::AddWeights(const HeldGraph& graph, ResolvedCall& call) {
   PlanRequest& request = call.request;
-  Device* home = graph.copies.front().front()->device;
+  Device* home = graph.devices.front();
   if (call.device == nullptr && request.soc == &home->soc()) {
-    ASSIGN_OR_RETURN(call.device, graph.copies.size() == 1 ? home : devices_.Pick(*request.soc));
+    ASSIGN_OR_RETURN(call.device, graph.devices.size() == 1 ? home : devices_.Pick(*request.soc));
   }
   const HeldGraph::Weights& weights = graph.WeightsFor(call.device);
   call.residents.insert(call.residents.end(), weights.begin(), weights.end());
   request.inputs.reserve(call.residents.size());
-  for (const auto& weight : weights) request.inputs.emplace_back(AsInput(*weight));
+  for (const auto& weight : weights) request.inputs.emplace_back(weight->AsInput());
   return absl::OkStatus();
 }
 
@@ -166,7 +172,10 @@ absl::StatusOr<ResolvedCall> Executor::Resolve(const CallSpec& spec) {
   ASSIGN_OR_RETURN(request.soc, SocOrDefault(spec.soc));
   if (graph && graph->soc != nullptr && spec.soc.empty()) request.soc = graph->soc;
   RETURN_IF_ERROR(ResolveInputs(spec, call));
-  if (graph && !graph->copies.empty()) RETURN_IF_ERROR(AddWeights(*graph, call));
+  if (graph && !graph->copies.empty()) {
+    RETURN_IF_ERROR(AddWeights(*graph, call));
+    call.graph = graph;
+  }
   return call;
 }
 
@@ -210,17 +219,25 @@ absl::StatusOr<const Soc*> Executor::SocOfWeights(const LinkedGraph& graph,
   return soc != nullptr ? soc : SocOrDefault(name);
 }
 
-absl::StatusOr<HeldGraph> Executor::HoldGraph(const LinkedGraph& graph, const std::string& soc) {
+HoldOptions Executor::OptionsToHold(std::vector<Device*> devices, const Fill& fill) const {
+  return {.devices = std::move(devices),
+          .patience = stall_timeout_,
+          .multiplier = BestMultiplier(cache_.isa()),
+          .fill = fill};
+}
+
+absl::StatusOr<HeldGraph> Executor::HoldGraph(const LinkedGraph& graph, const std::string& soc,
+                                              const Fill& fill) {
   RETURN_IF_ERROR(CheckServing());
   ASSIGN_OR_RETURN(const Soc* home, SocOfWeights(graph, soc));
   ASSIGN_OR_RETURN(Device * device, PickDevice(graph, *home, devices_));
-  ASSIGN_OR_RETURN(HeldGraph held, Hold(graph, {device}, stall_timeout_, buffers_));
+  ASSIGN_OR_RETURN(HeldGraph held, Hold(graph, OptionsToHold({device}, fill), buffers_));
   if (!graph.weights.empty()) held.soc = home;
   return held;
 }
 
-absl::StatusOr<HeldGraph> Executor::HoldOnEachDevice(const LinkedGraph& graph) {
-  return Hold(graph, devices_.DevicesOf(devices_.default_soc()), stall_timeout_, buffers_);
+absl::StatusOr<HeldGraph> Executor::HoldOnEachDevice(const LinkedGraph& graph, const Fill& fill) {
+  return Hold(graph, OptionsToHold(devices_.DevicesOf(devices_.default_soc()), fill), buffers_);
 }
 
 absl::StatusOr<std::shared_ptr<const HeldGraph>> Executor::FindOrHoldGraph(

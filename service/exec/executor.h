@@ -9,6 +9,7 @@
 #include "service/cache/kernel_cache.h"
 #include "service/device/device_pool.h"
 #include "service/device/handle_table.h"
+#include "service/device/pace.h"
 #include "service/exec/call_spec.h"
 #include "service/graphs/graph_table.h"
 #include "service/host/buffer_pool.h"
@@ -27,6 +28,8 @@ struct ResolvedCall {
   std::vector<std::shared_ptr<const ResidentTensor>> residents;
   // That of the first handle on the call's SoC, or else of the weights on it, if there is one.
   Device* device = nullptr;
+  // Set if it has weights. It expires once the graph is replaced or deleted.
+  std::weak_ptr<const HeldGraph> graph;
   // Set if the request's operator is a plugin's.
   const Plugin* plugin = nullptr;
 };
@@ -57,10 +60,12 @@ class Executor {
   // Refuses a name that is an operator's or a shared graph's.
   absl::Status CheckGraphName(const std::string& name) const;
 
+  using Fill = decltype(HoldOptions::fill);
   // These wait for room for the weights: on one device of `soc`, which may be empty as in
   // PutGraph, or on each device of the default SoC.
-  absl::StatusOr<HeldGraph> HoldGraph(const LinkedGraph& graph, const std::string& soc);
-  absl::StatusOr<HeldGraph> HoldOnEachDevice(const LinkedGraph& graph);
+  absl::StatusOr<HeldGraph> HoldGraph(const LinkedGraph& graph, const std::string& soc,
+                                      const Fill& fill = nullptr);
+  absl::StatusOr<HeldGraph> HoldOnEachDevice(const LinkedGraph& graph, const Fill& fill);
 
   // The caller's equal graph if that is on the same SoC, so that no weight needs room twice.
   absl::StatusOr<std::shared_ptr<const HeldGraph>> FindOrHoldGraph(const std::string& caller,
@@ -75,6 +80,7 @@ class Executor {
   absl::Status CheckServing() const;
 
   DevicePool& devices() { return devices_; }
+  Laggards& laggards() { return laggards_; }
   BufferPool& buffers() { return buffers_; }
   HandleTable& handles() { return handles_; }
   GraphTable& graphs() { return graphs_; }
@@ -82,7 +88,7 @@ class Executor {
   Metrics& metrics() { return metrics_; }
   const PluginTable& plugins() const { return plugins_; }
   Workers& workers() { return workers_; }
-  // For simulations. One cannot take turns, so it would hold up the workers' other jobs.
+  // For simulations. A plugin's cannot take turns, so it would hold up the workers' other jobs.
   Workers& simulators() { return simulators_; }
   Duration stall_timeout() const { return stall_timeout_; }
   Duration uptime() const { return Clock::now() - started_; }
@@ -94,6 +100,7 @@ class Executor {
   absl::StatusOr<const Soc*> SocOrDefault(const std::string& name) const;
   absl::StatusOr<const Soc*> SocOfWeights(const LinkedGraph& graph, const std::string& name) const;
   absl::StatusOr<std::shared_ptr<const HeldGraph>> ResolveGraph(const CallSpec& spec);
+  HoldOptions OptionsToHold(std::vector<Device*> devices, const Fill& fill) const;
   absl::Status ResolveInputs(const CallSpec& spec, ResolvedCall& call);
   absl::Status AddWeights(const HeldGraph& graph, ResolvedCall& call);
 
@@ -109,6 +116,7 @@ class Executor {
   const Duration stall_timeout_;
   std::atomic<bool> draining_ = false;
   DevicePool devices_;
+  Laggards laggards_;
   BufferPool buffers_;
   HandleTable handles_;
   GraphTable graphs_;

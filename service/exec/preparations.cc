@@ -12,8 +12,9 @@ Preparations::Preparations(const Plan& plan,
   for (const Plan::Preparation& preparation : plan.preparations) {
     const int largest =
         std::ranges::max(preparation.inputs, {}, [&](int i) { return plan.buffers[i].bytes; });
-    Entry& entry = entries_.emplace_back(
-        Entry{preparation.buffer, residents[largest], preparation.key + device.name()});
+    Entry& entry =
+        entries_.emplace_back(Entry{preparation.buffer, residents[largest], preparation.key});
+    absl::StrAppend(&entry.key, " in ", absl::Hex(&device.budget()));
     for (int i : preparation.inputs) absl::StrAppend(&entry.key, " ", residents[i]->copies->id());
     entry.found = entry.input->copies->Find(entry.key);
     (entry.found ? found_bytes_ : missing_bytes_) += plan.buffers[preparation.buffer].bytes;
@@ -32,7 +33,7 @@ void Preparations::Keep(absl::Span<const Buffer> buffers, Device::Reservation& r
   for (Entry& entry : entries_) {
     if (entry.found) continue;
     const Buffer& made = buffers[entry.buffer];
-    entry.input->copies->Add({std::move(entry.key), made, reservation.Keep(made.size())});
+    entry.input->copies->Add(entry.key, made, reservation);
   }
 }
 

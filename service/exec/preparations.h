@@ -14,7 +14,8 @@ namespace opkiln {
 class Preparations {
  public:
   Preparations() = default;
-  // Takes what earlier calls on this device have left. `residents` has an entry for each input.
+  // Takes what earlier calls have left in this device's memory. `residents` has an entry for each
+  // input.
   Preparations(const Plan& plan, absl::Span<const std::shared_ptr<const ResidentTensor>> residents,
                const Device& device);
 
@@ -23,7 +24,7 @@ class Preparations {
   int64_t found_bytes() const { return found_bytes_; }
   int64_t missing_bytes() const { return missing_bytes_; }
 
-  // After a whole run: leaves what it has made for later calls, charged as resident memory.
+  // After a whole run: leaves what it has made for later calls, charged as cached memory.
   void Keep(absl::Span<const Buffer> buffers, Device::Reservation& reservation);
 
  private:

@@ -173,6 +173,16 @@ absl::Status GraphTable::Delete(const std::string& caller, const std::string& ke
   return absl::OkStatus();
 }
 
+void GraphTable::EvictCarried(const std::string& caller, const std::string& hash) {
+  std::list<Entry> gone;
+  const std::lock_guard lock(mutex_);
+  Shelf& shelf = shelves_[caller];
+  const std::optional<Shelf::Place> entry = shelf.Find(hash);
+  if (entry && (*entry)->names.empty() && (*entry)->graph->soc == nullptr) {
+    shelf.Erase(*entry, gone);
+  }
+}
+
 void GraphTable::EvictUnused(Time now) {
   std::list<Entry> gone;
   const std::lock_guard lock(mutex_);

@@ -62,6 +62,9 @@ class GraphTable {
   // A name takes its graph along, unless that has another. A hash takes the names along.
   absl::Status Delete(const std::string& caller, const std::string& key);
 
+  // Drops a graph that came with a call, unless it has been put since.
+  void EvictCarried(const std::string& caller, const std::string& hash);
+
   void EvictUnused(Time now);
 
  private:

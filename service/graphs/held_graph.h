@@ -2,11 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/types/span.h"
+#include "kernels/ir/contraction.h"
 #include "service/device/device_pool.h"
 #include "service/device/handle_table.h"
 #include "service/graphs/link.h"
@@ -16,20 +17,26 @@ namespace opkiln {
 
 // Never changes. A weight stays alive, and charged to its device, while a call holds it.
 struct HeldGraph {
-  // All of the weights, on one device.
+  // All of the weights, as one device sees them.
   using Weights = std::vector<std::shared_ptr<const ResidentTensor>>;
 
   std::shared_ptr<const Composite> composite;
   GraphSource source;
   // Where calls run that say nothing else. Null leaves that to the server.
   const Soc* soc = nullptr;
-  // One for each device that holds them, and none without weights. They share their bytes.
+  // The devices that take its calls, and for each of them the weights. Both are empty without
+  // weights. All share their bytes, which are charged once to each budget.
+  std::vector<Device*> devices;
   std::vector<Weights> copies;
+  // The room for the weights' packed copies, in each budget.
+  std::vector<std::unique_ptr<Device::Reservation>> promises;
 
   int64_t weight_bytes() const;
   // Those of this device, or else any. The graph must have weights.
   const Weights& WeightsFor(const Device* device) const;
 };
+
+int64_t WeightBytes(const LinkedGraph& graph);
 
 // The SoC of the first weight that came as a handle, or null.
 const Soc* SocOfHandles(const LinkedGraph& graph);
@@ -37,9 +44,24 @@ const Soc* SocOfHandles(const LinkedGraph& graph);
 // The device of `soc` that has the most of the weights already, or else the most room.
 absl::StatusOr<Device*> PickDevice(const LinkedGraph& graph, const Soc& soc, DevicePool& pool);
 
-// Charges each device for the weights that it lacks, and waits up to `patience` for running calls
-// to make room. A weight without contents gets a buffer from `buffers`, for the caller to fill.
-absl::StatusOr<HeldGraph> Hold(const LinkedGraph& graph, absl::Span<Device* const> devices,
-                               Duration patience, BufferPool& buffers);
+struct HoldOptions {
+  // Of one SoC.
+  std::vector<Device*> devices;
+  // How long to wait for running calls to make room.
+  Duration patience{};
+  // The host's, which decides how weights are packed.
+  Multiplier multiplier = Multiplier::kVectors;
+  // Fills a buffer for each weight that has no contents, in order. Until it returns, the weights'
+  // room on the device is a running call's, so others wait for it and are not refused for good.
+  std::function<absl::Status(absl::Span<const Buffer>, const Device&)> fill;
+  // If set, the weights are cached memory, which this evicts. They then get no room for their
+  // packed copies.
+  std::function<void()> evict;
+};
+
+// Charges each device's budget for the weights that it lacks, and gets its promise of room for
+// their packed copies. It refuses a graph whose smallest call could not run.
+absl::StatusOr<HeldGraph> Hold(const LinkedGraph& graph, const HoldOptions& options,
+                               BufferPool& buffers);
 
 }  // namespace opkiln

@@ -1,13 +1,17 @@
 #include "service/host/limits.h"
 
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <cstring>
 #include <fstream>
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "kernels/tensor/shape.h"
 
@@ -62,11 +66,25 @@ int UsableCpus(const fs::path& root) {
 int64_t UsableMemoryBytes(const fs::path& root) {
   int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   for (const fs::path& folder : GroupFolders(root, "memory")) {
-    for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
+    for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
       for (int64_t limit : ReadLimits(folder / name)) bytes = std::min(bytes, limit);
     }
   }
   return bytes;
+}
+
+// The linker takes the same two steps for each kernel.
+absl::Status CheckExecutableMemory() {
+  const size_t size = getpagesize();
+  void* page = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map a page of memory");
+  const int error = mprotect(page, size, PROT_READ | PROT_EXEC) == 0 ? 0 : errno;
+  munmap(page, size);
+  if (error == 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("this process may not make memory executable (mprotect: ", std::strerror(error),
+                   "), so it cannot run the kernels that it compiles; look for systemd's "
+                   "MemoryDenyWriteExecute, SELinux's execmem, or a seccomp filter"));
 }
 
 }  // namespace opkiln

@@ -4,10 +4,15 @@
 #include <cstdint>
 #include <filesystem>
 
+#include "absl/status/status.h"
+
 namespace opkiln {
 
 // `root` is where /proc and /sys are.
 int UsableCpus(const std::filesystem::path& root = "/");
 int64_t UsableMemoryBytes(const std::filesystem::path& root = "/");
+
+// Fails where a security policy forbids running generated code.
+absl::Status CheckExecutableMemory();
 
 }  // namespace opkiln

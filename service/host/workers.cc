@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "service/host/scheduling.h"
 
@@ -10,8 +11,10 @@ namespace {
 
 // Waking a parked thread takes longer than many a step of a job.
 constexpr auto kLongestSpin = std::chrono::microseconds(300);
+// A change of threads takes some 20 µs, and cools the caches.
+constexpr auto kTimeSlice = std::chrono::microseconds(500);
 
-void Pause() {
+void Relax() {
 #ifdef __x86_64__
   __builtin_ia32_pause();
 #endif
@@ -22,39 +25,45 @@ void Acquire(std::unique_lock<std::mutex>& lock) {
   constexpr int kTries = 200;
   for (int i = 0; i < kTries; ++i) {
     if (lock.try_lock()) return;
-    Pause();
+    Relax();
   }
   lock.lock();
 }
 
 }  // namespace
 
-void Workers::Progress::Share(int threads) {
+thread_local Workers::Worker* Workers::current_ = nullptr;
+
+void Workers::Progress::Share(int slots) {
   const Items& items = job.items;
   batches = (items.end - items.begin + items.batch - 1) / items.batch;
-  shares.resize(threads);
-  const auto start = [&](int i) { return batches / threads * i + batches % threads * i / threads; };
-  for (int i = 0; i < threads; ++i) shares[i] = {start(i), start(i + 1)};
+  shares.resize(slots);
+  const auto start = [&](int i) { return batches / slots * i + batches % slots * i / slots; };
+  for (int i = 0; i < slots; ++i) shares[i] = {start(i), start(i + 1)};
 }
 
-int64_t Workers::Progress::Take(int thread) {
+int64_t Workers::Progress::Take(int slot) {
   --batches;
-  if (shares[thread].size() > 0) return shares[thread].begin++;
+  if (shares[slot].size() > 0) return shares[slot].begin++;
   return --std::ranges::max_element(shares, {}, &Range::size)->end;
 }
 
-Workers::Workers(int threads) : count_(threads) {
-  for (int i = 0; i < threads; ++i) threads_.emplace_back([this, i] { Work(i); });
+Workers::Workers(int threads, int most_paused)
+    : count_(threads), most_yielding_(threads + most_paused) {
+  const std::lock_guard lock(mutex_);
+  for (int slot = 0; slot < threads; ++slot) AddWorker().slot = slot;
 }
 
 void Workers::Finish() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
   wake_.notify_all();
-  for (std::thread& thread : threads_) {
-    if (thread.joinable()) thread.join();
+  for (Worker* spare : spares_) spare->has_slot.notify_one();
+  // The jobs that are left may add workers meanwhile.
+  for (Worker& worker : workers_) {
+    lock.unlock();
+    if (worker.thread.joinable()) worker.thread.join();
+    lock.lock();
   }
 }
 
@@ -65,25 +74,47 @@ void Workers::Submit(Job job) {
   {
     const std::lock_guard lock(mutex_);
     if (progress->job.next) ++jobs_with_steps_;
-    turns_.push_back(std::move(progress));
-    has_turns_ = true;
+    GiveTurn(std::move(progress));
   }
   Wake(std::max<int64_t>(batches, 1));
+}
+
+bool Workers::Yield() {
+  if (current_ == nullptr || current_->progress == nullptr) return true;
+  Worker& self = *current_;
+  if (self.progress->is_cancelled()) return false;
+  if (self.workers.has_turns_ && Clock::now() >= self.slice_end) {
+    self.workers.Pause(self);
+    self.slice_end = Clock::now() + kTimeSlice;
+  }
+  return !self.progress->is_cancelled();
 }
 
 void Workers::Wake(int64_t threads) {
   for (int64_t i = 0; i < std::min<int64_t>(threads, count_); ++i) wake_.notify_one();
 }
 
-void Workers::Work(int thread) {
+Workers::Worker& Workers::AddWorker() {
+  Worker& worker = workers_.emplace_back(*this);
+  worker.thread = std::thread([this, &worker] { Work(worker); });
+  return worker;
+}
+
+void Workers::Work(Worker& self) {
   MarkThreadBulk("worker");
+  current_ = &self;
   std::unique_lock lock(mutex_);
   while (true) {
+    self.has_slot.wait(lock, [&] { return self.slot || stopping_; });
+    if (!self.slot) {
+      std::erase(spares_, &self);
+      return;
+    }
     while (turns_.empty() && jobs_with_steps_ > 0 && Spin(lock)) {
     }
     wake_.wait(lock, [this] { return stopping_ || !turns_.empty(); });
     if (turns_.empty()) return;
-    RunBatch(thread, lock);
+    TakeTurn(self, lock);
   }
 }
 
@@ -92,35 +123,59 @@ bool Workers::Spin(std::unique_lock<std::mutex>& lock) {
   const auto end = std::chrono::steady_clock::now() + kLongestSpin;
   bool is_in_time = true;
   while (!has_turns_ && jobs_with_steps_ > 0 && is_in_time) {
-    Pause();
+    Relax();
     is_in_time = std::chrono::steady_clock::now() < end;
   }
   Acquire(lock);
   return is_in_time;
 }
 
-void Workers::RunBatch(int thread, std::unique_lock<std::mutex>& lock) {
+// Paused batches go first, so a job never has more batches under way than there are slots.
+void Workers::TakeTurn(Worker& self, std::unique_lock<std::mutex>& lock) {
   std::shared_ptr<Progress> progress = std::move(turns_.front());
   turns_.pop_front();
-  Job& job = progress->job;
-  if (progress->is_cancelled()) progress->batches = 0;
-  if (progress->batches > 1) turns_.push_back(progress);
   has_turns_ = !turns_.empty();
-  if (progress->batches > 0) {
-    const int64_t begin = job.items.begin + progress->Take(thread) * job.items.batch;
-    const int64_t end = std::min(begin + job.items.batch, job.items.end);
-    ++progress->running;
-    lock.unlock();
-    job.run(begin, end);
-    Acquire(lock);
-    --progress->running;
+  progress->has_turn = false;
+  if (progress->is_cancelled()) progress->batches = 0;
+  if (!progress->paused.empty()) {
+    Resume(self, progress);
+    return;
   }
-  if (progress->batches > 0 || progress->running > 0) return;
+  if (progress->batches > 0 && progress->job.items.yields && yielding_ == most_yielding_) {
+    // Otherwise the end of one of its own batches gives it a turn.
+    if (progress->running == 0) deferred_.push_back(std::move(progress));
+    return;
+  }
+  if (progress->batches > 0) RunBatch(self, progress, lock);
+  if (progress->batches > 0 || progress->running > 0 || progress->has_turn) return;
   if (GoOn(progress)) return;
   lock.unlock();
-  if (job.done) job.done();
+  if (progress->job.done) progress->job.done();
   progress.reset();  // What the job holds may be slow to free.
   lock.lock();
+}
+
+void Workers::RunBatch(Worker& self, const std::shared_ptr<Progress>& progress,
+                       std::unique_lock<std::mutex>& lock) {
+  const Items items = progress->job.items;
+  const int64_t begin = items.begin + progress->Take(*self.slot) * items.batch;
+  if (progress->batches > 0) GiveTurn(progress);
+  ++progress->running;
+  if (items.yields) {
+    ++yielding_;
+    self.progress = progress;
+    self.slice_end = Clock::now() + kTimeSlice;
+  }
+  lock.unlock();
+  progress->job.run(begin, std::min(begin + items.batch, items.end));
+  Acquire(lock);
+  --progress->running;
+  if (!items.yields) return;
+  --yielding_;
+  self.progress = nullptr;
+  for (auto& waiting : std::exchange(deferred_, {})) GiveTurn(std::move(waiting));
+  if (progress->batches > 0) GiveTurn(progress);
+  Wake(std::ssize(turns_) - 1);
 }
 
 bool Workers::GoOn(const std::shared_ptr<Progress>& progress) {
@@ -133,10 +188,44 @@ bool Workers::GoOn(const std::shared_ptr<Progress>& progress) {
   }
   job.items = *items;
   progress->Share(count_);
-  turns_.push_back(progress);
+  GiveTurn(progress);
   // This thread takes a turn itself.
   Wake(progress->batches - 1);
   return true;
+}
+
+void Workers::GiveTurn(std::shared_ptr<Progress> progress) {
+  if (std::exchange(progress->has_turn, true)) return;
+  turns_.push_back(std::move(progress));
+  has_turns_ = true;
+}
+
+void Workers::Pause(Worker& self) {
+  std::unique_lock lock(mutex_);
+  const auto is_another_job = [&](const auto& turn) { return turn != self.progress; };
+  if (std::ranges::none_of(turns_, is_another_job)) return;
+  if (spares_.empty()) spares_.push_back(&AddWorker());
+  PassSlot(self, *spares_.back());
+  spares_.pop_back();
+  self.progress->paused.push_back(&self);
+  GiveTurn(self.progress);
+  Wake(1);
+  self.has_slot.wait(lock, [&] { return self.slot.has_value(); });
+}
+
+void Workers::Resume(Worker& self, const std::shared_ptr<Progress>& progress) {
+  std::vector<Worker*>& paused = progress->paused;
+  PassSlot(self, *paused.front());
+  paused.erase(paused.begin());
+  spares_.push_back(&self);
+  if (paused.empty() && progress->batches == 0) return;
+  GiveTurn(progress);
+  Wake(1);
+}
+
+void Workers::PassSlot(Worker& from, Worker& to) {
+  to.slot = std::exchange(from.slot, std::nullopt);
+  to.has_slot.notify_one();
 }
 
 }  // namespace opkiln

@@ -45,6 +45,18 @@ void ReadCache(const KernelCache::Usage& usage, Registry& registry) {
          usage.compiles);
 }
 
+// Devices that share a budget each report all of it, so their capacities cannot be added up.
+void ReadMemory(const Budget::Ledger& total, Registry& registry) {
+  auto& memory = BuildGauge()
+                     .Name("opkiln_memory_bytes")
+                     .Help("The memory of all devices together.")
+                     .Register(registry);
+  Report(memory, {{"state", "used"}}, total.held.used());
+  Report(memory, {{"state", "resident"}}, total.held.resident());
+  Report(memory, {{"state", "committed"}}, total.held.tensors + total.held.promised);
+  Report(memory, {{"state", "capacity"}}, total.capacity);
+}
+
 void ReadDevices(const DevicePool& pool, Registry& registry) {
   auto& memory = BuildGauge()
                      .Name("opkiln_device_memory_bytes")
@@ -64,7 +76,7 @@ void ReadDevices(const DevicePool& pool, Registry& registry) {
     Report(memory, {{"device", name}, {"state", "used"}}, usage.used);
     Report(memory, {{"device", name}, {"state", "resident"}}, usage.resident);
     Report(memory, {{"device", name}, {"state", "peak"}}, usage.peak);
-    Report(memory, {{"device", name}, {"state", "capacity"}}, device->capacity());
+    Report(memory, {{"device", name}, {"state", "capacity"}}, usage.capacity);
     Report(queue, {{"device", name}}, usage.queued);
     Report(busy, {{"device", name}}, ToSeconds(usage.busy));
   }
@@ -93,6 +105,7 @@ void ReadProcess(Registry& registry) {
 std::vector<prometheus::MetricFamily> Readings::Collect() const {
   Registry registry;
   ReadCache(cache_.usage(), registry);
+  ReadMemory(devices_.total(), registry);
   ReadDevices(devices_, registry);
   ReadProcess(registry);
   return registry.Collect();

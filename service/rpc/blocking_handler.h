@@ -21,7 +21,6 @@ class BlockingHandler final : public Handler {
   BlockingHandler(const Endpoint& endpoint, Method& method, Body body)
       : Handler(endpoint, method), body_(std::move(body)) {}
 
-  using Handler::context;
   using Handler::visit;
   // Says whether a message came. The first always has.
   absl::StatusOr<bool> ReadMessage(google::protobuf::MessageLite& message);
@@ -29,6 +28,12 @@ class BlockingHandler final : public Handler {
   bool Write(const google::protobuf::MessageLite& message);
   // Sends the message with the status, if that is success.
   void WriteLast(const google::protobuf::MessageLite& message) { last_ = Serialize(message); }
+  // For any thread. The mark comes first, so that the read which then fails is not taken for the
+  // end of the client's messages.
+  void Cancel() {
+    cancelled_ = true;
+    context().TryCancel();
+  }
   bool is_cancelled() const { return cancelled_; }
 
  private:

@@ -180,7 +180,7 @@ void DescribeGraph(const GraphTable::Listed& listed, v1::GraphInfo& info) {
   info.set_bytes(graph.bytes);
   info.set_weights(graph.weights.size());
   info.set_weight_bytes(listed.graph->weight_bytes());
-  if (!graph.weights.empty()) info.set_device(listed.graph->copies.front().front()->device->name());
+  if (!graph.weights.empty()) info.set_device(listed.graph->devices.front()->name());
   info.set_read_only(listed.is_shared);
 }
 

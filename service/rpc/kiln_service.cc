@@ -27,7 +27,7 @@ absl::Status CompileAhead(Executor& executor, const Visit& visit, v1::CompileReq
   if (request.plan_only()) response.mutable_stats()->clear_cache();
   response.mutable_stats()->set_soc(std::string(call.request.soc->name));
   DescribeOutputs(plan.outputs, {}, *response.mutable_outputs());
-  response.set_memory_bytes(plan.memory_bytes());
+  response.set_memory_bytes(plan.memory_bytes(executor.workers().threads()));
 
   std::vector<Listing> listings;
   if (request.explain()) {
@@ -97,7 +97,7 @@ void Describe(const Device& device, v1::DeviceStatus& status) {
   status.set_soc(std::string(device.soc().name));
   status.set_vector_cores(device.soc().vector_cores);
   status.set_unified_buffer_bytes(device.soc().unified_buffer_bytes);
-  status.set_capacity_bytes(device.capacity());
+  status.set_capacity_bytes(usage.capacity);
   status.set_used_bytes(usage.used);
   status.set_resident_bytes(usage.resident);
   status.set_peak_bytes(usage.peak);

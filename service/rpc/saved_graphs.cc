@@ -8,6 +8,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "service/exec/transfer_guard.h"
 #include "service/graphs/saved.h"
 #include "service/host/descriptor.h"
 #include "service/rpc/graph_messages.h"
@@ -20,43 +21,27 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kPieceBytes = kMiB;
 
-// Cancels an RPC whose client stops, so that it cannot hold a device's memory for ever.
-class StallGuard {
- public:
-  StallGuard(grpc::ServerContext& context, Duration timeout)
-      : watcher_(timeout / 4, [this, &context, timeout] {
-          if (Clock::now() - timeout >= waits_since_.load()) context.TryCancel();
-        }) {}
+absl::Status Interrupted() {
+  return absl::CancelledError("the client went away, stalled or was too slow");
+}
 
-  // `move` reads or writes one message.
-  bool Await(absl::FunctionRef<bool()> move) {
-    waits_since_ = Clock::now();
-    const bool moved = move();
-    waits_since_ = Time::max();
-    return moved;
-  }
-
- private:
-  std::atomic<Time> waits_since_ = Time::max();
-  Periodic watcher_;
-};
-
-absl::Status Interrupted() { return absl::CancelledError("the client went away, or stalled"); }
+TransferGuard::Client ClientOf(BlockingHandler& rpc) {
+  return {rpc.visit().ClientName(), [&rpc] { rpc.Cancel(); }};
+}
 
 // The weights' memory is reserved before they are read, and they are read straight into it.
 absl::StatusOr<HeldGraph> Read(
     SavedGraphReader::Source source,
-    absl::FunctionRef<absl::StatusOr<HeldGraph>(const LinkedGraph&)> hold) {
+    absl::FunctionRef<absl::StatusOr<HeldGraph>(const LinkedGraph&, const Executor::Fill&)> hold) {
   SavedGraphReader reader(std::move(source));
   ASSIGN_OR_RETURN(const GraphSource saved, reader.ReadHeader());
   ASSIGN_OR_RETURN(const LinkedGraph graph, DecodeSavedGraph(saved));
-  ASSIGN_OR_RETURN(HeldGraph held, hold(graph));
-  for (size_t i = 0; i < saved.digests.size(); ++i) {
-    RETURN_IF_ERROR(reader.ReadWeight(graph.weights[i].name, saved.digests[i],
-                                      held.copies.front()[i]->contents));
-  }
-  RETURN_IF_ERROR(reader.ReadEnd());
-  return held;
+  return hold(graph, [&](absl::Span<const Buffer> weights, const Device& /*device*/) {
+    for (size_t i = 0; i < weights.size(); ++i) {
+      RETURN_IF_ERROR(reader.ReadWeight(graph.weights[i].name, saved.digests[i], weights[i]));
+    }
+    return reader.ReadEnd();
+  });
 }
 
 absl::Status ShareFile(const fs::path& path, Executor& executor, bool (*is_cancelled)()) {
@@ -71,8 +56,8 @@ absl::Status ShareFile(const fs::path& path, Executor& executor, bool (*is_cance
     if (count < 0) return absl::ErrnoToStatus(errno, "cannot read it");
     return count;
   };
-  ASSIGN_OR_RETURN(HeldGraph graph, Read(source, [&](const LinkedGraph& linked) {
-                     return executor.HoldOnEachDevice(linked);
+  ASSIGN_OR_RETURN(HeldGraph graph, Read(source, [&](const LinkedGraph& linked, const auto& fill) {
+                     return executor.HoldOnEachDevice(linked, fill);
                    }));
   executor.graphs().Share(std::make_shared<const HeldGraph>(std::move(graph)), name);
   return absl::OkStatus();
@@ -99,19 +84,23 @@ absl::Status ShareSavedGraphs(const std::string& folder, Executor& executor,
 absl::Status KilnService::SaveGraph(BlockingHandler& rpc) {
   v1::SaveGraphRequest request;
   RETURN_IF_ERROR(rpc.ReadMessage(request).status());
-  const auto graph = executor_.graphs().Use(rpc.visit().caller, request.name(), Clock::now());
+  auto graph = executor_.graphs().Use(rpc.visit().caller, request.name(), Clock::now());
   if (!graph) return UnknownGraph(request.name());
+  // The weights stay charged until the end, even if the graph goes meanwhile.
+  const HeldGraph::Weights weights =
+      graph->copies.empty() ? HeldGraph::Weights() : graph->copies.front();
   std::vector<Buffer> parts{Buffer::FromString(EncodeSavedHeader(graph->source))};
-  for (size_t i = 0; i < graph->source.digests.size(); ++i) {
-    parts.push_back(graph->copies.front()[i]->contents);
-  }
-  StallGuard guard(rpc.context(), executor_.stall_timeout());
+  for (size_t i = 0; i < graph->source.digests.size(); ++i) parts.push_back(weights[i]->contents);
+  TransferGuard guard(executor_, ClientOf(rpc));
+  if (!weights.empty()) guard.Pin(graph);
+  graph.reset();
   v1::SaveGraphResponse piece;
   for (const Buffer& part : parts) {
     for (int64_t at = 0; at < part.size(); at += kPieceBytes) {
       piece.mutable_data()->assign(reinterpret_cast<const char*>(part.data() + at),
                                    std::min(kPieceBytes, part.size() - at));
       if (!guard.Await([&] { return rpc.Write(piece); })) return Interrupted();
+      guard.Count(std::ssize(piece.data()));
     }
   }
   return absl::OkStatus();
@@ -123,7 +112,7 @@ absl::Status KilnService::LoadGraph(BlockingHandler& rpc) {
   const std::string name = piece.name();
   const std::string soc = piece.soc();
   RETURN_IF_ERROR(executor_.CheckGraphName(name));
-  StallGuard guard(rpc.context(), executor_.stall_timeout());
+  TransferGuard guard(executor_, ClientOf(rpc));
   absl::string_view unread = piece.data();
   const auto source = [&](std::byte* to, int64_t size) -> absl::StatusOr<int64_t> {
     while (unread.empty()) {
@@ -133,14 +122,22 @@ absl::Status KilnService::LoadGraph(BlockingHandler& rpc) {
       if (!*came && rpc.is_cancelled()) return Interrupted();
       if (!*came) return 0;
       unread = piece.data();
+      guard.Count(std::ssize(unread));
     }
     const size_t count = unread.copy(reinterpret_cast<char*>(to), size);
     unread.remove_prefix(count);
     return count;
   };
-  ASSIGN_OR_RETURN(HeldGraph graph, Read(source, [&](const LinkedGraph& linked) {
-                     return executor_.HoldGraph(linked, soc);
-                   }));
+  const auto hold = [&](const LinkedGraph& linked,
+                        const Executor::Fill& fill) -> absl::StatusOr<HeldGraph> {
+    const int64_t bytes = WeightBytes(linked);
+    RETURN_IF_ERROR(guard.CheckMayReserve(bytes));
+    return executor_.HoldGraph(linked, soc, [&](auto weights, const Device& device) {
+      guard.Reserve(device, bytes);
+      return fill(weights, device);
+    });
+  };
+  ASSIGN_OR_RETURN(HeldGraph graph, Read(source, hold));
   v1::PutGraphResponse response;
   RETURN_IF_ERROR(
       Register(rpc.visit(), std::make_shared<const HeldGraph>(std::move(graph)), name, response));

@@ -117,6 +117,7 @@ bool StreamHandler::WantsInput() const {
 
 void StreamHandler::OnMessage(grpc::ByteBuffer& message) {
   if (finished_ || ending_) return;
+  CountInput(static_cast<int64_t>(message.Length()));
   if (const absl::Status status = Dispatch(message); !status.ok()) Refuse(status);
   Pump();
 }

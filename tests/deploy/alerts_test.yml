@@ -117,6 +117,21 @@ tests:
           - exp_labels: {severity: warning, instance: a, device: d0}
             exp_annotations: {summary: Resident tensors leave calls little room on d0 of a.}
 
+  - name: a replica whose devices together are full, and one full of running calls
+    interval: 1m
+    input_series:
+      - {series: 'opkiln_memory_bytes{instance="a", state="capacity"}', values: 100x15}
+      - {series: 'opkiln_memory_bytes{instance="a", state="committed"}', values: 95x15}
+      - {series: 'opkiln_memory_bytes{instance="b", state="capacity"}', values: 100x15}
+      - {series: 'opkiln_memory_bytes{instance="b", state="committed"}', values: 85x15}
+      - {series: 'opkiln_memory_bytes{instance="b", state="used"}', values: 100x15}
+    alert_rule_test:
+      - alertname: OpkilnMemoryCommitted
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: Resident tensors and graphs have 95% of the memory of a.}
+
   - name: code that is evicted and compiled again, and plans that churn
     interval: 1m
     input_series:

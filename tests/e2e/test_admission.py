@@ -16,8 +16,10 @@ X = ramp(3 * MIB)
 @pytest.fixture
 def start_device(start_server, open_wire):
     """`start_device(memory, *flags)` gives a connection to a server with one such device."""
+    # Calls here idle while others wait, which on a slow host must not count as lagging.
+    patient = "--devices", "Ascend910B", "--stall-timeout", "10m"
     return lambda memory, *flags: open_wire(
-        start_server("--devices", "Ascend910B", "--device-memory", memory, *flags)
+        start_server(*patient, "--device-memory", memory, *flags)
     )
 
 

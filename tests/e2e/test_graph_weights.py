@@ -152,7 +152,7 @@ def test_a_put_waits_for_running_calls_and_an_equal_graph_needs_no_room(start_gr
 
 
 def test_calls_run_where_the_weights_are_and_elsewhere_are_charged_for_them(start_graphs):
-    graphs = start_graphs(devices="Ascend910B,Ascend310")
+    graphs = start_graphs("--device-memory", "8MiB", devices="Ascend910B,Ascend310")
     top = graph("", [node("y", "ReduceMax", "w")], "y", w=LARGE)
     assert graphs.put(top, "top", soc="Ascend310").device == "Ascend310:0"
     assert graphs.call("top").stats.device == "Ascend310:0"
@@ -166,7 +166,7 @@ def test_calls_run_where_the_weights_are_and_elsewhere_are_charged_for_them(star
 
 
 def test_uploads_from_several_devices_come_together_on_one(start_graphs):
-    graphs = start_graphs(devices="Ascend910B:2")
+    graphs = start_graphs("--device-memory", "8MiB", devices="Ascend910B:2")
     a, b = graphs.upload(W), graphs.upload(LARGE)
     before = graphs.resident_bytes()
     assert sorted(before) == [W.nbytes, MIB]

@@ -2,11 +2,14 @@
 
 import codecs
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from tests.cli.command import Command
+from tests.e2e.support.server import PATIENCE_SECONDS
 from tests.e2e.support.wire import MIB
 
 CONFIG = """\
@@ -167,3 +170,21 @@ def test_a_bad_warm_up_line_is_an_error_with_its_number(local, write, line, caus
     error = local.failure(2, "serve", "--warmup", write("warmup.txt", f"Neg int8[1]\n{line}"))
     assert "warmup.txt:2: " in error
     assert cause in error
+
+
+def test_a_server_that_may_not_run_generated_code_says_so_and_does_not_start(binary):
+    set_mdwe, refuse_exec_gain = 65, 1
+    deny = (
+        "import ctypes, os, sys\n"
+        f"if ctypes.CDLL(None).prctl({set_mdwe}, {refuse_exec_gain}, 0, 0, 0): sys.exit(77)\n"
+        "os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    flags = ["--listen", "127.0.0.1:0", "--metrics", "off", "--cache-dir", "off"]
+    command = [sys.executable, "-c", deny, binary, "serve", *flags]
+    run = subprocess.run(
+        command, capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=False
+    )
+    if run.returncode == 77:
+        pytest.skip("PR_SET_MDWE needs Linux 6.3")
+    assert (run.returncode, run.stdout) == (1, "")
+    assert "may not make memory executable" in run.stderr

@@ -50,7 +50,8 @@ Outcome RunWith(const Plan& plan, const std::vector<Array>& inputs,
 Outcome Simulate(const Plan& plan, const std::vector<Array>& inputs, bool cancelled = false) {
   sim::Profile profile;
   Outcome outcome = RunWith(plan, inputs, [&](absl::Span<const Buffer> buffers) {
-    const absl::StatusOr<sim::Profile> run = sim::Simulate(plan, buffers, false, cancelled);
+    const absl::StatusOr<sim::Profile> run =
+        sim::Simulate(plan, buffers, false, [&] { return !cancelled; });
     profile = run.value_or(sim::Profile());
     return run.status();
   });

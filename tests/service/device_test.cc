@@ -1,6 +1,10 @@
+#include <map>
+#include <random>
+
 #include "kernels/tensor/status.h"
 #include "service/device/device_pool.h"
 #include "service/device/handle_table.h"
+#include "service/device/pace.h"
 #include "service/device/rejection.h"
 #include "tests/support/matchers.h"
 
@@ -26,7 +30,9 @@ class OneDevice : public testing::Test {
   const std::vector<int64_t>& turns() const { return turns_; }
 
  private:
-  Device device_{"test", DefaultSoc(), {.memory_bytes = 6400, .queue_calls = 2, .queue_bytes = 50}};
+  Budget budget_{6400, seconds(5)};
+  Device device_{
+      "test", DefaultSoc(), {.memory_bytes = 6400, .queue_calls = 2, .queue_bytes = 50}, budget_};
   std::vector<int64_t> turns_;
 };
 
@@ -90,6 +96,170 @@ TEST_F(OneDevice, AWaitingCallIsRefusedOnceResidentTensorsLeaveItNoRoom) {
   EXPECT_EQ(device().usage().used, 0);
 }
 
+TEST_F(OneDevice, PromisedRoomIsOpenToCallsButNotToTensors) {
+  auto promise = Must(Admit({.kept_bytes = 4000}))->Promise(4000);
+  EXPECT_FALSE(Must(Admit({6400}))->waited());
+  EXPECT_THAT(Admit({.bytes = 2401, .kept_bytes = 2401}),
+              Fails(absl::StatusCode::kResourceExhausted, "packed copies"));
+  // Two uploads that each fit cannot together take it.
+  auto first = Must(Admit({.bytes = 2000, .kept_bytes = 2000}));
+  const auto second = Must(Admit({.bytes = 2000, .kept_bytes = 2000}));
+  EXPECT_TRUE(second->waited());
+  promise.reset();
+  EXPECT_THAT(turns(), ElementsAre(2000));
+}
+
+TEST_F(OneDevice, IdleCopiesGiveWayToACallThatCannotFitBesideThem) {
+  const auto copies = std::make_shared<PreparedCopies>();
+  for (const char* key : {"old", "busy", "new"}) {
+    copies->Add(key, Buffer::Allocate(2000), *Must(Admit({2000})));
+  }
+  const auto in_use = copies->Find("busy");
+  EXPECT_THAT(Admit({400}), IsOk());
+  EXPECT_EQ(device().usage().resident, 6000);
+  EXPECT_FALSE(Must(Admit({2400}))->waited());
+  EXPECT_EQ(copies->Find("old"), nullptr);
+  EXPECT_NE(copies->Find("new"), nullptr);
+  EXPECT_GT(RetryAfterMs(Admit({4401}).status()), 0);
+  EXPECT_EQ(device().usage().resident, 2000);
+}
+
+TEST_F(OneDevice, AShortageCountsOnceItHasLastedAndOnlyAgainstOtherStreams) {
+  const int mine = 0;
+  const int other = 0;
+  const Budget& budget = device().budget();
+  const auto running = Must(Admit({.bytes = 6400, .stream = &other}));
+  const Time start = Clock::now();
+  EXPECT_FALSE(budget.IsShort(start));
+  auto waiting = Must(Admit({.bytes = 200, .stream = &mine}));
+  const Time later = Clock::now() + seconds(5);
+  EXPECT_FALSE(budget.OthersWait(&other, start + seconds(4)));
+  EXPECT_TRUE(budget.OthersWait(&other, later));
+  EXPECT_FALSE(budget.OthersWait(&mine, later));
+  waiting.reset();
+  EXPECT_FALSE(budget.OthersWait(&other, later));
+  ASSERT_FALSE(Admit({.bytes = 200, .payload_bytes = 51, .stream = &mine}).ok());
+  EXPECT_TRUE(budget.OthersWait(&other, Clock::now() + seconds(5)));
+  EXPECT_FALSE(budget.OthersWait(&other, Clock::now() + seconds(10)));
+}
+
+class SharedBudget : public testing::Test {
+ protected:
+  static constexpr int64_t kBytes = 10 * kGiB;
+
+  Admission Admit(size_t index, int64_t bytes) {
+    return device(index).Admit(
+        {bytes}, [] { return 0; },
+        [this, bytes](const absl::Status& turn) {
+          EXPECT_THAT(turn, IsOk());
+          turns_.push_back(bytes);
+        });
+  }
+  Device& device(size_t index) { return *pool_.devices()[index]; }
+  const DevicePool& pool() const { return pool_; }
+  std::vector<int64_t>& turns() { return turns_; }
+
+ private:
+  DevicePool pool_{Must(DevicePool::ParseList("Ascend910B,Ascend910,Ascend310")),
+                   {.queue_calls = 1000},
+                   kBytes,
+                   seconds(5)};
+  std::vector<int64_t> turns_;
+};
+
+TEST_F(SharedBudget, ADeviceMayTakeAllOfItUpToItsSocsOwnMemory) {
+  EXPECT_FALSE(Must(Admit(0, kBytes))->waited());
+  EXPECT_EQ(RejectionOf(Admit(2, 8'000'000'001).status()), Rejection::kTooLarge);
+  EXPECT_EQ(pool().total().capacity, kBytes);
+}
+
+TEST_F(SharedBudget, CallsOfAllDevicesTakeTurnsInOneOrder) {
+  auto running = Must(Admit(0, 6 * kGiB));
+  const auto large = Must(Admit(1, 7 * kGiB));
+  const auto smaller = Must(Admit(0, 2 * kGiB));
+  EXPECT_EQ(device(1).usage().queued, 1);
+  running.reset();
+  EXPECT_THAT(turns(), ElementsAre(7 * kGiB, 2 * kGiB));
+}
+
+TEST_F(SharedBudget, ResidentTensorsOfOneDeviceLowerTheOthersCapacity) {
+  const auto kept = Must(Admit(0, 6 * kGiB))->Keep(6 * kGiB);
+  EXPECT_EQ(device(0).usage().capacity, kBytes);
+  EXPECT_EQ(device(1).usage().capacity, 4 * kGiB);
+  EXPECT_THAT(Admit(1, 4 * kGiB + 1),
+              Fails(absl::StatusCode::kResourceExhausted, "6 GiB of the 10 GiB that all devices"));
+}
+
+TEST_F(SharedBudget, EveryCallGetsItsTurnAndNoLimitIsEverPassed) {
+  std::mt19937_64 random(1);
+  std::vector<std::unique_ptr<Device::Reservation>> running;
+  std::map<int64_t, std::unique_ptr<Device::Reservation>> waiting;  // By their bytes.
+  for (int step = 0; step < 5000 || !running.empty(); ++step) {
+    if (step < 5000 && random() % 2 == 0) {
+      const auto bytes = static_cast<int64_t>(random() % (7 * kGiB) >> random() % 3);
+      auto room = Must(Admit(random() % 3, bytes));
+      (room->waited() ? waiting[bytes] : running.emplace_back()) = std::move(room);
+    } else if (!running.empty()) {
+      running.erase(running.begin() + static_cast<int64_t>(random() % running.size()));
+    }
+    for (int64_t bytes : std::exchange(turns(), {})) {
+      running.push_back(std::move(waiting.extract(bytes).mapped()));
+    }
+    int64_t used = 0;
+    for (const auto& room : running) used += room->bytes();
+    ASSERT_EQ(pool().total().held.used(), used);
+    ASSERT_LE(used, kBytes);
+    ASSERT_TRUE(waiting.empty() || !running.empty());
+  }
+  EXPECT_LE(device(2).usage().peak, 8'000'000'000);
+}
+
+// Seconds until a client lags that moves these bytes a second, or 1000 if it never does.
+int SecondsToLag(int64_t held, int64_t own, int64_t of_other_calls = 0) {
+  Pace pace(seconds(30), {});
+  int second = 0;
+  while (!pace.lags() && second < 1000) {
+    ++second;
+    pace.Settle({Time() + seconds(second), second * own, second * (own + of_other_calls)}, held,
+                true);
+  }
+  return second;
+}
+
+TEST(Pace, AsksForARateThatWouldMoveAllThatIsHeldWithinTheStallTimeout) {
+  EXPECT_EQ(SecondsToLag(30 * kMiB, 0), 1);
+  EXPECT_EQ(SecondsToLag(30 * kMiB, kMiB / 2), 2);
+  EXPECT_EQ(SecondsToLag(30 * kMiB, kMiB), 1000);
+  EXPECT_EQ(SecondsToLag(1024 * kGiB, 32 * kMiB), 1000);
+  EXPECT_EQ(SecondsToLag(0, 0), 1000);
+}
+
+TEST(Pace, OtherCallsOfTheStreamKeepAnIdleOneAliveOnlyWhileTheyCanBeAheadOfIt) {
+  EXPECT_EQ(SecondsToLag(30 * kMiB, 0, kMiB), 61);
+  EXPECT_EQ(SecondsToLag(30 * kMiB, 0, 1), 2);
+}
+
+TEST(Pace, ABurstBuysOnlyThePatienceAndTheServersTimeIsFree) {
+  Pace pace(seconds(30), {});
+  pace.Settle({Time() + seconds(100), kGiB, kGiB}, kMiB, false);
+  pace.Settle({Time() + seconds(104), kGiB, kGiB}, kMiB, true);
+  EXPECT_FALSE(pace.lags());
+  pace.Settle({Time() + seconds(105), kGiB, kGiB}, kMiB, true);
+  EXPECT_TRUE(pace.lags());
+}
+
+TEST(Laggards, CannotReserveMuchAgainForATerm) {
+  Laggards laggards(seconds(5));
+  laggards.Add("slow", 100, Time());
+  const auto check = [&](const std::string& client, int64_t bytes, int second) {
+    return laggards.Check([&] { return client; }, bytes, Time() + seconds(second));
+  };
+  EXPECT_EQ(RejectionOf(check("slow", 51, 4)), Rejection::kTooSlow);
+  EXPECT_THAT(check("slow", 50, 4), IsOk());
+  EXPECT_THAT(check("other", 100, 4), IsOk());
+  EXPECT_THAT(check("slow", 100, 5), IsOk());
+}
+
 TEST_F(OneDevice, EachUseRenewsAHandlesLease) {
   HandleTable handles;
   const Time start;
@@ -123,7 +293,8 @@ TEST(Handles, AreBoundedAndBelongToOneProcess) {
 }
 
 TEST(DevicePool, PicksTheEmptiestDeviceOfTheSoc) {
-  DevicePool pool(Must(DevicePool::ParseList("Ascend310, 910b:2")), {.memory_bytes = 100});
+  DevicePool pool(Must(DevicePool::ParseList("Ascend310, 910b:2")), {.memory_bytes = 100}, 0,
+                  seconds(5));
   Device& first = *Must(pool.Pick(DefaultSoc()));
   const auto held = Must(first.Admit({10}, [] { return 0; }, nullptr));
   for (int i = 0; i < 3; ++i) {

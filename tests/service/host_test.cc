@@ -48,6 +48,79 @@ TEST(Workers, AShortJobDoesNotWaitForALongOnesEnd) {
   EXPECT_TRUE(short_one_ran);
 }
 
+TEST(Workers, BatchesThatYieldTakeTurnsAndNeverRunOnMoreThanTheThreads) {
+  constexpr int kJobs = 6;
+  std::atomic<int> started = 0;
+  std::atomic<int> inside = 0;
+  std::atomic<int> batches = 0;
+  // No batch ends before each job has started one.
+  const auto run = [&](int64_t begin, int64_t) {
+    if (begin == 0) ++started;
+    do {
+      EXPECT_LE(++inside, 2);
+      std::this_thread::yield();
+      --inside;
+    } while (Workers::Yield() && started < kJobs);
+    ++batches;
+  };
+  Workers workers(2);
+  for (int job = 0; job < kJobs; ++job) workers.Submit({.items = {.yields = true}, .run = run});
+  workers.Finish();
+  EXPECT_EQ(batches, kJobs);
+}
+
+TEST(Workers, AShortJobPassesEvenWhenNoMoreBatchesMayPause) {
+  std::atomic<bool> short_one_ran = false;
+  std::atomic<int> under_way = 0;
+  std::atomic<int> done = 0;
+  Workers workers(2, /*most_paused=*/1);
+  for (int job = 0; job < 8; ++job) {
+    workers.Submit({.items = {.end = 5, .yields = true},
+                    .run =
+                        [&](int64_t, int64_t) {
+                          EXPECT_LE(++under_way, 3);
+                          while (Workers::Yield()) std::this_thread::yield();
+                          --under_way;
+                        },
+                    .done = [&] { ++done; },
+                    .cancelled = &short_one_ran});
+  }
+  while (under_way < 3) std::this_thread::yield();
+  workers.Submit({.run = [&](int64_t, int64_t) { short_one_ran = true; }});
+  workers.Finish();
+  EXPECT_EQ(done, 8);
+}
+
+TEST(Workers, EveryItemOfEveryStepRunsOnceWhileJobsPauseEachOther) {
+  constexpr int kJobs = 12;
+  constexpr int kSteps = 3;
+  constexpr int kItems = 4;
+  std::vector<std::atomic<int>> runs(size_t{kJobs} * kSteps * kItems);
+  std::atomic<int> done = 0;
+  Workers workers(3, /*most_paused=*/2);
+  for (int job = 0; job < kJobs; ++job) {
+    const auto items = [job](int step) {
+      const int begin = (job * kSteps + step) * kItems;
+      return Workers::Items{.begin = begin, .end = begin + kItems, .yields = (job + step) % 3 != 0};
+    };
+    workers.Submit({.items = items(0),
+                    .run =
+                        [&](int64_t item, int64_t) {
+                          const Time end = Clock::now() + std::chrono::microseconds(item % 4 * 400);
+                          while (Clock::now() < end) Workers::Yield();
+                          ++runs[item];
+                        },
+                    .next =
+                        [items, step = 0]() mutable {
+                          return ++step < kSteps ? std::optional(items(step)) : std::nullopt;
+                        },
+                    .done = [&] { ++done; }});
+  }
+  workers.Finish();
+  EXPECT_EQ(done, kJobs);
+  EXPECT_THAT(std::vector<int>(runs.begin(), runs.end()), Each(1));
+}
+
 TEST(Workers, ThreadsShareOneJob) {
   std::latch both_inside(2);
   std::atomic<int> met = 0;
@@ -132,6 +205,14 @@ TEST(Limits, FollowTheTightestVersion2Group) {
   root.Write("sys/fs/cgroup/pod/container/cpu.max", "50000 100000\n");
   EXPECT_EQ(UsableMemoryBytes(root.path()), kMiB);
   EXPECT_EQ(UsableCpus(root.path()), 1);
+}
+
+TEST(Limits, StayUnderTheLevelAtWhichAGroupIsThrottled) {
+  const TemporaryFolder root;
+  root.Write("proc/self/cgroup", "0::/unit\n");
+  root.Write("sys/fs/cgroup/unit/memory.max", "4194304\n");
+  root.Write("sys/fs/cgroup/unit/memory.high", "1048576\n");
+  EXPECT_EQ(UsableMemoryBytes(root.path()), kMiB);
 }
 
 TEST(Limits, FollowVersion1Groups) {

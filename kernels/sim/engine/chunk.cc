@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "kernels/eval/evaluate.h"
 #include "kernels/eval/sweeps.h"
@@ -64,6 +65,27 @@ eval::Terms TermsOf(const Launch& launch, const Extents& extents, const View& te
     return {terms.dtype, terms.Run(row, 0), extents.run};
   }
   return {terms.dtype, terms.Run(row, 0), extents.lines, terms.room.run, terms.room.run};
+}
+
+bool IsTimeToYield(int64_t keys) {
+  constexpr int64_t kPeriod = 1 << 14;
+  return keys % kPeriod == kPeriod - 1;
+}
+
+// Leaves the first `kept` of both in their place.
+bool MergeLastTwo(Chunk::SortedRuns& runs, int64_t kept, absl::FunctionRef<bool()> yield) {
+  const Chunk::SortedRun later = std::move(runs.back());
+  runs.pop_back();
+  const Chunk::SortedRun earlier = std::exchange(runs.back(), {});
+  const int64_t count = std::min(kept, std::ssize(earlier) + std::ssize(later));
+  runs.back().reserve(count);
+  auto a = earlier.begin();
+  auto b = later.begin();
+  for (int64_t i = 0; i < count; ++i) {
+    if (IsTimeToYield(i) && !yield()) return false;
+    runs.back().push_back(b == later.end() || (a != earlier.end() && *a < *b) ? *a++ : *b++);
+  }
+  return true;
 }
 
 }  // namespace
@@ -213,24 +235,31 @@ std::optional<Fault> Chunk::CheckIndex(absl::Span<const View> operands, const Vi
   return fault;
 }
 
-void Chunk::Sort(int access, const View& keys, int64_t kept, Candidates& candidates) const {
+// A merge sort. Only a tile of one row takes several chunks, so the rows can share the runs.
+bool Chunk::Sort(int access, const View& keys, int64_t kept, SortedRuns& runs,
+                 absl::FunctionRef<bool()> yield) const {
   const Walk walk = WalkOf(access);
   for (int64_t row = 0; row < extents_.rows; ++row) {
-    if (is_first()) candidates.clear();
+    if (is_first()) runs.clear();
+    SortedRun& run = runs.emplace_back();
     for (int64_t i = 0; i < extents_.run; ++i) {
-      candidates.emplace_back(IndexAt(keys.Run(row, 0), i), first_step_ + i);
+      run.emplace_back(IndexAt(keys.Run(row, 0), i), first_step_ + i);
     }
-    if (std::ssize(candidates) > (is_last_ ? kept : 2 * kept)) {
-      std::ranges::nth_element(candidates, candidates.begin() + kept);
-      candidates.resize(kept);
+    if (std::ssize(run) > kept) {
+      std::ranges::nth_element(run, run.begin() + kept);
+      run.resize(kept);
     }
-    if (!is_last_) continue;
-    std::ranges::sort(candidates);
-    for (int64_t i = 0; i < kept; ++i) {
-      std::memcpy(walk.At(row, 0) + (i - first_step_) * walk.run_stride, &candidates[i].second,
+    std::ranges::sort(run);
+    while (runs.size() > 1 && (is_last_ || runs.back().size() >= runs[runs.size() - 2].size())) {
+      if (!MergeLastTwo(runs, kept, yield)) return false;
+    }
+    for (int64_t i = 0; is_last_ && i < kept; ++i) {
+      if (IsTimeToYield(i) && !yield()) return false;
+      std::memcpy(walk.At(row, 0) + (i - first_step_) * walk.run_stride, &runs[0][i].second,
                   sizeof(int64_t));
     }
   }
+  return true;
 }
 
 void Broadcast(const View& from, const View& to) {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "kernels/sim/engine/script.h"
 
@@ -69,9 +70,12 @@ class Chunk {
   void Scan(const View& terms, const View& carry, const View& to) const;
   std::optional<Fault> CheckIndex(absl::Span<const View> operands, const View& to) const;
 
-  // Keys with their steps. It holds a row's best so far, from one chunk to the next.
-  using Candidates = std::vector<std::pair<int64_t, int64_t>>;
-  void Sort(int access, const View& keys, int64_t kept, Candidates& candidates) const;
+  // Runs of keys with their steps, which hold a row's best so far from one chunk to the next.
+  using SortedRun = std::vector<std::pair<int64_t, int64_t>>;
+  using SortedRuns = std::vector<SortedRun>;
+  // A long merge calls `yield` as it goes. Both give false to stop.
+  bool Sort(int access, const View& keys, int64_t kept, SortedRuns& runs,
+            absl::FunctionRef<bool()> yield) const;
 
  private:
   const Launch& launch_;

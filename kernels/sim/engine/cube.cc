@@ -79,7 +79,7 @@ class CubeRunner {
         right_(launch.routine.Factor(1)),
         store_(launch.routine.exprs.back()) {}
 
-  absl::Status RunTile(const Launch::Box& tile, const std::atomic<bool>& cancelled) {
+  absl::Status RunTile(const Launch::Box& tile, absl::FunctionRef<bool()> yield) {
     const int64_t alike = launch_.cube->rows_alike;
     const int64_t terms = NumElements(sum_.terms);
     const int64_t end = tile.start.rows + tile.size.rows;
@@ -88,7 +88,7 @@ class CubeRunner {
       l0c_.NextHalf();
       std::memset(l0c_.At(0), 0, blocks() * room_.rows * kCubeLanes * l0c_.size());
       for (int64_t first = 0; first < terms; first += cube_.l1_terms) {
-        if (cancelled) return absl::CancelledError("the call was cancelled");
+        if (!yield()) return absl::CancelledError("the call was cancelled");
         const int64_t count = std::min(cube_.l1_terms, terms - first);
         CopyInLeft(first, count);
         CopyInRight(first, count);
@@ -252,10 +252,10 @@ class CubeRunner {
 }  // namespace
 
 absl::Status RunOnCube(const Launch& launch, absl::Span<const Buffer> buffers, Core& core,
-                       int64_t begin, int64_t end, const std::atomic<bool>& cancelled) {
+                       int64_t begin, int64_t end, absl::FunctionRef<bool()> yield) {
   CubeRunner runner(launch, buffers, core);
   for (int64_t tile = begin; tile < end; ++tile) {
-    RETURN_IF_ERROR(runner.RunTile(launch.BoxOf(launch.grid(), tile), cancelled));
+    RETURN_IF_ERROR(runner.RunTile(launch.BoxOf(launch.grid(), tile), yield));
   }
   return absl::OkStatus();
 }

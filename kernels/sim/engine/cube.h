@@ -1,7 +1,6 @@
 #pragma once
 
-#include <atomic>
-
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "kernels/ir/plan.h"
@@ -9,9 +8,9 @@
 
 namespace opkiln::sim {
 
-// Runs the tiles from `begin` to `end` of a contraction that TileForCube has cut. Stops within one
-// filling of L1 once `cancelled` is set.
+// Runs the tiles from `begin` to `end` of a contraction that TileForCube has cut. Calls `yield`
+// before each filling of L1, and stops if that gives false.
 absl::Status RunOnCube(const Launch& launch, absl::Span<const Buffer> buffers, Core& core,
-                       int64_t begin, int64_t end, const std::atomic<bool>& cancelled);
+                       int64_t begin, int64_t end, absl::FunctionRef<bool()> yield);
 
 }  // namespace opkiln::sim

@@ -17,6 +17,8 @@ namespace {
 
 using enum Script::Opcode;
 
+absl::Status Cancelled() { return absl::CancelledError("the call was cancelled"); }
+
 // A comparison and a move, for each key at each level of a merge.
 int64_t SortOperations(int64_t keys, int64_t kept) {
   return 2 * keys * std::bit_width(static_cast<uint64_t>(kept));
@@ -36,14 +38,20 @@ int64_t CyclesPerRepeat(const Script::Instruction& instruction) {
 // One core's share of a launch.
 class Runner {
  public:
-  Runner(const Plan& plan, const Launch& launch, absl::Span<const Buffer> buffers, Core& core)
-      : plan_(plan), launch_(launch), script_(*launch.script), buffers_(buffers), core_(core) {}
+  Runner(const Plan& plan, const Launch& launch, absl::Span<const Buffer> buffers, Core& core,
+         absl::FunctionRef<bool()> yield)
+      : plan_(plan),
+        launch_(launch),
+        script_(*launch.script),
+        buffers_(buffers),
+        core_(core),
+        yield_(yield) {}
 
-  absl::Status Run(int64_t begin, int64_t end, const std::atomic<bool>& cancelled) {
+  absl::Status Run(int64_t begin, int64_t end) {
     RETURN_IF_ERROR(Init());
     for (int64_t tile = begin; tile < end; ++tile) {
       for (const Script::Pass& pass : script_.passes) {
-        RETURN_IF_ERROR(RunPass(pass, launch_.BoxOf(launch_.grid(), tile), cancelled));
+        RETURN_IF_ERROR(RunPass(pass, launch_.BoxOf(launch_.grid(), tile)));
       }
     }
     for (const Held& place : places_) {
@@ -75,12 +83,10 @@ class Runner {
     return absl::OkStatus();
   }
 
-  absl::Status RunPass(const Script::Pass& pass, const Launch::Box& tile,
-                       const std::atomic<bool>& cancelled) {
+  absl::Status RunPass(const Script::Pass& pass, const Launch::Box& tile) {
     const int64_t steps = tile.size.steps;
     const int64_t stride = pass.repeats ? script_.chunk : steps;
     for (int64_t first = 0; first < steps; first += stride) {
-      if (cancelled) return absl::CancelledError("the call was cancelled");
       Launch::Box box = tile;
       box.start.steps += first;
       box.size.steps = std::min(script_.chunk, steps - first);
@@ -94,6 +100,7 @@ class Runner {
 
   absl::Status Execute(const Script::Instruction& instruction, const Chunk& chunk) {
     if (instruction.opcode <= kFreeTensor) return UseQueue(instruction);
+    if (!yield_()) return Cancelled();
     if (instruction.opcode == kJoin) return Join(instruction, chunk);
     absl::InlinedVector<LocalTensor, 3> reads;
     absl::InlinedVector<LocalTensor, 2> writes;
@@ -140,7 +147,7 @@ class Runner {
       case kScatter:   chunk.Scatter(access, instruction.primitive, in[0], in[1]); break;
       case kReduce:    chunk.Reduce(instruction.primitive, in[0], out); break;
       case kScan:      chunk.Scan(in[0], in[1], out); break;
-      case kSort:      chunk.Sort(access, in[0], KeptBy(instruction), candidates_); break;
+      case kSort:      if (!chunk.Sort(access, in[0], KeptBy(instruction), runs_, yield_)) return Cancelled(); break;
       default:         if (const auto fault = chunk.CheckIndex(in, out)) return plan_.Describe(*fault);
     }
     // clang-format on
@@ -233,8 +240,9 @@ class Runner {
   const Script& script_;
   absl::Span<const Buffer> buffers_;
   Core& core_;
+  absl::FunctionRef<bool()> yield_;
   std::vector<Held> places_;
-  Chunk::Candidates candidates_;
+  Chunk::SortedRuns runs_;
 };
 
 void NoteFallbacks(const Script& script, Chip& chip) {
@@ -249,7 +257,7 @@ void NoteFallbacks(const Script& script, Chip& chip) {
 }  // namespace
 
 absl::StatusOr<Profile> Simulate(const Plan& plan, absl::Span<const Buffer> buffers, bool trace,
-                                 const std::atomic<bool>& cancelled) {
+                                 absl::FunctionRef<bool()> yield) {
   Chip chip(*plan.simulated_soc, trace);
   for (size_t i = 0; i < plan.launches.size(); ++i) {
     const Launch& launch = plan.launches[i];
@@ -257,8 +265,8 @@ absl::StatusOr<Profile> Simulate(const Plan& plan, absl::Span<const Buffer> buff
     RETURN_IF_ERROR(chip.Launch(absl::StrCat("launch ", i), launch.script->cores, [&](Core& core) {
       const int64_t begin = launch.tiles() * core.block() / core.blocks();
       const int64_t end = launch.tiles() * (core.block() + 1) / core.blocks();
-      return launch.cube ? RunOnCube(launch, buffers, core, begin, end, cancelled)
-                         : Runner(plan, launch, buffers, core).Run(begin, end, cancelled);
+      return launch.cube ? RunOnCube(launch, buffers, core, begin, end, yield)
+                         : Runner(plan, launch, buffers, core, yield).Run(begin, end);
     }));
   }
   return chip.Finish();

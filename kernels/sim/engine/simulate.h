@@ -1,8 +1,7 @@
 // The sim engine: runs a plan's scripts, an instruction at a time, on the cores of a SoC.
 #pragma once
 
-#include <atomic>
-
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "kernels/ir/plan.h"
@@ -10,9 +9,9 @@
 
 namespace opkiln::sim {
 
-// The plan must have been made for this engine. Runs on the calling thread, and stops
-// within a chunk once `cancelled` is set.
+// The plan must have been made for this engine. Runs on the calling thread. It calls `yield`
+// between instructions, and ends as CANCELLED if that gives false.
 absl::StatusOr<Profile> Simulate(const Plan& plan, absl::Span<const Buffer> buffers, bool trace,
-                                 const std::atomic<bool>& cancelled);
+                                 absl::FunctionRef<bool()> yield);
 
 }  // namespace opkiln::sim

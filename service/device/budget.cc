@@ -1,0 +1,262 @@
+#include "service/device/budget.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "kernels/tensor/status.h"
+#include "service/device/rejection.h"
+
+namespace opkiln {
+namespace {
+
+// A refused call counts as waiting for this many times the patience, so that one refusal is enough.
+constexpr int kPatiencesOfRefusal = 2;
+
+}  // namespace
+
+void Budget::Tally::Add(const Tally& other, int sign) {
+  for (auto part :
+       {&Tally::running, &Tally::tensors, &Tally::cached, &Tally::promised, &Tally::pending}) {
+    this->*part += sign * other.*part;
+  }
+}
+
+Budget::Reservation::~Reservation() {
+  std::unique_lock lock(budget_.mutex_);
+  if (list_ == &budget_.waiting_) budget_.Dequeue(*this);
+  if (list_ != nullptr) list_->erase(place_);
+  budget_.Charge(*this, Tally(held_), -1);
+  budget_.ServeQueue(std::move(lock));
+}
+
+std::unique_ptr<Budget::Reservation> Budget::Reservation::Keep(int64_t bytes) {
+  return Split({.tensors = bytes});
+}
+
+std::unique_ptr<Budget::Reservation> Budget::Reservation::Promise(int64_t bytes) {
+  return Split({.promised = bytes});
+}
+
+std::unique_ptr<Budget::Reservation> Budget::Reservation::Cache(int64_t bytes,
+                                                                std::function<void()> evict) {
+  return Split({.cached = bytes}, std::move(evict));
+}
+
+std::unique_ptr<Budget::Reservation> Budget::Reservation::Split(const Tally& part,
+                                                                std::function<void()> evict) {
+  std::unique_ptr<Reservation> rest(new Reservation(budget_, account_, {part.used()}, false));
+  std::unique_lock lock(budget_.mutex_);
+  demand_.bytes -= part.used();
+  const int64_t settled = std::min(part.tensors + part.promised, held_.pending);
+  budget_.Charge(*this, {.running = part.used(), .pending = settled}, -1);
+  budget_.Charge(*rest, part);
+  if (evict) {
+    // The queue hears of it when this reservation ends, by which time a waiting call can find it.
+    rest->evict_ = std::move(evict);
+    rest->list_ = &budget_.cached_;
+    rest->place_ = budget_.cached_.insert(budget_.cached_.end(), rest.get());
+  } else {
+    budget_.ServeQueue(std::move(lock));
+  }
+  return rest;
+}
+
+absl::StatusOr<std::unique_ptr<Budget::Reservation>> Budget::Admit(
+    Account& account, const Demand& demand, absl::FunctionRef<int64_t()> held_by_stream,
+    std::function<void(absl::Status)> on_turn) {
+  std::unique_lock lock(mutex_);
+  RETURN_IF_ERROR(CheckFitsBesideTensors(account, demand));
+  if (demand.bytes > RoomForCalls(account)) EvictFor(account, demand, lock);
+  if (FitsNow(account, demand, !waiting_.empty())) {
+    const bool would_wait = demand.needs_worker && account.jobs >= account.workers;
+    if (would_wait && Queued(account) >= account.queue_calls) return QueueFull(account);
+    std::unique_ptr<Reservation> room(new Reservation(*this, account, demand, false));
+    Grant(*room);
+    return room;
+  }
+  if (absl::Status refusal = CheckMayWait(account, demand, held_by_stream()); !refusal.ok()) {
+    if (RejectionOf(refusal) == Rejection::kOwnStream) return refusal;
+    refused_for_load_ = {Clock::now() + kPatiencesOfRefusal * patience_, demand.stream};
+    NoteShortage();
+    return refusal;
+  }
+  std::unique_ptr<Reservation> place(new Reservation(*this, account, demand, true));
+  place->on_turn_ = std::move(on_turn);
+  Enqueue(*place);
+  return place;
+}
+
+bool Budget::OthersWait(const void* stream, Time now) const {
+  const std::lock_guard lock(mutex_);
+  if (now < short_since_ + patience_) return false;
+  const auto is_other = [&](const Reservation* place) { return place->demand_.stream != stream; };
+  return std::ranges::any_of(waiting_, is_other) ||
+         (now < refused_for_load_.until && refused_for_load_.stream != stream);
+}
+
+bool Budget::RefusesForResidents(Time now) const {
+  const std::lock_guard lock(mutex_);
+  return now < refused_for_residents_until_;
+}
+
+Budget::Usage Budget::usage(const Account& account) const {
+  const std::lock_guard lock(mutex_);
+  const Tally& own = account.ledger.held;
+  return {.capacity = own.resident() + RoomForCalls(account),
+          .used = own.used(),
+          .resident = own.resident(),
+          .peak = account.ledger.peak,
+          .queued = Queued(account)};
+}
+
+Budget::Ledger Budget::ledger() const {
+  const std::lock_guard lock(mutex_);
+  return ledger_;
+}
+
+int64_t Budget::Queued(const Account& account) {
+  return account.waiting_calls + std::max(account.jobs - account.workers, 0);
+}
+
+absl::Status Budget::QueueFull(const Account& account) {
+  return Reject(Rejection::kQueueFull,
+                absl::StrCat("the queue of device ", account.name, " is full, with ",
+                             Queued(account), " calls (--queue-depth)"));
+}
+
+// Calls take their turns in order, but a small one need not wait behind a large one.
+bool Budget::FitsNow(const Account& account, const Demand& demand, bool others_wait) const {
+  const auto fits = [&](const Ledger& ledger) {
+    const Tally& held = ledger.held;
+    return demand.bytes <= ledger.capacity - held.used() &&
+           demand.kept_bytes <= ledger.capacity - held.tensors - held.promised - held.pending;
+  };
+  const bool is_small = demand.bytes <= std::min(account.ledger.capacity / 64, 4 * kMiB);
+  return fits(account.ledger) && fits(ledger_) && (!others_wait || is_small);
+}
+
+int64_t Budget::RoomForCalls(const Account& account) const {
+  return std::min(account.ledger.capacity - account.ledger.held.resident(),
+                  ledger_.capacity - ledger_.held.resident());
+}
+
+absl::Status Budget::CheckFitsBesideTensors(const Account& account, const Demand& demand) {
+  const int64_t bytes = std::max(demand.bytes + demand.beside_bytes, demand.kept_bytes);
+  for (const Ledger* ledger : {&account.ledger, &std::as_const(ledger_)}) {
+    const Tally& held = ledger->held;
+    const bool fits = bytes <= ledger->capacity - held.tensors;
+    if (fits && demand.kept_bytes <= ledger->capacity - held.tensors - held.promised) continue;
+    const std::string need = absl::StrCat(demand.user, " needs ", FormatBytes(bytes), " of memory");
+    const std::string capacity = FormatBytes(ledger->capacity);
+    if (bytes > ledger->capacity) {
+      return Reject(Rejection::kTooLarge, absl::StrCat(need, ", but device ", account.name, " has ",
+                                                       capacity, " (--device-memory)"));
+    }
+    refused_for_residents_until_ = Clock::now() + kPatiencesOfRefusal * patience_;
+    std::string text =
+        absl::StrCat(need, ", but resident tensors hold ", FormatBytes(held.tensors), " of the ",
+                     capacity, ledger == &ledger_ ? " that all devices share" : " of device ",
+                     ledger == &ledger_ ? "" : account.name);
+    if (fits) {
+      absl::StrAppend(&text, ", and loaded graphs need ", FormatBytes(held.promised),
+                      " for packed copies of their weights");
+    }
+    return Reject(Rejection::kResidentTensors, text);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Budget::CheckFitsBesideCache(const Account& account, const Demand& demand) const {
+  if (demand.bytes <= RoomForCalls(account)) return absl::OkStatus();
+  return Reject(Rejection::kQueueFull,
+                absl::StrCat(demand.user, " needs ", FormatBytes(demand.bytes), " of device ",
+                             account.name, ", where the weights that other calls are using leave ",
+                             FormatBytes(RoomForCalls(account))));
+}
+
+absl::Status Budget::CheckMayWait(const Account& account, const Demand& demand,
+                                  int64_t held_by_stream) const {
+  RETURN_IF_ERROR(CheckFitsBesideCache(account, demand));
+  if (demand.bytes > RoomForCalls(account) - held_by_stream) {
+    return Reject(Rejection::kOwnStream,
+                  absl::StrCat("the call needs ", FormatBytes(demand.bytes), " of device ",
+                               account.name, ", where its own stream holds ",
+                               FormatBytes(held_by_stream), " for earlier calls"));
+  }
+  if (Queued(account) >= account.queue_calls) return QueueFull(account);
+  if (demand.payload_bytes > account.queue_bytes - account.waiting_bytes) {
+    return Reject(Rejection::kQueueFull,
+                  absl::StrCat("the memory of device ", account.name,
+                               " is in use, and its queue has no room for ",
+                               FormatBytes(demand.payload_bytes), " of input"));
+  }
+  return absl::OkStatus();
+}
+
+void Budget::EvictFor(const Account& account, const Demand& demand,
+                      std::unique_lock<std::mutex>& lock) {
+  std::vector<std::function<void()>> evictions;
+  evictions.reserve(cached_.size());
+  for (const Reservation* cached : cached_) evictions.push_back(cached->evict_);
+  for (const auto& evict : evictions) {
+    lock.unlock();
+    evict();
+    lock.lock();
+    if (demand.bytes <= RoomForCalls(account)) return;
+  }
+}
+
+void Budget::Charge(Reservation& reservation, const Tally& tally, int sign) {
+  reservation.held_.Add(tally, sign);
+  for (Ledger* ledger : {&reservation.account_.ledger, &ledger_}) {
+    ledger->held.Add(tally, sign);
+    ledger->peak = std::max(ledger->peak, ledger->held.used());
+  }
+}
+
+void Budget::Grant(Reservation& reservation) {
+  const Demand& demand = reservation.demand_;
+  Charge(reservation, {.running = demand.bytes, .pending = demand.kept_bytes});
+}
+
+void Budget::Enqueue(Reservation& place) {
+  place.list_ = &waiting_;
+  place.place_ = waiting_.insert(waiting_.end(), &place);
+  ++place.account_.waiting_calls;
+  place.account_.waiting_bytes += place.demand_.payload_bytes;
+  NoteShortage();
+}
+
+void Budget::Dequeue(Reservation& place) {
+  std::exchange(place.list_, nullptr)->erase(place.place_);
+  --place.account_.waiting_calls;
+  place.account_.waiting_bytes -= place.demand_.payload_bytes;
+  if (waiting_.empty()) NoteShortage();
+}
+
+// A shortage outlasts a gap, so that a client cannot start it anew by giving way for a moment.
+void Budget::NoteShortage() {
+  const Time now = Clock::now();
+  if (!IsShort(now)) short_since_ = now;
+  short_until_ =
+      waiting_.empty() ? std::max(now + patience_, refused_for_load_.until) : Time::max();
+}
+
+void Budget::ServeQueue(std::unique_lock<std::mutex> lock) {
+  std::vector<std::pair<std::function<void(absl::Status)>, absl::Status>> turns;
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    const bool others_wait = next != waiting_.begin();
+    Reservation& place = **next++;
+    absl::Status status = CheckFitsBesideTensors(place.account_, place.demand_);
+    if (status.ok()) status = CheckFitsBesideCache(place.account_, place.demand_);
+    if (status.ok() && !FitsNow(place.account_, place.demand_, others_wait)) continue;
+    if (status.ok()) Grant(place);
+    Dequeue(place);
+    turns.emplace_back(std::move(place.on_turn_), status);
+  }
+  lock.unlock();
+  for (const auto& [on_turn, status] : turns) on_turn(status);
+}
+
+}  // namespace opkiln

@@ -1,0 +1,155 @@
+"""Devices share one budget by default, and a graph that loads has room for its packed weights."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from opkiln.v1 import kiln_pb2 as pb
+from tests.e2e.support.asserts import assert_error, assert_same, fails
+from tests.e2e.support.graphs import Graphs, declared, graph, node, saved_bytes, shift
+from tests.e2e.support.server import wait_until
+from tests.e2e.support.wire import MIB, header, inline, outer_sum
+
+W = np.random.default_rng(0).integers(-3, 3, (1024, 1024)).astype(np.float32)
+X = np.eye(8, 1024, dtype=np.float32)
+DECLARATIONS = {
+    "none": lambda _: "x",
+    "static": lambda dtype: declared("x", dtype, 8, 1024),
+    "batch": lambda dtype: declared("x", dtype, "n", 1024),
+    "free": lambda dtype: declared("x", dtype, -1, -1),
+}
+
+
+def dense(w=W, x="x"):
+    return graph([x], [node("y", "MatMul", "x", "w")], "y", w=w)
+
+
+def reserve(wire, size, soc):
+    """A stream whose call has asked for this much. The host gives no page before it is touched."""
+    stream = wire.stream()
+    fill = inline(np.int64([size - 9]))
+    stream.send(1, header=header("Expand", pb.Tensor(dtype="int8", shape=[1]), fill, soc=soc))
+    stream.sync()
+    return stream
+
+
+def test_by_default_the_devices_draw_on_one_budget_and_take_turns(start_server, open_wire):
+    flags = "--devices", "Ascend310,Ascend310:3", "--stall-timeout", "10m"
+    server = start_server(*flags)
+    wire = open_wire(server)
+    total = int(server.metrics().total("opkiln_memory_bytes", state="capacity"))
+    assert {each.capacity_bytes for each in wire.status().devices} == {min(total, 8 * 10**9)}
+
+    size = min(total, 8 * 10**9) * 9 // 10
+    streams = [reserve(wire, size, "Ascend310") for _ in range(total // size + 1)]
+    assert sum(each.queue_depth for each in wire.status().devices) == 1
+    assert total - size < server.metrics().total("opkiln_memory_bytes", state="used") <= total
+    streams[0].rpc.cancel()
+    wait_until(lambda: sum(each.queue_depth for each in wire.status().devices) == 0)
+
+
+def test_device_memory_gives_each_device_a_budget_of_its_own(start_server, open_wire):
+    server = start_server("--devices", "Ascend910B,Ascend310", "--device-memory", "8MiB")
+    wire = open_wire(server)
+    _streams = [reserve(wire, 7 * MIB, soc) for soc in ("Ascend910B", "Ascend310")]
+    assert [(d.used_bytes // MIB, d.queue_depth) for d in wire.status().devices] == [(7, 0)] * 2
+    assert server.metrics().total("opkiln_memory_bytes", state="capacity") == 16 * MIB
+
+
+def test_devices_that_share_memory_count_weights_and_their_packed_copy_once(
+    start_server, open_wire, tmp_path
+):
+    (tmp_path / "dense.kiln").write_bytes(saved_bytes(dense(), W))
+    server = start_server("--devices", "Ascend910B:2,Ascend310", "--graph-dir", tmp_path)
+    graphs = Graphs(open_wire(server))
+    assert server.metrics().total("opkiln_memory_bytes", state="committed") == 2 * W.nbytes
+    socs = ["Ascend910B"] * 4 + ["Ascend310"]
+    assert graphs.call("dense", X, soc=socs[0])
+    used = {graphs.call("dense", X, soc=soc).stats.device for soc in socs}
+    assert "Ascend310:0" in used
+    assert sum(graphs.resident_bytes()) == 2 * W.nbytes
+    assert graphs.wire.status().devices[2].peak_bytes < MIB
+
+
+@pytest.mark.parametrize("declaration", DECLARATIONS)
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_graph_is_refused_at_load_unless_its_packed_weights_fit(start_graphs, dtype, declaration):
+    w, x = W.astype(dtype), X.astype(dtype)
+    message = dense(w, DECLARATIONS[declaration](dtype))
+    # Packing widens to float32.
+    need = w.nbytes + 4 * MIB
+    graphs = start_graphs("--device-memory", need - 1)
+    for load in lambda: graphs.put(message), lambda: graphs.load(saved_bytes(message, w)):
+        with fails("RESOURCE_EXHAUSTED", "could not run", "packed copies of 4 MiB"):
+            load()
+    assert (graphs.wire.device().used_bytes, graphs.listed()) == (0, [])
+
+    graphs = start_graphs("--device-memory", need + MIB // 4)
+    graphs.put(message, "dense")
+    for rows in [8] if declaration == "static" else [8, 1, 8]:
+        assert_same(graphs.run("dense", x[:rows]), w[:rows])
+
+
+def test_a_graph_whose_only_call_cannot_fit_is_refused_at_load(start_graphs):
+    graphs = start_graphs("--device-memory", "8MiB")
+    add = [node("y", "Add", "x", "w")]
+    with fails("RESOURCE_EXHAUSTED", "could not run", "needs 8 MiB"):
+        graphs.put(graph([declared("x", "float32", 1024, 1024)], add, "y", w=W[0]))
+    graphs.put(graph([declared("x", "float32", "n", 1024)], add, "y", w=W[0]))
+
+
+def test_nothing_that_comes_later_takes_the_room_for_packed_weights(start_graphs):
+    graphs = start_graphs("--device-memory", "10MiB")
+    graphs.put(dense(), "dense")
+    with fails("RESOURCE_EXHAUSTED", "4 MiB for packed copies"):
+        graphs.wire.unary("Execute", outer_sum(3 * MIB, keep=True)[0])
+    with fails("RESOURCE_EXHAUSTED", "4 MiB for packed copies"):
+        graphs.put(shift(W[:768]))
+    assert_same(graphs.run("dense", X), W[:8])
+    graphs.delete("dense")
+    graphs.put(shift(np.tile(W, 2)))
+
+
+def test_first_calls_that_come_together_all_run_where_one_copy_fits(start_graphs):
+    graphs = start_graphs("--device-memory", "9MiB", "--stall-timeout", "10m")
+    graphs.put(dense(), "dense")
+    first = graphs.wire.stream()
+    first.open(1, "dense", X)
+    first.sync()
+    with ThreadPoolExecutor() as pool:
+        others = [pool.submit(graphs.run, "dense", X) for _ in range(3)]
+        wait_until(lambda: graphs.wire.device().queue_depth == 3)
+        first.send_contents(1, X)
+        for other in others:
+            assert_same(other.result(), W[:8])
+    assert graphs.resident_bytes() == [2 * W.nbytes]
+
+
+def test_layers_that_share_a_weight_pack_it_once(start_graphs):
+    graphs = start_graphs("--device-memory", "9MiB")
+    turn = np.roll(np.eye(1024, dtype=np.float32), 1, axis=1)
+    nodes = [node(f"n{i + 1}", "MatMul", f"n{i}", "w") for i in range(5)]
+    graphs.put(graph([declared("n0", "float32", "n", 1024)], nodes, ["n5"], w=turn), "deep")
+    for _ in range(2):
+        assert_same(graphs.run("deep", W[:8]), np.roll(W[:8], 5, axis=1))
+
+
+def test_a_handles_packed_copy_gives_way_to_a_call_that_needs_the_room(start_graphs):
+    graphs = start_graphs("--device-memory", "10MiB")
+    handle = graphs.upload(W)
+    graphs.wire.execute("MatMul", inline(X), handle)
+    assert graphs.resident_bytes() == [2 * W.nbytes]
+    graphs.wire.unary("Execute", outer_sum(3 * MIB)[0])
+    assert graphs.resident_bytes() == [W.nbytes]
+
+
+def test_graphs_that_came_with_calls_never_fill_the_device(start_graphs):
+    graphs = start_graphs("--device-memory", "4MiB")
+    graphs.put(shift(W[:256] + 100), "named")
+    for k in range(8):
+        assert_same(graphs.run("", X[0, :1], graph=shift(W[:256] + k)), W[:256] + k + 1)
+    assert_same(graphs.run("named", X[0, :1]), W[:256] + 101)
+    with fails("RESOURCE_EXHAUSTED") as caught:
+        graphs.run("", X[0, :1], graph=shift(W[:512]))
+    assert_error(caught.value, "RESOURCE_EXHAUSTED", "retry cannot help")
