@@ -6,12 +6,16 @@ WORKDIR /src
 # On their own, so that a change to the code does not install the toolchain again.
 COPY packages.txt ./
 COPY tools/setup.sh tools/
-RUN bash -ec 'root=$PWD; source tools/setup.sh; install_packages build package'
+RUN bash -ec 'root=$PWD; source tools/setup.sh; install_packages build package python'
+COPY tools/install_grpc.py tools/
+RUN python3 -m venv /tmp/venv \
+ && /tmp/venv/bin/pip install -q 'py-rattler~=0.30.0' \
+ && /tmp/venv/bin/python tools/install_grpc.py /opt/grpc
 COPY . .
 # How many files compile at once. Each takes up to 1 GiB. The default is one for each CPU.
 ARG JOBS
 RUN --mount=type=cache,target=/root/.cache/ccache \
-    cmake --preset release -DOPKILN_STATIC_LLVM=ON \
+    cmake --preset release -DOPKILN_STATIC_LLVM=ON -DOPKILN_GRPC_PREFIX=/opt/grpc \
  && ninja -C build -j "${JOBS:-$(nproc)}" opkiln \
  && cpack --config build/CPackConfig.cmake -B build/packages
 
@@ -21,6 +25,7 @@ RUN --mount=type=bind,from=build,source=/src/build/packages,target=/packages \
     apt-get update -qq \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
       -o 'Dpkg::Options::=--path-exclude=/usr/lib/*libopkiln_*.a' /packages/opkiln_*.deb \
+      ca-certificates \
  && apt-get clean \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --user-group --home-dir /var/cache/opkiln --shell /usr/sbin/nologin opkiln \

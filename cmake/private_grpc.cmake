@@ -4,3 +4,4 @@ set_target_properties(opkiln PROPERTIES INSTALL_RPATH $ORIGIN/../${private_libra
 install(TARGETS opkiln
         RUNTIME_DEPENDENCIES POST_INCLUDE_REGEXES ^${OPKILN_GRPC_PREFIX}/ POST_EXCLUDE_REGEXES .
         LIBRARY DESTINATION ${private_libraries})
+install(DIRECTORY ${OPKILN_GRPC_PREFIX}/share/licenses DESTINATION ${private_libraries} OPTIONAL)

@@ -20,6 +20,8 @@ make_base_image() (
   trap 'tools/buildah.sh rm "$container" >/dev/null' EXIT
   files=$(tools/buildah.sh mount "$container")
   debootstrap --variant=minbase bookworm "$files" >/dev/null
+  # The build downloads over TLS, so it must trust what this host does.
+  cp -r --parents /usr/local/share/ca-certificates "$files"
   printf 'path-exclude /usr/share/%s/*\n' doc info locale man >"$files/etc/dpkg/dpkg.cfg.d/slim"
   rm -rf "${files:?}"/usr/share/{doc,info,locale,man}/* "$files"/var/{cache/apt,lib/apt/lists}/*
   tools/buildah.sh commit -q "$container" opkiln-base >/dev/null
@@ -40,4 +42,12 @@ make_image() (
   "${build[@]}" -t opkiln . >&2
   "${build[@]}" --target ascendc -t opkiln-ascendc . >&2
   tools/buildah.sh rmi --prune >/dev/null
+)
+
+# with_image_binary COMMAND... runs it with the image's binary, and so its gRPC, as the one under test.
+with_image_binary() (
+  local container
+  container=$(tools/buildah.sh from --pull-never opkiln)
+  trap 'tools/buildah.sh rm "$container" >/dev/null' EXIT
+  OPKILN_TEST_BINARY=$(tools/buildah.sh mount "$container")/usr/bin/opkiln "$@"
 )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -43,6 +44,9 @@ class Container:
     def _command(self, words):
         return [BUILDAH, "run", self.name, "--", *words]
 
+    def own_command(self, *flags):
+        return self._command([*self.config["Entrypoint"], *self.config["Cmd"], *flags])
+
     def output(self, *words):
         return check_output(self._command(words), text=True, timeout=PATIENCE_SECONDS)
 
@@ -53,7 +57,7 @@ class Container:
     @contextmanager
     def serving(self):
         """Runs the image's own command, and asserts that SIGTERM ends it cleanly."""
-        command = self._command(self.config["Entrypoint"] + self.config["Cmd"])
+        command = self.own_command("--allow-anonymous")
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             try:
                 ready = process.stdout.readline()
@@ -79,6 +83,22 @@ def test_it_is_not_root_and_holds_no_toolchain(container):
     assert "opkiln" in packages
     assert not [name for name in packages if name.endswith("-dev") or "llvm" in name]
     assert not list(container.files.glob("usr/lib/**/libopkiln_*.a"))
+
+
+def test_it_has_a_current_grpc_and_not_debians(container):
+    libraries = container.output("ldd", "/usr/bin/opkiln")
+    assert "not found" not in libraries
+    assert re.search(r"libgrpc\+\+\.so\.1\.83 => \S*/lib/opkiln/", libraries)
+    assert "libgrpc" not in container.output("dpkg-query", "--show")
+    assert list(container.files.glob("usr/lib/opkiln/licenses/libgrpc-*/LICENSE"))
+
+
+def test_it_serves_nobody_until_it_is_told_whom(container):
+    refused = subprocess.run(
+        container.own_command(), capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=False
+    )
+    assert refused.returncode != 0
+    assert "--allow-anonymous" in refused.stderr
 
 
 def test_the_health_check_passes_only_while_it_serves(container):

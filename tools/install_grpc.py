@@ -1,0 +1,26 @@
+"""Installs conda-forge's gRPC, with its dependencies and their licences, into a folder.
+
+The image is built against it, because Debian 12's has published remote crashes. It needs py-rattler.
+"""
+
+import asyncio
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from rattler import VirtualPackage, install, solve
+
+GRPC = "libgrpc 1.83.*"
+
+
+async def install_grpc(prefix: Path) -> None:
+    records = await solve(["conda-forge"], [GRPC], virtual_packages=VirtualPackage.detect())
+    with tempfile.TemporaryDirectory() as cache:
+        await install(records, prefix, cache_dir=Path(cache), show_progress=False)
+        for licences in Path(cache).glob("*/info/licenses"):
+            shutil.copytree(licences, prefix / "share/licenses" / licences.parents[1].name)
+
+
+if __name__ == "__main__":
+    asyncio.run(install_grpc(Path(sys.argv[1])))
