@@ -6,6 +6,7 @@
 #include <cstring>
 #include <ranges>
 
+#include "absl/hash/hash.h"
 #include "cli/load/reference.h"
 #include "kernels/tensor/number.h"
 #include "kernels/tensor/status.h"
@@ -104,7 +105,7 @@ absl::StatusOr<Checker> Checker::Create(const Entry& entry, std::vector<Tensor> 
   checker.entry_ = &entry;
   checker.graph_ = graph;
   if (entry.churns()) {
-    checker.method_ = reference ? CheckMethod::kSampled : CheckMethod::kNone;
+    checker.method_ = reference ? CheckMethod::kSampled : CheckMethod::kRepeatable;
   } else {
     checker.method_ = reference ? CheckMethod::kReference : CheckMethod::kRepeatable;
     checker.first_ = std::move(first);
@@ -124,19 +125,29 @@ absl::Status Checker::Check(const Sizes& sizes, const std::vector<Tensor>& outpu
     return Compare(outputs.front(), *reference,
                    any == last ? std::vector{last} : std::vector{any, last});
   }
-  const std::vector<Tensor>& first = FirstOf(graph, outputs);
-  if (outputs.size() != first.size()) {
-    return Wrong("it has ", outputs.size(), " outputs, but first had ", first.size());
+  if (entry_->churns() || graph != graph_) return CheckDigest(sizes, outputs, graph);
+  if (outputs.size() != first_.size()) {
+    return Wrong("it has ", outputs.size(), " outputs, but first had ", first_.size());
   }
-  for (size_t i = 0; i < outputs.size(); ++i) RETURN_IF_ERROR(CompareBits(outputs[i], first[i]));
+  for (size_t i = 0; i < outputs.size(); ++i) RETURN_IF_ERROR(CompareBits(outputs[i], first_[i]));
   return absl::OkStatus();
 }
 
-const std::vector<Tensor>& Checker::FirstOf(const std::string& graph,
-                                            const std::vector<Tensor>& outputs) const {
-  if (graph == graph_) return first_;
-  const std::scoped_lock lock(successors_->mutex);
-  return successors_->firsts.try_emplace(graph, outputs).first->second;
+absl::Status Checker::CheckDigest(const Sizes& sizes, const std::vector<Tensor>& outputs,
+                                  const std::string& graph) const {
+  constexpr size_t kMostDigests = size_t{1} << 18;
+  size_t digest = 0;
+  for (const Tensor& output : outputs) {
+    const absl::string_view bytes(reinterpret_cast<const char*>(output.data.data()),
+                                  output.data.size());
+    digest = absl::HashOf(digest, ToString(output.desc), bytes);
+  }
+  const std::scoped_lock lock(digests_->mutex);
+  if (digests_->firsts.size() == kMostDigests) digests_->firsts.clear();
+  if (digests_->firsts.try_emplace({graph, sizes}, digest).first->second == digest) {
+    return absl::OkStatus();
+  }
+  return Wrong("it differs from an earlier result of the same call");
 }
 
 }  // namespace opkiln::cli::load

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "cli/load/mix.h"
 
@@ -19,7 +19,7 @@ enum class CheckMethod : uint8_t {
   kReference,
   // Shapes change, so two parts of each result are held to the reference: any one, and the last.
   kSampled,
-  // There is no reference, so every result is only held to the first's bits.
+  // There is no reference, so every result is only held to the first one of its sizes.
   kRepeatable,
 };
 
@@ -42,20 +42,20 @@ class Checker {
                      const std::string& graph = "") const;
 
  private:
-  struct Successors {
+  // Of the first result of each graph at each set of sizes.
+  struct Digests {
     std::mutex mutex;
-    std::map<std::string, std::vector<Tensor>> firsts;
+    absl::flat_hash_map<std::pair<std::string, Sizes>, size_t> firsts;
   };
 
-  // The graph's first outputs, which are these if it is new.
-  const std::vector<Tensor>& FirstOf(const std::string& graph,
-                                     const std::vector<Tensor>& outputs) const;
+  absl::Status CheckDigest(const Sizes& sizes, const std::vector<Tensor>& outputs,
+                           const std::string& graph) const;
 
   const Entry* entry_ = nullptr;
   CheckMethod method_ = CheckMethod::kNone;
   std::string graph_;
   std::vector<Tensor> first_;
-  std::shared_ptr<Successors> successors_ = std::make_shared<Successors>();
+  std::shared_ptr<Digests> digests_ = std::make_shared<Digests>();
 };
 
 }  // namespace opkiln::cli::load

@@ -167,9 +167,10 @@ def test_every_caller_sees_a_folders_graphs_and_none_can_change_them(
             assert result.stats.cache == "plan"
 
 
-def test_every_device_serves_a_folders_graphs(start_graphs, folder):
-    graphs = start_graphs("--graph-dir", folder, devices="Ascend910B:2,Ascend310")
-    assert graphs.resident_bytes() == [W.nbytes, W.nbytes, 0]
+@pytest.mark.parametrize(("flags", "again"), [([], 0), (["--device-memory", "1GiB"], W.nbytes)])
+def test_every_device_serves_a_folders_graphs(start_graphs, folder, flags, again):
+    graphs = start_graphs("--graph-dir", folder, *flags, devices="Ascend910B:2,Ascend310")
+    assert graphs.resident_bytes() == [W.nbytes, again, 0]
     devices = {graphs.call("shift", ONE).stats.device for _ in range(4)}
     assert devices == {"Ascend910B:0", "Ascend910B:1"}
     assert_same(graphs.run("shift", ONE, soc="Ascend310"), W + 1)

@@ -70,6 +70,18 @@ TEST(Checker, LaterResultsMustHaveTheBitsOfTheFirst) {
   }
 }
 
+TEST(Checker, ChangingShapesWithoutAReferenceAreHeldToTheFirstOfTheirSizes) {
+  Entry entry = EntryOf("Unheard", {"float32:[1,0]"});
+  entry.changing_axes = {{0, 0, 0}};
+  const Checker checker = Must(Checker::Create(entry, {Parse("float32:[1,0]")}));
+  Random random(1);
+  EXPECT_THAT(checker.Check({1}, {Parse("float32:[7]")}, random), IsOk());
+  EXPECT_THAT(checker.Check({2}, {Parse("float32:[1,0]")}, random), IsOk());
+  EXPECT_THAT(checker.Check({1}, {Parse("float32:[7]")}, random), IsOk());
+  EXPECT_THAT(checker.Check({1}, {Parse("float32:[8]")}, random), IsWrong("an earlier result"));
+  EXPECT_THAT(checker.Check({1}, {Parse("float32:[8]")}, random, "another graph"), IsOk());
+}
+
 TEST(Checker, ClaimsNoReferenceForWhatItHasNoFormula) {
   Entry simulated = EntryOf("Neg", {"int8:1"});
   simulated.largest.engine = "sim";
