@@ -53,7 +53,7 @@ Scientific Decompose(Value x) {
   const Value exponent = Apply(Primitive::kShiftRight, {field, bits.fraction}) - bits.bias;
   const Value significand = Bitcast((normal ^ field) | bits.Field(bits.bias), bits.real);
   return {Select(Equal(field, 0) | Equal(field, bits.exponent_mask()), x, significand),
-          Cast(Select(is_subnormal, exponent - bits.fraction, exponent), DType::kInt64)};
+          Select(is_subnormal, exponent - bits.fraction, exponent)};
 }
 
 // The products of the significands in each run of elements along `axis`.
@@ -110,17 +110,19 @@ Value ReduceProduct(Value x, AxisSet axes) {
   if (!IsFloat(x.dtype()) || CountOf(x, axes) <= 2 || x.elements() == 0) return ReduceProd(x, axes);
   const FloatBits bits(x.dtype());
   Value factors = Cast(x, bits.real);
-  Value exponent = x.builder().Fill(int64_t{0}, DType::kInt64);
+  // Vector units have no int64, so the exponents' sum is narrower where it fits.
+  const DType whole = IndexDType(CountOf(x, axes) * 2 * bits.bias);
+  Value exponent = x.builder().Fill(int64_t{0}, whole);
   for (size_t axis = x.rank(); axis-- > 0;) {
     while (axes[axis] && factors.size(axis) > 1) {
-      exponent = exponent + ReduceSum(Decompose(factors).exponent, axes);
+      exponent = exponent + ReduceSum(Cast(Decompose(factors).exponent, whole), axes);
       factors = MultiplyRuns(factors, axis);
     }
   }
   const Scientific product = Decompose(factors);
   // Either half of the exponent is a normal float's, and only the second product rounds.
-  const Value total = Clip(exponent + product.exponent, 2 * (1 - bits.bias), 2 * bits.bias);
-  const Value half = total / 2;
+  const Value total = Clip(exponent + Cast(product.exponent, whole), 2 * (1 - bits.bias), 2 * bits.bias);
+  const Value half = Apply(Primitive::kShiftRight, {total, 1});
   return RoundLater(product.significand * bits.PowerOfTwo(half) * bits.PowerOfTwo(total - half),
                     x.dtype());
 }

@@ -86,9 +86,13 @@ class Pool {
         whole *= static_cast<double>(slide.kernel);
         continue;
       }
-      const Value start = in_.builder().Iota(plane, i) * slide.stride - slide.before;
+      // Vector units divide only floats, whose quotients round down rightly up to these sizes.
+      const int64_t reach = slide.before + slide.size + slide.after + slide.span() + slide.stride;
+      const DType exact = reach < 1 << 22 ? DType::kFloat32 : DType::kFloat64;
+      const Value place = Cast(in_.builder().Iota(plane, i, dsl::IndexDType(reach)), exact);
+      const Value start = place * slide.stride - slide.before;
       const auto taps_below = [&](int64_t limit) {
-        return Clip((limit + slide.dilation - 1 - start) / slide.dilation, 0, slide.kernel);
+        return Clip(Floor((limit + slide.dilation - 1 - start) / slide.dilation), 0, slide.kernel);
       };
       count = count * Cast(taps_below(slide.size + after) - taps_below(-before), dtype);
       spread[axes_[i]] = slide.output;

@@ -107,11 +107,12 @@ TEST_P(HugeCalls, ADefinitionBuildsNothingAfterARefusalAtAnyStage) {
       Graph graph = Draw(op, Numbers::kUsual);
       graph.nodes[0].outputs = std::ssize(op.outputs) > 1 ? i % 3 : 0;
       // The Convert pass would see to this.
-      if (op.blocks && graph.inputs[0].desc.shape.size() == 4) {
+      const size_t rank = op.blocks ? graph.inputs[0].desc.shape.size() : 0;
+      if (rank == 4 || rank == 5) {
         std::vector<TensorDesc> descs;
         for (const Graph::Input& input : graph.inputs) descs.push_back(input.desc);
         if (op.blocks(graph.nodes[0], descs) != Blocks::kRefused) {
-          graph.inputs[0].desc = Must(InFormat(descs[0], Format::kNc1hwc0));
+          graph.inputs[0].desc = Must(InFormat(descs[0], rank == 4 ? Format::kNc1hwc0 : Format::kNdc1hwc0));
         }
       }
       const dsl::Target target{AnyMultiplier(), /*skips_margins=*/i % 2 == 0};
