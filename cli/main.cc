@@ -1,5 +1,6 @@
 #include "cli/command_line.h"
 #include "cli/commands.h"
+#include "cli/server_log.h"
 #include "proto/process.h"
 #include "service/plugin/worker.h"
 
@@ -7,6 +8,7 @@ int main(int argc, char** argv) {
   opkiln::plugin::RunIfWorker({argv + 1, static_cast<size_t>(argc - 1)});
   opkiln::wire::TuneProcess();
   namespace cli = opkiln::cli;
+  cli::CatchLibraryLogs();
   return cli::RunCommandLine(
       {cli::ServeCommand(), cli::RunCommand(), cli::ExplainCommand(), cli::CheckCommand(),
        cli::LoadCommand(), cli::OpsCommand(), cli::GraphCommand(), cli::PluginCommand(),

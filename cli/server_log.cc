@@ -127,20 +127,20 @@ std::weak_ptr<Writer>& LibrariesWriter() {
 }
 
 void WriteForLibrary(absl::string_view library, absl::string_view message, bool is_last_word) {
-  std::shared_ptr<Writer> writer = LibrariesWriter().lock();
-  if (writer == nullptr || is_last_word) {
+  if (is_last_word) {
     absl::FPrintF(stderr, "%s: %s\n", library, message);
-  } else {
+  } else if (std::shared_ptr<Writer> writer = LibrariesWriter().lock()) {
     LogTo(std::move(writer)).Warn("library", {{"name", library}, {"message", message}});
   }
 }
 
 }  // namespace
 
+void CatchLibraryLogs() { wire::RedirectLibraryLogs(WriteForLibrary); }
+
 Log OpenServerLog() {
   const auto writer = std::make_shared<Writer>();
   LibrariesWriter() = writer;
-  wire::RedirectLibraryLogs(WriteForLibrary);
   return LogTo(writer);
 }
 

@@ -83,7 +83,7 @@ absl::Status Malformed(const google::protobuf::MessageLite& expected) {
 }  // namespace
 
 void MessageWriter::AddFields(const google::protobuf::MessageLite& message) {
-  message.AppendToString(&text_);
+  std::ignore = message.AppendToString(&text_);  // Only a message of 2 GiB fails.
 }
 
 void MessageWriter::AddBytes(int field, const Buffer& payload) {

@@ -11,11 +11,12 @@ from pathlib import Path
 
 from rattler import VirtualPackage, install, solve
 
-GRPC = "libgrpc 1.83.*"
+# With zlib's headers, opkiln links the same zlib as gRPC does.
+PACKAGES = ["libgrpc 1.83.*", "zlib"]
 
 
 async def install_grpc(prefix: Path) -> None:
-    records = await solve(["conda-forge"], [GRPC], virtual_packages=VirtualPackage.detect())
+    records = await solve(["conda-forge"], PACKAGES, virtual_packages=VirtualPackage.detect())
     with tempfile.TemporaryDirectory() as cache:
         await install(records, prefix, cache_dir=Path(cache), show_progress=False)
         for licences in Path(cache).glob("*/info/licenses"):

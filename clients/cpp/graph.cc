@@ -121,7 +121,6 @@ absl::StatusOr<Graph> Graph::WithWeights(const std::vector<Weight>& weights) con
 }
 
 absl::StatusOr<Graph> Graph::FromBinary(const std::string& bytes) {
-  const google::protobuf::LogSilencer quiet;
   v1::Graph message;
   const bool parses = message.ParseFromString(bytes);
   // Most other messages parse too, as fields that a Graph does not have.

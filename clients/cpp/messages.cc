@@ -1,7 +1,7 @@
 #include "clients/cpp/messages.h"
 
 #include "clients/cpp/encoded_graph.h"
-#include "google/protobuf/stubs/common.h"
+#include "google/protobuf/wire_format_lite.h"
 #include "kernels/tensor/status.h"
 #include "proto/convert.h"
 #include "proto/frame.h"
@@ -119,7 +119,11 @@ absl::Status DecodeDeclared(const Messages& messages, std::vector<Declared>& lis
 }  // namespace
 
 absl::Status CheckText(const std::string& text) {
-  if (google::protobuf::internal::IsStructurallyValidUTF8(text)) return absl::OkStatus();
+  using google::protobuf::internal::WireFormatLite;
+  const auto size = static_cast<int>(text.size());
+  if (WireFormatLite::VerifyUtf8String(text.data(), size, WireFormatLite::SERIALIZE, "text")) {
+    return absl::OkStatus();
+  }
   return InvalidArgument(Quote(text), " is not UTF-8");
 }
 

@@ -39,7 +39,7 @@ std::string Serialize(const v1::Graph& message) {
   google::protobuf::io::StringOutputStream sink(&bytes);
   google::protobuf::io::CodedOutputStream stream(&sink);
   stream.SetSerializationDeterministic(true);
-  message.SerializeToCodedStream(&stream);
+  std::ignore = message.SerializeToCodedStream(&stream);  // Only a message of 2 GiB fails.
   stream.Trim();
   return bytes;
 }

@@ -129,7 +129,7 @@ class FieldCounter {
       const auto ends_varint = [](uint8_t byte) { return byte < 0x80; };
       const auto* bytes = static_cast<const uint8_t*>(data);
       number_bytes_ += SizeOfNumber(field) * std::count_if(bytes, bytes + count, ends_varint);
-      in_.Skip(count);
+      if (!in_.Skip(count)) return false;
       size -= count;
     }
     return true;

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/match.h"
-#include "google/protobuf/stubs/logging.h"
+#include "proto/library_logs.h"
 #include "service/exec/executor.h"
 #include "service/rpc/inference/request.h"
 #include "service/rpc/messages.h"
@@ -114,7 +114,6 @@ absl::Status Decode(Executor& executor, Bytes& input, CallSpec& spec) {
 
 absl::Status Serve(Bytes input) {
   static Executor& executor = *Executor::Create({.threads = 1, .cache_size = 64 * kMiB})->release();
-  const google::protobuf::LogSilencer quiet;
   if (input.Below(3) == 0) return CheckedPlan(CoherentRequest(input)).status();
   CallSpec spec;
   RETURN_IF_ERROR(Decode(executor, input, spec));
@@ -134,6 +133,11 @@ absl::Status Serve(Bytes input) {
 
 }  // namespace
 }  // namespace opkiln::test
+
+extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
+  opkiln::wire::RedirectLibraryLogs([](absl::string_view, absl::string_view, bool) {});
+  return 0;
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const absl::Status status = opkiln::test::Serve({data, size});

@@ -10,7 +10,6 @@
 #include <string>
 #include <vector>
 
-#include "google/protobuf/stubs/logging.h"
 #include "gtest/gtest.h"
 #include "opkiln/v1/kiln.pb.h"
 
@@ -169,7 +168,6 @@ TEST(Frame, TakesEncodingsThatOtherWritersMayChoose) {
 }
 
 TEST(Frame, RefusesMalformedBytes) {
-  const google::protobuf::LogSilencer quiet;
   for (const std::string& bytes : {
            "\x00"s,                                    // Field 0.
            "\x0f"s,                                    // Wire type 7.
@@ -207,7 +205,6 @@ TEST(Frame, AgreesWithProtobufOnEveryTruncation) {
 }
 
 TEST(Frame, AgreesWithProtobufOnEveryChangeOfOneByte) {
-  const google::protobuf::LogSilencer quiet;
   const std::string bytes = RequestWithChunksOf({1, 0, 5}).SerializeAsString();
   for (size_t at = 0; at < bytes.size(); ++at) {
     for (int value = 0; value < 256 && !HasFailure(); ++value) {

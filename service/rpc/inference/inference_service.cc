@@ -33,10 +33,10 @@ void Describe(const Model::Tensor& tensor, inference::ModelMetadataResponse::Ten
 
 template <typename Message>
 Message* Configure(const Model::Tensor& tensor, Message* out) {
-  inference::DataType type{};
-  inference::DataType_Parse("TYPE_" + DatatypeName(tensor.dtype), &type);
   out->set_name(tensor.name);
-  out->set_data_type(type);
+  if (inference::DataType type{}; DataType_Parse("TYPE_" + DatatypeName(tensor.dtype), &type)) {
+    out->set_data_type(type);
+  }
   out->mutable_dims()->Assign(tensor.shape.begin(), tensor.shape.end());
   return out;
 }
