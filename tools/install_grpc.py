@@ -20,7 +20,8 @@ async def install_grpc(prefix: Path) -> None:
     with tempfile.TemporaryDirectory() as cache:
         await install(records, prefix, cache_dir=Path(cache), show_progress=False)
         for licences in Path(cache).glob("*/info/licenses"):
-            shutil.copytree(licences, prefix / "share/licenses" / licences.parents[1].name)
+            package = licences.parents[1].name
+            shutil.copytree(licences, prefix / "share/licenses" / package, dirs_exist_ok=True)
 
 
 if __name__ == "__main__":

@@ -24,9 +24,7 @@ std::vector<std::string> WarningsOf(const Findings& findings) {
   }
   for (size_t i = 0; i < findings.mix.size() && findings.settings.check; ++i) {
     const std::string name = absl::StrCat("\"", Printable(findings.mix[i].name), "\"");
-    if (findings.check_methods[i] == CheckMethod::kNone) {
-      warnings.push_back(name + " has no reference and its shapes change, so it was not checked.");
-    } else if (findings.check_methods[i] == CheckMethod::kRepeatable) {
+    if (findings.check_methods[i] == CheckMethod::kRepeatable) {
       warnings.push_back(name + " has no reference, so its results were only held to its first.");
     }
   }

@@ -138,7 +138,7 @@ Reader AsChoice(const Flag& flag, std::vector<Choice>& choices) {
   }
   return [&flag, &choices](const Json& json) {
     if (!json.is_boolean()) return Expected("true or false", json);
-    if (json.get<bool>()) choices.push_back({flag.name, ""});
+    if (json.get<bool>()) choices.push_back({flag.name, "true"});
     return absl::OkStatus();
   };
 }

@@ -74,7 +74,8 @@ absl::StatusOr<Device*> DevicePool::Pick(const Soc& soc) {
   std::ranges::rotate(candidates, candidates.begin() + turn_++ % candidates.size());
   return *std::ranges::min_element(candidates, {}, [](const Device* device) {
     const Device::Usage usage = device->usage();
-    return std::pair(usage.queued, usage.used);
+    // Resident memory in a shared budget is in every device's way alike.
+    return std::pair(usage.queued, usage.used - usage.capacity);
   });
 }
 

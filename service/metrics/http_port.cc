@@ -55,7 +55,7 @@ absl::StatusOr<std::unique_ptr<HttpPort>> HttpPort::Start(Pages pages) {
 HttpPort::~HttpPort() { MHD_stop_daemon(daemon_); }
 
 Listener::Protocol HttpPort::protocol() {
-  const auto adopt = [this](int socket) {
+  const auto adopt = [this](int socket, int /*listening*/) {
     SocketAddress peer;
     getpeername(socket, peer.get(), &peer.size);
     MHD_add_connection(daemon_, socket, peer.get(), peer.size);

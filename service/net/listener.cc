@@ -172,7 +172,7 @@ void Listener::Hear(uint64_t key, bool has_hung_up) {
       std::max<ssize_t>(recv(connection.get(), bytes.data(), bytes.size(), MSG_PEEK), 0);
   if (size == bytes.size() || port->protocol.has_spoken({bytes.data(), size})) {
     epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, connection.get(), nullptr);
-    port->protocol.adopt(connection.Release());
+    port->protocol.adopt(connection.Release(), port->socket.get());
   } else if (!has_hung_up) {
     return;
   }

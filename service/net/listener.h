@@ -30,8 +30,9 @@ class Listener {
   struct Protocol {
     // Whether a connection has sent enough to be served. The bytes stay unread.
     std::function<bool(absl::string_view first_bytes)> has_spoken;
-    // Takes over a socket that does not block. It runs on the listener's thread.
-    std::function<void(int socket)> adopt;
+    // Takes over a socket that does not block, and that `listening` accepted. It runs on the
+    // listener's thread.
+    std::function<void(int socket, int listening)> adopt;
     // Whether it may use some of the spare descriptors, so that it answers when others cannot.
     bool is_vital = false;
   };

@@ -105,8 +105,9 @@ Listener::Protocol RpcServer::protocol() {
   constexpr size_t kPrefaceBytes = 24;
   return {.has_spoken = [](absl::string_view bytes) { return bytes.size() >= kPrefaceBytes; },
           .adopt =
-              [&acceptor = *parts_->acceptor](int socket) {
+              [&acceptor = *parts_->acceptor](int socket, int listening) {
                 grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+                connection.listener_fd = listening;
                 connection.fd = socket;
                 acceptor.HandleNewConnection(&connection);
               }};

@@ -160,8 +160,8 @@ def test_a_wrong_result_ends_a_sweep_in_failure(load):
     assert (len(report["sweep"]["steps"]), report["wrong"]) == (2, 1)
 
 
-def test_what_cannot_be_checked_is_not_counted_as_checked(load):
+def test_changing_shapes_without_a_reference_are_checked_and_the_report_says_how(load):
     scenario = load.scenario(mix=[CHURN | {"op": "Unheard"}])
     report = load.report(load.mock(), *scenario, *THREE_CALLS)
-    assert (report["checked"], report["mix"][0]["check"]) == (0, "none")
-    assert any("not checked" in warning for warning in report["warnings"])
+    assert (report["checked"], report["mix"][0]["check"]) == (3, "repeatable")
+    assert any("no reference" in warning for warning in report["warnings"])

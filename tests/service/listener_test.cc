@@ -31,7 +31,7 @@ TEST(Listener, HandsOverAConnectionWithItsFirstBytesUnread) {
   const Descriptor client =
       ConnectTo(listener
                     .Listen(ListenAddress::Resolve("127.0.0.1:0").value(),
-                            {EndsLine, [&](int socket) { adopted.set_value(socket); }})
+                            {EndsLine, [&](int socket, int) { adopted.set_value(socket); }})
                     .value());
   std::future<int> server_end = adopted.get_future();
   ASSERT_EQ(write(client.get(), "hel", 3), 3);
@@ -44,7 +44,7 @@ TEST(Listener, DropsAConnectionThatNeverSpeaks) {
   Listener listener(kDescriptors, std::chrono::milliseconds(10), Log());
   const Descriptor client = ConnectTo(listener
                                           .Listen(ListenAddress::Resolve("127.0.0.1:0").value(),
-                                                  {EndsLine, [](int) { ADD_FAILURE(); }})
+                                                  {EndsLine, [](int, int) { ADD_FAILURE(); }})
                                           .value());
   EXPECT_EQ(ReadFrom(client), "");
 }
