@@ -2,7 +2,10 @@
 
 #include <malloc.h>
 
+#include <cstdlib>
+
 #include "absl/synchronization/mutex.h"
+#include "grpcpp/version_info.h"
 #include "kernels/tensor/byte_size.h"
 
 namespace opkiln::wire {
@@ -11,6 +14,9 @@ void TuneProcess() {
   mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
   mallopt(M_TRIM_THRESHOLD, 256 * kMiB);
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+#if GRPC_CPP_VERSION_MINOR >= 65
+  setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", /*replace=*/0);
+#endif
 }
 
 }  // namespace opkiln::wire

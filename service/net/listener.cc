@@ -158,25 +158,26 @@ void Listener::Accept(const Port& port) {
 bool Listener::MakeRoom(int ceiling) {
   const int lowest_free = Descriptor(fcntl(stop_.get(), F_DUPFD_CLOEXEC, 0)).get();
   if (lowest_free >= 0 && lowest_free < ceiling) return true;
-  const auto oldest = std::ranges::find_if(
-      waiting_, [&](const auto& entry) { return entry.second.socket.get() < ceiling; });
-  if (oldest == waiting_.end()) return false;
-  waiting_.erase(oldest);
-  return true;
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    const auto& [key, waiting] = *next++;
+    // In a burst, its first bytes may have come without being reported yet.
+    if (waiting.socket.get() < ceiling && !Hear(key, /*is_last_chance=*/true)) return true;
+  }
+  return false;
 }
 
-void Listener::Hear(uint64_t key, bool has_hung_up) {
+bool Listener::Hear(uint64_t key, bool is_last_chance) {
   auto& [connection, port, deadline] = waiting_.at(key);
   std::array<char, kLongestOpening> bytes{};
   const size_t size =
       std::max<ssize_t>(recv(connection.get(), bytes.data(), bytes.size(), MSG_PEEK), 0);
-  if (size == bytes.size() || port->protocol.has_spoken({bytes.data(), size})) {
+  const bool has_spoken = size == bytes.size() || port->protocol.has_spoken({bytes.data(), size});
+  if (has_spoken) {
     epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, connection.get(), nullptr);
     port->protocol.adopt(connection.Release(), port->socket.get());
-  } else if (!has_hung_up) {
-    return;
   }
-  waiting_.erase(key);
+  if (has_spoken || is_last_chance) waiting_.erase(key);
+  return has_spoken;
 }
 
 }  // namespace opkiln

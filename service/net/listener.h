@@ -64,7 +64,9 @@ class Listener {
   void Run();
   void Accept(const Port& port);
   bool MakeRoom(int ceiling);
-  void Hear(uint64_t key, bool has_hung_up);
+  // Hands a waiting connection to its protocol if it has spoken, and says so. At its last chance, a
+  // silent one is closed.
+  bool Hear(uint64_t key, bool is_last_chance);
 
   const int descriptors_;
   const Duration longest_silence_;

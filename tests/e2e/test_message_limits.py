@@ -87,14 +87,14 @@ FLOODS = {
 }
 
 
-def test_a_flood_of_empty_fields_is_refused_before_it_is_parsed(start_server, open_wire):
+@pytest.mark.parametrize("flood", FLOODS)
+def test_a_flood_of_empty_fields_is_refused_before_it_is_parsed(start_server, open_wire, flood):
+    rpc, make, cause = FLOODS[flood]
     server = start_server()
-    channel = open_wire(server).channel
     before = memory_bytes(server.process, "VmHWM")
-    for name, (rpc, make, cause) in FLOODS.items():
-        assert cause in send(channel, rpc, make()), name
-        growth = memory_bytes(server.process, "VmHWM") - before
-        assert growth < 8 * SIZE or is_sanitized(server.process), name
+    assert cause in send(open_wire(server).channel, rpc, make())
+    growth = memory_bytes(server.process, "VmHWM") - before
+    assert growth < 8 * SIZE or is_sanitized(server.process)
 
 
 def test_small_integers_may_not_decode_to_more_than_a_message_holds(wire):
