@@ -121,7 +121,8 @@ Value ReduceProduct(Value x, AxisSet axes) {
   }
   const Scientific product = Decompose(factors);
   // Either half of the exponent is a normal float's, and only the second product rounds.
-  const Value total = Clip(exponent + Cast(product.exponent, whole), 2 * (1 - bits.bias), 2 * bits.bias);
+  const Value total =
+      Clip(exponent + Cast(product.exponent, whole), 2 * (1 - bits.bias), 2 * bits.bias);
   const Value half = Apply(Primitive::kShiftRight, {total, 1});
   return RoundLater(product.significand * bits.PowerOfTwo(half) * bits.PowerOfTwo(total - half),
                     x.dtype());

@@ -29,13 +29,18 @@ HalfFormat FormatOf(DType dtype) {
   return dtype == DType::kFloat16 ? HalfFormat{10, -14} : HalfFormat{7, -126};
 }
 
+// A request may hold millions of numbers, and ldexp takes longer than all the rest of each.
+double PowerOfTwo(int exponent) { return std::bit_cast<double>(int64_t{1023 + exponent} << 52); }
+
 uint16_t EncodeHalf(long double value, HalfFormat format) {
   const int sign = std::signbit(value) ? 0x8000 : 0;
   if (std::isnan(value)) return format.infinity() | 1 << (format.fraction_bits - 1);
   if (std::isinf(value)) return sign | format.infinity();
-  const int exponent = std::max(std::ilogb(value), format.min_exponent);
+  const auto field = static_cast<int>(std::bit_cast<uint64_t>(static_cast<double>(value)) >> 52);
+  const int exponent = std::max((field & 0x7ff) - 1023, format.min_exponent);
   // A significand that rounds up to the next power of two carries into the exponent.
-  const auto significand = std::lrint(std::ldexp(std::abs(value), format.fraction_bits - exponent));
+  const auto significand =
+      std::lrint(std::abs(value) * PowerOfTwo(format.fraction_bits - exponent));
   const int64_t bits = ((exponent - format.min_exponent) << format.fraction_bits) + significand;
   return sign | std::min<int64_t>(bits, format.infinity());
 }
@@ -46,8 +51,8 @@ double DecodeHalf(uint16_t bits, HalfFormat format) {
   if (magnitude > format.infinity()) return std::numeric_limits<double>::quiet_NaN();
   if (magnitude == format.infinity()) return sign * std::numeric_limits<double>::infinity();
   const int steps = std::max((magnitude >> format.fraction_bits) - 1, 0);
-  return sign * std::ldexp(magnitude - (steps << format.fraction_bits),
-                           format.min_exponent + steps - format.fraction_bits);
+  return sign * (magnitude - (steps << format.fraction_bits)) *
+         PowerOfTwo(format.min_exponent + steps - format.fraction_bits);
 }
 
 template <typename T>
@@ -63,16 +68,17 @@ T Read(const std::byte* element, size_t bytes = sizeof(T)) {
   return value;
 }
 
-absl::Status StoreInteger(Number number, long double value, DType dtype, std::byte* element) {
-  const long double limit = std::ldexp(1.0L, 8 * SizeOf(dtype) - (IsSignedInt(dtype) ? 1 : 0));
-  const long double lowest = IsSignedInt(dtype) ? -limit : 0;
-  if (value != std::trunc(value) || value < lowest || value >= limit) {
-    return InvalidArgument(Name(dtype), " cannot hold ", ToString(number));
+absl::Status StoreInteger(Number number, DType dtype, std::byte* element) {
+  const double real = ToDouble(number);
+  if (std::abs(real) <= 0x1p64 && real == std::trunc(real)) {
+    const auto whole = std::visit([](auto held) { return static_cast<__int128>(held); }, number);
+    const __int128 limit = __int128{1} << (8 * SizeOf(dtype) - (IsSignedInt(dtype) ? 1 : 0));
+    if (whole < limit && whole >= (IsSignedInt(dtype) ? -limit : 0)) {
+      std::memcpy(element, &whole, SizeOf(dtype));
+      return absl::OkStatus();
+    }
   }
-  const uint64_t bits =
-      value < 0 ? static_cast<uint64_t>(static_cast<int64_t>(value)) : static_cast<uint64_t>(value);
-  std::memcpy(element, &bits, SizeOf(dtype));
-  return absl::OkStatus();
+  return InvalidArgument(Name(dtype), " cannot hold ", ToString(number));
 }
 
 }  // namespace
@@ -83,7 +89,7 @@ absl::Status StoreNumber(Number number, DType dtype, std::byte* element) {
   if (dtype == DType::kFloat32) return Write(static_cast<float>(value), element);
   if (dtype == DType::kFloat64) return Write(static_cast<double>(value), element);
   if (kHalfFloats.Contains(dtype)) return Write(EncodeHalf(value, FormatOf(dtype)), element);
-  return StoreInteger(number, value, dtype, element);
+  return StoreInteger(number, dtype, element);
 }
 
 Number LoadNumber(DType dtype, const std::byte* element) {

@@ -59,8 +59,8 @@ absl::Status CheckSizes(const Shape& shape) {
 }
 
 absl::Status Validate(const TensorDesc& desc) {
-  if (desc.shape.size() > kMaxRank) {
-    return InvalidArgument("rank ", desc.shape.size(), " is above the limit of ", kMaxRank);
+  if (const size_t rank = std::max(desc.shape.size(), desc.ori_shape.size()); rank > kMaxRank) {
+    return InvalidArgument("rank ", rank, " is above the limit of ", kMaxRank);
   }
   RETURN_IF_ERROR(CheckSizes(desc.shape));
   return ValidateLayout(desc);

@@ -9,12 +9,30 @@ namespace {
 
 constexpr absl::string_view kRetryPayload = "opkiln/retry-after-ms";
 
+absl::Status WithMessage(const absl::Status& status, absl::string_view message) {
+  absl::Status other(status.code(), message);
+  status.ForEachPayload([&](auto type, const auto& payload) { other.SetPayload(type, payload); });
+  return other;
+}
+
 }  // namespace
 
 absl::Status WithContext(absl::string_view context, const absl::Status& status) {
-  absl::Status longer(status.code(), absl::StrCat(context, ": ", status.message()));
-  status.ForEachPayload([&](auto type, const auto& payload) { longer.SetPayload(type, payload); });
-  return longer;
+  return WithMessage(status, absl::StrCat(context, ": ", status.message()));
+}
+
+absl::Status Abridged(const absl::Status& status) {
+  // Clients take 8 KiB of trailers, in which a byte may become three.
+  constexpr size_t kEachEnd = 1200;
+  const absl::string_view message = status.message();
+  if (message.size() <= 2 * kEachEnd) return status;
+  const auto start_of_character = [&](size_t at) {
+    while (at > 0 && (message[at] & 0xc0) == 0x80) --at;
+    return at;
+  };
+  return WithMessage(status,
+                     absl::StrCat(message.substr(0, start_of_character(kEachEnd)), " ... ",
+                                  message.substr(start_of_character(message.size() - kEachEnd))));
 }
 
 std::string Quote(absl::string_view text) {

@@ -37,6 +37,9 @@ absl::Status InvalidArgument(const Parts&... parts) {
 // The same failure, as "<context>: <message>".
 absl::Status WithContext(absl::string_view context, const absl::Status& status);
 
+// The same failure, with a message short enough for gRPC's trailers.
+absl::Status Abridged(const absl::Status& status);
+
 // A user's text for a message: in quotes, with control characters escaped, and cut if long.
 std::string Quote(absl::string_view text);
 

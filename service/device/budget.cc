@@ -12,6 +12,7 @@ namespace {
 
 // A refused call counts as waiting for this many times the patience, so that one refusal is enough.
 constexpr int kPatiencesOfRefusal = 2;
+constexpr size_t kMostClaims = 1024;
 
 }  // namespace
 
@@ -26,6 +27,7 @@ Budget::Reservation::~Reservation() {
   std::unique_lock lock(budget_.mutex_);
   if (list_ == &budget_.waiting_) budget_.Dequeue(*this);
   if (list_ != nullptr) list_->erase(place_);
+  if (headroom_) budget_.headrooms_.erase(*headroom_);
   budget_.Charge(*this, Tally(held_), -1);
   budget_.ServeQueue(std::move(lock));
 }
@@ -34,8 +36,11 @@ std::unique_ptr<Budget::Reservation> Budget::Reservation::Keep(int64_t bytes) {
   return Split({.tensors = bytes});
 }
 
-std::unique_ptr<Budget::Reservation> Budget::Reservation::Promise(int64_t bytes) {
-  return Split({.promised = bytes});
+std::unique_ptr<Budget::Reservation> Budget::Reservation::Promise(int64_t bytes, int64_t headroom) {
+  std::unique_ptr<Reservation> promise = Split({.promised = bytes});
+  const std::lock_guard lock(budget_.mutex_);
+  promise->headroom_ = budget_.headrooms_.insert(headroom);
+  return promise;
 }
 
 std::unique_ptr<Budget::Reservation> Budget::Reservation::Cache(int64_t bytes,
@@ -77,7 +82,13 @@ absl::StatusOr<std::unique_ptr<Budget::Reservation>> Budget::Admit(
   }
   if (absl::Status refusal = CheckMayWait(account, demand, held_by_stream()); !refusal.ok()) {
     if (RejectionOf(refusal) == Rejection::kOwnStream) return refusal;
-    refused_for_load_ = {Clock::now() + kPatiencesOfRefusal * patience_, demand.stream};
+    const Time now = Clock::now();
+    refused_for_load_ = {now + kPatiencesOfRefusal * patience_, demand.stream};
+    if (claims_.size() < kMostClaims) claims_.try_emplace(demand.bytes, Claim{now});
+    if (const auto claim = claims_.find(demand.bytes);
+        claim != claims_.end() && demand.bytes != honoured_bytes_) {
+      claim->second.until = refused_for_load_.until;
+    }
     NoteShortage();
     return refusal;
   }
@@ -98,6 +109,24 @@ bool Budget::OthersWait(const void* stream, Time now) const {
 bool Budget::RefusesForResidents(Time now) const {
   const std::lock_guard lock(mutex_);
   return now < refused_for_residents_until_;
+}
+
+void Budget::HonourOldestClaim(Time now) {
+  const std::lock_guard lock(mutex_);
+  const auto oldest =
+      std::ranges::min_element(claims_, {}, [](const auto& claim) { return claim.second.since; });
+  if (oldest == claims_.end() || oldest->first == honoured_bytes_) return;
+  if (!waiting_.empty() && waiting_.front()->since_ < oldest->second.since) return;
+  honoured_bytes_ = oldest->first;
+  oldest->second.until = now + patience_;
+}
+
+void Budget::ExpireClaims(Time now) {
+  std::unique_lock lock(mutex_);
+  absl::erase_if(claims_, [&](const auto& claim) { return claim.second.until <= now; });
+  if (honoured_bytes_ == 0 || claims_.contains(honoured_bytes_)) return;
+  honoured_bytes_ = 0;
+  ServeQueue(std::move(lock));
 }
 
 Budget::Usage Budget::usage(const Account& account) const {
@@ -127,13 +156,19 @@ absl::Status Budget::QueueFull(const Account& account) {
 
 // Calls take their turns in order, but a small one need not wait behind a large one.
 bool Budget::FitsNow(const Account& account, const Demand& demand, bool others_wait) const {
+  const bool may_pass = demand.bytes <= std::min(account.ledger.capacity / 64, 4 * kMiB) ||
+                        demand.bytes == honoured_bytes_;
   const auto fits = [&](const Ledger& ledger) {
     const Tally& held = ledger.held;
-    return demand.bytes <= ledger.capacity - held.used() &&
-           demand.kept_bytes <= ledger.capacity - held.tensors - held.promised - held.pending;
+    const int64_t room_to_keep = ledger.capacity - held.tensors - PromisedIn(ledger) - held.pending;
+    return demand.bytes <= ledger.capacity - held.used() - (may_pass ? 0 : honoured_bytes_) &&
+           demand.kept_bytes <= std::max<int64_t>(room_to_keep, 0);
   };
-  const bool is_small = demand.bytes <= std::min(account.ledger.capacity / 64, 4 * kMiB);
-  return fits(account.ledger) && fits(ledger_) && (!others_wait || is_small);
+  return fits(account.ledger) && fits(ledger_) && (!others_wait || may_pass);
+}
+
+int64_t Budget::PromisedIn(const Ledger& ledger) const {
+  return ledger.held.promised + *headrooms_.rbegin();
 }
 
 int64_t Budget::RoomForCalls(const Account& account) const {
@@ -146,7 +181,8 @@ absl::Status Budget::CheckFitsBesideTensors(const Account& account, const Demand
   for (const Ledger* ledger : {&account.ledger, &std::as_const(ledger_)}) {
     const Tally& held = ledger->held;
     const bool fits = bytes <= ledger->capacity - held.tensors;
-    if (fits && demand.kept_bytes <= ledger->capacity - held.tensors - held.promised) continue;
+    const int64_t room_to_keep = ledger->capacity - held.tensors - PromisedIn(*ledger);
+    if (fits && demand.kept_bytes <= std::max<int64_t>(room_to_keep, 0)) continue;
     const std::string need = absl::StrCat(demand.user, " needs ", FormatBytes(bytes), " of memory");
     const std::string capacity = FormatBytes(ledger->capacity);
     if (bytes > ledger->capacity) {
@@ -159,8 +195,8 @@ absl::Status Budget::CheckFitsBesideTensors(const Account& account, const Demand
                      capacity, ledger == &ledger_ ? " that all devices share" : " of device ",
                      ledger == &ledger_ ? "" : account.name);
     if (fits) {
-      absl::StrAppend(&text, ", and loaded graphs need ", FormatBytes(held.promised),
-                      " for packed copies of their weights");
+      absl::StrAppend(&text, ", and loaded graphs need ", FormatBytes(PromisedIn(*ledger)),
+                      " for packed copies of their weights and to run");
     }
     return Reject(Rejection::kResidentTensors, text);
   }
@@ -218,6 +254,8 @@ void Budget::Charge(Reservation& reservation, const Tally& tally, int sign) {
 void Budget::Grant(Reservation& reservation) {
   const Demand& demand = reservation.demand_;
   Charge(reservation, {.running = demand.bytes, .pending = demand.kept_bytes});
+  if (!claims_.empty()) claims_.erase(demand.bytes);
+  if (demand.bytes == honoured_bytes_) honoured_bytes_ = 0;
 }
 
 void Budget::Enqueue(Reservation& place) {

@@ -7,8 +7,11 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <set>
 #include <string>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "kernels/tensor/byte_size.h"
@@ -22,7 +25,12 @@ namespace opkiln {
 // cannot deadlock. They take their turns in order. What a call leaves behind is resident, and is of
 // two kinds. A tensor stays until its owner lets it go. Cached memory, such as a weight's packed
 // copy, is evicted when a call could not fit beside it. A loaded model has a promise of room for
-// its packed copies: calls may use that room meanwhile, but no tensor may take it.
+// its packed copies and its smallest call: calls may use that room meanwhile, but no tensor may
+// take it.
+//
+// A call that cannot queue is refused, and leaves a claim for its retry, which is known by its
+// size. When a slow client is cut off, the oldest claim is honoured, or that client could take the
+// memory straight back.
 //
 // Thread-safe. It and its accounts must outlive their reservations.
 class Budget {
@@ -103,7 +111,8 @@ class Budget {
 
     // Each splits off a part of what was granted. Keep and Promise take from its `kept_bytes`.
     std::unique_ptr<Reservation> Keep(int64_t bytes);
-    std::unique_ptr<Reservation> Promise(int64_t bytes);
+    // A promise also keeps `headroom` free of tensors. All promises share the largest.
+    std::unique_ptr<Reservation> Promise(int64_t bytes, int64_t headroom = 0);
     // `evict` should destroy the result unless that is in use. It is called from any thread, and
     // may race with the result's end.
     std::unique_ptr<Reservation> Cache(int64_t bytes, std::function<void()> evict);
@@ -119,7 +128,9 @@ class Budget {
     Account& account_;
     Demand demand_;
     const bool waited_;
+    const Time since_ = waited_ ? Clock::now() : Time();
     Tally held_;
+    std::optional<std::multiset<int64_t>::iterator> headroom_;
     // The list that it is in, if it waits or is cached.
     std::list<Reservation*>* list_ = nullptr;
     std::list<Reservation*>::iterator place_;
@@ -149,6 +160,12 @@ class Budget {
   // Whether resident memory has lately been the reason for a refusal.
   bool RefusesForResidents(Time now) const;
 
+  // Holds memory for the retry of the oldest claim, for the patience, unless a waiting call is
+  // older.
+  void HonourOldestClaim(Time now);
+  // Call it often.
+  void ExpireClaims(Time now);
+
   Usage usage(const Account& account) const;
   Ledger ledger() const;
 
@@ -158,11 +175,18 @@ class Budget {
     const void* stream = nullptr;
   };
 
+  struct Claim {
+    Time since;
+    Time until;
+  };
+
   // Everything here needs the lock.
   static int64_t Queued(const Account& account);
   static absl::Status QueueFull(const Account& account);
   bool FitsNow(const Account& account, const Demand& demand, bool others_wait) const;
   int64_t RoomForCalls(const Account& account) const;
+  // What tensors must leave free.
+  int64_t PromisedIn(const Ledger& ledger) const;
   absl::Status CheckFitsBesideTensors(const Account& account, const Demand& demand);
   absl::Status CheckFitsBesideCache(const Account& account, const Demand& demand) const;
   absl::Status CheckMayWait(const Account& account, const Demand& demand,
@@ -184,6 +208,9 @@ class Budget {
   Time short_since_;
   std::atomic<Time> short_until_{};
   Refusal refused_for_load_;
+  absl::flat_hash_map<int64_t, Claim> claims_;  // By their bytes.
+  int64_t honoured_bytes_ = 0;
+  std::multiset<int64_t> headrooms_{0};
   Time refused_for_residents_until_;
 };
 

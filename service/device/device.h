@@ -49,6 +49,9 @@ class Device {
   // Likewise for what is no call, on a thread that may wait for `patience`.
   absl::StatusOr<std::unique_ptr<Reservation>> AwaitRoom(const Demand& demand, Duration patience);
 
+  // As Budget::HonourOldestClaim.
+  void HonourOldestClaim(Time now) const { budget_.HonourOldestClaim(now); }
+
   // Counts jobs that were handed to the workers and are not done.
   void AddJobs(int count) { account_.jobs += count; }
   // Calls `tiles`, and counts the device as busy meanwhile.

@@ -27,6 +27,10 @@ class DevicePool {
 
   std::vector<Device*> DevicesOf(const Soc& soc) const;
 
+  void ExpireClaims(Time now) {
+    for (Budget& budget : budgets_) budget.ExpireClaims(now);
+  }
+
   // DefaultSoc() if the pool has it, and otherwise the first device's.
   const Soc& default_soc() const { return *default_soc_; }
   const std::vector<std::unique_ptr<Device>>& devices() const { return devices_; }

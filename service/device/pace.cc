@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/tensor/byte_size.h"
-#include "service/device/rejection.h"
 
 namespace opkiln {
 namespace {
@@ -36,7 +36,7 @@ void Pace::Settle(const Reading& now, int64_t held_bytes, bool waited_on_client)
   const double earned = static_cast<double>(own + borrowed) / LeastRate();
   const double spent = waited_on_client ? std::max(ToSeconds(now.time - before.time), 0.0) : 0;
   credit_seconds_ =
-      std::clamp(credit_seconds_ + earned - spent, 0.0, ToSeconds(Patience(stall_timeout_)));
+      std::clamp(credit_seconds_ + earned - spent, -Grace(), ToSeconds(Patience(stall_timeout_)));
 }
 
 std::string Pace::DescribeLag() const {
@@ -44,33 +44,12 @@ std::string Pace::DescribeLag() const {
                       "/s while it held ", FormatBytes(held_bytes_));
 }
 
+double Pace::Grace() const {
+  return held_bytes_ > 0 ? static_cast<double>(std::min(held_bytes_, kMiB)) / LeastRate() : 0;
+}
+
 double Pace::LeastRate() const {
   return std::min(static_cast<double>(held_bytes_) / ToSeconds(stall_timeout_), kHighestLeastRate);
-}
-
-void Laggards::Add(const std::string& client, int64_t held_bytes, Time now) {
-  const std::lock_guard lock(mutex_);
-  if (bars_.size() >= 2 * swept_size_) {
-    absl::erase_if(bars_, [&](const auto& entry) { return entry.second.until <= now; });
-    swept_size_ = bars_.size() + 1;
-  }
-  Bar& bar = bars_[client];
-  const int64_t most = held_bytes / 2;
-  bar = {now + term_, bar.until > now ? std::min(bar.most_bytes, most) : most};
-  until_ = std::max(until_.load(), bar.until);
-}
-
-absl::Status Laggards::Check(absl::FunctionRef<std::string()> client, int64_t bytes,
-                             Time now) const {
-  if (now >= until_.load()) return absl::OkStatus();
-  const std::string name = client();
-  const std::lock_guard lock(mutex_);
-  const auto bar = bars_.find(name);
-  if (bar == bars_.end() || now >= bar->second.until || bytes <= bar->second.most_bytes) {
-    return absl::OkStatus();
-  }
-  return Reject(Rejection::kTooSlow,
-                "this connection was too slow for the memory that it held, and others go first");
 }
 
 }  // namespace opkiln

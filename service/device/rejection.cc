@@ -26,7 +26,6 @@ constexpr std::array<Traits, kRejections> kTraits{{
     {"too_many_streams", 1000, "retry in 1 s"},
     {"too_many_handles", 0, "a retry cannot help until some are released"},
     {"too_many_graphs", 0, "a retry cannot help until some are deleted"},
-    {"too_slow", 1000, "retry in 1 s"},
     {"draining", 1, "retry on another"},
 }};
 

@@ -18,7 +18,6 @@ enum class Rejection : uint8_t {
   kTooManyStreams,
   kTooManyHandles,
   kTooManyGraphs,
-  kTooSlow,
   kDraining,
 };
 inline constexpr int kRejections = static_cast<int>(Rejection::kDraining) + 1;

@@ -156,8 +156,6 @@ absl::Status Call::Reserve() {
   Device::Demand demand = DemandOf(executable_, residents_, *device_, preparations_,
                                    keeps_outputs(), executor_.workers().threads());
   demand.stream = owner_;
-  RETURN_IF_ERROR(
-      executor_.laggards().Check([&] { return owner_->ClientName(); }, demand.bytes, last_moved_));
   const auto on_turn =
       Resume<absl::Status>([](Call& call, const absl::Status& turn) { return call.OnTurn(turn); });
   ASSIGN_OR_RETURN(reservation_,
@@ -344,7 +342,7 @@ void Call::EndInput() {
 }
 
 void Call::Fail(const absl::Status& status) {
-  record_.status.Update(status);
+  record_.status.Update(Abridged(status));
   cancelled_ = true;
   FreeMemory();
 }
@@ -440,7 +438,8 @@ void Call::DiscardOutputs() {
 }
 
 bool Call::WaitsOnClient() const {
-  return !on_workers_ && (execution_->missing_bytes() > 0 || succeeded_);
+  if (on_workers_) return false;
+  return succeeded_ ? !owner_->HoldsResultsBack() : execution_->missing_bytes() > 0;
 }
 
 void Call::CountAsHeld(int64_t bytes) {
@@ -470,7 +469,7 @@ absl::Status Call::CheckPace(Time now) {
   const bool is_in_the_way = (bytes > 0 && budget.OthersWait(owner_, now)) ||
                              (orphaned_bytes_ > 0 && budget.RefusesForResidents(now));
   if (!is_in_the_way) return absl::OkStatus();
-  executor_.laggards().Add(owner_->ClientName(), bytes, now);
+  device_->HonourOldestClaim(now);
   return absl::DeadlineExceededError(
       absl::StrCat("the call was too slow: its client ", succeeded_ ? "read " : "sent ",
                    pace_.DescribeLag(), ", and other calls needed the memory"));

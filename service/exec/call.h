@@ -52,8 +52,8 @@ class Call : public std::enable_shared_from_this<Call> {
     // When bytes last moved that the call's own must wait behind. Such waiting is no stall.
     virtual Time LastInputAheadOf(const Call& /*call*/) const { return {}; }
     virtual Time LastOutput() const { return {}; }
-    // Tells its caller and connection from others.
-    virtual std::string ClientName() const { return {}; }
+    // Whether finished results wait for the server to run an earlier call, and not for the client.
+    virtual bool HoldsResultsBack() const { return false; }
 
    protected:
     // For each message that it reads, whichever call that is for.

@@ -83,7 +83,6 @@ Executor::Executor(const ServerOptions& options, int threads, const std::vector<
                 .queue_calls = options.queue_depth,
                 .workers = threads},
                SharedBudgetBytes(), Pace::Patience(stall_timeout_)),
-      laggards_(Pace::Patience(stall_timeout_)),
       buffers_(devices_.total().capacity),
       plugins_(std::move(plugins)),
       cache_(std::move(jit), options.cache_size, std::max(threads / 2, 1), std::move(disk)),
@@ -223,6 +222,7 @@ HoldOptions Executor::OptionsToHold(std::vector<Device*> devices, const Fill& fi
   return {.devices = std::move(devices),
           .patience = stall_timeout_,
           .multiplier = BestMultiplier(cache_.isa()),
+          .threads = workers_.threads(),
           .fill = fill};
 }
 
@@ -262,6 +262,7 @@ absl::Status Executor::CheckServing() const {
 
 void Executor::KeepHouse() {
   handles_.Expire(Clock::now());
+  devices_.ExpireClaims(Clock::now());
   graphs_.EvictUnused(Clock::now());
   buffers_.Trim(Clock::now() - kIdleMemoryLife);
 }

@@ -80,7 +80,6 @@ class Executor {
   absl::Status CheckServing() const;
 
   DevicePool& devices() { return devices_; }
-  Laggards& laggards() { return laggards_; }
   BufferPool& buffers() { return buffers_; }
   HandleTable& handles() { return handles_; }
   GraphTable& graphs() { return graphs_; }
@@ -116,7 +115,6 @@ class Executor {
   const Duration stall_timeout_;
   std::atomic<bool> draining_ = false;
   DevicePool devices_;
-  Laggards laggards_;
   BufferPool buffers_;
   HandleTable handles_;
   GraphTable graphs_;

@@ -2,10 +2,10 @@
 
 namespace opkiln {
 
-TransferGuard::TransferGuard(Executor& executor, Client client)
-    : executor_(executor),
-      client_(std::move(client)),
-      watcher_(Pace::Period(executor.stall_timeout()), [this] { Look(); }) {}
+TransferGuard::TransferGuard(Duration stall_timeout, std::function<void()> cancel)
+    : stall_timeout_(stall_timeout),
+      cancel_(std::move(cancel)),
+      watcher_(Pace::Period(stall_timeout), [this] { Look(); }) {}
 
 bool TransferGuard::Await(absl::FunctionRef<bool()> move) {
   std::unique_lock lock(mutex_);
@@ -24,10 +24,6 @@ void TransferGuard::Count(int64_t bytes) {
   moved_bytes_ += bytes;
 }
 
-absl::Status TransferGuard::CheckMayReserve(int64_t bytes) const {
-  return executor_.laggards().Check([&] { return client_.name; }, bytes, Clock::now());
-}
-
 void TransferGuard::Reserve(const Device& device, int64_t bytes) {
   const std::lock_guard lock(mutex_);
   Start(device, bytes);
@@ -42,7 +38,7 @@ void TransferGuard::Pin(const std::shared_ptr<const HeldGraph>& graph) {
 void TransferGuard::Start(const Device& device, int64_t bytes) {
   device_ = &device;
   held_bytes_ = bytes;
-  pace_.emplace(executor_.stall_timeout(), Pace::Reading{Clock::now(), moved_bytes_});
+  pace_.emplace(stall_timeout_, Pace::Reading{Clock::now(), moved_bytes_});
 }
 
 void TransferGuard::Settle() {
@@ -61,8 +57,8 @@ void TransferGuard::Look() {
   Settle();
   const Time now = Clock::now();
   const bool is_too_slow = pace_ && pace_->lags() && IsInTheWay(now);
-  if (is_too_slow) executor_.laggards().Add(client_.name, held_bytes_, now);
-  if (is_too_slow || now >= *waits_since_ + executor_.stall_timeout()) client_.cancel();
+  if (is_too_slow) device_->HonourOldestClaim(now);
+  if (is_too_slow || now >= *waits_since_ + stall_timeout_) cancel_();
 }
 
 }  // namespace opkiln

@@ -5,7 +5,6 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "service/exec/executor.h"
@@ -16,21 +15,13 @@ namespace opkiln {
 // methods are for the transfer's thread.
 class TransferGuard {
  public:
-  struct Client {
-    // As Call::Owner::ClientName.
-    std::string name;
-    // Ends the transfer, from any thread.
-    std::function<void()> cancel;
-  };
-
-  TransferGuard(Executor& executor, Client client);
+  // `cancel` ends the transfer, from any thread.
+  TransferGuard(Duration stall_timeout, std::function<void()> cancel);
 
   // `move` reads or writes one message, whose bytes then go to Count.
   bool Await(absl::FunctionRef<bool()> move);
   void Count(int64_t bytes);
 
-  // Refuses a client that was just cut off.
-  absl::Status CheckMayReserve(int64_t bytes) const;
   // From now on, the transfer holds a reservation.
   void Reserve(const Device& device, int64_t bytes);
   // From now on, it keeps a graph's weights alive. They are in nobody's way until the graph goes.
@@ -44,8 +35,8 @@ class TransferGuard {
 
   void Look();
 
-  Executor& executor_;
-  const Client client_;
+  const Duration stall_timeout_;
+  const std::function<void()> cancel_;
   std::mutex mutex_;
   std::optional<Time> waits_since_;
   int64_t moved_bytes_ = 0;

@@ -28,9 +28,10 @@ bool HasFreeAxes(const Composite& graph) {
 }
 
 // That of a call whose free axes all have this size, if there is such a call.
-std::optional<Footprint> PlanFor(const HeldGraph& graph, int64_t size, Multiplier multiplier) {
-  PlanRequest request{
-      .soc = &graph.devices.front()->soc(), .multiplier = multiplier, .graph = graph.composite};
+std::optional<Footprint> PlanFor(const HeldGraph& graph, int64_t size, const HoldOptions& options) {
+  PlanRequest request{.soc = &graph.devices.front()->soc(),
+                      .multiplier = options.multiplier,
+                      .graph = graph.composite};
   for (const Composite::Input& input : graph.composite->inputs) {
     if (!input.dtype || !input.shape || input.decides_shape) return std::nullopt;
     TensorDesc desc{*input.dtype, input.shape->sizes};
@@ -41,7 +42,8 @@ std::optional<Footprint> PlanFor(const HeldGraph& graph, int64_t size, Multiplie
   for (const auto& weight : graph.copies.front()) request.inputs.emplace_back(weight->AsInput());
   const absl::StatusOr<Plan> plan = MakePlan(request);
   if (!plan.ok()) return std::nullopt;
-  Footprint footprint{.least_call_bytes = plan->memory_bytes() - graph.weight_bytes()};
+  Footprint footprint{.least_call_bytes =
+                          plan->memory_bytes(options.threads) - graph.weight_bytes()};
   for (const Plan::Preparation& packed : plan->preparations) {
     footprint.packed_bytes += plan->buffers[packed.buffer].bytes;
   }
@@ -98,11 +100,11 @@ int64_t CountFactors(const HeldGraph& graph) {
 
 }  // namespace
 
-Footprint EstimateFootprint(const HeldGraph& graph, Multiplier multiplier) {
-  std::optional<Footprint> known = PlanFor(graph, kTrialSizes.front(), multiplier);
+Footprint EstimateFootprint(const HeldGraph& graph, const HoldOptions& options) {
+  std::optional<Footprint> known = PlanFor(graph, kTrialSizes.front(), options);
   if (HasFreeAxes(*graph.composite)) {
     for (int64_t size : kTrialSizes | std::views::drop(1)) {
-      const std::optional<Footprint> larger = PlanFor(graph, size, multiplier);
+      const std::optional<Footprint> larger = PlanFor(graph, size, options);
       if (!larger) continue;
       if (!known) known.emplace();
       known->packed_bytes = std::max(known->packed_bytes, larger->packed_bytes);

@@ -20,6 +20,6 @@ struct Footprint {
 // it counts a copy of each weight that can reach a sum of products.
 //
 // The graph must have its weights' contents.
-Footprint EstimateFootprint(const HeldGraph& graph, Multiplier multiplier);
+Footprint EstimateFootprint(const HeldGraph& graph, const HoldOptions& options);
 
 }  // namespace opkiln

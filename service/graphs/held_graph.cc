@@ -65,7 +65,7 @@ absl::StatusOr<HeldGraph::Weights> Place(const LinkedGraph& graph, Device& devic
 
 absl::Status PromiseRoomToRun(HeldGraph& graph, absl::Span<Device* const> devices,
                               const HoldOptions& options) {
-  const auto [packed, least_call] = EstimateFootprint(graph, options.multiplier);
+  const auto [packed, least_call] = EstimateFootprint(graph, options);
   const std::string user = absl::StrCat(
       "the graph could not run: beside its ", FormatBytes(graph.weight_bytes()),
       " of weights, a call",
@@ -73,7 +73,7 @@ absl::Status PromiseRoomToRun(HeldGraph& graph, absl::Span<Device* const> device
   for (Device* device : devices) {
     const Device::Demand demand{.kept_bytes = packed, .beside_bytes = least_call, .user = user};
     ASSIGN_OR_RETURN(const auto room, device->AwaitRoom(demand, options.patience));
-    graph.promises.push_back(room->Promise(packed));
+    graph.promises.push_back(room->Promise(packed, std::max<int64_t>(least_call - packed, 0)));
   }
   return absl::OkStatus();
 }

@@ -28,7 +28,7 @@ struct HeldGraph {
   // weights. All share their bytes, which are charged once to each budget.
   std::vector<Device*> devices;
   std::vector<Weights> copies;
-  // The room for the weights' packed copies, in each budget.
+  // The room for the weights' packed copies and for the smallest call, in each budget.
   std::vector<std::unique_ptr<Device::Reservation>> promises;
 
   int64_t weight_bytes() const;
@@ -51,6 +51,8 @@ struct HoldOptions {
   Duration patience{};
   // The host's, which decides how weights are packed.
   Multiplier multiplier = Multiplier::kVectors;
+  // Each has scratch memory of its own in a call.
+  int threads = 1;
   // Fills a buffer for each weight that has no contents, in order. Until it returns, the weights'
   // room on the device is a running call's, so others wait for it and are not refused for good.
   std::function<absl::Status(absl::Span<const Buffer>, const Device&)> fill;

@@ -2,6 +2,7 @@
 
 #include <microhttpd.h>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 
 namespace opkiln {
@@ -38,6 +39,8 @@ MHD_Result Answer(void* state, MHD_Connection* connection, const char* path, con
 }
 
 bool HasWholeHead(absl::string_view request) {
+  // HTTP lets any number of blank lines come first.
+  request = absl::StripLeadingAsciiWhitespace(request);
   return absl::StrContains(request, "\n\r\n") || absl::StrContains(request, "\n\n");
 }
 

@@ -18,8 +18,8 @@ namespace opkiln {
 namespace {
 
 constexpr uint64_t kStopKey = 0;
-// A connection that has sent this much has spoken, whatever its protocol.
-constexpr size_t kLongestOpening = 8192;
+// What a connection sends past this is not heard.
+constexpr size_t kLongestOpening = 16'384;
 
 void SetOption(const Descriptor& socket, int level, int name, int value) {
   setsockopt(socket.get(), level, name, &value, sizeof(value));
@@ -171,7 +171,7 @@ bool Listener::Hear(uint64_t key, bool is_last_chance) {
   std::array<char, kLongestOpening> bytes{};
   const size_t size =
       std::max<ssize_t>(recv(connection.get(), bytes.data(), bytes.size(), MSG_PEEK), 0);
-  const bool has_spoken = size == bytes.size() || port->protocol.has_spoken({bytes.data(), size});
+  const bool has_spoken = port->protocol.has_spoken({bytes.data(), size});
   if (has_spoken) {
     epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, connection.get(), nullptr);
     port->protocol.adopt(connection.Release(), port->socket.get());

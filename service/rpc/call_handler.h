@@ -16,7 +16,6 @@ class CallHandler : public Handler, public Call::Owner {
  protected:
   using Handler::Handler;
 
-  std::string ClientName() const final { return visit().ClientName(); }
   // Each call ends here, once.
   virtual void OnClosed(const Call& /*call*/) {}
 

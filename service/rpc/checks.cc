@@ -34,6 +34,10 @@ absl::Status CheckCounts(int inputs, int attributes) {
   return CheckLimit("the call", attributes, kMostAttributes, "attributes");
 }
 
+absl::Status CheckAttributesLength(int64_t length) {
+  return CheckLimit("the call", length, kLongestAttributes, "values and characters in attributes");
+}
+
 absl::Status CheckTensorAttribute(const TensorDesc& desc) {
   if (desc.bytes() <= kLargestTensorAttribute) return absl::OkStatus();
   return Reject(Rejection::kTooLarge,

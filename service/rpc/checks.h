@@ -16,13 +16,15 @@ namespace opkiln::rpc {
 inline constexpr int kMostInputs = 64;
 inline constexpr int kMostAttributes = 64;
 // An attribute is part of its plan's key.
-inline constexpr int64_t kLongestAttribute = 1 << 20;  // In values of a list, or bytes of a text.
+inline constexpr int64_t kLongestAttributes = 1 << 20;
 inline constexpr int64_t kLargestTensorAttribute = 1 << 20;
 
 // `holder` has `count` of `what`.
 absl::Status CheckLimit(absl::string_view holder, int64_t count, int64_t limit,
                         absl::string_view what);
 absl::Status CheckCounts(int inputs, int attributes);
+// `length` counts the values of all lists, and the bytes of all texts.
+absl::Status CheckAttributesLength(int64_t length);
 absl::Status CheckTensorAttribute(const TensorDesc& desc);
 
 // 0 means none.

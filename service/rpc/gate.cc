@@ -36,8 +36,6 @@ std::string CallerOf(const grpc::ServerContext& context) {
 
 }  // namespace
 
-std::string Visit::ClientName() const { return caller + context->peer(); }
-
 Visit Gate::Enter(grpc::ServerContext& context, absl::string_view method) {
   const absl::string_view given = Header(context, kRequestIdHeader);
   Visit visit{&context, method,

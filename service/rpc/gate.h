@@ -24,9 +24,6 @@ struct Visit {
   std::string request_id;
   // The digest of its token. Empty without a token, and on a server that asks for none.
   std::string caller;
-
-  // Tells its caller and connection from others.
-  std::string ClientName() const;
 };
 
 // Names each RPC, checks its token, and logs its failures. Thread-safe.

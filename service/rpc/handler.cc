@@ -45,13 +45,9 @@ void Handler::Arrive() {
   method_.AwaitRpc(endpoint_);
   endpoint_.poller.Add(this);
   visit_ = endpoint_.gate.Enter(context_, method_.descriptor().name());
-  if (!method_.rules().needs_token) {
-    patience_.Set(Clock::now() + kPatienceTick);
-  } else if (const absl::Status allowed = endpoint_.gate.Check(visit_); !allowed.ok()) {
-    Refuse(allowed);
-    return;
-  }
-  OnArrival();
+  const absl::Status allowed =
+      method_.rules().needs_token ? endpoint_.gate.Check(visit_) : absl::OkStatus();
+  allowed.ok() ? OnArrival() : Refuse(allowed);
 }
 
 void Handler::OnPatienceTick() {
@@ -64,6 +60,7 @@ void Handler::OnPatienceTick() {
 
 void Handler::Read() {
   reading_ = true;
+  if (!method_.rules().needs_token) patience_.Set(Clock::now() + kPatienceTick);
   stream_.Read(&incoming_, Await(on_read_));
 }
 
@@ -97,8 +94,8 @@ void Handler::Refuse(const absl::Status& failure) {
 }
 
 void Handler::Finish(const absl::Status& status) {
-  stream_.Finish({static_cast<grpc::StatusCode>(status.code()), std::string(status.message())},
-                 Await(on_finished_));
+  const std::string message(Abridged(status).message());
+  stream_.Finish({static_cast<grpc::StatusCode>(status.code()), message}, Await(on_finished_));
 }
 
 void Handler::FinishWith(const grpc::ByteBuffer& last_message) {

@@ -66,35 +66,39 @@ class WatchHandler final : public Handler {
   WatchHandler(const Endpoint& where, Method& method) : Handler(where, method) {}
 
  private:
+  // It reads to the end of its input, since gRPC would hold whatever else came for as long as it
+  // lasts.
   void OnMessage(grpc::ByteBuffer& bytes) override {
-    HealthCheckRequest request;
-    absl::Status status = wire::Parse(bytes, request);
-    if (endpoint().open.watchers >= kMostWatchers) {
-      status = absl::ResourceExhaustedError("too many clients watch health; use Check");
+    const absl::Status status = request_ ? InvalidArgument("Watch takes one request")
+                                         : wire::Parse(bytes, request_.emplace());
+    status.ok() ? Read() : Refuse(status);
+  }
+
+  void OnEndOfInput() override {
+    if (!request_) {
+      Handler::OnEndOfInput();
+    } else if (endpoint().open.watchers >= kMostWatchers) {
+      Refuse(absl::ResourceExhaustedError("too many clients watch health; use Check"));
+    } else {
+      ++endpoint().open.watchers;
+      sent_ = StatusOf(request_->service(), endpoint().executor.CheckServing().ok());
+      stream().Write(Serialize(*sent_), Await(on_written_));
     }
-    if (!status.ok()) {
-      Refuse(status);
-      return;
-    }
-    ++endpoint().open.watchers;
-    service_ = request.service();
-    sent_ = StatusOf(*service_, endpoint().executor.CheckServing().ok());
-    stream().Write(Serialize(sent_), Await(on_written_));
   }
 
   void OnDrain() override {
     if (!is_idle_ || endpoint().executor.CheckServing().ok()) return;
     is_idle_ = false;
-    const HealthCheckResponse last = StatusOf(*service_, false);
-    last.status() != sent_.status() ? FinishWith(Serialize(last)) : Finish(absl::OkStatus());
+    const HealthCheckResponse last = StatusOf(request_->service(), false);
+    last.status() != sent_->status() ? FinishWith(Serialize(last)) : Finish(absl::OkStatus());
   }
 
   void OnDone() override {
-    if (service_) --endpoint().open.watchers;
+    if (sent_) --endpoint().open.watchers;
   }
 
-  std::optional<std::string> service_;
-  HealthCheckResponse sent_;
+  std::optional<HealthCheckRequest> request_;
+  std::optional<HealthCheckResponse> sent_;
   bool is_idle_ = false;
   Completion on_written_ = Completes([this](bool ok) {
     is_idle_ = ok;

@@ -29,13 +29,11 @@ void ChooseAutoDTypes(const PluginTable& plugins, v1::ExecuteRequest& request) {
 }
 
 absl::Status CheckAttributeLengths(const v1::ExecuteRequest& request) {
+  int64_t length = 0;
   for (const auto& [name, value] : request.attrs()) {
-    const int64_t length = std::ssize(value.s()) + value.ints_size() + value.floats_size();
-    if (length <= kLongestAttribute) continue;
-    return CheckLimit("attribute " + Quote(name), length, kLongestAttribute,
-                      value.has_s() ? "bytes" : "values");
+    length += std::ssize(value.s()) + value.ints_size() + value.floats_size();
   }
-  return absl::OkStatus();
+  return CheckAttributesLength(length);
 }
 
 void EncodeProfile(const sim::Profile& profile, v1::Profile& message) {

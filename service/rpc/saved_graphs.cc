@@ -25,10 +25,6 @@ absl::Status Interrupted() {
   return absl::CancelledError("the client went away, stalled or was too slow");
 }
 
-TransferGuard::Client ClientOf(BlockingHandler& rpc) {
-  return {rpc.visit().ClientName(), [&rpc] { rpc.Cancel(); }};
-}
-
 // The weights' memory is reserved before they are read, and they are read straight into it.
 absl::StatusOr<HeldGraph> Read(
     SavedGraphReader::Source source,
@@ -91,7 +87,7 @@ absl::Status KilnService::SaveGraph(BlockingHandler& rpc) {
       graph->copies.empty() ? HeldGraph::Weights() : graph->copies.front();
   std::vector<Buffer> parts{Buffer::FromString(EncodeSavedHeader(graph->source))};
   for (size_t i = 0; i < graph->source.digests.size(); ++i) parts.push_back(weights[i]->contents);
-  TransferGuard guard(executor_, ClientOf(rpc));
+  TransferGuard guard(executor_.stall_timeout(), [&rpc] { rpc.Cancel(); });
   if (!weights.empty()) guard.Pin(graph);
   graph.reset();
   v1::SaveGraphResponse piece;
@@ -112,7 +108,7 @@ absl::Status KilnService::LoadGraph(BlockingHandler& rpc) {
   const std::string name = piece.name();
   const std::string soc = piece.soc();
   RETURN_IF_ERROR(executor_.CheckGraphName(name));
-  TransferGuard guard(executor_, ClientOf(rpc));
+  TransferGuard guard(executor_.stall_timeout(), [&rpc] { rpc.Cancel(); });
   absl::string_view unread = piece.data();
   const auto source = [&](std::byte* to, int64_t size) -> absl::StatusOr<int64_t> {
     while (unread.empty()) {
@@ -128,12 +124,9 @@ absl::Status KilnService::LoadGraph(BlockingHandler& rpc) {
     unread.remove_prefix(count);
     return count;
   };
-  const auto hold = [&](const LinkedGraph& linked,
-                        const Executor::Fill& fill) -> absl::StatusOr<HeldGraph> {
-    const int64_t bytes = WeightBytes(linked);
-    RETURN_IF_ERROR(guard.CheckMayReserve(bytes));
+  const auto hold = [&](const LinkedGraph& linked, const Executor::Fill& fill) {
     return executor_.HoldGraph(linked, soc, [&](auto weights, const Device& device) {
-      guard.Reserve(device, bytes);
+      guard.Reserve(device, WeightBytes(linked));
       return fill(weights, device);
     });
   };

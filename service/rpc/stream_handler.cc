@@ -48,12 +48,6 @@ int64_t StreamHandler::ReservedOn(const Device& device) const {
   return bytes;
 }
 
-Time StreamHandler::LastOutput() const {
-  // A result that waits for an earlier call to run is not waiting on its client.
-  const bool waits_for_server = order_ == Order::kAsRequested && !writing_;
-  return waits_for_server ? Clock::now() : last_output_;
-}
-
 absl::StatusOr<Call*> StreamHandler::Open(uint64_t id, CallSpec spec, absl::Status checked) {
   RETURN_IF_ERROR(endpoint().gate.Check(visit()));
   if (std::ssize(calls_) - std::ssize(turns_) >= wire::kMostOpenCalls) {

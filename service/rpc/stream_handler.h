@@ -63,7 +63,8 @@ class StreamHandler : public CallHandler {
   Time LastInputAheadOf(const Call& call) const final {
     return last_input_.first < call.id() ? last_input_.second : Time();
   }
-  Time LastOutput() const final;
+  Time LastOutput() const final { return last_output_; }
+  bool HoldsResultsBack() const final { return order_ == Order::kAsRequested && !writing_; }
 
   // Starts whichever operations can start. It follows every event.
   void Pump();

@@ -95,7 +95,11 @@ def test_it_has_a_current_grpc_and_not_debians(container):
 
 def test_it_serves_nobody_until_it_is_told_whom(container):
     refused = subprocess.run(
-        container.own_command(), capture_output=True, text=True, timeout=PATIENCE_SECONDS, check=False
+        container.own_command(),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_SECONDS,
+        check=False,
     )
     assert refused.returncode != 0
     assert "--allow-anonymous" in refused.stderr

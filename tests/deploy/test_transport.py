@@ -53,6 +53,7 @@ def test_a_replica_gets_no_header_that_it_does_not_read(binary, cleanup):
     request = {":method": "POST", ":scheme": "http", ":path": "/a/b", ":authority": "kiln"}
     dropped = {"grpclb_client_stats": "dropped-1", "x-grpc-timeout": "dropped-2"}
     kept = {"grpc-timeout": "77S", "authorization": "Bearer kept", "x-request-id": "last"}
+    kept |= {"triton_grpc_error": "triton's"}
     client = cleanup(socket.create_connection((host_of(proxy), 50051)))
     client.sendall(http2_request(request | dropped | kept))
     replica, seen = cleanup(port.accept()[0]), b""

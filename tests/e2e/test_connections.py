@@ -70,6 +70,8 @@ def is_closed(connection):
         ("address", HTTP2_PREFACE[:10]),
         ("metrics_address", b""),
         ("metrics_address", b"GET /healthz HTTP/1.1\r\nHost: slow\r\n"),
+        ("metrics_address", b"\r\n" * 4),
+        pytest.param("metrics_address", b"GET /healthz HTTP/1.1\r\nX: " + b"x" * 20_000, id="long"),
     ],
 )
 def test_silent_connections_give_way_to_those_that_speak(

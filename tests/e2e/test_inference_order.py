@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2 as oip
 
+from tests.e2e.support.graphs import Graphs, graph, node
 from tests.e2e.support.samples import ramp
 from tests.e2e.support.server import PATIENCE_SECONDS, wait_until
-from tests.e2e.support.wire import MIB
+from tests.e2e.support.wire import MIB, outer_sum
 
 
 def negate(x, model="Neg"):
@@ -98,3 +99,30 @@ def test_a_later_request_does_not_take_the_memory_that_an_earlier_one_waits_for(
     free()
     for response, x in zip(responses, inputs, strict=True):
         assert_negates(response, x)
+
+
+def test_a_result_that_waits_for_an_earlier_request_is_not_its_clients_delay(
+    start_server, open_wire
+):
+    server = start_server(
+        "--devices", "Ascend910B", "--device-memory", "80MiB", "--stall-timeout", 1
+    )
+    wire, x = open_wire(server), np.arange(3 * MIB // 4, dtype=np.int32)
+    # A remainder of such numbers takes microseconds, so this runs until its timeout.
+    nodes = [node("ramp", "Range", "one", "count", "one"), node("m0", "Add", "ramp", "x")]
+    for i in range(100):
+        nodes.append(node(f"a{i}", "Max", f"m{i}", "m0"))
+        nodes.append(node(f"m{i + 1}", "Mod", f"a{i}", "tiny", attrs={"fmod": {"i": 1}}))
+    weights = {"one": np.array(1.0), "count": np.array(4e5), "tiny": np.array(3e-300)}
+    Graphs(wire).put(graph("x", nodes, ["m100"], **weights), "endless")
+    endless = oip.ModelInferRequest(
+        model_name="endless",
+        inputs=[{"name": "x", "datatype": "FP64", "contents": {"fp64_contents": [1e300]}}],
+        parameters={"timeout": {"int64_param": 1_500_000}},
+    )
+    responses = open_stream(wire, [endless.SerializeToString(), negate(x)])
+    wait_until(lambda: wire.device().used_bytes > 2 * x.nbytes)
+    waiter = wire.method("Execute").future(outer_sum(76 * MIB, keep=True)[0])
+    assert "timeout" in next(responses).error_message
+    assert_negates(next(responses), x)
+    assert waiter.result().outputs

@@ -111,6 +111,24 @@ def test_nothing_that_comes_later_takes_the_room_for_packed_weights(start_graphs
     graphs.put(shift(np.tile(W, 2)))
 
 
+def test_nothing_that_comes_later_takes_the_room_for_a_graphs_smallest_call(start_graphs):
+    graphs = start_graphs("--device-memory", "16MiB")
+    graphs.put(dense(x=declared("x", "float32", 512, 1024)), "dense")
+    with fails("RESOURCE_EXHAUSTED", "8 MiB for packed copies of their weights and to run"):
+        graphs.put(shift(np.tile(W[:640], 2)))
+    graphs.put(shift(W[:512]))
+    assert_same(graphs.run("dense", np.eye(512, 1024, dtype=np.float32)), W[:512])
+
+
+def test_a_graph_that_loads_has_room_for_the_scratch_memory_of_every_thread(start_graphs):
+    rows = np.broadcast_to(np.float32(1), (8, 1 << 18))
+    nodes = [node("a", "Add", "x", "w"), node("y", "TopK", "a", attrs={"k": {"i": 1 << 17}})]
+    message = graph([declared("x", "float32", *rows.shape)], nodes, "y", w=rows[0].copy())
+    start_graphs("--device-memory", "40MiB", "--threads", 1).put(message)
+    with fails("RESOURCE_EXHAUSTED", "could not run"):
+        start_graphs("--device-memory", "40MiB", "--threads", 8).put(message)
+
+
 def test_first_calls_that_come_together_all_run_where_one_copy_fits(start_graphs):
     graphs = start_graphs("--device-memory", "9MiB", "--stall-timeout", "10m")
     graphs.put(dense(), "dense")

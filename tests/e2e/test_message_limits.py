@@ -81,6 +81,19 @@ FLOODS = {
         ).SerializeToString(),
         "the limit is",
     ),
+    "lists in many texts": (
+        OIP + "ModelInfer",
+        lambda: oip.ModelInferRequest(
+            model_name="Neg",
+            parameters={str(n): {"string_param": "1," * (MIB // 2)} for n in range(SIZE // MIB)},
+        ).SerializeToString(),
+        "the limit is",
+    ),
+    "an id": (
+        OIP + "ModelInfer",
+        lambda: oip.ModelInferRequest(model_name="Neg", id="x" * SIZE).SerializeToString(),
+        "in its id",
+    ),
     "status": (KILN + "GetStatus", lambda: empty_fields(15), "64 KiB"),
     "metadata": (OIP + "ModelMetadata", lambda: empty_fields(15), "64 KiB"),
     "health": (HEALTH, lambda: empty_fields(15, MIB), "4 KiB"),
@@ -115,7 +128,18 @@ def test_many_fields_that_hold_something_pass(wire):
 def test_an_attribute_has_a_limit(wire):
     long = header("ReduceSum", inline(np.int8([1])), attrs={"axes": {"ints": [0] * (MIB + 1)}})
     message = send(wire.channel, KILN + "Execute", long.SerializeToString())
-    assert message.startswith('RESOURCE_EXHAUSTED: attribute "axes" has 1048577 values')
+    assert message.startswith("RESOURCE_EXHAUSTED: the call has 1048577 values")
+
+
+def test_an_error_is_short_whatever_it_quotes(wire):
+    long = header("Transpose", inline(np.int8([1])), attrs={"perm": {"ints": [0] * MIB}})
+    wide = header("Neg", pb.Tensor(dtype="int8", ori_shape=[1] * MIB))
+    for request in long, wide:
+        message = send(wire.channel, KILN + "Execute", request.SerializeToString())
+        assert message.startswith("INVALID_ARGUMENT")
+        stream = wire.stream()
+        stream.send(1, header=request)
+        assert len(stream.finish(1).error.message) < 2500
 
 
 @pytest.mark.parametrize("compression", [grpc.Compression.Gzip, grpc.Compression.Deflate])
@@ -140,6 +164,17 @@ def test_a_health_check_without_a_request_is_not_kept_waiting(wire):
     never = queue.Queue()
     with pytest.raises(grpc.RpcError, match="CANCELLED"):
         next(wire.channel.stream_stream(HEALTH)(iter(never.get, None), PATIENCE_SECONDS))
+    never.put(None)
+
+
+def test_a_watcher_of_health_cannot_leave_more_with_the_server(wire):
+    watch = HEALTH.replace("Check", "Watch")
+    assert "one request" in send(wire.channel, watch, b"", b"")
+    assert "4 KiB" in send(wire.channel, watch, b"", bytes(3 * MIB))
+    never = queue.Queue()
+    never.put(b"")
+    with pytest.raises(grpc.RpcError, match="CANCELLED"):
+        next(wire.channel.stream_stream(watch)(iter(never.get, None), PATIENCE_SECONDS))
     never.put(None)
 
 

@@ -15,7 +15,7 @@ from tests.e2e.support.asserts import assert_error, assert_same
 from tests.e2e.support.graphs import Graphs, graph, node, saved_bytes, shift
 from tests.e2e.support.samples import ramp
 from tests.e2e.support.server import PATIENCE_SECONDS, holds_for_some_period, wait_until
-from tests.e2e.support.wire import MIB, chunks_of, header, inline, outer_sum
+from tests.e2e.support.wire import MIB, chunks_of, described, header, inline, outer_sum
 
 # Neg of this takes the whole device.
 WHOLE = np.broadcast_to(np.int8(1), 40 * MIB)
@@ -124,27 +124,20 @@ def test_idle_calls_that_queue_up_get_no_time_of_their_own(start):
     assert not [message for message in errors if "stalled" in message]
 
 
-def test_a_client_that_was_cut_off_cannot_reserve_again_ahead_of_one_that_cannot_queue(start):
-    def is_barred(seconds):
-        slow, other = start(stall=6 * seconds)
-        stream, large = opened(slow), np.broadcast_to(np.int8(1), 65 * MIB)
-        asker = other.stream()
-        with trickling(stream):
-            asker.open(1, "ReduceMax", large)
-            assert_error(asker.finish(1).error, "RESOURCE_EXHAUSTED", "no room for 65 MiB")
-            assert_error(stream.finish(1).error, "DEADLINE_EXCEEDED", "too slow")
-        stream.open(2, "Neg", WHOLE)
-        stream.half_close()
-        error = stream.finish(2).error
-        if error.code.name != "RESOURCE_EXHAUSTED":
-            return False
-        assert "too slow" in error.message
-        assert error.retry_after > 0
-        slow.stream().assert_usable()
-        asker.send_call(2, "ReduceMax", large)
-        return asker.finish(2).array() == 1
+def test_clients_that_were_cut_off_cannot_reserve_again_ahead_of_one_that_cannot_queue(start):
+    slow, other = start()
+    idle = header("Expand", pb.Tensor(dtype="int8", shape=[1]), inline(np.int64([79 * MIB])))
+    large, asker, ids = np.broadcast_to(np.int8(1), 65 * MIB), other.stream(), itertools.count(1)
+    _first = opened(slow)
 
-    assert holds_for_some_period(is_barred)
+    def is_accepted():
+        asker.send(next(ids), header=header("ReduceMax", described(large)), confirm=True)
+        return asker.read().accepted
+
+    # Idle calls come faster than they are cut off, so one always waits.
+    with repeating(lambda _: slow.stream().send(1, header=idle)):
+        assert not is_accepted()
+        wait_until(is_accepted)
 
 
 def test_a_slow_client_that_blocks_nobody_succeeds(start):

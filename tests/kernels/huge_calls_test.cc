@@ -112,7 +112,8 @@ TEST_P(HugeCalls, ADefinitionBuildsNothingAfterARefusalAtAnyStage) {
         std::vector<TensorDesc> descs;
         for (const Graph::Input& input : graph.inputs) descs.push_back(input.desc);
         if (op.blocks(graph.nodes[0], descs) != Blocks::kRefused) {
-          graph.inputs[0].desc = Must(InFormat(descs[0], rank == 4 ? Format::kNc1hwc0 : Format::kNdc1hwc0));
+          graph.inputs[0].desc =
+              Must(InFormat(descs[0], rank == 4 ? Format::kNc1hwc0 : Format::kNdc1hwc0));
         }
       }
       const dsl::Target target{AnyMultiplier(), /*skips_margins=*/i % 2 == 0};

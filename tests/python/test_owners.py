@@ -54,15 +54,13 @@ def test_a_client_that_was_not_used_before_fork_works_in_both(server):
     assert lines_of(script, server) == ["-1", "-2"]
 
 
-def test_a_childs_own_client_works_or_says_that_grpcio_is_too_old(server):
+def test_a_childs_own_client_works_beside_its_parents_idle_one(server):
     script = """
 kiln.run("Neg", 1)
 in_child(lambda: opkiln.connect(sys.argv[1]).run("Neg", 2))
 print(kiln.run("Neg", 3))
 """
-    child, parent = lines_of(script, server)
-    assert parent == "-3"
-    assert child == "-2" if opkiln._owner._SURVIVES_FORK else "upgrade it to 1.80" in child
+    assert lines_of(script, server) == ["-2", "-3"]
 
 
 def test_a_child_may_connect_once_its_parent_has_closed(server):
@@ -83,6 +81,54 @@ print(loop.run_until_complete(kiln.run("Neg", 3)))
 """
     child, parent = lines_of(script, server)
     assert ("fork" in child, parent) == (True, "-3")
+
+
+OWN_ASYNCIO_CLIENT = """
+async def negate(client, x):
+    async with client:
+        return await client.run("Neg", x)
+
+def with_own_client():
+    return asyncio.run(negate(opkiln.aio.connect(sys.argv[1]), 2))
+
+kiln = opkiln.aio.connect(sys.argv[1])
+"""
+
+
+def test_a_child_has_its_own_asyncio_client_once_its_parent_has_closed(server):
+    script = "asyncio.run(negate(kiln, 1))\nfor _ in range(4): in_child(with_own_client)"
+    assert lines_of(OWN_ASYNCIO_CLIENT + script, server) == ["-2"] * 4
+
+
+def test_a_child_is_refused_an_asyncio_client_beside_its_parents(server):
+    script = """
+loop = asyncio.new_event_loop()
+loop.run_until_complete(kiln.run("Neg", 1))
+in_child(with_own_client)
+print(loop.run_until_complete(kiln.run("Neg", 3)))
+"""
+    child, parent = lines_of(OWN_ASYNCIO_CLIENT + script, server)
+    assert ("FAILED_PRECONDITION" in child, "spawn" in child, parent) == (True, True, "-3")
+
+
+def test_a_child_that_was_forked_amid_calls_connects_or_is_refused(server):
+    script = """
+import threading
+kiln.run("Neg", 1)
+over = threading.Event()
+def call_on():
+    while not over.wait(0.0005):
+        assert kiln.run("Neg", 1) == -1
+caller = threading.Thread(target=call_on)
+caller.start()
+for _ in range(12):
+    in_child(lambda: opkiln.connect(sys.argv[1]).run("Neg", 2))
+print(caller.is_alive())
+over.set()
+"""
+    *children, parent = lines_of(script, server)
+    assert [line == "-2" or "spawn" in line for line in children] == [True] * 12
+    assert parent == "True"
 
 
 def test_an_asyncio_client_refuses_another_loop_and_goes_on_in_its_own(server, on_loop):

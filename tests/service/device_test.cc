@@ -25,6 +25,7 @@ class OneDevice : public testing::Test {
         });
   }
 
+  Budget& budget() { return budget_; }
   Device& device() { return device_; }
   // The bytes of each waiting call as its turn came; negative if it was refused.
   const std::vector<int64_t>& turns() const { return turns_; }
@@ -227,37 +228,58 @@ int SecondsToLag(int64_t held, int64_t own, int64_t of_other_calls = 0) {
 }
 
 TEST(Pace, AsksForARateThatWouldMoveAllThatIsHeldWithinTheStallTimeout) {
-  EXPECT_EQ(SecondsToLag(30 * kMiB, 0), 1);
-  EXPECT_EQ(SecondsToLag(30 * kMiB, kMiB / 2), 2);
+  EXPECT_EQ(SecondsToLag(30 * kMiB, 0), 2);
+  EXPECT_EQ(SecondsToLag(30 * kMiB, kMiB / 2), 4);
   EXPECT_EQ(SecondsToLag(30 * kMiB, kMiB), 1000);
   EXPECT_EQ(SecondsToLag(1024 * kGiB, 32 * kMiB), 1000);
   EXPECT_EQ(SecondsToLag(0, 0), 1000);
 }
 
 TEST(Pace, OtherCallsOfTheStreamKeepAnIdleOneAliveOnlyWhileTheyCanBeAheadOfIt) {
-  EXPECT_EQ(SecondsToLag(30 * kMiB, 0, kMiB), 61);
-  EXPECT_EQ(SecondsToLag(30 * kMiB, 0, 1), 2);
+  EXPECT_EQ(SecondsToLag(30 * kMiB, 0, kMiB), 62);
+  EXPECT_EQ(SecondsToLag(30 * kMiB, 0, 1), 3);
 }
 
 TEST(Pace, ABurstBuysOnlyThePatienceAndTheServersTimeIsFree) {
   Pace pace(seconds(30), {});
-  pace.Settle({Time() + seconds(100), kGiB, kGiB}, kMiB, false);
-  pace.Settle({Time() + seconds(104), kGiB, kGiB}, kMiB, true);
+  pace.Settle({Time() + seconds(100), kGiB, kGiB}, 30 * kMiB, false);
+  pace.Settle({Time() + seconds(105), kGiB, kGiB}, 30 * kMiB, true);
   EXPECT_FALSE(pace.lags());
-  pace.Settle({Time() + seconds(105), kGiB, kGiB}, kMiB, true);
+  pace.Settle({Time() + seconds(106), kGiB, kGiB}, 30 * kMiB, true);
   EXPECT_TRUE(pace.lags());
 }
 
-TEST(Laggards, CannotReserveMuchAgainForATerm) {
-  Laggards laggards(seconds(5));
-  laggards.Add("slow", 100, Time());
-  const auto check = [&](const std::string& client, int64_t bytes, int second) {
-    return laggards.Check([&] { return client; }, bytes, Time() + seconds(second));
-  };
-  EXPECT_EQ(RejectionOf(check("slow", 51, 4)), Rejection::kTooSlow);
-  EXPECT_THAT(check("slow", 50, 4), IsOk());
-  EXPECT_THAT(check("other", 100, 4), IsOk());
-  EXPECT_THAT(check("slow", 100, 5), IsOk());
+TEST(Pace, AClientAtTheLeastRateMayTakeItsTimeOverOneMessage) {
+  Pace pace(seconds(30), {});
+  pace.Settle({Time() + seconds(10)}, 3 * kMiB, true);
+  EXPECT_FALSE(pace.lags());
+}
+
+TEST_F(OneDevice, MemoryThatASlowClientLosesIsHeldForTheOldestCallThatCouldNotQueue) {
+  auto slow = Must(Admit({6400}));
+  const Device::Demand large{.bytes = 5000, .payload_bytes = 5000};
+  EXPECT_EQ(RejectionOf(Admit(large).status()), Rejection::kQueueFull);
+  const auto later = Must(Admit({6300}));
+  device().HonourOldestClaim(Clock::now());
+  slow.reset();
+  EXPECT_THAT(turns(), ElementsAre());
+  EXPECT_FALSE(Must(Admit({100}))->waited());
+  EXPECT_FALSE(Must(Admit(large))->waited());
+  EXPECT_THAT(turns(), ElementsAre(6300));
+}
+
+TEST_F(OneDevice, AClaimPassesNoOlderCallAndLapsesUnlessItIsRetried) {
+  auto slow = Must(Admit({6400}));
+  auto older = Must(Admit({6200}));
+  EXPECT_FALSE(Admit({.bytes = 5000, .payload_bytes = 5000}).ok());
+  const auto later = Must(Admit({6300}));
+  device().HonourOldestClaim(Clock::now());
+  slow.reset();
+  device().HonourOldestClaim(Clock::now());
+  older.reset();
+  EXPECT_THAT(turns(), ElementsAre(6200));
+  budget().ExpireClaims(Clock::now() + seconds(5));
+  EXPECT_THAT(turns(), ElementsAre(6200, 6300));
 }
 
 TEST_F(OneDevice, EachUseRenewsAHandlesLease) {

@@ -28,8 +28,7 @@ std::optional<std::vector<T>> ParseEach(const std::vector<absl::string_view>& it
 }
 
 // The protocol has no lists, and some of its clients no reals, so text stands in for them.
-absl::StatusOr<Attribute> FromText(const std::string& text) {
-  RETURN_IF_ERROR(CheckLimit("it", std::ssize(text), kLongestAttribute, "bytes"));
+Attribute FromText(const std::string& text) {
   absl::string_view inner = absl::StripAsciiWhitespace(text);
   const bool in_brackets = absl::StartsWith(inner, "[") && absl::EndsWith(inner, "]");
   if (in_brackets) inner = absl::StripAsciiWhitespace(inner.substr(1, inner.size() - 2));
@@ -41,7 +40,7 @@ absl::StatusOr<Attribute> FromText(const std::string& text) {
   if (const auto ints = ParseEach<int64_t>(items, absl::SimpleAtoi<int64_t>))
     return as_given(*ints);
   if (const auto reals = ParseEach<double>(items, absl::SimpleAtod)) return as_given(*reals);
-  return Attribute(text);
+  return text;
 }
 
 absl::StatusOr<Attribute> ToAttribute(const InferParameter& parameter) {
@@ -53,6 +52,12 @@ absl::StatusOr<Attribute> ToAttribute(const InferParameter& parameter) {
     return Attribute(static_cast<int64_t>(parameter.uint64_param()));
   }
   return InvalidArgument("it has no value that fits int64, a double or a text");
+}
+
+int64_t TextBytesOf(const Parameters& parameters) {
+  int64_t bytes = 0;
+  for (const auto& [name, parameter] : parameters) bytes += std::ssize(parameter.string_param());
+  return bytes;
 }
 
 // Triton's clients send these by themselves, and they mean nothing here.
@@ -123,7 +128,7 @@ absl::Status DecodeLayout(const std::string& name, const InferParameter& paramet
     (name == "format" ? desc.format : desc.ori_format) = format;
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(const Attribute value, FromText(parameter.string_param()));
+  const Attribute value = FromText(parameter.string_param());
   const auto* sizes = std::get_if<std::vector<int64_t>>(&value);
   if (sizes == nullptr) return InvalidArgument("it must be a list of sizes, such as [1,3,4,5]");
   desc.ori_shape.assign(sizes->begin(), sizes->end());
@@ -133,6 +138,7 @@ absl::Status DecodeLayout(const std::string& name, const InferParameter& paramet
 absl::Status DecodeInput(ModelInferRequest& request, int index, CallSpec::Input& input) {
   const ModelInferRequest::InferInputTensor& tensor = request.inputs(index);
   RETURN_IF_ERROR(CheckNoExtension(tensor.parameters()));
+  RETURN_IF_ERROR(CheckAttributesLength(TextBytesOf(tensor.parameters())));
   if (input.desc) return InvalidArgument("it came twice");
   TensorDesc& desc = input.desc.emplace();
   desc.shape.assign(tensor.shape().begin(), tensor.shape().end());
@@ -226,6 +232,11 @@ absl::StatusOr<std::vector<size_t>> DecodeOutputs(const Operator& op,
 
 absl::Status DecodeInference(Executor& executor, const std::string& caller,
                              ModelInferRequest& request, CallSpec& spec, InferEcho& echo) {
+  // These are held, outside any budget, until the answer has left.
+  constexpr int64_t kLongestEcho = 4096;
+  RETURN_IF_ERROR(CheckLimit("the request",
+                             std::ssize(request.model_name()) + std::ssize(request.id()),
+                             kLongestEcho, "bytes in its id and its model's name"));
   echo = {.model = request.model_name(), .id = request.id()};
   ASSIGN_OR_RETURN(const Model model,
                    Model::Find(executor, caller, request.model_name(), request.model_version()));
@@ -238,6 +249,7 @@ absl::Status DecodeInference(Executor& executor, const std::string& caller,
     spec.op = std::string(model.op->name);
   }
   RETURN_IF_ERROR(CheckCounts(request.inputs_size(), request.parameters_size()));
+  RETURN_IF_ERROR(CheckAttributesLength(TextBytesOf(request.parameters())));
   for (const auto& [name, parameter] : request.parameters()) {
     const absl::Status status = DecodeParameter(name, parameter, spec);
     if (!status.ok()) return WithContext("parameter " + Quote(name), status);

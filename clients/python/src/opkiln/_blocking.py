@@ -354,7 +354,7 @@ class Client:
 
     def _execute(self, request: Request, destination: Destination, *, fresh: bool) -> Result:
         with (
-            self._connection.streams.lend(request, destination, fresh=fresh) as (stream, exchange),
+            self._connection.stream(request, destination, fresh=fresh) as (stream, exchange),
             self._watchdog.watch(request.seconds_left(), lambda: stream.abort(request.timed_out())),
         ):
             stream.run(exchange)

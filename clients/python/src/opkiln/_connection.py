@@ -1,7 +1,6 @@
 """A channel to one server or proxy, with all that the calls on it share."""
 
 import asyncio
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -18,8 +17,9 @@ from opkiln._errors import (
     is_failure_to_connect,
     is_own_cancellation,
 )
+from opkiln._exchange import Exchange
 from opkiln._graph_cache import GraphCache
-from opkiln._owner import Owner
+from opkiln._owner import Owner, opening
 from opkiln._request import Request
 from opkiln._results import Result
 from opkiln._retries import RetryPolicy
@@ -81,37 +81,61 @@ class Connection(Generic[_S]):
             self._make_channel = partial(api.secure_channel, target, credentials, options)
         else:
             self._make_channel = partial(api.insecure_channel, target, options)
-        self._opening = threading.Lock()
         self._opened: tuple[Any, StreamPool[_S]] | None = None
-
-    @property
-    def streams(self) -> StreamPool[_S]:
-        return self._open()[1]
+        # An item for each running call, since a list changes atomically.
+        self._calls: list[None] = []
 
     def close(self) -> Any:
         """Ends the streams, and returns the channel to close, if this process has opened one."""
         if self.owner.is_inherited:
             return None
         self.owner.check()
-        with self._opening:
+        with opening:
             self.closed = True
-        if not self._opened:
+            opened, self._opened = self._opened, None
+        if not opened:
             return None
-        channel, streams = self._opened
+        channel, streams = opened
         streams.close()
-        self.owner.release(self)
         return channel
+
+    def close_if_idle(self) -> bool:
+        """Closes a blocking channel until its next use, with `opening` held. Says if none is open."""
+        # A call counts itself before it looks for the channel, so one that found it is seen here.
+        opened, self._opened = self._opened, None
+        if self._calls:
+            self._opened = opened
+        elif opened:
+            channel, streams = opened
+            streams.close()
+            channel.close()
+        return self._opened is None
+
+    def cancel_idle_streams(self) -> None:
+        if opened := self._opened:
+            opened[1].cancel_idle()
+
+    @contextmanager
+    def stream(
+        self, request: Request, destination: Destination, *, fresh: bool
+    ) -> Iterator[tuple[_S, Exchange]]:
+        """As StreamPool.lend."""
+        self._calls.append(None)
+        try:
+            with self._open()[1].lend(request, destination, fresh=fresh) as lent:
+                yield lent
+        finally:
+            self._calls.pop()
 
     def _open(self) -> tuple[Any, StreamPool[_S]]:
         self.owner.check()
-        if self._opened and not self.closed:
-            return self._opened
-        with self._opening:
+        if opened := self._opened:
+            return opened
+        with opening:
             if self.closed:
                 raise client_closed()
             if not self._opened:
-                self.owner.claim(self)
-                channel = self._make_channel()
+                channel = self.owner.claim(self, self._make_channel)
                 method = channel.stream_stream(_SERVICE + "ExecuteStream")
                 self._opened = channel, StreamPool(self._stream_type, method, self._metadata)
             return self._opened
@@ -186,6 +210,7 @@ class Connection(Generic[_S]):
 
     @contextmanager
     def _channel(self) -> Iterator[Any]:
+        self._calls.append(None)
         try:
             yield self._open()[0]
         except grpc.RpcError as error:
@@ -195,3 +220,5 @@ class Connection(Generic[_S]):
             if self.closed and not is_own_cancellation(error):
                 raise client_closed() from None
             raise
+        finally:
+            self._calls.pop()

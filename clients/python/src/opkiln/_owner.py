@@ -1,18 +1,39 @@
-"""Keeps a channel to the process and the event loop that opened it. gRPC hangs in any other."""
+"""Keeps a channel to the process and the event loop that opened it. gRPC hangs in any other.
+
+A channel that is open during fork can also hang or crash the child's own. So idle ones are closed
+just before, and open again when they are next used. If any stays open, the child cannot connect.
+"""
 
 import asyncio
 import ctypes
+import gc
 import os
+import threading
 import weakref
+from collections.abc import Callable
+from typing import Protocol, TypeVar
 
 import grpc
 
 from opkiln._errors import Error
 
-# Before 1.80, a child shares the pollers of any channel that its parent had, even for new channels.
-_SURVIVES_FORK = tuple(map(int, grpc.__version__.split(".")[:2])) >= (1, 80)
+_T = TypeVar("_T")
 
-_opened: weakref.WeakKeyDictionary[object, "Owner"] = weakref.WeakKeyDictionary()
+
+class _Connection(Protocol):
+    def close_if_idle(self) -> bool: ...
+
+    def cancel_idle_streams(self) -> None: ...
+
+
+# It is held while a channel opens, and during fork.
+opening = threading.RLock()
+
+_owners: weakref.WeakKeyDictionary[_Connection, "Owner"] = weakref.WeakKeyDictionary()
+# gRPC's asyncio layer keeps a thread for as long as any of these exists, closed or not.
+_asyncio_channels: weakref.WeakSet[object] = weakref.WeakSet()
+_open_during_fork: list[object] = []
+_left_by_parent: list[object] = []
 
 
 class Owner:
@@ -23,21 +44,29 @@ class Owner:
         self._has_loop = has_loop
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    def claim(self, connection: object) -> None:
-        """Before the connection opens its channel."""
-        if not _SURVIVES_FORK and any(owner.is_inherited for owner in _opened.values()):
+    def claim(self, connection: _Connection, make_channel: Callable[[], _T]) -> _T:
+        """Opens the connection's channel, with `opening` held."""
+        if _left_by_parent:
             raise Error(
                 grpc.StatusCode.FAILED_PRECONDITION,
-                f"grpcio {grpc.__version__} cannot connect in a process that was forked after its"
-                ' parent had connected; upgrade it to 1.80, or start processes with "spawn"',
+                "this process cannot connect, since it was forked during a call, with an asyncio"
+                ' client open, or with gRPC\'s fork support off; start processes with "spawn"',
             )
-        self._loop = asyncio.get_running_loop() if self._has_loop else None
-        _opened[connection] = self
+        channel = make_channel()
+        _owners[connection] = self
+        if self._has_loop:
+            self._loop = asyncio.get_running_loop()
+            _asyncio_channels.add(channel)
+        return channel
 
-    @staticmethod
-    def release(connection: object) -> None:
-        """Once the connection is closed, a child of this process inherits nothing of it."""
-        _opened.pop(connection, None)
+    def prepare_fork(self, connection: _Connection) -> None:
+        if self._loop is None:
+            if not connection.close_if_idle():
+                _open_during_fork.append(connection)
+        elif not self._loop.is_running() or self._loop is asyncio._get_running_loop():
+            # Only the loop can close its channel. But a stream can crash even a child that has no
+            # use for gRPC.
+            connection.cancel_idle_streams()
 
     def check(self) -> None:
         """Before each use, and before taking any lock, which a thread of the parent may hold."""
@@ -55,11 +84,31 @@ class Owner:
             )
 
 
+def _prepare_fork() -> None:
+    opening.acquire()
+    if _asyncio_channels:
+        gc.collect()
+    _open_during_fork.extend(_asyncio_channels)
+    for connection, owner in list(_owners.items()):
+        if not owner.is_inherited:
+            owner.prepare_fork(connection)
+
+
+def _end_fork() -> None:
+    _open_during_fork.clear()
+    opening.release()
+
+
 def _disown() -> None:
-    for connection, owner in list(_opened.items()):
+    for owner in _owners.values():
         owner.is_inherited = True
-        # Freeing it, even at exit, would cancel the parent's calls on the socket that they share.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
+    _left_by_parent.extend(_open_during_fork)
+    if os.environ.get("GRPC_ENABLE_FORK_SUPPORT", "").lower() in {"0", "false"}:
+        _left_by_parent.extend(_owners)
+    # Freeing one, even at exit, would cancel the parent's calls on the socket that they share.
+    for inherited in [*_owners, *_open_during_fork]:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+    _end_fork()
 
 
-os.register_at_fork(after_in_child=_disown)
+os.register_at_fork(before=_prepare_fork, after_in_parent=_end_fork, after_in_child=_disown)

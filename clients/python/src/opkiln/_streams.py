@@ -116,6 +116,12 @@ class StreamPool(Generic[_S]):
         for stream in streams:
             stream.abort(client_closed())
 
+    def cancel_idle(self) -> None:
+        with self._lock:
+            streams, self._idle = self._idle, []
+        for stream in streams:
+            stream.cancel()
+
     def _take(self, destination: Destination, fresh: bool) -> _S:
         with self._lock:
             if self.closed:

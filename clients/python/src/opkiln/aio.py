@@ -430,7 +430,7 @@ class Client:
         return await self._retry(attempt, request.timeout, request, repeatable=request.repeatable)
 
     async def _execute(self, request: Request, destination: Destination, *, fresh: bool) -> Result:
-        with self._connection.streams.lend(request, destination, fresh=fresh) as (stream, exchange):
+        with self._connection.stream(request, destination, fresh=fresh) as (stream, exchange):
             await stream.run(exchange)
         return exchange.result(partial(Handle, self))
 
