@@ -1,6 +1,7 @@
 """Installs conda-forge's gRPC, with its dependencies and their licences, into a folder.
 
-The image is built against it, because Debian 12's has published remote crashes. It needs py-rattler.
+The image is built against it, because Debian 12's has published remote crashes.
+This needs py-rattler.
 """
 
 import asyncio
@@ -15,14 +16,18 @@ from rattler import VirtualPackage, install, solve
 PACKAGES = ["libgrpc 1.83.*", "zlib"]
 
 
-async def install_grpc(prefix: Path) -> None:
+async def download(prefix: Path, cache: Path) -> None:
     records = await solve(["conda-forge"], PACKAGES, virtual_packages=VirtualPackage.detect())
+    await install(records, prefix, cache_dir=cache, show_progress=False)
+
+
+def install_grpc(prefix: Path) -> None:
     with tempfile.TemporaryDirectory() as cache:
-        await install(records, prefix, cache_dir=Path(cache), show_progress=False)
+        asyncio.run(download(prefix, Path(cache)))
         for licences in Path(cache).glob("*/info/licenses"):
             package = licences.parents[1].name
             shutil.copytree(licences, prefix / "share/licenses" / package, dirs_exist_ok=True)
 
 
 if __name__ == "__main__":
-    asyncio.run(install_grpc(Path(sys.argv[1])))
+    install_grpc(Path(sys.argv[1]))

@@ -100,7 +100,7 @@ class Connection(Generic[_S]):
         return channel
 
     def close_if_idle(self) -> bool:
-        """Closes a blocking channel until its next use, with `opening` held. Says if none is open."""
+        """Closes a blocking channel until its next use, with `opening` held. False if busy."""
         # A call counts itself before it looks for the channel, so one that found it is seen here.
         opened, self._opened = self._opened, None
         if self._calls:
