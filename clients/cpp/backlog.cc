@@ -11,7 +11,7 @@ constexpr int64_t kStreamOverheadBytes = 128 * kKiB;
 }  // namespace
 
 bool ProxyBuffer::TryReserve(int64_t bytes) {
-  if ((reserved_ += bytes) <= capacity_) return true;
+  if (reserved_.fetch_add(bytes) + bytes <= capacity_) return true;
   Release(bytes);
   return false;
 }

@@ -71,8 +71,8 @@ grpc::Status CallAndWait(const std::shared_ptr<grpc::Channel>& channel, const ch
 
 }  // namespace
 
-Channel::Channel(const std::string& target, const ClientOptions& options)
-    : target_(target), options_(options) {
+Channel::Channel(std::string target, const ClientOptions& options)
+    : target_(std::move(target)), options_(options) {
   const auto credentials = MakeCredentials(options);
   options_status_ = credentials.status();
   // Without credentials, gRPC makes a channel that fails every RPC at once.

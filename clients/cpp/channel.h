@@ -29,7 +29,7 @@ namespace opkiln::inline client {
 class Channel {
  public:
   // If the options are wrong, every RPC fails and says why.
-  Channel(const std::string& target, const ClientOptions& options);
+  Channel(std::string target, const ClientOptions& options);
 
   // `path` is "/<service>/<method>". With `replicas`, it also asks a proxy for its list of those.
   absl::Status CallUnary(const char* path, const Route& route, const grpc::ByteBuffer& request,

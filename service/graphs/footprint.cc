@@ -68,6 +68,12 @@ std::vector<bool> FindFixedNodes(const Composite& graph) {
   return is_fixed;
 }
 
+int PackedSizeOfInputs(const std::string& op, int of_results) {
+  if (std::ranges::count(kByteProducts, op) > 0) return 1;
+  if (std::ranges::count(kFloatProducts, op) > 0) return sizeof(float);
+  return op == "Shape" ? 0 : of_results;
+}
+
 // Gives a weight one copy for each kind of use that leads to a product.
 int64_t CountFactors(const HeldGraph& graph) {
   const Composite& composite = *graph.composite;
@@ -78,9 +84,7 @@ int64_t CountFactors(const HeldGraph& graph) {
   int64_t bytes = 0;
   for (size_t i = composite.nodes.size(); i-- > 0;) {
     const Graph::Node& node = composite.nodes[i];
-    int size = node.op == "Shape" ? 0 : packed_size[i];
-    if (std::ranges::count(kByteProducts, node.op) > 0) size = 1;
-    if (std::ranges::count(kFloatProducts, node.op) > 0) size = sizeof(float);
+    const int size = PackedSizeOfInputs(node.op, packed_size[i]);
     for (size_t input = 0; size > 0 && input < node.inputs.size(); ++input) {
       if (!node.inputs[input]) continue;
       const auto [source, index] = *node.inputs[input];

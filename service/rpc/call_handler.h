@@ -12,6 +12,7 @@ namespace opkiln::rpc {
 // until it is written.
 inline constexpr int64_t kSmallResultBytes = 64 * kKiB;
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): an Owner is an interface with defaults.
 class CallHandler : public Handler, public Call::Owner {
  protected:
   using Handler::Handler;

@@ -106,7 +106,7 @@ bool StreamHandler::WantsInput() const {
   // A later call must not take the memory that an earlier one waits for: it would keep it until the
   // earlier one had been answered.
   const Call* latest = Find(answered_ + calls_.size());
-  return std::ssize(calls_) < wire::kMostOpenCalls && !(latest != nullptr && latest->is_queued());
+  return std::ssize(calls_) < wire::kMostOpenCalls && (latest == nullptr || !latest->is_queued());
 }
 
 void StreamHandler::OnMessage(grpc::ByteBuffer& message) {

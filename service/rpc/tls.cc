@@ -56,20 +56,23 @@ class Reloading final : private Fetcher, public grpc::ServerCredentials {
 
 #else
 
-class Reloading final : private Fetcher, public grpc::ServerCredentials {
+class Reloading final : public grpc::ServerCredentials {
  public:
-  using Fetcher::Fetcher;
+  explicit Reloading(std::unique_ptr<WatchedFiles<Certificates>> files)
+      : fetcher_(std::move(files)) {}
 
   void SetAuthMetadataProcessor(
       const std::shared_ptr<grpc::AuthMetadataProcessor>& /*processor*/) override {}
 
  private:
   int AddPortToServer(const std::string& address, grpc_server* server) override {
-    grpc_server_credentials* credentials = NewCredentials();
+    grpc_server_credentials* credentials = fetcher_.NewCredentials();
     const int port = grpc_server_add_http2_port(server, address.c_str(), credentials);
     grpc_server_credentials_release(credentials);
     return port;
   }
+
+  Fetcher fetcher_;
 };
 
 #endif

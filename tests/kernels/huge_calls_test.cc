@@ -99,6 +99,16 @@ absl::Status Define(const Operator& op, const Graph& graph, dsl::Target target, 
   return builder.status;
 }
 
+// As the Convert pass would.
+void BlockFirstInput(const Operator& op, Graph& graph) {
+  const size_t rank = op.blocks ? graph.inputs[0].desc.shape.size() : 0;
+  if (rank != 4 && rank != 5) return;
+  std::vector<TensorDesc> descs(graph.inputs.size());
+  std::ranges::transform(graph.inputs, descs.begin(), &Graph::Input::desc);
+  if (op.blocks(graph.nodes[0], descs) == Blocks::kRefused) return;
+  graph.inputs[0].desc = Must(InFormat(descs[0], rank == 4 ? Format::kNc1hwc0 : Format::kNdc1hwc0));
+}
+
 // No sizes reach every place at which a size check could fail, so this fails each in turn.
 TEST_P(HugeCalls, ADefinitionBuildsNothingAfterARefusalAtAnyStage) {
   for (const Operator& op : operators()) {
@@ -106,16 +116,7 @@ TEST_P(HugeCalls, ADefinitionBuildsNothingAfterARefusalAtAnyStage) {
     for (int i = 0; i < 1000 && left > 0; ++i) {
       Graph graph = Draw(op, Numbers::kUsual);
       graph.nodes[0].outputs = std::ssize(op.outputs) > 1 ? i % 3 : 0;
-      // The Convert pass would see to this.
-      const size_t rank = op.blocks ? graph.inputs[0].desc.shape.size() : 0;
-      if (rank == 4 || rank == 5) {
-        std::vector<TensorDesc> descs;
-        for (const Graph::Input& input : graph.inputs) descs.push_back(input.desc);
-        if (op.blocks(graph.nodes[0], descs) != Blocks::kRefused) {
-          graph.inputs[0].desc =
-              Must(InFormat(descs[0], rank == 4 ? Format::kNc1hwc0 : Format::kNdc1hwc0));
-        }
-      }
+      BlockFirstInput(op, graph);
       const dsl::Target target{AnyMultiplier(), /*skips_margins=*/i % 2 == 0};
       Program whole;
       if (!Define(op, graph, target, SIZE_MAX / 2, whole).ok()) continue;

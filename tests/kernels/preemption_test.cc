@@ -194,7 +194,7 @@ TEST(Preemption, TheSimulatorGivesWayWhileItMergesALongSort) {
   const auto* keys = reinterpret_cast<const float*>(buffers[0].data());
   std::vector<int64_t> expected(kKeys);
   std::iota(expected.begin(), expected.end(), 0);
-  std::ranges::stable_sort(expected, std::greater(), [&](int64_t i) { return keys[i]; });
+  std::ranges::sort(expected, std::greater(), [&](int64_t i) { return std::pair(keys[i], -i); });
   EXPECT_TRUE(std::ranges::equal(expected, absl::MakeSpan(indices, kKeys)));
 }
 

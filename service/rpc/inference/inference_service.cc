@@ -65,6 +65,7 @@ absl::Status InferenceService::ModelReady(const Visit& visit,
   return absl::OkStatus();
 }
 
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static): every RPC is a member.
 absl::Status InferenceService::ServerMetadata(const Visit& /*visit*/,
                                               const inference::ServerMetadataRequest& /*request*/,
                                               inference::ServerMetadataResponse& response) {
