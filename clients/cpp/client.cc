@@ -23,8 +23,10 @@ namespace {
 
 constexpr std::chrono::milliseconds kFirstPause(10);
 constexpr std::chrono::milliseconds kLongestPause(400);
-// A call outlives the loss of one server. One that crashes servers must not go round them all.
-constexpr int kMostDeliveries = 2;
+// A call that crashes servers must not go round them all. Its last try waits until a proxy has
+// noticed the first loss, which may be all that broke the second stream.
+constexpr int kMostDeliveries = 3;
+constexpr Clock::duration kLastPause = std::chrono::seconds(2);
 
 absl::StatusOr<Tensor> FirstOutput(absl::StatusOr<Result> result) {
   if (!result.ok()) return result.status();
@@ -160,13 +162,19 @@ class Client::Shared {
       int deliveries = 0;
       for (auto pause = kFirstPause; absl::IsUnavailable(result.status());
            pause = std::min(2 * pause, kLongestPause)) {
-        if (MayHaveBeenDelivered(result.status()) && ++deliveries == kMostDeliveries) {
-          return WithContext("two servers went away under this call, which may be what stops them",
-                             result.status());
+        const bool is_delivery = MayHaveBeenDelivered(result.status());
+        if (is_delivery && ++deliveries == kMostDeliveries) {
+          return WithContext(
+              "three servers went away under this call, which may be what stops them",
+              result.status());
         }
         const bool has_time = Clock::now() + pause < end;
         if (!std::exchange(may_be_stale, false) && !(repeats && has_time)) break;
-        if (has_time) std::this_thread::sleep_for(pause);
+        if (is_delivery && deliveries == kMostDeliveries - 1) {
+          std::this_thread::sleep_for(std::min(kLastPause, (end - Clock::now()) / 3 * 2));
+        } else if (has_time) {
+          std::this_thread::sleep_for(pause);
+        }
         if (repeats) channel_->AwaitConnection(end);
         call.timeout = TimeLeft(deadline);
         stream.pipeline = std::make_unique<Pipeline>(channel_, stream.route);

@@ -274,13 +274,13 @@ TEST_F(RoutingTest, CallOutlastsAStreamThatBreaksInAnyWay) {
   }
 }
 
-TEST_F(RoutingTest, CallThatMayStopServersReachesNoThirdOne) {
+TEST_F(RoutingTest, CallThatMayStopServersReachesNoFourthOne) {
   Run(Neg());
   fleet_.Break(100);
   // First on the stream that is open already, and then on new ones only.
   for (int round = 0; round < 2; ++round) {
-    EXPECT_THAT(client_.Execute(Neg()), Fails(StatusCode::kUnavailable, "two servers went away"));
-    EXPECT_THAT(fleet_.NewRpcs(), SizeIs(2));
+    EXPECT_THAT(client_.Execute(Neg()), Fails(StatusCode::kUnavailable, "three servers"));
+    EXPECT_THAT(fleet_.NewRpcs(), SizeIs(3));
   }
 }
 

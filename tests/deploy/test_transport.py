@@ -28,15 +28,17 @@ def test_tensors_far_larger_than_the_buffers_pass_each_way(proxy, connect):
     assert np.array_equal(kiln.upload(x).numpy(), x)
 
 
+EMPTY_SETTINGS = bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+
+
 def http2_request(headers):
     """The start of a connection whose first request has these headers, which are all short."""
     block = b"".join(
         b"\0" + bytes([len(name)]) + name.encode() + bytes([len(value)]) + value.encode()
         for name, value in headers.items()
     )
-    settings = bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
     frame = len(block).to_bytes(3) + bytes([1, 5, 0, 0, 0, 1]) + block
-    return b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + settings + frame
+    return b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + EMPTY_SETTINGS + frame
 
 
 def test_a_replica_gets_no_header_that_it_does_not_read(binary, cleanup):
@@ -58,6 +60,7 @@ def test_a_replica_gets_no_header_that_it_does_not_read(binary, cleanup):
     client.sendall(http2_request(request | dropped | kept))
     replica, seen = cleanup(port.accept()[0]), b""
     replica.settimeout(PATIENCE_SECONDS)
+    replica.sendall(EMPTY_SETTINGS)
     while b"opkiln-half-duplex" not in seen:
         seen += replica.recv(1 << 16) or pytest.fail(f"the proxy hung up after {seen}")
     assert [value for value in (dropped | kept).values() if value.encode() in seen] == [

@@ -44,14 +44,14 @@ def test_a_call_outlives_one_loss_and_any_number_of_drains(start_fake, open_clie
 
 
 @pytest.mark.parametrize("is_warm", [False, True])
-def test_a_call_that_may_stop_servers_reaches_no_third_one(start_fake, open_client, wait, is_warm):
+def test_a_call_that_may_stop_servers_reaches_no_fourth_one(start_fake, open_client, wait, is_warm):
     fake = start_fake(lambda request: [None] if request.header.soc else seven(request))
     client = open_client(fake, **FOR_EVER)
     if is_warm:
         wait(client.run("Neg", 1))
-    with fails("UNAVAILABLE", "two servers went away"):
+    with fails("UNAVAILABLE", "three servers went away"):
         wait(client.run("Neg", 1, soc="deadly"))
-    assert len(fake.requests) == is_warm + 2
+    assert len(fake.requests) == is_warm + 3
 
 
 @pytest.mark.parametrize("failure", FAILURES)

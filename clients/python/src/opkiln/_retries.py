@@ -12,8 +12,10 @@ DEFAULT_RETRY_SECONDS = 3.0
 
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.25
-# A call outlives the loss of one server. One that crashes servers must not go round them all.
-_MOST_DELIVERIES = 2
+# A call that crashes servers must not go round them all. Its last try waits until a proxy has
+# noticed the first loss, which may be all that broke the second stream.
+_MOST_DELIVERIES = 3
+_LAST_PAUSE_SECONDS = 2.0
 
 
 class StaleStreamError(Error):
@@ -51,10 +53,10 @@ class Attempts:
     def pause_after(self, error: Error) -> float | None:
         """The seconds to wait before the next attempt, or None if there is to be none."""
         self.has_failed = True
-        if error.code is grpc.StatusCode.UNAVAILABLE and may_have_been_delivered(error):
-            self._deliveries += 1
+        is_delivery = error.code is grpc.StatusCode.UNAVAILABLE and may_have_been_delivered(error)
+        self._deliveries += is_delivery
         if self._deliveries == _MOST_DELIVERIES:
-            cause = "two servers went away under this call, which may be what stops them"
+            cause = "three servers went away under this call, which may be what stops them"
             raise Error(error.code, f"{cause}: {error.message}") from None
         if isinstance(error, StaleStreamError):
             return _FIRST_PAUSE_SECONDS
@@ -68,4 +70,6 @@ class Attempts:
         # At random, so that the clients of a lost replica do not all come back at once.
         pause = self._pause * random.uniform(0.5, 1)
         self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+        if is_delivery and self._deliveries == _MOST_DELIVERIES - 1:
+            pause = min(_LAST_PAUSE_SECONDS, (self._give_up - now) * 2 / 3)
         return pause if now + pause < self._give_up else None
