@@ -181,8 +181,9 @@ def places_for(text):
         {"parameters": {text: {}}},
         {"inputs": [tensor], "parameters": {"soc": {"string_param": text}}},
     ]
+    usual = {"model_name": "Neg", "id": text[:1000]}
     return [(KILN + "Execute", call) for call in calls] + [
-        (OIP + "ModelInfer", oip.ModelInferRequest(**{"model_name": "Neg", "id": text} | fields))
+        (OIP + "ModelInfer", oip.ModelInferRequest(**usual | fields))
         for fields in inferences
     ]
 

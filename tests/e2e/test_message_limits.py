@@ -92,7 +92,7 @@ FLOODS = {
     "an id": (
         OIP + "ModelInfer",
         lambda: oip.ModelInferRequest(model_name="Neg", id="x" * SIZE).SerializeToString(),
-        "in its id",
+        "the limit is 4096",
     ),
     "status": (KILN + "GetStatus", lambda: empty_fields(15), "64 KiB"),
     "metadata": (OIP + "ModelMetadata", lambda: empty_fields(15), "64 KiB"),

@@ -60,6 +60,13 @@ int64_t TextBytesOf(const Parameters& parameters) {
   return bytes;
 }
 
+// What an answer repeats is held, outside any budget, until the answer has left.
+absl::Status CheckEcho(absl::string_view title, const std::string& text) {
+  constexpr int64_t kLongestEcho = 4096;
+  if (std::ssize(text) <= kLongestEcho) return absl::OkStatus();
+  return CheckLimit(absl::StrCat(title, " ", Quote(text)), std::ssize(text), kLongestEcho, "bytes");
+}
+
 // Triton's clients send these by themselves, and they mean nothing here.
 bool IsTritonsOwn(const std::string& name) {
   return name == "priority" || name == "binary_data_output" || absl::StartsWith(name, "triton_") ||
@@ -232,11 +239,8 @@ absl::StatusOr<std::vector<size_t>> DecodeOutputs(const Operator& op,
 
 absl::Status DecodeInference(Executor& executor, const std::string& caller,
                              ModelInferRequest& request, CallSpec& spec, InferEcho& echo) {
-  // These are held, outside any budget, until the answer has left.
-  constexpr int64_t kLongestEcho = 4096;
-  RETURN_IF_ERROR(CheckLimit("the request",
-                             std::ssize(request.model_name()) + std::ssize(request.id()),
-                             kLongestEcho, "bytes in its id and its model's name"));
+  RETURN_IF_ERROR(CheckEcho("the model's name", request.model_name()));
+  RETURN_IF_ERROR(CheckEcho("the id", request.id()));
   echo = {.model = request.model_name(), .id = request.id()};
   ASSIGN_OR_RETURN(const Model model,
                    Model::Find(executor, caller, request.model_name(), request.model_version()));
