@@ -22,8 +22,10 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int kChildSocket = 3;
-// It says nothing unless it has the client, so that the next Python gets its turn.
+// It says nothing unless it has the client, so that the next Python gets its turn. Its gRPC
+// may not know the experiments that TuneProcess names.
 constexpr const char* kProgram =
+    "import os\nos.environ.pop('GRPC_EXPERIMENTS', None)\n"
     "try:\n from opkiln._check import main\nexcept ImportError:\n raise SystemExit\nmain(3)";
 
 std::string Dump(const Json& json) {
