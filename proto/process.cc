@@ -16,6 +16,8 @@ void TuneProcess() {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 #if GRPC_CPP_VERSION_MINOR >= 65
   setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", /*replace=*/0);
+  // It also allocates from more threads, and malloc_trim leaves up to 64 MiB in each one's arena.
+  mallopt(M_ARENA_MAX, 1);
 #endif
 }
 
