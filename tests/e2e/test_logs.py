@@ -183,8 +183,7 @@ def places_for(text):
     ]
     usual = {"model_name": "Neg", "id": text[:1000]}
     return [(KILN + "Execute", call) for call in calls] + [
-        (OIP + "ModelInfer", oip.ModelInferRequest(**usual | fields))
-        for fields in inferences
+        (OIP + "ModelInfer", oip.ModelInferRequest(**usual | fields)) for fields in inferences
     ]
 
 
