@@ -21,7 +21,7 @@ struct GraphCommandOptions {
   ConnectionOptions connection;
 };
 
-using Arguments = absl::Span<const std::string>;
+using ActionOperands = absl::Span<const std::string>;
 
 std::string Describe(const GraphInput& tensor) {
   return absl::StrCat(tensor.dtype ? Name(*tensor.dtype) : "any dtype",
@@ -61,7 +61,7 @@ std::string FormatList(const std::vector<GraphInfo>& graphs) {
   return FormatTable(rows);
 }
 
-absl::Status Put(const Client& client, Arguments arguments, const GraphCommandOptions& options) {
+absl::Status Put(const Client& client, ActionOperands arguments, const GraphCommandOptions& options) {
   GraphFileOptions file = options.file;
   file.name = arguments[0];
   if (IsGraphFile(file.name)) {
@@ -76,7 +76,7 @@ absl::Status Put(const Client& client, Arguments arguments, const GraphCommandOp
   return absl::OkStatus();
 }
 
-absl::Status List(const Client& client, Arguments arguments, const GraphCommandOptions& options) {
+absl::Status List(const Client& client, ActionOperands arguments, const GraphCommandOptions& options) {
   if (arguments.empty()) {
     ASSIGN_OR_RETURN(const std::vector<GraphInfo> graphs, client.ListGraphs());
     std::cout << (options.json ? ToJson(graphs) : FormatList(graphs));
@@ -88,12 +88,12 @@ absl::Status List(const Client& client, Arguments arguments, const GraphCommandO
   return absl::OkStatus();
 }
 
-absl::Status Remove(const Client& client, Arguments arguments,
+absl::Status Remove(const Client& client, ActionOperands arguments,
                     const GraphCommandOptions& /*options*/) {
   return client.DeleteGraph(arguments[0]);
 }
 
-absl::Status Save(const Client& client, Arguments arguments, const GraphCommandOptions& options) {
+absl::Status Save(const Client& client, ActionOperands arguments, const GraphCommandOptions& options) {
   ASSIGN_OR_RETURN(const std::string key, ResolveOperator(client, arguments[0], options.file));
   const std::string& path = arguments[1];
   return WithContext("saving to " + Quote(path), WriteFileFrom(path, [&](ByteSink sink) {
@@ -106,7 +106,7 @@ struct Action {
   absl::string_view operands;
   size_t least;
   size_t most;
-  absl::Status (*run)(const Client&, Arguments, const GraphCommandOptions&);
+  absl::Status (*run)(const Client&, ActionOperands, const GraphCommandOptions&);
 };
 
 constexpr auto kActions = std::to_array<Action>({{"put", "NAME FILE", 2, 2, Put},

@@ -18,7 +18,7 @@ struct OpsOptions {
   ConnectionOptions connection;
 };
 
-std::string FormatList(const std::vector<OperatorInfo>& operators) {
+std::string OperatorList(const std::vector<OperatorInfo>& operators) {
   Table rows{{"OPERATOR", "FAMILY", "COMPUTES"}};
   for (const OperatorInfo& op : operators) rows.push_back({op.name, op.family, op.summary});
   return FormatTable(rows);
@@ -63,7 +63,7 @@ absl::Status Ops(const Operands& operands, const OpsOptions& options) {
   ASSIGN_OR_RETURN(const Connection connection, Connect(options.connection));
   if (operands.empty()) {
     ASSIGN_OR_RETURN(const auto operators, connection.client.ListOperators());
-    const auto format_text = options.markdown ? OperatorsPage : FormatList;
+    const auto format_text = options.markdown ? OperatorsPage : OperatorList;
     std::cout << (options.json ? ToJson(operators) : format_text(operators));
   } else {
     ASSIGN_OR_RETURN(const OperatorInfo op, connection.client.GetOperator(operands.front()));

@@ -3,6 +3,12 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+# Most of a file's compile time goes to its headers, so a library's files are compiled a dozen at a
+# time. A name in an anonymous namespace must therefore be unique in its library. The lint preset
+# takes each file alone, which also shows that it includes what it uses.
+option(CMAKE_UNITY_BUILD "Compile several files as one" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers)
 # GCC 12 reports these inside the standard library's own inlined code.
 add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")

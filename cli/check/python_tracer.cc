@@ -14,12 +14,11 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
 #include "kernels/tensor/status.h"
-#include "nlohmann/json.hpp"
+#include "service/host/json_reader.h"
 
 namespace opkiln::cli::check {
 namespace {
 
-using Json = nlohmann::json;
 
 constexpr int kChildSocket = 3;
 // It says nothing unless it has the client, so that the next Python gets its turn. Its gRPC

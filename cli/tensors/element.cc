@@ -38,7 +38,7 @@ absl::StatusOr<Number> ParseNumber(absl::string_view text, DType dtype) {
 }
 
 std::string FormatHalf(double value, DType dtype) {
-  std::string exact = ToString(value);
+  std::string exact = ToString(Number(value));
   if (value == 0 || !std::isfinite(value)) return exact;
   const int leading = static_cast<int>(std::floor(std::log10(std::abs(value))));
   constexpr int kEnoughDigits = 5;

@@ -81,7 +81,7 @@ Value Celu(Value x, const Arguments& in) {
 }
 
 // Integers stay exact where the bias is whole.
-Value Shifted(Value x, double amount) {
+Value Offset(Value x, double amount) {
   if (IsFloat(x.dtype())) return x + amount;
   if (amount != std::trunc(amount) || std::abs(amount) >= 0x1p63) {
     return Cast(Cast(x, DType::kFloat64) + amount, x.dtype());
@@ -94,7 +94,7 @@ Results Shrink(const Arguments& in) {
   const Value real = IsFloat(x.dtype()) ? x : Cast(x, DType::kFloat64);
   const double bias = in.Float("bias");
   const double lambd = in.Float("lambd");
-  return {Select(real < -lambd, Shifted(x, bias), Select(real > lambd, Shifted(x, -bias), 0))};
+  return {Select(real < -lambd, Offset(x, bias), Select(real > lambd, Offset(x, -bias), 0))};
 }
 
 Results SwiGlu(const Arguments& in) {

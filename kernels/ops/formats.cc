@@ -38,7 +38,7 @@ Results TransData(const Arguments& in) {
   return Converted(in, in[0], from, format("dst_format"));
 }
 
-Value Crop(const Arguments& in, Value image) {
+Value CropImage(const Arguments& in, Value image) {
   if (!in.Given("crop")) return image;
   const Shape crop = in.Ints("crop");
   const auto fits = [&](size_t i) {
@@ -65,7 +65,7 @@ Results Aipp(const Arguments& in) {
                values.size());
     return in.builder().Constant(Float32List(values));
   };
-  const Value cropped = Crop(in, Relayout(in[0], from, nhwc));
+  const Value cropped = CropImage(in, Relayout(in[0], from, nhwc));
   const Value pixels = Cast(in.Bool("swap_rb") ? Flip(cropped, 3) : cropped, DType::kFloat32);
   const Value y =
       Cast((pixels - for_channels("mean") - for_channels("min")) * for_channels("var_reci"),

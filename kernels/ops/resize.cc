@@ -12,7 +12,7 @@ namespace opkiln {
 namespace {
 
 // Up to this many taps are operands of one kernel. More are the terms of a reduction.
-constexpr int64_t kFewTaps = 8;
+constexpr int64_t kFewResizeTaps = 8;
 // Far past any size that CheckSizes allows, and still an int64.
 constexpr double kAbsurdSize = 0x1p62;
 
@@ -212,7 +212,7 @@ class AxisResizer {
     };
     const int64_t count = taps.places.size(0);
     const AxisSet tap_axis = AxisSet().set(scaling_.axis);
-    if (count > kFewTaps) return Squeeze(ReduceSum(terms(0, count), tap_axis), tap_axis);
+    if (count > kFewResizeTaps) return Squeeze(ReduceSum(terms(0, count), tap_axis), tap_axis);
     Value sum = terms(0, std::nullopt);
     for (int64_t tap = 1; tap < count; ++tap) sum = sum + terms(tap, std::nullopt);
     return sum;

@@ -13,7 +13,7 @@ constexpr size_t kFarthest = 32;
 // this would spend their time fetching the right factors.
 constexpr int64_t kRowsBytes = int64_t{256} << 10;
 constexpr int64_t kLeastRows = 4 * kCubeRows;
-constexpr int64_t kMostRows = 16 * kCubeRows;
+constexpr int64_t kMostChainedRows = 16 * kCubeRows;
 
 // Whether the launch's row r touches only the r-th of that many equal parts of the buffer.
 bool KeepsToItsRow(const Launch& launch, const Expr& expr, const Plan& plan) {
@@ -98,7 +98,7 @@ class Chainer {
 
   int64_t ChooseRows() const {
     const Launch& head = plan_.launches[members_[0]];
-    const int64_t most = std::min(std::clamp(kRowsBytes / RowBytes(), kLeastRows, kMostRows),
+    const int64_t most = std::min(std::clamp(kRowsBytes / RowBytes(), kLeastRows, kMostChainedRows),
                                   kThreadScratchBytes / RowBytes());
     const int64_t alike = head.cube->rows_alike;
     // Few rows read a whole factor each, which is work enough for a tile.

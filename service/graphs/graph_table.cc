@@ -52,15 +52,15 @@ void GraphTable::Shelf::Touch(Place entry, Time now) {
 void GraphTable::Shelf::Name(Place entry, const std::string& name) {
   Unname(name);
   index[name] = entry;
-  entry->names.insert(std::ranges::upper_bound(entry->names, name), name);
+  entry->names[name] = std::chrono::system_clock::now();
 }
 
 void GraphTable::Shelf::Unname(const std::string& name) {
-  if (const auto found = index.extract(name)) std::erase(found.mapped()->names, name);
+  if (const auto found = index.extract(name)) found.mapped()->names.erase(name);
 }
 
 GraphTable::Shelf::Place GraphTable::Shelf::Erase(Place entry, std::list<Entry>& gone) {
-  for (const std::string& name : entry->names) index.erase(name);
+  for (const auto& [name, time] : entry->names) index.erase(name);
   index.erase(entry->graph->composite->hash);
   bytes -= entry->graph->composite->bytes;
   gone.splice(gone.end(), entries, entry++);
@@ -78,8 +78,7 @@ absl::Status GraphTable::CheckRoom(const Shelf& shelf, const Composite& graph,
   if (shelf.index.contains(graph.hash)) return absl::OkStatus();
   int64_t named_bytes = 0;
   for (const Entry& entry : shelf.entries) {
-    const auto is_other = [&](const std::string& other) { return other != name; };
-    if (std::ranges::any_of(entry.names, is_other)) named_bytes += entry.graph->composite->bytes;
+    if (entry.names.size() > entry.names.count(name)) named_bytes += entry.graph->composite->bytes;
   }
   if (named_bytes + graph.bytes <= limits_.bytes) return absl::OkStatus();
   return Reject(graph.bytes > limits_.bytes ? Rejection::kTooLarge : Rejection::kTooManyGraphs,
@@ -152,7 +151,7 @@ std::vector<GraphTable::Listed> GraphTable::List(const std::string& caller) cons
 absl::StatusOr<GraphTable::Listed> GraphTable::Describe(const std::string& caller,
                                                         const std::string& key) const {
   for (Listed& listed : List(caller)) {
-    if (listed.graph->composite->hash == key || std::ranges::count(listed.names, key) > 0) {
+    if (listed.graph->composite->hash == key || listed.names.contains(key)) {
       return std::move(listed);
     }
   }

@@ -33,7 +33,8 @@ class GraphTable {
  public:
   struct Listed {
     std::shared_ptr<const HeldGraph> graph;
-    std::vector<std::string> names;  // Sorted.
+    // Each with the time at which it was put.
+    std::map<std::string, std::chrono::system_clock::time_point> names;
     bool is_shared = false;
   };
 

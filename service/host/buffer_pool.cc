@@ -28,8 +28,10 @@ int64_t SizeClass(int64_t bytes) {
   return RoundUp(bytes, static_cast<int64_t>(std::bit_floor<uint64_t>(bytes) / 8));
 }
 
-// Pages that are unmapped with it.
-class Mapping {
+}  // namespace
+
+// Anonymous pages, which are unmapped with this object.
+class BufferPool::Mapping {
  public:
   Mapping(int64_t bytes, std::atomic<int64_t>& total)
       : bytes_(bytes),
@@ -62,11 +64,10 @@ class Mapping {
   void* data_ = nullptr;
 };
 
-}  // namespace
-
-class BufferPool::Shelf {
+// The idle mappings by size. Buffers share it, since they may outlive the pool.
+class BufferPool::FreeList {
  public:
-  explicit Shelf(int64_t budget) : budget_(budget) {}
+  explicit FreeList(int64_t budget) : budget_(budget) {}
 
   std::unique_ptr<Mapping> Take(int64_t bytes) {
     Idle surplus;  // Unmapped after the lock is released.
@@ -112,24 +113,24 @@ class BufferPool::Shelf {
   Idle idle_;
 };
 
-BufferPool::BufferPool(int64_t budget_bytes) : shelf_(std::make_shared<Shelf>(budget_bytes)) {}
+BufferPool::BufferPool(int64_t budget_bytes) : free_list_(std::make_shared<FreeList>(budget_bytes)) {}
 
 absl::StatusOr<Buffer> BufferPool::Allocate(int64_t bytes) {
   if (bytes < kSmallestPooled) return Buffer::Allocate(bytes);
-  std::unique_ptr<Mapping> mapping = shelf_->Take(SizeClass(bytes));
+  std::unique_ptr<Mapping> mapping = free_list_->Take(SizeClass(bytes));
   void* data = mapping->data();
   if (data == nullptr) {
     return absl::ResourceExhaustedError("the host has no room for " + FormatBytes(bytes));
   }
-  const auto give_back = [shelf = shelf_](Mapping* used) {
-    shelf->Put(std::unique_ptr<Mapping>(used));
+  const auto give_back = [free_list = free_list_](Mapping* used) {
+    free_list->Put(std::unique_ptr<Mapping>(used));
   };
   return Buffer(std::shared_ptr<Mapping>(mapping.release(), give_back), data, bytes);
 }
 
-void BufferPool::Trim(Time cutoff) { shelf_->Trim(cutoff); }
+void BufferPool::Trim(Time cutoff) { free_list_->Trim(cutoff); }
 
-int64_t BufferPool::mapped_bytes() const { return shelf_->mapped(); }
+int64_t BufferPool::mapped_bytes() const { return free_list_->mapped(); }
 
 void DiscardPages(const Buffer& buffer) {
   const size_t page = getpagesize();

@@ -26,8 +26,9 @@ class BufferPool {
   int64_t mapped_bytes() const;
 
  private:
-  class Shelf;
-  std::shared_ptr<Shelf> shelf_;
+  class Mapping;
+  class FreeList;
+  std::shared_ptr<FreeList> free_list_;
 };
 
 // Gives the whole pages inside `buffer` back to the system, and their contents with them.

@@ -8,7 +8,7 @@
 
 #include "kernels/sim/instruction.h"
 #include "kernels/tensor/status.h"
-#include "nlohmann/json.hpp"
+#include "service/host/json_reader.h"
 #include "service/plugin/child.h"
 #include "service/plugin/job.h"
 
@@ -17,7 +17,6 @@ namespace {
 
 // A file's name may be in any encoding, and the wire takes only UTF-8.
 std::string ValidUtf8(const std::string& text) {
-  using Json = nlohmann::json;
   return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 

@@ -34,7 +34,7 @@ absl::Status CheckSize(const v1::Graph& message) {
 }
 
 // A map's entries come sorted, so that a graph is saved as the same bytes each time.
-std::string Serialize(const v1::Graph& message) {
+std::string SerializeDeterministically(const v1::Graph& message) {
   std::string bytes;
   google::protobuf::io::StringOutputStream sink(&bytes);
   google::protobuf::io::CodedOutputStream stream(&sink);
@@ -100,7 +100,7 @@ absl::StatusOr<LinkedGraph> Decode(v1::Graph& message, WeightReader read_weight)
   }
   RETURN_IF_ERROR(CheckSize(message));
   message.DiscardUnknownFields();
-  spec.source = Serialize(message);
+  spec.source = SerializeDeterministically(message);
   for (const v1::GraphInput& input : message.inputs()) {
     ASSIGN_OR_RETURN(spec.inputs.emplace_back(), DecodeDeclared("input", input));
   }
@@ -173,7 +173,10 @@ absl::StatusOr<LinkedGraph> DecodeSavedGraph(const GraphSource& source) {
 void DescribeGraph(const GraphTable::Listed& listed, v1::GraphInfo& info) {
   const Composite& graph = *listed.graph->composite;
   info.set_hash(graph.hash);
-  info.mutable_names()->Add(listed.names.begin(), listed.names.end());
+  for (const auto& [name, time] : listed.names) {
+    info.add_names(name);
+    info.add_named_at_us(time.time_since_epoch() / std::chrono::microseconds(1));
+  }
   for (const auto& input : graph.inputs) wire::EncodeDeclared(input, *info.add_inputs());
   for (const auto& output : graph.outputs) wire::EncodeDeclared(output, *info.add_outputs());
   info.set_nodes(graph.nodes.size());

@@ -17,7 +17,7 @@
 namespace opkiln::rpc {
 namespace {
 
-using google::protobuf::Descriptor;
+using MessageType = google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::internal::WireFormat;
 using google::protobuf::internal::WireFormatLite;
@@ -67,7 +67,7 @@ class FieldCounter {
       : reader_(&message), in_(&reader_), most_field_bytes_(most_field_bytes) {}
 
   // False if the bytes are malformed, or pass a limit.
-  bool Walk(const Descriptor& type, int size) {
+  bool Walk(const MessageType& type, int size) {
     const int64_t end = int64_t{in_.CurrentPosition()} + size;
     while (in_.CurrentPosition() < end) {
       if (!WalkField(type) || has_too_many_fields() || has_too_many_numbers()) return false;
@@ -95,7 +95,7 @@ class FieldCounter {
     }
   }
 
-  bool WalkField(const Descriptor& type) {
+  bool WalkField(const MessageType& type) {
     const uint32_t tag = in_.ReadTag();
     const FieldDescriptor* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
     const WireFormatLite::WireType form = WireFormatLite::GetTagWireType(tag);
@@ -112,7 +112,7 @@ class FieldCounter {
     int size = 0;
     if (!in_.ReadVarintSizeAsInt(&size)) return false;
     field_bytes_ += kTextBytes;
-    if (const Descriptor* nested = field != nullptr ? field->message_type() : nullptr) {
+    if (const MessageType* nested = field != nullptr ? field->message_type() : nullptr) {
       field_bytes_ += int64_t{16} * nested->field_count();
       return Walk(*nested, size);
     }
@@ -151,7 +151,7 @@ absl::Status Unpack(grpc::ByteBuffer& message, int64_t most_bytes) {
                                                    FormatBytes(most_bytes), ", but this has more"));
 }
 
-absl::Status CheckFields(grpc::ByteBuffer& message, const Descriptor& type, int growth) {
+absl::Status CheckFields(grpc::ByteBuffer& message, const MessageType& type, int growth) {
   const auto size = static_cast<int64_t>(message.Length());
   if (size * kGreatestGrowth <= kFreeFieldBytes) return absl::OkStatus();
   FieldCounter counter(message, kFreeFieldBytes + growth * size);

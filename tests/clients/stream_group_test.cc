@@ -15,7 +15,7 @@ namespace {
 using absl::StatusCode;
 using Results = std::map<std::pair<size_t, CallId>, absl::StatusOr<Result>>;
 
-constexpr int64_t kLarge = 700'001;
+constexpr int64_t kManyChunks = 700'001;
 
 std::vector<int32_t> CountFrom(int32_t start, int64_t count) {
   std::vector<int32_t> values(count);
@@ -23,17 +23,17 @@ std::vector<int32_t> CountFrom(int32_t start, int64_t count) {
   return values;
 }
 
-Call Echo(int32_t start, int64_t count = kLarge) {
+Call Echo(int32_t start, int64_t count = kManyChunks) {
   return {.op = "Identity",
           .inputs = {Tensor::FromVector({DType::kInt32, {count}}, CountFrom(start, count))},
           .announce = true};
 }
 
-void ExpectEcho(const absl::StatusOr<Result>& result, int32_t start, int64_t count = kLarge) {
+void ExpectEcho(const absl::StatusOr<Result>& result, int32_t start, int64_t count = kManyChunks) {
   EXPECT_TRUE(Values<int32_t>(result.value().outputs.at(0)) == CountFrom(start, count)) << start;
 }
 
-std::unique_ptr<Server> StartServer() {
+std::unique_ptr<Server> StartSmallServer() {
   return Server::Start({.listen = "127.0.0.1:0", .metrics = "", .device_memory = 64 * kMiB})
       .value();
 }
@@ -53,14 +53,14 @@ class StreamGroupTest : public testing::Test {
     return results;
   }
 
-  std::unique_ptr<Server> server_ = StartServer();
+  std::unique_ptr<Server> server_ = StartSmallServer();
   StreamGroup group_;
 };
 
 TEST_F(StreamGroupTest, EachCallOfEachConnectionGetsItsOwnResult) {
   constexpr int kStreams = 5;
   constexpr int kCalls = 20;
-  const auto size = [](int call) { return call % 3 == 0 ? 7 : kLarge; };
+  const auto size = [](int call) { return call % 3 == 0 ? 7 : kManyChunks; };
   for (int i = 0; i < kStreams; ++i) AddStream(*server_);
   for (int i = 0; i < kCalls; ++i) group_.Submit(i % kStreams, Echo(i, size(i)));
   const Results results = WaitFor(kCalls);
@@ -87,7 +87,7 @@ TEST_F(StreamGroupTest, ATimeoutOrACancellationEndsOneCall) {
 }
 
 TEST_F(StreamGroupTest, AServerThatGoesAwayFailsOnlyItsOwnStream) {
-  std::unique_ptr<Server> other = StartServer();
+  std::unique_ptr<Server> other = StartSmallServer();
   AddStream(*other);
   AddStream(*server_);
   group_.Submit(0, Echo(0));

@@ -104,7 +104,7 @@ TEST(Sort, ChargesALargeScratchToTheDevice) {
 class EachFamily : public testing::TestWithParam<size_t> {};
 
 // Its results, or the message of its fault. Unwritten bytes would show as `filler`.
-std::vector<std::string> Outcome(const Executable& executable, std::vector<Buffer> buffers,
+std::vector<std::string> OutputsOf(const Executable& executable, std::vector<Buffer> buffers,
                                  int filler) {
   AddBuffers(*executable.plan, buffers, [&](int64_t bytes) {
     Buffer buffer = Fenced(bytes);
@@ -136,7 +136,7 @@ TEST_P(EachFamily, AWildCallIsRefusedOrFillsExactlyItsBuffers) {
       for (const Graph::Input& input : graph.inputs)
         inputs.push_back(WholeArray(input.desc, 0, 1, random).data);
       const Executable executable = Build(graph);
-      ASSERT_TRUE(Outcome(executable, inputs, 0) == Outcome(executable, inputs, 0xff))
+      ASSERT_TRUE(OutputsOf(executable, inputs, 0) == OutputsOf(executable, inputs, 0xff))
           << Print(graph);
     }
   }

@@ -51,7 +51,7 @@ Graph Attention(int64_t queries, int64_t keys) {
   return OneNode("Attention", {{kFloat32, {1, 1, queries, 64}}, keys_and_values, keys_and_values});
 }
 
-Graph Product(DType dtype, int64_t rows, int64_t terms, int64_t columns) {
+Graph MatMulOf(DType dtype, int64_t rows, int64_t terms, int64_t columns) {
   return OneNode("MatMul", {{dtype, {rows, terms}}, {dtype, {terms, columns}}});
 }
 
@@ -73,7 +73,7 @@ std::vector<Case> LongTiles() {
       {"ColumnScan", Schedule::kColumnScan, Along("CumSum", {kFloat32, {1 << 20, 2}}, 0)},
       {"Scatter", Schedule::kScatter, Scatter(1 << 18)},
       {"Sort", Schedule::kSort, FullSort(1 << 17)},
-      {"Cube", Schedule::kCube, Then(Product(kFloat64, 144, 16, 1024), "Sin", 8)},
+      {"Cube", Schedule::kCube, Then(MatMulOf(kFloat64, 144, 16, 1024), "Sin", 8)},
       {"Chain", Schedule::kCube, Attention(24, 1 << 16)},
   };
 }
@@ -155,7 +155,7 @@ TEST(Preemption, AtAnySizeATileIsShortOrHasCheckpoints) {
           Along("Softmax", {kFloat32, {n, 300}}, 0),
           After("Tanh", 400, SumAlong({kFloat32, {n}}, 0)),
           Then(OneNode("Transpose", {{kFloat32, {n, 200}}}), "Tanh", 400),
-          Then(Product(kFloat32, 200, n, 200), "Tanh", 400), Product(kFloat64, n, 64, 1000),
+          Then(MatMulOf(kFloat32, 200, n, 200), "Tanh", 400), MatMulOf(kFloat64, n, 64, 1000),
           Attention(200, std::min<int64_t>(n, 1 << 22))}) {
       for (const Launch& launch : Must(MakePlan(graph, DefaultSoc())).launches) {
         EXPECT_TRUE(launch.is_preemptible || WorkOfTile(launch) < 2e7) << Print(launch);
@@ -169,7 +169,7 @@ TEST(Preemption, UsualSizesHaveNoCheckpoints) {
        {OneNode("TopK", {{kFloat32, {64, 50'257}}}, {{"k", int64_t{50}}}), Scatter(4096),
         Along("CumSum", {kFloat32, {512, 8192}}, 1), Along("Softmax", {kFloat32, {64, 151'936}}, 1),
         SumAlong({kFloat32, {4096, 4096}}, 0), OneNode("Transpose", {{kFloat32, {4096, 4096}}}),
-        OneNode("Gelu", {{kFloat32, {1 << 26}}}), Product(kFloat32, 4096, 4096, 4096),
+        OneNode("Gelu", {{kFloat32, {1 << 26}}}), MatMulOf(kFloat32, 4096, 4096, 4096),
         Attention(4096, 4096)}) {
     for (const Launch& launch : Must(MakePlan(graph, DefaultSoc())).launches) {
       EXPECT_FALSE(launch.is_preemptible) << Print(launch);

@@ -42,7 +42,7 @@ void Move(int size, Strided from, Strided to, int64_t count) {
 }
 
 // Runs that follow each other, in device memory and in the unified buffer, are one piece.
-int64_t Bursts(const Walk& walk, const Extents& valid, const View& view) {
+int64_t CountBursts(const Walk& walk, const Extents& valid, const View& view) {
   const int size = SizeOf(view.dtype);
   if (valid.run > 1 && walk.run_stride != size) return valid.rows * valid.lines * valid.run;
   int64_t bursts = 0;
@@ -137,7 +137,7 @@ int64_t Chunk::CopyIn(int access, const View& to) const {
   ForEachRun(valid, [&](int64_t row, int64_t line) {
     Move(size, {walk.At(row, line), walk.run_stride}, {to.Run(row, line), size}, valid.run);
   });
-  return Bursts(walk, valid, to);
+  return CountBursts(walk, valid, to);
 }
 
 int64_t Chunk::CopyOut(int access, const View& from) const {
@@ -147,7 +147,7 @@ int64_t Chunk::CopyOut(int access, const View& from) const {
   ForEachRun(valid, [&](int64_t row, int64_t line) {
     Move(size, {from.Run(row, line), size}, {walk.At(row, line), walk.run_stride}, valid.run);
   });
-  return Bursts(walk, valid, from);
+  return CountBursts(walk, valid, from);
 }
 
 int64_t Chunk::Gather(int access, const View& displacements, const View& to) const {

@@ -6,9 +6,8 @@
 namespace opkiln::sim {
 namespace {
 
-using enum Primitive;
-
 DTypeSet DTypesOf(const VectorUnit& unit, Primitive primitive) {
+  using enum Primitive;
   if (IsArithmetic(primitive)) return unit.arithmetic;
   switch (primitive) {
     case kDiv:
@@ -57,7 +56,7 @@ bool Converts(const VectorUnit& unit, DType from, DType to) {
 }
 
 bool RunsOnVectorPipe(const VectorUnit& unit, const Expr& expr, DType operand) {
-  if (expr.primitive == kCast) return Converts(unit, operand, expr.dtype);
+  if (expr.primitive == Primitive::kCast) return Converts(unit, operand, expr.dtype);
   // What the scalar pipe has widened stays with it.
   const bool is_stranded = expr.origin.dtype == DType::kBfloat16 && !unit.converts_bfloat16 &&
                            operand == DType::kFloat32;
@@ -76,6 +75,7 @@ bool CubeMultiplies(const Soc& soc, DType dtype) {
 }
 
 bool IsArithmetic(Primitive primitive) {
+  using enum Primitive;
   constexpr std::array kAll{kAdd,       kSub, kMul,    kMax,    kMin,
                             kMaxNumber, kNeg, kMulAdd, kReduce, kScan};
   return std::ranges::count(kAll, primitive) > 0;

@@ -19,7 +19,7 @@ std::vector<std::string> ModelNames(Executor& executor, const std::string& calle
   for (const Operator* op : executor.plugins().Operators()) names.emplace_back(op->name);
   std::set<std::string> graphs;
   for (const GraphTable::Listed& listed : executor.graphs().List(caller)) {
-    graphs.insert(listed.names.begin(), listed.names.end());
+    for (const auto& [name, time] : listed.names) graphs.insert(name);
   }
   names.insert(names.end(), graphs.begin(), graphs.end());
   return names;

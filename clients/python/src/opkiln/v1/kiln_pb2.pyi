@@ -243,11 +243,12 @@ class Graph(_message.Message):
     def __init__(self, inputs: _Optional[_Iterable[_Union[GraphInput, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[GraphOutput, _Mapping]]] = ..., weights: _Optional[_Iterable[_Union[GraphWeight, _Mapping]]] = ...) -> None: ...
 
 class GraphInfo(_message.Message):
-    __slots__ = ["bytes", "device", "hash", "inputs", "names", "nodes", "outputs", "read_only", "weight_bytes", "weights"]
+    __slots__ = ["bytes", "device", "hash", "inputs", "named_at_us", "names", "nodes", "outputs", "read_only", "weight_bytes", "weights"]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     HASH_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    NAMED_AT_US_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
@@ -258,13 +259,14 @@ class GraphInfo(_message.Message):
     device: str
     hash: str
     inputs: _containers.RepeatedCompositeFieldContainer[GraphInput]
+    named_at_us: _containers.RepeatedScalarFieldContainer[int]
     names: _containers.RepeatedScalarFieldContainer[str]
     nodes: int
     outputs: _containers.RepeatedCompositeFieldContainer[GraphOutput]
     read_only: bool
     weight_bytes: int
     weights: int
-    def __init__(self, hash: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., inputs: _Optional[_Iterable[_Union[GraphInput, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[GraphOutput, _Mapping]]] = ..., nodes: _Optional[int] = ..., bytes: _Optional[int] = ..., weights: _Optional[int] = ..., weight_bytes: _Optional[int] = ..., device: _Optional[str] = ..., read_only: bool = ...) -> None: ...
+    def __init__(self, hash: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., inputs: _Optional[_Iterable[_Union[GraphInput, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[GraphOutput, _Mapping]]] = ..., nodes: _Optional[int] = ..., bytes: _Optional[int] = ..., weights: _Optional[int] = ..., weight_bytes: _Optional[int] = ..., device: _Optional[str] = ..., read_only: bool = ..., named_at_us: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class GraphInput(_message.Message):
     __slots__ = ["dtype", "name", "shape"]
