@@ -13,6 +13,7 @@ include(cmake/dependencies.cmake)
 
 add_subdirectory(kernels)
 add_subdirectory(proto)
+add_subdirectory(transport)
 add_subdirectory(service)
 add_subdirectory(clients/cpp)
 add_subdirectory(cli)

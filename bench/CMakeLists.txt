@@ -15,8 +15,8 @@ endfunction()
 
 add_worker(plain_copy)
 add_worker(opkiln_kernel opkiln_exec)
-add_worker(opkiln_caller opkiln_client opkiln_wire)
-add_worker(raw_stream opkiln_wire)
+add_worker(opkiln_caller opkiln_client opkiln_transport opkiln_wire)
+add_worker(raw_stream opkiln_transport opkiln_wire)
 add_worker(unary_add opkiln_bench_proto absl::synchronization)
 # At -O2, GCC 12 would leave the baseline's addition scalar.
 target_compile_options(unary_add PRIVATE -O3)

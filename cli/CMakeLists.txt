@@ -15,5 +15,6 @@ add_executable(opkiln
   command_line.cc explain.cc graph.cc health.cc main.cc ops.cc run.cc serve.cc server_log.cc
   status.cc warmup.cc)
 target_link_libraries(opkiln
-  PRIVATE opkiln_check opkiln_cli opkiln_load opkiln_plugin_build opkiln_wire CLI11::CLI11)
+  PRIVATE opkiln_check opkiln_cli opkiln_load opkiln_plugin_build opkiln_transport opkiln_wire
+          CLI11::CLI11)
 set_target_properties(opkiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

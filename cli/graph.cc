@@ -61,7 +61,8 @@ std::string FormatList(const std::vector<GraphInfo>& graphs) {
   return FormatTable(rows);
 }
 
-absl::Status Put(const Client& client, ActionOperands arguments, const GraphCommandOptions& options) {
+absl::Status Put(const Client& client, ActionOperands arguments,
+                 const GraphCommandOptions& options) {
   GraphFileOptions file = options.file;
   file.name = arguments[0];
   if (IsGraphFile(file.name)) {
@@ -76,7 +77,8 @@ absl::Status Put(const Client& client, ActionOperands arguments, const GraphComm
   return absl::OkStatus();
 }
 
-absl::Status List(const Client& client, ActionOperands arguments, const GraphCommandOptions& options) {
+absl::Status List(const Client& client, ActionOperands arguments,
+                  const GraphCommandOptions& options) {
   if (arguments.empty()) {
     ASSIGN_OR_RETURN(const std::vector<GraphInfo> graphs, client.ListGraphs());
     std::cout << (options.json ? ToJson(graphs) : FormatList(graphs));
@@ -93,7 +95,8 @@ absl::Status Remove(const Client& client, ActionOperands arguments,
   return client.DeleteGraph(arguments[0]);
 }
 
-absl::Status Save(const Client& client, ActionOperands arguments, const GraphCommandOptions& options) {
+absl::Status Save(const Client& client, ActionOperands arguments,
+                  const GraphCommandOptions& options) {
   ASSIGN_OR_RETURN(const std::string key, ResolveOperator(client, arguments[0], options.file));
   const std::string& path = arguments[1];
   return WithContext("saving to " + Quote(path), WriteFileFrom(path, [&](ByteSink sink) {

@@ -1,12 +1,12 @@
 #include "cli/command_line.h"
 #include "cli/commands.h"
 #include "cli/server_log.h"
-#include "proto/process.h"
 #include "service/plugin/worker.h"
+#include "transport/process.h"
 
 int main(int argc, char** argv) {
   opkiln::plugin::RunIfWorker({argv + 1, static_cast<size_t>(argc - 1)});
-  opkiln::wire::TuneProcess();
+  opkiln::transport::TuneProcess();
   namespace cli = opkiln::cli;
   cli::CatchLibraryLogs();
   return cli::RunCommandLine(

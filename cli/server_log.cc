@@ -18,8 +18,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "proto/library_logs.h"
 #include "service/host/scheduling.h"
+#include "transport/library_logs.h"
 
 namespace opkiln::cli {
 namespace {
@@ -136,7 +136,7 @@ void WriteForLibrary(absl::string_view library, absl::string_view message, bool 
 
 }  // namespace
 
-void CatchLibraryLogs() { wire::RedirectLibraryLogs(WriteForLibrary); }
+void CatchLibraryLogs() { transport::RedirectLibraryLogs(WriteForLibrary); }
 
 Log OpenServerLog() {
   const auto writer = std::make_shared<Writer>();

@@ -1,6 +1,5 @@
 opkiln_proto_library(kiln_proto ${CMAKE_CURRENT_SOURCE_DIR} opkiln/v1/kiln.proto STUBS)
 opkiln_proto_library(inference_proto ${CMAKE_CURRENT_SOURCE_DIR} inference/inference.proto)
 opkiln_library(wire
-  SOURCES auto_dtype.cc convert.cc eager_waiter.cc frame.cc library_logs.cc process.cc
-  PUBLIC opkiln_kiln_proto opkiln_tensor
-  PRIVATE absl::synchronization)
+  SOURCES auto_dtype.cc convert.cc frame.cc
+  PUBLIC opkiln_kiln_proto opkiln_tensor)

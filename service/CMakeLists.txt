@@ -52,6 +52,6 @@ opkiln_library(rpc
           rpc/inference/model.cc rpc/inference/request.cc rpc/inference/statistics.cc
   PUBLIC opkiln_access opkiln_exec
   PRIVATE opkiln_health_proto opkiln_inference_proto opkiln_reflection_proto opkiln_version
-          opkiln_wire ZLIB::ZLIB)
+          opkiln_transport opkiln_wire ZLIB::ZLIB)
 
 opkiln_library(service SOURCES server.cc PUBLIC opkiln_host opkiln_version PRIVATE opkiln_rpc)

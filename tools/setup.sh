@@ -89,6 +89,6 @@ prepare_tests() {
 }
 
 cpp_files() {
-  find bench cli clients examples kernels proto service tests \
+  find bench cli clients examples kernels proto service tests transport \
     \( -name '*.cc' -o -name '*.cpp' -o -name '*.h' \) -print0
 }

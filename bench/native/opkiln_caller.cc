@@ -8,7 +8,7 @@
 
 #include "bench/native/worker.h"
 #include "opkiln/client.h"
-#include "proto/process.h"
+#include "transport/process.h"
 
 namespace opkiln::bench {
 namespace {
@@ -40,7 +40,7 @@ int main(int argc, char** argv) {
     std::cerr << "usage: opkiln_caller HOST:PORT\n";
     return 2;
   }
-  opkiln::wire::TuneProcess();
+  opkiln::transport::TuneProcess();
   const opkiln::Client client(argv[1]);
   return opkiln::bench::ServeDriver(
       [&](const opkiln::bench::Job& job) { return opkiln::bench::Prepare(client, job); });

@@ -18,7 +18,7 @@
 #include "grpcpp/generic/async_generic_service.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "kernels/tensor/byte_size.h"
-#include "proto/process.h"
+#include "transport/process.h"
 
 namespace opkiln::bench {
 namespace {
@@ -160,6 +160,6 @@ class EchoCaller {
 }  // namespace opkiln::bench
 
 int main(int argc, char** argv) {
-  opkiln::wire::TuneProcess();
+  opkiln::transport::TuneProcess();
   return opkiln::bench::RunBaseline<opkiln::bench::EchoCaller>(argc, argv, opkiln::bench::Serve);
 }

@@ -19,7 +19,6 @@
 namespace opkiln::cli::check {
 namespace {
 
-
 constexpr int kChildSocket = 3;
 // It says nothing unless it has the client, so that the next Python gets its turn. Its gRPC
 // may not know the experiments that TuneProcess names.

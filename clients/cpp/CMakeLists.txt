@@ -3,6 +3,6 @@ opkiln_library(client
           input_chunker.cc messages.cc pipeline.cc route.cc saved_graphs.cc stream_group.cc
           stream_pool.cc tensor.cc transport.cc unary.cc
   PUBLIC opkiln_tensor absl::span
-  PRIVATE opkiln_wire absl::time Threads::Threads)
+  PRIVATE opkiln_transport opkiln_wire absl::time Threads::Threads)
 target_include_directories(opkiln_client
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

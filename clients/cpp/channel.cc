@@ -13,9 +13,9 @@
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "kernels/tensor/status.h"
-#include "proto/eager_waiter.h"
 #include "proto/frame.h"
-#include "proto/loopback.h"
+#include "transport/eager_waiter.h"
+#include "transport/loopback.h"
 
 namespace opkiln::inline client {
 namespace {
@@ -36,7 +36,7 @@ grpc::ChannelArguments ArgumentsFor(absl::string_view target) {
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1'000);
   // A proxy named in the environment has a loopback of its own.
-  if (wire::TargetsThisHost(target)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  if (transport::TargetsThisHost(target)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   return arguments;
 }
 

@@ -6,7 +6,7 @@
 
 #include "grpcpp/channel.h"
 #include "grpcpp/generic/generic_stub.h"
-#include "proto/eager_waiter.h"
+#include "transport/eager_waiter.h"
 
 namespace opkiln::inline client {
 
@@ -57,7 +57,7 @@ struct Transport::Rpc {
 
 struct Transport::Queue::Parts {
   grpc::CompletionQueue queue;
-  wire::EagerWaiter waiter;
+  transport::EagerWaiter waiter;
   std::list<Rpc> rpcs;
 
   // Whether the queue, which has been shut down, ran empty in time.

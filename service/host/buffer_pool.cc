@@ -113,7 +113,8 @@ class BufferPool::FreeList {
   Idle idle_;
 };
 
-BufferPool::BufferPool(int64_t budget_bytes) : free_list_(std::make_shared<FreeList>(budget_bytes)) {}
+BufferPool::BufferPool(int64_t budget_bytes)
+    : free_list_(std::make_shared<FreeList>(budget_bytes)) {}
 
 absl::StatusOr<Buffer> BufferPool::Allocate(int64_t bytes) {
   if (bytes < kSmallestPooled) return Buffer::Allocate(bytes);

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "proto/eager_waiter.h"
 #include "service/host/scheduling.h"
+#include "transport/eager_waiter.h"
 
 namespace opkiln::rpc {
 namespace {
@@ -56,7 +56,7 @@ void Poller::ShutDownIfIdle() {
 
 void Poller::Run() {
   MarkThreadPrompt("poller");
-  wire::EagerWaiter waiter;
+  transport::EagerWaiter waiter;
   while (true) {
     void* tag = nullptr;
     bool ok = false;

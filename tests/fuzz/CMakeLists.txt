@@ -7,6 +7,6 @@ function(opkiln_fuzzer name)
   add_dependencies(fuzzers ${name})
 endfunction()
 
-opkiln_fuzzer(frame_fuzzer opkiln_wire)
+opkiln_fuzzer(frame_fuzzer opkiln_transport opkiln_wire)
 opkiln_fuzzer(npy_fuzzer opkiln_cli)
-opkiln_fuzzer(request_fuzzer opkiln_rpc opkiln_wire opkiln_inference_proto opkiln_test_calls)
+opkiln_fuzzer(request_fuzzer opkiln_rpc opkiln_transport opkiln_wire opkiln_inference_proto opkiln_test_calls)

@@ -1,8 +1,8 @@
 // The chunk codec must agree with protobuf's own parser, however the bytes are sliced.
 #include "opkiln/v1/kiln.pb.h"
 #include "proto/frame.h"
-#include "proto/library_logs.h"
 #include "tests/fuzz/bytes.h"
+#include "transport/library_logs.h"
 
 namespace opkiln::test {
 namespace {
@@ -38,7 +38,7 @@ void CompareWithProtobuf(Bytes input) {
 }  // namespace opkiln::test
 
 extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
-  opkiln::wire::RedirectLibraryLogs([](absl::string_view, absl::string_view, bool) {});
+  opkiln::transport::RedirectLibraryLogs([](absl::string_view, absl::string_view, bool) {});
   return 0;
 }
 

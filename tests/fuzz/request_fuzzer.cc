@@ -3,13 +3,13 @@
 #include <cmath>
 
 #include "absl/strings/match.h"
-#include "proto/library_logs.h"
 #include "service/exec/executor.h"
 #include "service/rpc/inference/request.h"
 #include "service/rpc/messages.h"
 #include "tests/fuzz/bytes.h"
 #include "tests/kernels/calls.h"
 #include "tests/support/fenced.h"
+#include "transport/library_logs.h"
 
 namespace opkiln::test {
 namespace {
@@ -135,7 +135,7 @@ absl::Status Serve(Bytes input) {
 }  // namespace opkiln::test
 
 extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
-  opkiln::wire::RedirectLibraryLogs([](absl::string_view, absl::string_view, bool) {});
+  opkiln::transport::RedirectLibraryLogs([](absl::string_view, absl::string_view, bool) {});
   return 0;
 }
 

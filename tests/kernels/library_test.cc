@@ -105,7 +105,7 @@ class EachFamily : public testing::TestWithParam<size_t> {};
 
 // Its results, or the message of its fault. Unwritten bytes would show as `filler`.
 std::vector<std::string> OutputsOf(const Executable& executable, std::vector<Buffer> buffers,
-                                 int filler) {
+                                   int filler) {
   AddBuffers(*executable.plan, buffers, [&](int64_t bytes) {
     Buffer buffer = Fenced(bytes);
     std::memset(buffer.data(), filler, bytes);

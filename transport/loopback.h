@@ -11,7 +11,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
 
-namespace opkiln::wire {
+namespace opkiln::transport {
 
 // `address` is HOST:PORT. No name is looked up.
 inline bool IsLoopback(absl::string_view address) {
@@ -45,4 +45,4 @@ inline bool TargetsThisHost(absl::string_view target) {
   return v4 >> 24 == IN_LOOPBACKNET || v4 == INADDR_ANY;
 }
 
-}  // namespace opkiln::wire
+}  // namespace opkiln::transport

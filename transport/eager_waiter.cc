@@ -1,8 +1,8 @@
-#include "proto/eager_waiter.h"
+#include "transport/eager_waiter.h"
 
 #include <algorithm>
 
-namespace opkiln::wire {
+namespace opkiln::transport {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -43,4 +43,4 @@ grpc::CompletionQueue::NextStatus EagerWaiter::Next(grpc::CompletionQueue& queue
   return queue.AsyncNext(tag, ok, ToDeadline(deadline));
 }
 
-}  // namespace opkiln::wire
+}  // namespace opkiln::transport

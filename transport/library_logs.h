@@ -3,7 +3,7 @@
 
 #include "absl/strings/string_view.h"
 
-namespace opkiln::wire {
+namespace opkiln::transport {
 
 // `is_last_word` says that the library is about to end the process.
 using LibraryLogSink = void (*)(absl::string_view library, absl::string_view message,
@@ -12,4 +12,4 @@ using LibraryLogSink = void (*)(absl::string_view library, absl::string_view mes
 // Sends their lines to `sink` instead of standard error. Call it once, before they start.
 void RedirectLibraryLogs(LibraryLogSink sink);
 
-}  // namespace opkiln::wire
+}  // namespace opkiln::transport

@@ -1,7 +1,7 @@
 // Process-wide settings that the wire's speed depends on.
 #pragma once
 
-namespace opkiln::wire {
+namespace opkiln::transport {
 
 // Keeps malloc from returning each large message's memory to the system, and turns off Abseil's
 // deadlock detection, which triples the cost of gRPC's locks. A current gRPC would read sockets on
@@ -9,4 +9,4 @@ namespace opkiln::wire {
 // that waits. Call it first in `main`: a library must not decide this for its host.
 void TuneProcess();
 
-}  // namespace opkiln::wire
+}  // namespace opkiln::transport

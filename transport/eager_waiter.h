@@ -5,7 +5,7 @@
 
 #include "grpcpp/completion_queue.h"
 
-namespace opkiln::wire {
+namespace opkiln::transport {
 
 // Waking a thread takes longer than a small call does. So this polls for a moment before it sleeps,
 // and ever more rarely while that is in vain, as when the other end needs this very CPU. One thread
@@ -27,4 +27,4 @@ class EagerWaiter {
 // The same time on gRPC's monotonic clock.
 gpr_timespec ToDeadline(EagerWaiter::Time deadline);
 
-}  // namespace opkiln::wire
+}  // namespace opkiln::transport

@@ -1,4 +1,4 @@
-#include "proto/library_logs.h"
+#include "transport/library_logs.h"
 
 #include "absl/strings/match.h"
 #include "grpcpp/version_info.h"
@@ -11,7 +11,7 @@
 #include "absl/log/log_sink.h"
 #include "absl/log/log_sink_registry.h"
 
-namespace opkiln::wire {
+namespace opkiln::transport {
 namespace {
 
 class Forwarder final : public absl::LogSink {
@@ -35,14 +35,14 @@ void RedirectLibraryLogs(LibraryLogSink sink) {
   absl::AddLogSink(new Forwarder(sink));
 }
 
-}  // namespace opkiln::wire
+}  // namespace opkiln::transport
 
 #else
 
 #include "google/protobuf/stubs/logging.h"
 #include "grpc/support/log.h"
 
-namespace opkiln::wire {
+namespace opkiln::transport {
 
 void RedirectLibraryLogs(LibraryLogSink sink) {
   static const LibraryLogSink kSink = sink;
@@ -55,6 +55,6 @@ void RedirectLibraryLogs(LibraryLogSink sink) {
       });
 }
 
-}  // namespace opkiln::wire
+}  // namespace opkiln::transport
 
 #endif

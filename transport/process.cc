@@ -1,4 +1,4 @@
-#include "proto/process.h"
+#include "transport/process.h"
 
 #include <malloc.h>
 
@@ -8,7 +8,7 @@
 #include "grpcpp/version_info.h"
 #include "kernels/tensor/byte_size.h"
 
-namespace opkiln::wire {
+namespace opkiln::transport {
 
 void TuneProcess() {
   mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
@@ -21,4 +21,4 @@ void TuneProcess() {
 #endif
 }
 
-}  // namespace opkiln::wire
+}  // namespace opkiln::transport
