@@ -119,7 +119,7 @@ void Channel::LearnPath(const grpc::ClientContext& context) {
 
 void Channel::Prepare(const Route& route, Clock::time_point deadline,
                       grpc::ClientContext& context) const {
-  context.set_deadline(wire::ToDeadline(deadline));
+  context.set_deadline(transport::ToDeadline(deadline));
   AddHeaders(route, context);
 }
 
@@ -146,7 +146,7 @@ absl::Status Channel::Convert(const grpc::Status& status) {
 }
 
 void Channel::AwaitConnection(Clock::time_point deadline) const {
-  channel_->WaitForConnected(wire::ToDeadline(deadline));
+  channel_->WaitForConnected(transport::ToDeadline(deadline));
 }
 
 bool MayHaveBeenDelivered(const absl::Status& failure) {

@@ -65,7 +65,7 @@ struct Transport::Queue::Parts {
     void* tag = nullptr;
     bool ok = false;
     while (true) {
-      const auto next = queue.AsyncNext(&tag, &ok, wire::ToDeadline(deadline));
+      const auto next = queue.AsyncNext(&tag, &ok, transport::ToDeadline(deadline));
       if (next != grpc::CompletionQueue::GOT_EVENT) return next == grpc::CompletionQueue::SHUTDOWN;
     }
   }
