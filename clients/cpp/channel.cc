@@ -94,16 +94,17 @@ Channel::Seat Channel::TakeSeat() {
 absl::Status Channel::CallUnary(const char* path, const Route& route,
                                 const grpc::ByteBuffer& request,
                                 google::protobuf::MessageLite& response, Clock::time_point deadline,
-                                std::string* replicas) {
+                                ProxyQuery* query) {
   grpc::ClientContext context;
   Prepare(route, deadline, context);
-  if (replicas != nullptr) context.AddMetadata("opkiln-replicas", "?");
+  if (query != nullptr) context.AddMetadata(query->header, "?");
   grpc::ByteBuffer answer;
   absl::Status status = Convert(CallAndWait(channel_, path, context, request, answer));
   if (const uint32_t pushback = PushbackMs(context)) status = WithRetryAfter(status, pushback);
   RETURN_IF_ERROR(status);
-  if (replicas != nullptr) {
-    *replicas = std::string(Header(context.GetServerInitialMetadata(), "opkiln-replicas"));
+  LearnPath(context);
+  if (query != nullptr) {
+    query->answer = std::string(Header(context.GetServerInitialMetadata(), query->header));
   }
   status = wire::Parse(answer, response);
   return status.ok() ? status : BadAnswer(status.message());

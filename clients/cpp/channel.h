@@ -25,16 +25,22 @@ class Status;
 
 namespace opkiln::inline client {
 
+// A header that asks the proxy a question, which it answers in the same header of the response.
+struct ProxyQuery {
+  const char* header = nullptr;
+  std::string answer;
+};
+
 // What a Client and its Streams share. Thread-safe.
 class Channel {
  public:
   // If the options are wrong, every RPC fails and says why.
   Channel(std::string target, const ClientOptions& options);
 
-  // `path` is "/<service>/<method>". With `replicas`, it also asks a proxy for its list of those.
+  // `path` is "/<service>/<method>".
   absl::Status CallUnary(const char* path, const Route& route, const grpc::ByteBuffer& request,
                          google::protobuf::MessageLite& response, Clock::time_point deadline,
-                         std::string* replicas = nullptr);
+                         ProxyQuery* query = nullptr);
 
   // A connection that has room for one more stream, for as long as the result is held. A proxy
   // makes streams past its limit wait for others to end, and those of a Stream may never end.
@@ -50,7 +56,7 @@ class Channel {
   // The same status. If the server could not be reached, it names that and the likely cause.
   absl::Status Convert(const grpc::Status& status);
 
-  // Learns from the headers of a stream's first response whether it came through a proxy.
+  // Learns from the headers of a response whether it came through a proxy.
   void LearnPath(const grpc::ClientContext& context);
   ProxyBuffer& proxy_buffer() { return proxy_buffer_; }
 

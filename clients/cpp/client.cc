@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 #include <thread>
 #include <utility>
 
@@ -89,18 +88,39 @@ class Client::Shared {
     return {.replica = channel_->home().ReplicaFor({.op = name, .keep = true})};
   }
 
-  // Does `send` again if what it missed is a graph that another replica has.
+  // Calls `send` again if the first attempt missed a graph that another replica has.
   template <typename Send>
-  auto Following(const std::string& name, Clock::time_point deadline, Send send) const {
+  auto Following(const Call& call, Clock::time_point deadline, Send send) const
+      -> decltype(send()) {
+    const bool was_placed = IsPlaced(*channel_, call);
     auto answer = send();
-    if (absl::IsNotFound(answer.status()) && LocateGraph(*channel_, name, deadline))
-      answer = send();
-    return answer;
+    // If the lookup fails, the request's own error says more.
+    if (!MayHaveMissedGraph(answer.status(), was_placed) ||
+        !LookUpGraph(*channel_, call, deadline).value_or(false)) {
+      return answer;
+    }
+    RETURN_IF_ERROR(CheckHandleIsWithGraph(*channel_, call));
+    return send();
   }
 
-  // A client that has no home yet then settles beside the graph, so that its handles can meet it.
-  void Locate(const std::string& name) const {
-    if (channel_->home().ReplicaOfGraph(name).empty()) LocateGraph(*channel_, name, DeadlineOf({}));
+  // Sends a call as a unary RPC, with the checks on its graph's name that a Pipeline makes itself.
+  template <typename Send>
+  auto SendUnary(const Call& call, Clock::time_point deadline, Send send) const {
+    return Following(call, deadline, [&]() -> decltype(send(call)) {
+      RETURN_IF_ERROR(RenewLease(*channel_, call.op, deadline));
+      const bool is_placed = IsPlaced(*channel_, call);
+      auto answer = SendByHash(call, send);
+      if (answer.ok() && !is_placed) {
+        RETURN_IF_ERROR(CheckAnswer(*channel_, call, answer->stats.graph, deadline));
+      }
+      return answer;
+    });
+  }
+
+  // Makes sure that the graph's place is known and current, if any replica has the graph.
+  absl::Status Locate(const std::string& name) const {
+    if (channel_->home().PlaceOf(name)) return RenewLease(*channel_, name, DeadlineOf({}));
+    return LookUpGraph(*channel_, {.op = name}, DeadlineOf({})).status();
   }
 
   absl::StatusOr<Result> Execute(Call call) {
@@ -108,7 +128,7 @@ class Client::Shared {
     const auto turn = channel_->home().TakeTurn(call, deadline);
     if (call.keep) call.timeout = TimeLeft(deadline);  // Its turn may have taken a while.
     bool is_first = true;
-    return Following(call.op, deadline, [&] {
+    return Following(call, deadline, [&] {
       if (!std::exchange(is_first, false)) call.timeout = TimeLeft(deadline);
       return ExecuteWithRetries(call, deadline);
     });
@@ -127,7 +147,8 @@ class Client::Shared {
   template <typename Response>
   absl::StatusOr<Response> AskAbout(const std::string& name, const char* path,
                                     const google::protobuf::MessageLite& request) const {
-    return Following(name, DeadlineOf({}),
+    RETURN_IF_ERROR(Locate(name));
+    return Following({.op = name}, DeadlineOf({}),
                      [&] { return Ask<Response>(path, request, GraphRoute(name)); });
   }
 
@@ -140,10 +161,11 @@ class Client::Shared {
     const Route route = HomeRoute();
     ASSIGN_OR_RETURN(const v1::PutGraphResponse response, send(route));
     ASSIGN_OR_RETURN(GraphInfo info, Decode(response.graph()));
-    std::vector<std::string> keys = info.names;
-    keys.push_back(info.hash);
-    home.LearnGraph(route.replica, response.replica(), keys);
+    home.Learn(route.replica, response.replica());
+    home.SetPlace(info.hash, {response.replica(), info.hash});
     if (name.empty()) return info;
+    // The name has no lease until it has been claimed.
+    home.SetPlace(name, {.replica = response.replica(), .expires = Clock::now()});
     RETURN_IF_ERROR(WithContext("taking the name " + Quote(name) + " from the other replicas",
                                 ClaimName(*channel_, name, response.replica(), DeadlineOf({}))));
     return info;
@@ -218,9 +240,8 @@ absl::StatusOr<Result> Client::ExecuteUnary(Call call) const {
         channel.CallUnary("/opkiln.v1.Kiln/Execute", route, EncodeUnary(sent), response, deadline));
     return DecodeUnary(sent, response);
   };
-  ASSIGN_OR_RETURN(Result result,
-                   shared_->Following(call.op, deadline, [&] { return SendByHash(call, send); }));
-  if (call.keep) channel.home().Learn(route.replica, result.outputs.front().handle);
+  ASSIGN_OR_RETURN(Result result, shared_->SendUnary(call, deadline, send));
+  if (call.keep) channel.home().Learn(route.replica, ReplicaOf(result.outputs.front().handle));
   return result;
 }
 
@@ -277,15 +298,14 @@ absl::StatusOr<Compilation> Client::Compile(const Call& call, const CompileOptio
                                                        shared_->RouteOf(call), call));
     return Decode(response);
   };
-  return shared_->Following(call.op, shared_->DeadlineOf(call),
-                            [&] { return SendByHash(call, send); });
+  return shared_->SendUnary(call, shared_->DeadlineOf(call), send);
 }
 
 absl::StatusOr<GraphInfo> Client::PutGraph(const Graph& graph, const std::string& name,
                                            const GraphOptions& options) const {
   RETURN_IF_ERROR(CheckText(name));
   RETURN_IF_ERROR(CheckText(options.soc));
-  shared_->Locate(name);
+  RETURN_IF_ERROR(shared_->Locate(name));
   v1::PutGraphRequest request;
   *request.mutable_graph() = graph.encoded().message();
   request.set_name(name);
@@ -310,7 +330,7 @@ absl::StatusOr<GraphInfo> Client::PutGraph(const Graph& graph, const std::string
 absl::Status Client::SaveGraph(const std::string& name, WritePiece write) const {
   RETURN_IF_ERROR(CheckText(name));
   // The search comes first, since pieces that were written cannot be taken back.
-  LocateGraph(*shared_->channel(), name, shared_->DeadlineOf({}));
+  RETURN_IF_ERROR(LookUpGraph(*shared_->channel(), {.op = name}, shared_->DeadlineOf({})).status());
   return ReceiveSavedGraph(*shared_->channel(), shared_->GraphRoute(name), name, write);
 }
 
@@ -318,7 +338,7 @@ absl::StatusOr<GraphInfo> Client::LoadGraph(ReadPiece read, const std::string& n
                                             const GraphOptions& options) const {
   RETURN_IF_ERROR(CheckText(name));
   RETURN_IF_ERROR(CheckText(options.soc));
-  shared_->Locate(name);
+  RETURN_IF_ERROR(shared_->Locate(name));
   v1::LoadGraphRequest first;
   first.set_name(name);
   first.set_soc(options.soc);
@@ -333,7 +353,6 @@ absl::StatusOr<GraphInfo> Client::GetGraph(const std::string& name) const {
   RETURN_IF_ERROR(CheckText(name));
   v1::ListGraphsRequest request;
   request.set_name(name);
-  shared_->Locate(name);
   ASSIGN_OR_RETURN(const auto response, shared_->AskAbout<v1::ListGraphsResponse>(
                                             name, "/opkiln.v1.Kiln/ListGraphs", request));
   if (response.graphs_size() == 1) return Decode(response.graphs(0));
@@ -341,19 +360,12 @@ absl::StatusOr<GraphInfo> Client::GetGraph(const std::string& name) const {
 }
 
 absl::StatusOr<std::vector<GraphInfo>> Client::ListGraphs() const {
-  ASSIGN_OR_RETURN(std::vector<std::string> replicas,
-                   ListReplicas(*shared_->channel(), shared_->DeadlineOf({})));
-  if (replicas.empty()) replicas.push_back(shared_->HomeRoute().replica);
+  ASSIGN_OR_RETURN(const std::vector<v1::GraphInfo> messages,
+                   ListAllGraphs(*shared_->channel(), shared_->DeadlineOf({})));
   std::vector<GraphInfo> graphs;
-  std::set<std::pair<std::string, std::vector<std::string>>> listed;
-  for (const std::string& replica : replicas) {
-    ASSIGN_OR_RETURN(const auto response, shared_->Ask<v1::ListGraphsResponse>(
-                                              "/opkiln.v1.Kiln/ListGraphs", v1::ListGraphsRequest(),
-                                              {.replica = replica}));
-    for (const v1::GraphInfo& message : response.graphs()) {
-      ASSIGN_OR_RETURN(GraphInfo info, Decode(message));
-      if (listed.emplace(info.hash, info.names).second) graphs.push_back(std::move(info));
-    }
+  for (const v1::GraphInfo& message : messages) {
+    ASSIGN_OR_RETURN(GraphInfo info, Decode(message));
+    graphs.push_back(std::move(info));
   }
   return graphs;
 }

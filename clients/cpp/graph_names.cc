@@ -1,5 +1,11 @@
 #include "clients/cpp/graph_names.h"
 
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "clients/cpp/messages.h"
 #include "google/protobuf/wrappers.pb.h"
@@ -8,67 +14,217 @@
 namespace opkiln::inline client {
 namespace {
 
-absl::StatusOr<std::vector<std::string>> HoldersOf(Channel& channel, const std::string& name,
-                                                   Clock::time_point deadline) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> replicas, ListReplicas(channel, deadline));
+// The proxy takes at least twice as long to give up on a silent replica.
+constexpr std::chrono::seconds kLease(1);
+
+struct Holder {
+  std::string replica;
+  v1::GraphInfo graph;
+  uint64_t named_at_us = 0;
+};
+
+bool IsHash(const std::string& key) { return key.starts_with("sha256:"); }
+
+bool IsLoneServer(Channel& channel) { return channel.proxy_buffer().is_absent(); }
+
+std::string ReplicaOfHandles(const Call& call) {
+  const std::string* handle = FirstHandle(call);
+  return handle != nullptr ? std::string(ReplicaOf(*handle)) : "";
+}
+
+// 0 if the graph lacks this name.
+uint64_t NamedAt(const v1::GraphInfo& graph, const std::string& name) {
+  const auto index =
+      static_cast<int>(std::ranges::find(graph.names(), name) - graph.names().begin());
+  return index < graph.named_at_us_size() ? graph.named_at_us(index) : 0;
+}
+
+// The value that the proxy gives this header, or empty on a lone server. The proxy adds it to any
+// response, and a health check is the cheapest request.
+absl::StatusOr<std::string> AskProxy(Channel& channel, const char* header, const Route& route,
+                                     Clock::time_point deadline) {
+  if (IsLoneServer(channel)) return "";
+  google::protobuf::Int32Value health;
+  ProxyQuery query{header};
+  const absl::Status status = channel.CallUnary("/grpc.health.v1.Health/Check", route,
+                                                Serialize(health), health, deadline, &query);
+  if (!absl::IsUnimplemented(status)) RETURN_IF_ERROR(status);
+  return query.answer;
+}
+
+absl::StatusOr<std::vector<std::string>> ListReplicas(Channel& channel,
+                                                      Clock::time_point deadline) {
+  ASSIGN_OR_RETURN(const std::string listed, AskProxy(channel, "opkiln-replicas", {}, deadline));
+  return std::vector<std::string>(absl::StrSplit(listed, ',', absl::SkipEmpty()));
+}
+
+// An empty `key` lists all of the replica's graphs.
+absl::StatusOr<v1::ListGraphsResponse> ListGraphsOf(Channel& channel, const std::string& replica,
+                                                    const std::string& key,
+                                                    Clock::time_point deadline) {
   v1::ListGraphsRequest request;
-  request.set_name(name);
-  std::vector<std::string> holders;
+  request.set_name(key);
+  v1::ListGraphsResponse response;
+  RETURN_IF_ERROR(channel.CallUnary("/opkiln.v1.Kiln/ListGraphs", {.replica = replica},
+                                    Serialize(request), response, deadline));
+  return response;
+}
+
+absl::StatusOr<std::vector<Holder>> HoldersOf(Channel& channel, const std::string& key,
+                                              Clock::time_point deadline) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> replicas, ListReplicas(channel, deadline));
+  std::vector<Holder> holders;
   for (const std::string& replica : replicas) {
-    v1::ListGraphsResponse found;
-    const absl::Status status = channel.CallUnary(
-        "/opkiln.v1.Kiln/ListGraphs", {.replica = replica}, Serialize(request), found, deadline);
-    if (absl::IsNotFound(status)) continue;
-    RETURN_IF_ERROR(status);
-    if (found.graphs_size() == 1 && !found.graphs(0).read_only()) holders.push_back(replica);
+    const auto found = ListGraphsOf(channel, replica, key, deadline);
+    if (absl::IsNotFound(found.status())) continue;
+    RETURN_IF_ERROR(found.status());
+    for (const v1::GraphInfo& graph : found->graphs()) {
+      holders.push_back({replica, graph, NamedAt(graph, key)});
+    }
   }
   return holders;
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<std::string>> ListReplicas(Channel& channel,
-                                                      Clock::time_point deadline) {
-  // The proxy adds the list to any answer, and this is the cheapest.
-  google::protobuf::Int32Value health;
-  std::string listed;
-  const absl::Status status =
-      channel.CallUnary("/grpc.health.v1.Health/Check", {}, Serialize(health), health, deadline,
-                        /*replicas=*/&listed);
-  if (!absl::IsUnimplemented(status)) RETURN_IF_ERROR(status);
-  return std::vector<std::string>(absl::StrSplit(listed, ',', absl::SkipEmpty()));
+absl::Status RemoveName(Channel& channel, const std::string& name, const Holder& holder,
+                        Clock::time_point deadline) {
+  // Deleting by hash spares another graph that has been put there meanwhile. It would also delete
+  // the old graph's other names.
+  v1::DeleteGraphRequest request;
+  request.set_name(holder.graph.names_size() == 1 ? holder.graph.hash() : name);
+  v1::DeleteGraphResponse response;
+  const absl::Status status = channel.CallUnary("/opkiln.v1.Kiln/DeleteGraph",
+                                                {.replica = holder.replica, .only_there = true},
+                                                Serialize(request), response, deadline);
+  return absl::IsNotFound(status) ? absl::OkStatus() : status;
 }
 
-bool LocateGraph(Channel& channel, const std::string& name, Clock::time_point deadline) {
-  if (name.empty()) return false;
-  const absl::StatusOr<std::vector<std::string>> holders = HoldersOf(channel, name, deadline);
-  if (!holders.ok()) return false;
-  if (holders->empty()) {
-    channel.home().ForgetGraph(name);
-    return false;
+// Returns the replica with the latest put, or empty. `preferred` wins a tie. `epoch` must have been
+// read before the lookup began.
+absl::StatusOr<std::string> LookUp(Channel& channel, const std::string& key,
+                                   const std::string& preferred, const std::string& epoch,
+                                   Clock::time_point deadline) {
+  const Clock::time_point expires = IsHash(key) ? kNever : Clock::now() + kLease;
+  ASSIGN_OR_RETURN(std::vector<Holder> holders, HoldersOf(channel, key, deadline));
+  if (IsLoneServer(channel)) return "";
+  Home& home = channel.home();
+  const bool is_read_only =
+      std::erase_if(holders, [](const Holder& holder) { return holder.graph.read_only(); }) > 0;
+  if (holders.empty()) {
+    is_read_only ? home.SetPlace(key, {}) : home.ForgetGraph(key);
+    return "";
   }
-  channel.home().LearnGraph(/*asked=*/"", holders->front(), {name});
-  return true;
+  const Holder& latest = *std::ranges::max_element(holders, {}, [&](const Holder& holder) {
+    return std::pair(holder.named_at_us, holder.replica == preferred);
+  });
+  for (const Holder& holder : holders) {
+    if (holder.named_at_us == latest.named_at_us) continue;
+    RETURN_IF_ERROR(RemoveName(channel, key, holder, deadline));
+  }
+  home.SetPlace(key, {latest.replica, latest.graph.hash(), epoch, expires});
+  // A client that has no home yet settles beside the graph, so that its handles can meet it.
+  home.Learn(/*asked=*/"", latest.replica);
+  return latest.replica;
+}
+
+}  // namespace
+
+absl::StatusOr<bool> LookUpGraph(Channel& channel, const Call& call, Clock::time_point deadline) {
+  if (call.op.empty()) return false;
+  ASSIGN_OR_RETURN(const std::string replica,
+                   LookUp(channel, call.op, ReplicaOfHandles(call), /*epoch=*/"", deadline));
+  return !replica.empty();
 }
 
 absl::Status ClaimName(Channel& channel, const std::string& name, const std::string& keeper,
                        Clock::time_point deadline) {
-  ASSIGN_OR_RETURN(std::vector<std::string> others, HoldersOf(channel, name, deadline));
-  std::erase(others, keeper);
-  if (others.empty()) return absl::OkStatus();
-  v1::DeleteGraphRequest request;
-  request.set_name(name);
-  for (const std::string& replica : others) {
-    v1::DeleteGraphResponse deleted;
-    const absl::Status status =
-        channel.CallUnary("/opkiln.v1.Kiln/DeleteGraph", {.replica = replica, .only_there = true},
-                          Serialize(request), deleted, deadline);
-    if (!absl::IsNotFound(status)) RETURN_IF_ERROR(status);
+  ASSIGN_OR_RETURN(const std::string latest, LookUp(channel, name, keeper, /*epoch=*/"", deadline));
+  if (latest.empty() || latest == keeper) return absl::OkStatus();
+  return absl::AbortedError(absl::StrCat(
+      "replica ", latest, " has a later put of it, or a clock that is ahead; put it again"));
+}
+
+bool LeaseHasExpired(Channel& channel, const std::string& name, Clock::time_point start) {
+  if (IsLoneServer(channel)) return false;
+  const std::optional<Place> place = channel.home().PlaceOf(name);
+  return place && place->expires <= start;
+}
+
+absl::Status RenewLease(Channel& channel, const std::string& name, Clock::time_point deadline) {
+  const Clock::time_point start = Clock::now();
+  std::optional<Place> place = channel.home().PlaceOf(name);
+  if (!place || start < place->expires) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string epoch,
+                   AskProxy(channel, "opkiln-epoch", {.replica = place->replica}, deadline));
+  if (epoch.empty() || epoch != place->epoch) {
+    return LookUp(channel, name, place->replica, epoch, deadline).status();
   }
-  // Two clients that put one name at once may each have removed the other's.
-  ASSIGN_OR_RETURN(const std::vector<std::string> left, HoldersOf(channel, name, deadline));
-  if (!left.empty()) return absl::OkStatus();
-  return absl::AbortedError("another client put or removed it meanwhile; put it again");
+  place->expires = start + kLease;
+  channel.home().SetPlace(name, *std::move(place));
+  return absl::OkStatus();
+}
+
+bool IsPlaced(Channel& channel, const Call& call) {
+  if (IsLoneServer(channel) || call.op.empty() || IsHash(call.op)) return true;
+  return channel.home().PlaceOf(call.op) && CheckHandleIsWithGraph(channel, call).ok();
+}
+
+bool MayHaveMissedGraph(const absl::Status& failure, bool was_placed) {
+  return absl::IsNotFound(failure) ||
+         (!was_placed && (absl::IsInvalidArgument(failure) || absl::IsUnimplemented(failure)));
+}
+
+absl::Status CheckAnswer(Channel& channel, const Call& call, const std::string& hash,
+                         Clock::time_point deadline) {
+  if (hash.empty()) return absl::OkStatus();
+  const auto is_current = [&] {
+    const std::optional<Place> place = channel.home().PlaceOf(call.op);
+    return !place || place->replica.empty() || place->hash == hash;
+  };
+  // Another call may have looked the name up meanwhile.
+  if (IsPlaced(channel, call) && is_current()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool has_holder, LookUpGraph(channel, call, deadline));
+  if (!has_holder || is_current()) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat("the call reached a replica whose graph ", Quote(call.op),
+                                          " has been replaced; send it again"));
+}
+
+absl::Status CheckHandleIsWithGraph(Channel& channel, const Call& call) {
+  const std::string replica = ReplicaOfHandles(call);
+  if (replica.empty() || IsLoneServer(channel)) return absl::OkStatus();
+  const std::optional<Place> place = channel.home().PlaceOf(call.op);
+  if (!place || place->replica.empty() || place->replica == replica) return absl::OkStatus();
+  return absl::NotFoundError(
+      absl::StrCat("the graph ", Quote(call.op), " is on replica ", place->replica,
+                   ", but the call's handle is on replica ", replica,
+                   "; pass the tensor's contents, or upload it with a new client after GetGraph"));
+}
+
+absl::StatusOr<std::vector<v1::GraphInfo>> ListAllGraphs(Channel& channel,
+                                                         Clock::time_point deadline) {
+  ASSIGN_OR_RETURN(std::vector<std::string> replicas, ListReplicas(channel, deadline));
+  if (replicas.empty()) replicas.emplace_back();
+  std::vector<v1::GraphInfo> graphs;
+  std::map<std::string, size_t> index_of_hash;
+  std::map<std::string, std::pair<uint64_t, size_t>> latest_puts;  // The time and graph, by name.
+  for (const std::string& replica : replicas) {
+    ASSIGN_OR_RETURN(const auto response, ListGraphsOf(channel, replica, "", deadline));
+    for (const v1::GraphInfo& graph : response.graphs()) {
+      const auto [entry, is_new] = index_of_hash.try_emplace(graph.hash(), graphs.size());
+      if (is_new) {
+        graphs.emplace_back(graph).clear_names();
+        graphs.back().clear_named_at_us();
+      }
+      for (const std::string& name : graph.names()) {
+        auto& latest = latest_puts[name];
+        latest = std::max(latest, std::pair(NamedAt(graph, name), entry->second));
+      }
+    }
+  }
+  for (const auto& [name, put] : latest_puts) {
+    graphs[put.second].add_names(name);
+    graphs[put.second].add_named_at_us(put.first);
+  }
+  return graphs;
 }
 
 }  // namespace opkiln::inline client

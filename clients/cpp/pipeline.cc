@@ -6,6 +6,7 @@
 #include "absl/time/time.h"
 #include "clients/cpp/graph_names.h"
 #include "clients/cpp/messages.h"
+#include "kernels/tensor/status.h"
 #include "proto/convert.h"
 #include "proto/scratch_message.h"
 
@@ -42,7 +43,8 @@ CallId Pipeline::Submit(Call call) {
   call.timeout = channel_->TimeoutOf(call);
   const Clock::time_point deadline = DeadlineAfter(call.timeout);
   if (deadline != kNever) deadlines_.emplace(deadline, id);
-  calls_.emplace_hint(calls_.end(), id, Unfinished{Exchange(id, std::move(call)), deadline});
+  calls_.emplace_hint(calls_.end(), id,
+                      Unfinished{Exchange(id, std::move(call)), Clock::now(), deadline});
   WriteNext();
   return id;
 }
@@ -51,8 +53,9 @@ std::optional<FinishedCall> Pipeline::WaitUntil(Clock::time_point deadline) {
   // Gathered calls may have been waiting for the result that was taken last.
   if (finished_.empty()) WriteNext();
   while (finished_.empty() && !calls_.empty()) {
-    const Clock::time_point until = std::min(deadline, next_expiry());
-    const auto happening = transport_->queue().Next(Gathers() ? Clock::time_point::min() : until);
+    const Clock::time_point until =
+        Gathers() ? Clock::time_point::min() : std::min(deadline, next_wakeup());
+    const auto happening = transport_ ? transport_->queue().Next(until) : std::nullopt;
     has_answers_in_a_row_ = happening && happening->event == Transport::Event::kMessage;
     Step(happening ? std::optional(happening->event) : std::nullopt);
     // A piece of a large result brings no further call.
@@ -66,6 +69,7 @@ void Pipeline::Step(std::optional<Transport::Event> event) {
   if (event == Transport::Event::kMessage)
     Receive(transport_->TakeMessage(), /*may_be_batch=*/true);
   if (event == Transport::Event::kEnded) Disconnect(transport_->end_status());
+  if (std::exchange(awaits_lease_, false)) RenewNextLease();
   ExpireCalls();
   WriteNext();
 }
@@ -122,7 +126,9 @@ bool Pipeline::Gathers() const {
 
 bool Pipeline::CanOpen(Calls::iterator call) {
   Exchange& exchange = call->second.exchange;
-  if (open_calls_ >= wire::kMostOpenCalls || !ConnectFor(exchange.call())) return false;
+  awaits_lease_ = LeaseHasExpired(*channel_, exchange.call().op, call->second.submitted);
+  if (awaits_lease_ || open_calls_ >= wire::kMostOpenCalls || !ConnectFor(exchange.call()))
+    return false;
   if (!channel_->proxy_buffer().is_absent() && backlog_.unbounded_call() < call->first) {
     const auto unbounded = calls_.find(backlog_.unbounded_call());
     if (unbounded != calls_.end() && !unbounded->second.exchange.sent()) return false;
@@ -133,6 +139,7 @@ bool Pipeline::CanOpen(Calls::iterator call) {
 wire::MessageWriter Pipeline::Open(Calls::iterator call, bool ask_first) {
   ++open_calls_;
   last_opened_ = call->first;
+  call->second.is_placed = IsPlaced(*channel_, call->second.exchange.call());
   // Further calls wait for the first answer, which tells whether there is a proxy.
   return call->second.exchange.Open(TimeLeft(call->second.deadline), ask_first,
                                     /*greet=*/!channel_->proxy_buffer().is_known());
@@ -200,30 +207,50 @@ void Pipeline::Receive(grpc::ByteBuffer message, bool may_be_batch) {
   Exchange& exchange = call->second.exchange;
   if (fields.has_error()) {
     if (fields.error().retry_after_ms() > 0) busy_until_ = Clock::now() + kBusyPeriod;
-    if (fields.error().code() == grpc::NOT_FOUND) SearchFor(exchange.call());
-    Finish(call, wire::DecodeError(fields.error()));
+    Finish(call, SearchAfter(call->second, wire::DecodeError(fields.error())));
   } else if (absl::Status status = exchange.Receive(fields, *frame); !status.ok()) {
     Abandon(call, std::move(status));
   } else if (fields.has_stats()) {
-    Finish(call, std::move(exchange).Finish(fields.stats()));
+    Finish(call, TakeResult(call->second, fields.stats()));
   }
 }
 
-void Pipeline::SearchFor(const Call& call) {
+void Pipeline::RenewNextLease() {
+  // A renewal holds up the stream's other calls. One that takes longer than this starts again.
+  constexpr std::chrono::seconds kLongestRenewal(5);
+  const auto call = calls_.upper_bound(last_opened_);
+  if (call == calls_.end()) return;
+  absl::Status status = RenewLease(*channel_, call->second.exchange.call().op,
+                                   std::min(next_deadline(), DeadlineAfter(kLongestRenewal)));
+  if (!status.ok() && !absl::IsDeadlineExceeded(status)) Finish(call, std::move(status));
+}
+
+absl::StatusOr<Result> Pipeline::TakeResult(Unfinished& call, const v1::Stats& stats) {
+  if (!call.is_placed) {
+    RETURN_IF_ERROR(CheckAnswer(*channel_, call.exchange.call(), stats.graph(), call.deadline));
+  }
+  return std::move(call.exchange).Finish(stats);
+}
+
+absl::Status Pipeline::SearchAfter(const Unfinished& call, absl::Status error) {
   // A search holds up the stream's other calls, so it is brief and seldom.
   constexpr std::chrono::seconds kPeriod(1);
-  if (channel_->proxy_buffer().is_absent() || Clock::now() < next_search_) return;
-  next_search_ = DeadlineAfter(kPeriod);
-  LocateGraph(*channel_, call.op, next_search_);
+  if (next_search_ == kNever || !MayHaveMissedGraph(error, call.is_placed)) return error;
+  if (Clock::now() >= next_search_) {
+    next_search_ = DeadlineAfter(kPeriod);
+    LookUpGraph(*channel_, call.exchange.call(), next_search_).IgnoreError();
+  }
+  RETURN_IF_ERROR(CheckHandleIsWithGraph(*channel_, call.exchange.call()));
+  return error;
 }
 
 void Pipeline::LearnReplica(const absl::StatusOr<Result>& result) {
   // A proxy that could not reach the replica chose another, and may do better next time.
   if (absl::IsNotFound(result.status())) route_.replica.clear();
   if (!result.ok() || result->outputs.front().handle.empty()) return;
-  const std::string& handle = result->outputs.front().handle;
-  channel_->home().Learn(route_.replica, handle);
-  route_.replica = std::string(ReplicaOf(handle));
+  const absl::string_view replica = ReplicaOf(result->outputs.front().handle);
+  channel_->home().Learn(route_.replica, replica);
+  route_.replica = std::string(replica);
 }
 
 void Pipeline::ExpireCalls() {

@@ -40,19 +40,25 @@ class Pipeline {
 
   // For a StreamGroup, which waits on `queue` in place of WaitUntil. Before the first call.
   void Share(std::shared_ptr<Transport::Queue> queue) { shared_queue_ = std::move(queue); }
-  // After something has happened to its transport, or next_expiry() has come.
+  // After something has happened to its transport, or next_wakeup() has come.
   void Step(std::optional<Transport::Event> event);
   std::optional<FinishedCall> TakeFinished();
-  Clock::time_point next_expiry() const {
-    return deadlines_.empty() ? kNever : deadlines_.begin()->first;
+  Clock::time_point next_wakeup() const {
+    return awaits_lease_ ? Clock::time_point::min() : next_deadline();
   }
 
  private:
   struct Unfinished {
     Exchange exchange;
+    Clock::time_point submitted;
     Clock::time_point deadline;
+    bool is_placed = false;  // What IsPlaced said when the call was opened.
   };
   using Calls = std::map<CallId, Unfinished>;
+
+  Clock::time_point next_deadline() const {
+    return deadlines_.empty() ? kNever : deadlines_.begin()->first;
+  }
 
   void WriteNext();
   // Whether new calls wait to share a message, since further answers will bring more of them.
@@ -64,7 +70,12 @@ class Pipeline {
   // Makes the transport lead where the call must go. False while open calls hold it elsewhere.
   bool ConnectFor(const Call& call);
   void Receive(grpc::ByteBuffer message, bool may_be_batch);
-  void SearchFor(const Call& call);
+  // Renews the lease on the graph's name that the next call to open is waiting for.
+  void RenewNextLease();
+  // Refuses the result of a graph that has been replaced.
+  absl::StatusOr<Result> TakeResult(Unfinished& call, const v1::Stats& stats);
+  // Looks up a graph that the call may have missed, and returns the error to report.
+  absl::Status SearchAfter(const Unfinished& call, absl::Status error);
   void LearnReplica(const absl::StatusOr<Result>& result);
   void ExpireCalls();
 
@@ -80,7 +91,8 @@ class Pipeline {
   std::shared_ptr<Transport::Queue> shared_queue_;
   std::optional<Transport> transport_;
   Backlog backlog_;                         // Of `transport_`.
-  Clock::time_point next_search_ = kNever;  // The soonest that SearchFor may act.
+  Clock::time_point next_search_ = kNever;  // The soonest that SearchAfter may look again.
+  bool awaits_lease_ = false;  // The next Step must call RenewNextLease, which may block.
 
   CallId last_id_ = 0;
   Calls calls_;

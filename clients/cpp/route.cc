@@ -1,6 +1,7 @@
 #include "clients/cpp/route.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -39,27 +40,30 @@ const std::string* FirstHandle(const Call& call) {
 std::string Home::ReplicaFor(const Call& call) const {
   if (const std::string* handle = FirstHandle(call)) return std::string(ReplicaOf(*handle));
   const std::scoped_lock lock(mutex_);
-  if (const auto graph = graphs_.find(call.op); graph != graphs_.end()) return graph->second;
+  const auto place = places_.find(call.op);
+  if (place != places_.end() && !place->second.replica.empty()) return place->second.replica;
   return call.keep ? replica_ : "";
 }
 
-std::string Home::ReplicaOfGraph(const std::string& key) const { return ReplicaFor({.op = key}); }
-
-void Home::Learn(absl::string_view asked, absl::string_view handle) {
+void Home::Learn(absl::string_view asked, absl::string_view answered) {
   const std::scoped_lock lock(mutex_);
-  if (replica_.empty() || replica_ == asked) replica_ = std::string(ReplicaOf(handle));
+  if (replica_.empty() || replica_ == asked) replica_ = std::string(answered);
 }
 
-void Home::LearnGraph(absl::string_view asked, const std::string& answered,
-                      const std::vector<std::string>& keys) {
-  Learn(asked, answered + ".");
+std::optional<Place> Home::PlaceOf(const std::string& key) const {
   const std::scoped_lock lock(mutex_);
-  for (const std::string& key : keys) graphs_[key] = answered;
+  const auto place = places_.find(key);
+  return place != places_.end() ? std::optional(place->second) : std::nullopt;
+}
+
+void Home::SetPlace(const std::string& key, Place place) {
+  const std::scoped_lock lock(mutex_);
+  places_[key] = std::move(place);
 }
 
 void Home::ForgetGraph(const std::string& key) {
   const std::scoped_lock lock(mutex_);
-  graphs_.erase(key);
+  places_.erase(key);
 }
 
 std::unique_lock<std::timed_mutex> Home::TakeTurn(const Call& call, Clock::time_point deadline) {

@@ -3,8 +3,8 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
-#include <vector>
 
 #include "absl/strings/string_view.h"
 #include "clients/cpp/deadline.h"
@@ -31,6 +31,14 @@ absl::string_view ReplicaOf(absl::string_view handle);
 // Null if the call uses none.
 const std::string* FirstHandle(const Call& call);
 
+// Where a put or a lookup has found a graph's name or hash. See graph_names.h.
+struct Place {
+  std::string replica;  // Empty for a read-only graph, which every replica has.
+  std::string hash;
+  std::string epoch;  // The proxy's epoch before the lookup, or empty if it was not read.
+  Clock::time_point expires = kNever;
+};
+
 // The replica where a client keeps its handles and graphs, so that one call can use any of them.
 // Thread-safe.
 class Home {
@@ -38,16 +46,14 @@ class Home {
   // The replica that the call must reach, or empty if any will do.
   std::string ReplicaFor(const Call& call) const;
 
-  // The replica that is known to have this name or hash, or else empty.
-  std::string ReplicaOfGraph(const std::string& key) const;
+  // Learns from a call that was sent to the replica `asked` and left a handle or a graph on the
+  // replica `answered`. The first such call settles the home, which moves only when another replica
+  // answers in its place.
+  void Learn(absl::string_view asked, absl::string_view answered);
 
-  // Learns from a call that was sent to the replica `asked` and made `handle`. The first handle
-  // settles the home, which moves only when another replica answers in its place.
-  void Learn(absl::string_view asked, absl::string_view handle);
-
-  // Likewise from the replica that has a graph. Calls of these names and hashes then go there.
-  void LearnGraph(absl::string_view asked, const std::string& answered,
-                  const std::vector<std::string>& keys);
+  // `key` is a graph's name or hash. Calls of a key that has a place go to that replica.
+  std::optional<Place> PlaceOf(const std::string& key) const;
+  void SetPlace(const std::string& key, Place place);
   void ForgetGraph(const std::string& key);
 
   // Until there is a home, calls that could settle it take turns: each holds the result while it
@@ -57,7 +63,7 @@ class Home {
  private:
   mutable std::mutex mutex_;
   std::string replica_;
-  std::map<std::string, std::string> graphs_;  // The replica of each name and hash.
+  std::map<std::string, Place> places_;
   std::timed_mutex turn_;
 };
 

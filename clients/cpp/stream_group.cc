@@ -33,12 +33,12 @@ void StreamGroup::Cancel(size_t stream, CallId id) {
 
 std::optional<StreamGroup::Finished> StreamGroup::WaitUntil(Clock::time_point deadline) {
   while (finished_.empty()) {
-    if (const auto happening = waiting_->Next(std::min(deadline, next_expiry_))) {
+    if (const auto happening = waiting_->Next(std::min(deadline, next_wakeup_))) {
       happening->owner->Step(happening->event);
       Collect(indices_.at(happening->owner));
     }
     const Clock::time_point now = Clock::now();
-    if (now >= next_expiry_) ExpireCalls();
+    if (now >= next_wakeup_) StepAll();
     if (now >= deadline) break;
   }
   if (finished_.empty()) return std::nullopt;
@@ -51,11 +51,11 @@ void StreamGroup::Collect(size_t stream) {
   while (std::optional<FinishedCall> call = streams_[stream]->TakeFinished()) {
     finished_.push_back({stream, *std::move(call)});
   }
-  next_expiry_ = std::min(next_expiry_, streams_[stream]->next_expiry());
+  next_wakeup_ = std::min(next_wakeup_, streams_[stream]->next_wakeup());
 }
 
-void StreamGroup::ExpireCalls() {
-  next_expiry_ = kNever;
+void StreamGroup::StepAll() {
+  next_wakeup_ = kNever;
   for (size_t stream = 0; stream < streams_.size(); ++stream) {
     streams_[stream]->Step(std::nullopt);
     Collect(stream);

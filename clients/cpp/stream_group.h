@@ -39,12 +39,12 @@ class StreamGroup {
 
   // After anything that may have ended a stream's calls, or given it a deadline.
   void Collect(size_t stream);
-  void ExpireCalls();
+  void StepAll();
 
   std::shared_ptr<Waiting> waiting_;
   std::vector<std::unique_ptr<Pipeline>> streams_;
   std::unordered_map<const Pipeline*, size_t> indices_;
-  Clock::time_point next_expiry_ = kNever;  // No call's is sooner.
+  Clock::time_point next_wakeup_ = kNever;  // No stream needs a Step sooner.
   std::deque<Finished> finished_;
 };
 

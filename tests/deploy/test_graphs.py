@@ -1,8 +1,12 @@
 """Graphs behind the proxy, where each replica knows only those that it was sent."""
 
 import asyncio
+import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
+import grpc
 import numpy as np
 import pytest
 
@@ -11,7 +15,7 @@ from opkiln import dsl
 from opkiln._routing import Destination
 from opkiln.v1 import kiln_pb2 as pb
 from tests.cli.command import Command
-from tests.deploy.support.fleet import name_of
+from tests.deploy.support.fleet import host_of, name_of
 from tests.e2e.support.asserts import assert_same, fails
 from tests.e2e.support.server import PATIENCE_SECONDS, wait_until
 from tests.e2e.test_graphs import GAP
@@ -108,6 +112,144 @@ def test_the_command_line_takes_a_name_from_every_other_replica(
     assert command.output("run", "prod.kiln", 1, 4) == "3\n"
 
 
+@contextmanager
+def frozen(replica):
+    replica.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        replica.process.send_signal(signal.SIGCONT)
+
+
+def successes(replica):
+    return replica.metrics().total("opkiln_requests_total", code="OK")
+
+
+@pytest.fixture
+def on_loop():
+    """`on_loop(coroutine)` runs it on an event loop that lasts for the test."""
+    with asyncio.Runner() as runner:
+        yield runner.run
+
+
+def test_no_client_runs_a_graph_that_was_replaced_while_its_replica_hung(  # noqa: PLR0913, PLR0917
+    binary, tmp_path, cleanup, fleet, proxy, connect, on_loop
+):
+    old, new = fleet.replicas
+    # Each reader has a name of its own, since one reader's lookup would cure the name for all.
+    names = ["blocking", "asyncio", "listed", "shared", *TRANSPORTS]
+    writer = settled_on(old, proxy, connect)
+    for name in names:
+        writer.load_graph(times(2), name)
+    blocking, aio_client = connect(proxy).model("blocking"), opkiln.aio.connect(proxy.address)
+    aio = on_loop(aio_client.model("asyncio"))
+    loads = [
+        Load(binary, tmp_path, cleanup).start(
+            proxy, name, "int64[4]", "--rate", 50, "--transport", name
+        )
+        for name in TRANSPORTS
+    ]
+    # By then every reader has renewed its lease, and has read the epoch.
+    warm = time.monotonic() + 1.5
+    while time.monotonic() < warm or successes(old) < 250:
+        assert blocking.run([1]) == on_loop(aio.run([1])) == [2]
+        time.sleep(0.02)
+
+    with frozen(old):
+        proxy.wait_for([new])
+        for name in names:
+            connect(proxy).load_graph(times(3), name)
+    proxy.wait_for(fleet.replicas)
+
+    assert blocking.run([1]) == on_loop(aio.run([1])) == [3]
+    assert connect(proxy).model("shared").run([1]) == [3]
+    # The C++ clients of the loads find the new graph by themselves.
+    wait_until(lambda: all(holders(fleet, connect, name) == [new] for name in TRANSPORTS))
+    served = successes(new)
+    wait_until(lambda: successes(new) > served + 20)
+    for load in loads:
+        interrupt(load)
+
+    assert [graph.names for graph in connect(old).graphs()] == [["listed"]]
+    listed = {graph.hash: graph.names for graph in connect(proxy).graphs() if graph.names}
+    assert listed == {blocking.info.hash: sorted(names)}
+    command = Command(binary, tmp_path, "--target", proxy.address)
+    assert command.output("graph", "list").count("listed") == 1
+    on_loop(aio_client.close())
+
+
+@pytest.mark.parametrize("old_graph", [times(2), GAP], ids=["answers", "refuses"])
+def test_a_first_call_that_reaches_an_older_put_is_sent_again(  # noqa: PLR0913, PLR0917
+    binary, tmp_path, fleet, proxy, connect, on_loop, old_graph
+):
+    command = Command(binary, tmp_path, "--target", proxy.address)
+
+    async def with_asyncio():
+        async with opkiln.aio.connect(proxy.address) as kiln:
+            return await kiln.run("prod", 1)
+
+    def with_a_handle_to_free():
+        with connect(proxy).run("prod", 1, keep=True) as kept:
+            return kept.numpy()
+
+    for run in (
+        lambda: connect(proxy).run("prod", 1),
+        lambda: on_loop(with_asyncio()),
+        with_a_handle_to_free,
+        lambda: int(command.output("run", "prod", 1)),
+    ):
+        # The call's route leads to the older put in one of these rounds.
+        for old, new in fleet.replicas, fleet.replicas[::-1]:
+            connect(old).load_graph(old_graph, "prod")
+            connect(new).load_graph(times(3), "prod")
+            assert run() == 3
+            assert holders(fleet, connect, "prod") == [new]
+            assert connect(old).status().handles == 0
+
+
+def test_a_put_waits_for_a_replica_that_pauses(fleet, proxy, connect):
+    old, new = fleet.replicas
+    connect(old).load_graph(times(2), "prod")
+    reader, writer = connect(proxy).model("prod"), settled_on(new, proxy, connect)
+    with ThreadPoolExecutor() as pool, frozen(old):
+        put = pool.submit(writer.load_graph, times(3), "prod")
+        # This is too short for the health checks, and longer than two of the proxy's tries.
+        time.sleep(4.5)
+        assert not put.done()
+    assert put.result().run([1]) == reader.run([1]) == [3]
+
+
+def test_the_epoch_changes_when_a_replica_leaves_and_when_it_rejoins(fleet, proxy):
+    with grpc.insecure_channel(proxy.address) as channel:
+
+        def epoch():
+            check = channel.unary_unary("/grpc.health.v1.Health/Check")
+            _, rpc = check.with_call(b"", PATIENCE_SECONDS, [("opkiln-epoch", "?")])
+            return dict(rpc.initial_metadata())["opkiln-epoch"]
+
+        # It also changes once a minute.
+        assert len({epoch() for _ in range(8)}) <= 2
+        seen, leaver = [epoch()], fleet.replicas[0]
+        fleet.kill(leaver)
+        proxy.wait_for(fleet.replicas)
+        seen.append(epoch())
+        fleet.add_replica(host=host_of(leaver))
+        proxy.wait_for(fleet.replicas)
+        assert len({*seen, epoch()}) == 3
+
+
+def test_a_handle_and_a_name_on_different_replicas_are_told_apart(fleet, proxy, connect):
+    first, second = fleet.replicas
+    connect(first).load_graph(times(2), "prod")
+    kiln = settled_on(second, proxy, connect)
+    model, x = kiln.model("prod"), kiln.upload(5)
+    words = f'"prod" is on replica {name_of(first)}', f"handle is on replica {name_of(second)}"
+    with fails("NOT_FOUND", *words):
+        model.run([x])
+    with fails("NOT_FOUND", *words):
+        connect(proxy).compile("prod", x)
+
+
 def test_a_request_for_one_replica_only_reaches_no_other(fleet, proxy, connect):
     gone, survivor = fleet.replicas
     only_there = Destination(replica=name_of(gone), only_there=True)
@@ -121,9 +263,6 @@ def test_a_request_for_one_replica_only_reaches_no_other(fleet, proxy, connect):
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_a_load_finds_a_name_and_follows_it(binary, tmp_path, cleanup, fleet, connect, transport):  # noqa: PLR0913, PLR0917
     proxy, (first, second) = fleet.add_proxy(), fleet.replicas
-
-    def successes(replica):
-        return replica.metrics().total("opkiln_requests_total", code="OK")
 
     settled_on(first, proxy, connect).load_graph(times(2), "prod")
     flags = ["--check", "--clients", 3, "--rate", 200, "--transport", transport]

@@ -37,6 +37,7 @@ struct FinishedCall {
 // If the connection breaks, every unfinished call fails, and the next one connects again.
 // A call that must reach another replica, for its handles, waits until the earlier ones have ended.
 // Behind a proxy, so does one whose inputs would not fit the proxy's buffer.
+// Behind a proxy, Wait and WaitUntil also look up graphs' names, which can overrun a deadline.
 // Destroying a Stream cancels its calls.
 class Stream {
  public:

@@ -3,23 +3,23 @@
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 
 import grpc
 import numpy as np
 from numpy.typing import NDArray
 
-from opkiln import _names
 from opkiln._access import Access, Pem
 from opkiln._blueprint import UPLOAD_SECONDS, Blueprint, Registration
 from opkiln._connection import DEFAULT_TARGET, Connection
-from opkiln._errors import Error, unless_gone
+from opkiln._deadline import NO_DEADLINE, Deadline
+from opkiln._errors import Error, may_be_wrong_graph, unless_gone
 from opkiln._exchange import Exchange
 from opkiln._files import FilePath, pieces_of, replacing
 from opkiln._inputs import Input, allow_descriptions
@@ -33,11 +33,11 @@ from opkiln._model import (
     pin_graph,
     query_of,
 )
-from opkiln._names import Dialogue
+from opkiln._names import Names
 from opkiln._request import Op, Request, arguments_of
 from opkiln._results import BaseHandle, Result, format_listings, unpack
 from opkiln._retries import DEFAULT_RETRY_SECONDS, Attempts
-from opkiln._routing import ANYWHERE, Destination, replica_of, replicas_in
+from opkiln._routing import ANYWHERE, Destination, replica_of
 from opkiln._streams import Stream, Timer
 from opkiln._watchdog import Watchdog
 from opkiln.v1 import kiln_pb2
@@ -67,6 +67,16 @@ def connect(  # noqa: PLR0913 - these are the public keywords
     """
     access = Access(token, tls, root_cert, client_cert, client_key)
     return Client(Connection(grpc, _BlockingStream, target, access, retry_seconds))
+
+
+def _at_once(coroutine: Coroutine[Any, Any, _T]) -> _T:
+    """The result of a coroutine that blocks, and so never suspends."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        result: _T = end.value
+        return result
+    raise RuntimeError(f"{coroutine} had to wait")
 
 
 class _BlockingStream(Stream):
@@ -147,7 +157,14 @@ class Client:
         self._connection.owner.check()
         request = Request(op, *inputs, **options)
         self._supply_graph(request)
-        return self._following(op, request.timeout, lambda: self._call_and_gather(request))
+
+        async def send() -> Result:
+            return self._call_and_gather(request)
+
+        async def discard(result: Result) -> None:
+            _discard(result, request.deadline.seconds_left())
+
+        return _at_once(self._names.follow(request, send, discard))
 
     def upload(
         self, array: Input, soc: str | None = None, ttl: float = 600, timeout: float | None = None
@@ -202,7 +219,7 @@ class Client:
     def model(self, name: str) -> "Model":
         """The graph that the server has under this name."""
         query_of(name)
-        self._look_for(name, None)
+        _at_once(self._names.locate(name, NO_DEADLINE))
         return Model(self, self._describe(name), name, None)
 
     def put_graph(
@@ -210,12 +227,12 @@ class Client:
     ) -> kiln_pb2.GraphInfo:
         """Registers a graph, so that `run` takes its hash, or its name. A named one is kept."""
         message = kiln_pb2.PutGraphRequest(graph=graph, name=name)
-        self._look_for(name, timeout)
+        _at_once(self._names.locate(name, Deadline(timeout)))
         return self._at_home(lambda home: self._ask(message, timeout, home), name, timeout)
 
     def graphs(self, *, timeout: float | None = None) -> list[kiln_pb2.GraphInfo]:
         """Describes the graphs of this client's token, the most recently used first."""
-        return self._converse(_names.list_graphs(), timeout)
+        return _at_once(self._names.list_graphs(Deadline(timeout)))
 
     def delete_graph(self, name: str, *, timeout: float | None = None) -> None:
         """Removes a graph by its name or its hash."""
@@ -238,7 +255,7 @@ class Client:
         return status
 
     def _load(self, put: Callable[[], kiln_pb2.GraphInfo], name: str | None) -> "Model":
-        self._look_for(name, None)
+        _at_once(self._names.locate(name, NO_DEADLINE))
         return Model(self, put(), name, put)
 
     def _put(self, blueprint: Blueprint, name: str | None, soc: str | None) -> kiln_pb2.GraphInfo:
@@ -274,67 +291,38 @@ class Client:
             if self._connection.keeps_graph(home, response):
                 break
         if name:
-            self._converse(_names.claim(name, response.replica), timeout)
+            _at_once(self._names.claim(name, response.replica, Deadline(timeout)))
         return response.graph
 
     def _describe(self, name: str, timeout: float | None = None) -> kiln_pb2.GraphInfo:
         return self._connection.found_graph(name, self._ask_about(name, query_of(name), timeout))
 
     def _save(self, graph: str, path: FilePath) -> None:
-        message, place = kiln_pb2.SaveGraphRequest(name=graph), self._connection.place_of(graph)
+        message, place = (
+            kiln_pb2.SaveGraphRequest(name=graph),
+            self._connection.home.destination_of_graph(graph),
+        )
         with replacing(path) as write, self._connection.rpc("SaveGraph", message, place) as send:
             for piece in send():
                 write(piece.data)
 
     def _ask_about(self, graph: str, message: Any, timeout: float | None) -> Any:
-        return self._following(
-            graph, timeout, lambda: self._ask(message, timeout, self._connection.place_of(graph))
-        )
+        return _at_once(self._names.ask_about(graph, message, Deadline(timeout)))
 
-    def _following(self, op: Op, timeout: float | None, send: Callable[[], _T]) -> _T:
-        """Does `send` again if what it missed is a graph that another replica has."""
-        try:
-            return send()
-        except Error as error:
-            if error.code is not grpc.StatusCode.NOT_FOUND or not self._locate(op, timeout):
-                raise
-        return send()
+    @property
+    def _names(self) -> Names:
+        async def ask(message: Any, deadline: Deadline, destination: Destination) -> Any:
+            return self._ask(message, deadline.seconds_left(), destination)
 
-    def _look_for(self, name: str | None, timeout: float | None) -> None:
-        if isinstance(name, str) and not self._connection.place_of(name).replica:
-            self._locate(name, timeout)
+        return Names(self._connection.home, ask, self._ask_proxy)
 
-    def _locate(self, op: Op, timeout: float | None) -> bool:
-        # The request that this search serves has a better error to give.
-        with suppress(Error):
-            if op and isinstance(op, str):
-                return self._converse(_names.locate(self._connection.home, op), timeout)
-        return False
-
-    def _converse(self, dialogue: Dialogue[_T], timeout: float | None) -> _T:
-        clock = Attempts(self._connection.retries, timeout, repeatable=False)
-        resume = partial(dialogue.send, None)
-        while True:
-            try:
-                message, destination = resume()
-            except StopIteration as end:
-                return cast("_T", end.value)
-            try:
-                if message is _names.LIST_REPLICAS:
-                    answer = self._list_replicas(clock.seconds_left())
-                else:
-                    answer = self._ask(message, clock.seconds_left(), destination)
-                resume = partial(dialogue.send, answer)
-            except Error as error:
-                resume = partial(dialogue.throw, error)
-
-    def _list_replicas(self, timeout: float | None) -> list[str]:
-        def attempt(attempts: Attempts) -> list[str]:
-            with self._connection.replica_query() as (method, headers):
+    async def _ask_proxy(self, header: str, deadline: Deadline, destination: Destination) -> str:
+        def attempt(attempts: Attempts) -> str:
+            with self._connection.proxy_query(header, destination) as (method, headers):
                 _, rpc = method.with_call(b"", attempts.seconds_left(), headers)
-                return replicas_in(rpc.initial_metadata())
+                return self._connection.proxy_answer(header, rpc.initial_metadata())
 
-        return self._retry(attempt, timeout, repeatable=True)
+        return self._retry(attempt, deadline.seconds_left(), repeatable=True)
 
     def _call_and_gather(self, request: Request) -> Result:
         """Runs a call, and again if it has left its handles away from the client's others."""
@@ -342,7 +330,7 @@ class Client:
         result = self._call(request, destination)
         if not self._connection.strayed(request, destination, result):
             return result
-        _discard(result, request.seconds_left())
+        _discard(result, request.deadline.seconds_left())
         return self._call(request, self._connection.destination_of(request))
 
     def _call(self, request: Request, destination: Destination) -> Result:
@@ -350,12 +338,16 @@ class Client:
             # The other idle streams may have died with the one that failed.
             return self._execute(request, destination, fresh=attempts.has_failed)
 
-        return self._retry(attempt, request.timeout, request, repeatable=request.repeatable)
+        return self._retry(
+            attempt, request.deadline.timeout, request, repeatable=request.repeatable
+        )
 
     def _execute(self, request: Request, destination: Destination, *, fresh: bool) -> Result:
         with (
             self._connection.stream(request, destination, fresh=fresh) as (stream, exchange),
-            self._watchdog.watch(request.seconds_left(), lambda: stream.abort(request.timed_out())),
+            self._watchdog.watch(
+                request.deadline.seconds_left(), lambda: stream.abort(request.deadline.error())
+            ),
         ):
             stream.run(exchange)
         return exchange.result(partial(Handle, self))
@@ -363,9 +355,11 @@ class Client:
     def _compile(self, request: Request, **flags: bool) -> kiln_pb2.CompileResponse:
         self._connection.owner.check()
         self._supply_graph(request)
-        return self._following(
-            request.op, request.timeout, lambda: self._compile_once(request, flags)
-        )
+
+        async def send() -> kiln_pb2.CompileResponse:
+            return self._compile_once(request, flags)
+
+        return _at_once(self._names.follow(request, send))
 
     def _compile_once(self, request: Request, flags: dict[str, bool]) -> kiln_pb2.CompileResponse:
         destination = self._connection.destination_of(request)
@@ -375,7 +369,7 @@ class Client:
                 return send(timeout=attempts.seconds_left())
 
         response: kiln_pb2.CompileResponse = self._retry(
-            attempt, request.timeout, request, repeatable=not destination.replica
+            attempt, request.deadline.timeout, request, repeatable=not destination.replica
         )
         request.learn(response.stats)
         return response
@@ -383,7 +377,7 @@ class Client:
     def _supply_graph(self, request: Request) -> None:
         if not self._connection.graphs.supply(request):
             self._connection.graphs.make(
-                request, lambda message: self._ask(message, request.seconds_left())
+                request, lambda message: self._ask(message, request.deadline.seconds_left())
             )
 
     def _ask(self, message: Any, timeout: float | None, destination: Destination = ANYWHERE) -> Any:
@@ -391,7 +385,8 @@ class Client:
             with self._connection.unary(message, destination) as send:
                 return send(timeout=attempts.seconds_left())
 
-        return self._retry(attempt, timeout, repeatable=not destination.replica)
+        repeatable = not destination.replica or isinstance(message, kiln_pb2.ListGraphsRequest)
+        return self._retry(attempt, timeout, repeatable=repeatable)
 
     def _retry(
         self,
@@ -503,7 +498,7 @@ class Model(BaseModel):
             try:
                 result = self._client.call(self._name, *in_order(info, feeds), **options)
             except Error as error:
-                if not self._may_be_outdated(error):
+                if not may_be_wrong_graph(error):
                     raise
                 if (self.describe(timeout=options.get("timeout"))).hash == info.hash:
                     raise

@@ -23,7 +23,7 @@ from opkiln._owner import Owner, opening
 from opkiln._request import Request
 from opkiln._results import Result
 from opkiln._retries import RetryPolicy
-from opkiln._routing import REPLICAS_HEADER, Destination, Home, replica_of, route_of
+from opkiln._routing import PROXY_HEADER, Destination, Home, Place, replica_of, route_of
 from opkiln._streams import Stream, StreamPool
 from opkiln._targets import check_port, is_this_host
 from opkiln.v1 import kiln_pb2
@@ -146,38 +146,33 @@ class Connection(Generic[_S]):
             self.home.settle("", replica)
         else:
             otherwise = self.home.replica if request.header.keep else ""
-            replica = self.home.graphs.get(request.route, otherwise)
+            replica = self.home.replica_of_graph(request.route) or otherwise
         return Destination(route_of(request.route, request.header), replica)
 
     def at_home(self) -> Destination:
         """Where this client puts its graphs."""
         return Destination(replica=self.home.replica)
 
-    def place_of(self, graph: str) -> Destination:
-        """Where the graph of this name or hash is known to be, or else anywhere."""
-        return Destination(replica=self.home.graphs.get(graph, ""))
-
     def keeps_graph(self, asked: Destination, answer: kiln_pb2.PutGraphResponse) -> bool:
         """Whether the graph is at home. It is not if another call has found a home meanwhile."""
-        keys = [answer.graph.hash, *answer.graph.names]
-        self.home.graphs.update(dict.fromkeys(keys, answer.replica))
+        self.home.places[answer.graph.hash] = Place(answer.replica, answer.graph.hash)
         return self.home.settle(asked.replica, answer.replica)
 
     def found_graph(self, name: str, answer: kiln_pb2.ListGraphsResponse) -> kiln_pb2.GraphInfo:
         """A graph's hash is wherever its name is."""
-        if replica := self.home.graphs.get(name):
-            self.home.graphs[answer.graphs[0].hash] = replica
+        if replica := self.home.replica_of_graph(name):
+            self.home.places[answer.graphs[0].hash] = Place(replica, answer.graphs[0].hash)
         return answer.graphs[0]
 
     def forget_graph(self, name: str) -> None:
-        self.home.graphs.pop(name, None)
+        self.home.places.pop(name, None)
 
     def strayed(self, request: Request, asked: Destination, result: Result) -> bool:
         """Whether a call kept its outputs away from the home that another found meanwhile."""
         if not request.header.keep or request.first_handle:
             return False
         at_home = self.home.settle(asked.replica, replica_of(result.outputs[0].id))
-        return not at_home and request.route not in self.home.graphs
+        return not at_home and not self.home.replica_of_graph(request.route)
 
     def name_cause(self, error: Error) -> None:
         """Raises a clearer error in place of a failed handshake's."""
@@ -203,10 +198,19 @@ class Connection(Generic[_S]):
             yield partial(method, sent, metadata=self._metadata + destination.metadata())
 
     @contextmanager
-    def replica_query(self) -> Iterator[tuple[Any, tuple[tuple[str, str], ...]]]:
-        """Lends the cheapest method, and the headers for which a proxy lists its replicas."""
+    def proxy_query(
+        self, header: str, destination: Destination
+    ) -> Iterator[tuple[Any, tuple[tuple[str, str], ...]]]:
+        """Lends the cheapest method, and the headers that ask the proxy for `header`."""
         with self._channel() as channel:
-            yield channel.unary_unary("/grpc.health.v1.Health/Check"), ((REPLICAS_HEADER, "?"),)
+            method = channel.unary_unary("/grpc.health.v1.Health/Check")
+            yield method, ((header, "?"), *destination.metadata())
+
+    def proxy_answer(self, header: str, received: Any) -> str:
+        """Takes the headers of the response. The answer is empty on a lone server."""
+        headers = dict(list(received))
+        self.home.is_lone_server = PROXY_HEADER not in headers
+        return str(headers.get(header, ""))
 
     @contextmanager
     def _channel(self) -> Iterator[Any]:

@@ -86,6 +86,11 @@ def may_have_been_delivered(error: Error) -> bool:
     return not (is_failure_to_connect(error) or _TURNED_AWAY.search(error.message))
 
 
+def may_be_wrong_graph(error: Error) -> bool:
+    """Whether a call by name may have failed because its inputs were meant for another graph."""
+    return error.code in {grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED}
+
+
 def is_own_cancellation(error: BaseException) -> bool:
     """Whether the task itself was cancelled. gRPC reports a cancelled RPC with the same error."""
     task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None

@@ -93,11 +93,6 @@ class BaseModel:
         is_missing = error.code is grpc.StatusCode.NOT_FOUND and info.hash in error.message
         return is_missing and not self._is_deleted
 
-    @staticmethod
-    def _may_be_outdated(error: Error) -> bool:
-        """Whether a call by name may have failed because its inputs were for an older graph."""
-        return error.code in {grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED}
-
     def _owns(self, present: kiln_pb2.GraphInfo) -> bool:
         """Whether to delete it. It spares a loaded graph's successor, and a copy with a name."""
         is_same = self._loaded_hash in (None, present.hash)

@@ -1,7 +1,5 @@
 """The arguments of a call, checked and encoded."""
 
-import math
-import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar
 
@@ -10,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from opkiln import _dtypes
 from opkiln._attributes import encode_attribute
+from opkiln._deadline import Deadline
 from opkiln._errors import Error, blame
 from opkiln._graph import Graph
 from opkiln._inputs import Input, encode_inputs, with_dtypes
@@ -54,9 +53,7 @@ class Request:
         self._graph: Graph | None = None
         self._signature: Signature | None = None
         with blame(title, "options"):
-            self.timeout = None if timeout == math.inf else timeout
-            if self.timeout is not None and not self.timeout > 0:
-                raise self.timed_out()
+            self.deadline = call_deadline(timeout)
             self.header = kiln_pb2.ExecuteRequest(
                 op=op if isinstance(op, str) else None,
                 soc=soc,
@@ -65,11 +62,10 @@ class Request:
                 outputs=outputs,
                 keep=bool(keep),
                 ttl_seconds=ttl,
-                timeout_seconds=self.timeout,
+                timeout_seconds=self.deadline.timeout,
                 trace=bool(trace),
                 time_kernels=bool(time_kernels),
             )
-        self._started = time.monotonic()
         handles = [value for value in inputs if isinstance(value, BaseHandle)]
         self.first_handle = handles[0].id if handles else ""
         # Any replica can run such a call, and running it twice leaves nothing behind.
@@ -141,21 +137,20 @@ class Request:
             return result
         return Result([like_stored(output, first) for output in result.outputs], result.stats)
 
-    def seconds_left(self) -> float | None:
-        """How much longer the client waits for a server that does not answer."""
-        if self.timeout is None:
-            return None
-        return self._started + self.timeout + _SERVER_HEAD_START_SECONDS - time.monotonic()
-
-    def timed_out(self) -> Error:
-        return Error(grpc.StatusCode.DEADLINE_EXCEEDED, f"no result within {self.timeout} s")
-
     def to_compile(
         self, *, explain: bool = False, assembly: bool = False, graphviz: bool = False
     ) -> kiln_pb2.CompileRequest:
         return kiln_pb2.CompileRequest(
             call=self.header, explain=explain, assembly=assembly, graphviz=graphviz
         )
+
+
+def call_deadline(timeout: float | None) -> Deadline:
+    """How long the client waits for a server that does not answer a call."""
+    deadline = Deadline(timeout, _SERVER_HEAD_START_SECONDS)
+    if timeout is not None and not timeout > 0:
+        raise deadline.error()
+    return deadline
 
 
 def _title_of(op: object) -> str:

@@ -1,15 +1,18 @@
 """The headers by which a proxy picks a replica. A lone server ignores them."""
 
+import math
 import re
 import threading
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opkiln.v1 import kiln_pb2
 
 REPLICA_HEADER = "opkiln-replica"
-# In a request it asks a proxy for the names of its replicas, and in the response it lists them.
+# In a request, these ask the proxy for the names of its replicas and for its epoch. The response
+# has the answer in the same header.
 REPLICAS_HEADER = "opkiln-replicas"
+EPOCH_HEADER = "opkiln-epoch"
 # Only a proxy's responses have it.
 PROXY_HEADER = "opkiln-proxy-buffer"
 
@@ -42,12 +45,6 @@ def replica_of(handle: str) -> str:
     return found[1] if found else ""
 
 
-def replicas_in(headers: Any) -> list[str]:
-    """Takes the headers of a response."""
-    listed = ",".join(value for key, value in headers if key == REPLICAS_HEADER)
-    return [replica for replica in listed.split(",") if replica]
-
-
 def route_of(op: str, call: kiln_pb2.ExecuteRequest) -> str:
     """The cache key without its shapes, such as "Add:float32,float32"."""
     return _as_header(f"{op}:{','.join([tensor.dtype for tensor in call.inputs])}")
@@ -58,6 +55,17 @@ def _as_header(text: str) -> str:
     return re.sub(rb"[^A-Za-z0-9_.:,-]", b"_", text.encode()[:_LONGEST_ROUTE]).decode()
 
 
+class Place(NamedTuple):
+    """Where a put or a lookup has found a graph's name or hash. See `_names.py`."""
+
+    # Empty for a read-only graph, which every replica has.
+    replica: str = ""
+    hash: str = ""
+    # The proxy's epoch before the lookup, or empty if it was not read.
+    epoch: str = ""
+    expires: float = math.inf
+
+
 class Home:
     """The replica of one client's tensors and graphs. A call can combine only those of one.
 
@@ -66,9 +74,18 @@ class Home:
 
     def __init__(self) -> None:
         self.replica = ""
-        # The replica of each name and hash that this client has put or found.
-        self.graphs: dict[str, str] = {}
+        self.places: dict[str, Place] = {}
+        # Whether a response has shown that there is no proxy.
+        self.is_lone_server = False
         self._lock = threading.Lock()
+
+    def replica_of_graph(self, key: str) -> str:
+        """The replica that is known to have this name or hash, or else empty."""
+        place = self.places.get(key)
+        return place.replica if place else ""
+
+    def destination_of_graph(self, key: str) -> Destination:
+        return Destination(replica=self.replica_of_graph(key))
 
     def settle(self, asked: str, answered: str) -> bool:
         """Adopts the replica that answered, unless another call has moved the home since `asked`.

@@ -17,16 +17,16 @@ from collections.abc import (
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 
 import grpc
 
-from opkiln import _names
 from opkiln._access import Access, Pem
 from opkiln._blueprint import UPLOAD_SECONDS, Blueprint, Registration
 from opkiln._builder import GraphBuilder
 from opkiln._connection import DEFAULT_TARGET, Connection
-from opkiln._errors import Error, is_own_cancellation, unless_gone
+from opkiln._deadline import NO_DEADLINE, Deadline
+from opkiln._errors import Error, is_own_cancellation, may_be_wrong_graph, unless_gone
 from opkiln._exchange import Exchange
 from opkiln._files import FilePath, pieces_of, replacing
 from opkiln._inputs import Input, allow_descriptions
@@ -40,11 +40,11 @@ from opkiln._model import (
     pin_graph,
     query_of,
 )
-from opkiln._names import Dialogue
+from opkiln._names import Names
 from opkiln._request import Op, Request, arguments_of
 from opkiln._results import BaseHandle, Result, format_listings, unpack
 from opkiln._retries import DEFAULT_RETRY_SECONDS, Attempts
-from opkiln._routing import ANYWHERE, Destination, replica_of, replicas_in
+from opkiln._routing import ANYWHERE, Destination, replica_of
 from opkiln._streams import Stream, Timer
 from opkiln._tensor import Tensor
 from opkiln.v1 import kiln_pb2
@@ -218,11 +218,15 @@ class Client:
         self._connection.owner.check()
         request = Request(op, *inputs, **options)
         try:
-            async with asyncio.timeout(request.seconds_left()):
+            async with asyncio.timeout(request.deadline.seconds_left()):
                 await self._supply_graph(request)
-                return await self._following(op, None, lambda: self._call_and_gather(request))
+                return await self._names.follow(
+                    request,
+                    partial(self._call_and_gather, request),
+                    partial(_discard, timeout=None),
+                )
         except TimeoutError:
-            raise request.timed_out() from None
+            raise request.deadline.error() from None
 
     async def upload(
         self, array: Input, soc: str | None = None, ttl: float = 600, timeout: float | None = None
@@ -273,18 +277,18 @@ class Client:
 
     async def model(self, name: str) -> "Model":
         query_of(name)
-        await self._look_for(name, None)
+        await self._names.locate(name, NO_DEADLINE)
         return Model(self, await self._describe(name), name, None)
 
     async def put_graph(
         self, graph: kiln_pb2.Graph, name: str | None = None, *, timeout: float | None = None
     ) -> kiln_pb2.GraphInfo:
         message = kiln_pb2.PutGraphRequest(graph=graph, name=name)
-        await self._look_for(name, timeout)
+        await self._names.locate(name, Deadline(timeout))
         return await self._at_home(lambda home: self._ask(message, timeout, home), name, timeout)
 
     async def graphs(self, *, timeout: float | None = None) -> list[kiln_pb2.GraphInfo]:
-        return await self._converse(_names.list_graphs(), timeout)
+        return await self._names.list_graphs(Deadline(timeout))
 
     async def delete_graph(self, name: str, *, timeout: float | None = None) -> None:
         await self._ask_about(name, kiln_pb2.DeleteGraphRequest(name=name), timeout)
@@ -306,7 +310,7 @@ class Client:
     async def _load(
         self, put: Callable[[], Awaitable[kiln_pb2.GraphInfo]], name: str | None
     ) -> "Model":
-        await self._look_for(name, None)
+        await self._names.locate(name, NO_DEADLINE)
         return Model(self, await put(), name, put)
 
     async def _put(
@@ -346,7 +350,7 @@ class Client:
             if self._connection.keeps_graph(home, response):
                 break
         if name:
-            await self._converse(_names.claim(name, response.replica), timeout)
+            await self._names.claim(name, response.replica, Deadline(timeout))
         return response.graph
 
     async def _describe(self, name: str, timeout: float | None = None) -> kiln_pb2.GraphInfo:
@@ -355,63 +359,32 @@ class Client:
         )
 
     async def _save(self, graph: str, path: FilePath) -> None:
-        message, place = kiln_pb2.SaveGraphRequest(name=graph), self._connection.place_of(graph)
+        message, place = (
+            kiln_pb2.SaveGraphRequest(name=graph),
+            self._connection.home.destination_of_graph(graph),
+        )
         with replacing(path) as write, self._connection.rpc("SaveGraph", message, place) as send:
             async for piece in send():
                 await asyncio.to_thread(write, piece.data)
 
     async def _ask_about(self, graph: str, message: Any, timeout: float | None) -> Any:
-        return await self._following(
-            graph, timeout, lambda: self._ask(message, timeout, self._connection.place_of(graph))
-        )
+        return await self._names.ask_about(graph, message, Deadline(timeout))
 
-    async def _following(
-        self, op: Op, timeout: float | None, send: Callable[[], Awaitable[_T]]
-    ) -> _T:
-        """Does `send` again if what it missed is a graph that another replica has."""
-        try:
-            return await send()
-        except Error as error:
-            if error.code is not grpc.StatusCode.NOT_FOUND or not await self._locate(op, timeout):
-                raise
-        return await send()
+    @property
+    def _names(self) -> Names:
+        async def ask(message: Any, deadline: Deadline, destination: Destination) -> Any:
+            return await self._ask(message, deadline.seconds_left(), destination)
 
-    async def _look_for(self, name: str | None, timeout: float | None) -> None:
-        if isinstance(name, str) and not self._connection.place_of(name).replica:
-            await self._locate(name, timeout)
+        return Names(self._connection.home, ask, self._ask_proxy)
 
-    async def _locate(self, op: Op, timeout: float | None) -> bool:
-        # The request that this search serves has a better error to give.
-        with suppress(Error):
-            if op and isinstance(op, str):
-                return await self._converse(_names.locate(self._connection.home, op), timeout)
-        return False
-
-    async def _converse(self, dialogue: Dialogue[_T], timeout: float | None) -> _T:
-        clock = Attempts(self._connection.retries, timeout, repeatable=False)
-        resume = partial(dialogue.send, None)
-        while True:
-            try:
-                message, destination = resume()
-            except StopIteration as end:
-                return cast("_T", end.value)
-            try:
-                if message is _names.LIST_REPLICAS:
-                    answer = await self._list_replicas(clock.seconds_left())
-                else:
-                    answer = await self._ask(message, clock.seconds_left(), destination)
-                resume = partial(dialogue.send, answer)
-            except Error as error:
-                resume = partial(dialogue.throw, error)
-
-    async def _list_replicas(self, timeout: float | None) -> list[str]:
-        async def attempt(attempts: Attempts) -> list[str]:
-            with self._connection.replica_query() as (method, headers):
+    async def _ask_proxy(self, header: str, deadline: Deadline, destination: Destination) -> str:
+        async def attempt(attempts: Attempts) -> str:
+            with self._connection.proxy_query(header, destination) as (method, headers):
                 rpc = method(b"", metadata=headers, timeout=attempts.seconds_left())
                 await rpc
-                return replicas_in(await rpc.initial_metadata())
+                return self._connection.proxy_answer(header, await rpc.initial_metadata())
 
-        return await self._retry(attempt, timeout, repeatable=True)
+        return await self._retry(attempt, deadline.seconds_left(), repeatable=True)
 
     async def _call_and_gather(self, request: Request) -> Result:
         """Runs a call, and again if it has left its handles away from the client's others."""
@@ -419,7 +392,7 @@ class Client:
         result = await self._call(request, destination)
         if not self._connection.strayed(request, destination, result):
             return result
-        await _discard(result, request.seconds_left())
+        await _discard(result, request.deadline.seconds_left())
         return await self._call(request, self._connection.destination_of(request))
 
     async def _call(self, request: Request, destination: Destination) -> Result:
@@ -427,7 +400,9 @@ class Client:
             # The other idle streams may have died with the one that failed.
             return await self._execute(request, destination, fresh=attempts.has_failed)
 
-        return await self._retry(attempt, request.timeout, request, repeatable=request.repeatable)
+        return await self._retry(
+            attempt, request.deadline.timeout, request, repeatable=request.repeatable
+        )
 
     async def _execute(self, request: Request, destination: Destination, *, fresh: bool) -> Result:
         with self._connection.stream(request, destination, fresh=fresh) as (stream, exchange):
@@ -437,9 +412,11 @@ class Client:
     async def _compile(self, request: Request, **flags: bool) -> kiln_pb2.CompileResponse:
         self._connection.owner.check()
         await self._supply_graph(request)
-        return await self._following(
-            request.op, request.timeout, lambda: self._compile_once(request, flags)
-        )
+
+        async def send() -> kiln_pb2.CompileResponse:
+            return await self._compile_once(request, flags)
+
+        return await self._names.follow(request, send)
 
     async def _compile_once(
         self, request: Request, flags: dict[str, bool]
@@ -451,7 +428,7 @@ class Client:
                 return await send(timeout=attempts.seconds_left())
 
         response: kiln_pb2.CompileResponse = await self._retry(
-            attempt, request.timeout, request, repeatable=not destination.replica
+            attempt, request.deadline.timeout, request, repeatable=not destination.replica
         )
         request.learn(response.stats)
         return response
@@ -462,7 +439,7 @@ class Client:
         loop = asyncio.get_running_loop()
 
         def ask(message: Any) -> Any:
-            answer = self._ask(message, request.seconds_left())
+            answer = self._ask(message, request.deadline.seconds_left())
             return asyncio.run_coroutine_threadsafe(answer, loop).result()
 
         # The function to trace is no coroutine, and may need the server's answers.
@@ -475,7 +452,8 @@ class Client:
             with self._connection.unary(message, destination) as send:
                 return await send(timeout=attempts.seconds_left())
 
-        return await self._retry(attempt, timeout, repeatable=not destination.replica)
+        repeatable = not destination.replica or isinstance(message, kiln_pb2.ListGraphsRequest)
+        return await self._retry(attempt, timeout, repeatable=repeatable)
 
     async def _retry(
         self,
@@ -572,7 +550,7 @@ class Model(BaseModel):
             try:
                 result = await self._client.call(self._name, *in_order(info, feeds), **options)
             except Error as error:
-                if not self._may_be_outdated(error):
+                if not may_be_wrong_graph(error):
                     raise
                 if (await self.describe(timeout=options.get("timeout"))).hash == info.hash:
                     raise
