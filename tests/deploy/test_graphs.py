@@ -12,6 +12,8 @@ import pytest
 
 import opkiln
 from opkiln import dsl
+from opkiln._deadline import Deadline
+from opkiln._driver import run_sync
 from opkiln._routing import Destination
 from opkiln.v1 import kiln_pb2 as pb
 from tests.cli.command import Command
@@ -255,8 +257,9 @@ def test_a_request_for_one_replica_only_reaches_no_other(fleet, proxy, connect):
     only_there = Destination(replica=name_of(gone), only_there=True)
     connect(survivor).load_graph(times(2), "prod")
     fleet.kill(gone)
+    rpcs, message = connect(proxy)._core.rpcs, pb.DeleteGraphRequest(name="prod")
     with fails("UNAVAILABLE"):
-        connect(proxy)._ask(pb.DeleteGraphRequest(name="prod"), PATIENCE_SECONDS, only_there)
+        run_sync(rpcs.ask(message, Deadline(PATIENCE_SECONDS), only_there))
     assert holders(fleet, connect, "prod") == [survivor]
 
 

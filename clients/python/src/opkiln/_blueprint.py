@@ -49,7 +49,7 @@ class Registration:
         self.soc = soc or next(given, None)
         with blame("the graph", "options"):
             self.request = kiln_pb2.PutGraphRequest(graph=blueprint.graph, name=name, soc=self.soc)
-        self.release = kiln_pb2.ReleaseRequest()
+        self.handles: list[str] = []  # The uploads, which the client frees after the put.
 
     def large_weights(self) -> Iterator[Input]:
         """Answer each with `uploaded`."""
@@ -72,4 +72,4 @@ class Registration:
 
     def uploaded(self, handle: BaseHandle) -> None:
         self.request.graph.weights[-1].tensor.CopyFrom(kiln_pb2.Tensor(handle=handle.id))
-        self.release.handles.append(handle.id)
+        self.handles.append(handle.id)

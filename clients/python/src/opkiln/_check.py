@@ -14,6 +14,7 @@ from typing import Any
 from google.protobuf import json_format
 
 import opkiln
+from opkiln._driver import run_sync
 from opkiln._operator import Operator, Signature
 from opkiln._trace import PACKAGE
 from opkiln.v1 import kiln_pb2
@@ -79,7 +80,8 @@ class _Tracer:
             request["engine"],
             [kiln_pb2.Tensor(**tensor) for tensor in request["outputs"]],
         )
-        graph = operator.trace(signature, lambda message: self._client._ask(message, None))
+        rpcs = self._client._core.rpcs
+        graph = operator.trace(signature, lambda message: run_sync(rpcs.ask(message)))
         return {
             "graph": json_format.MessageToJson(graph.message, indent=None),
             "places": graph.places,

@@ -1,36 +1,36 @@
-"""What blocking and asyncio models share."""
+"""The operations of a model, written once for the blocking client and the asyncio one."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar
 
 import grpc
-import numpy as np
 
-from opkiln import _dtypes
-from opkiln._blueprint import Blueprint, fit_name
+from opkiln._blueprint import Blueprint
 from opkiln._builder import GraphBuilder, blueprint_of
-from opkiln._errors import Error, blame
+from opkiln._core import Core, Options
+from opkiln._deadline import NO_DEADLINE, Deadline
+from opkiln._errors import Error, blame, may_be_wrong_graph, unless_gone
+from opkiln._feeds import Feeds, in_order
 from opkiln._files import FilePath
 from opkiln._inputs import Input
+from opkiln._request import call_deadline
+from opkiln._results import Result
 from opkiln.v1 import kiln_pb2
 
 if TYPE_CHECKING:
     import onnx
 
-# By name, or in the model's order.
-Feeds: TypeAlias = Mapping[str, Input] | Sequence[Input]
 GraphSource: TypeAlias = GraphBuilder | kiln_pb2.Graph | FilePath
 OnnxSource: TypeAlias = "FilePath | bytes | onnx.ModelProto"
 
-
-def pin_graph(source: GraphSource) -> Blueprint | Path:
-    """What stays the same if the builder or the working directory changes."""
-    if isinstance(source, GraphBuilder | kiln_pb2.Graph):
-        return blueprint_of(source)
-    with blame("load_graph", "source"):
-        return Path(source).absolute()
+_T = TypeVar("_T")
+# Registers a model's graph and weights.
+_Put: TypeAlias = Callable[[Deadline], Awaitable[kiln_pb2.GraphInfo]]
+# Core.call, or one of the methods that compile.
+_Method: TypeAlias = Callable[[str, Sequence[Input], Options, Deadline], Awaitable[_T]]
 
 
 def onnx_importer(
@@ -50,19 +50,18 @@ def onnx_importer(
     return lambda operators: convert(source, {each.name for each in operators}, names)
 
 
-def query_of(name: str) -> kiln_pb2.ListGraphsRequest:
-    with blame("the model", "name"):
-        if not name:
-            raise ValueError("it is empty")
-        return kiln_pb2.ListGraphsRequest(name=name)
-
-
 class BaseModel:
-    def __init__(self, info: kiln_pb2.GraphInfo, name: str | None, *, is_loaded: bool) -> None:
-        """A model `is_loaded` by its client, or else was found on the server."""
+    def __init__(
+        self, core: Core, info: kiln_pb2.GraphInfo, name: str | None, put: _Put | None
+    ) -> None:
+        """`put` is None for a model that was found on the server, and not loaded by this client."""
+        self._core = core
         self._info = info
         self._name = name or None
-        self._loaded_hash = info.hash if is_loaded else None
+        self._loaded_hash = info.hash if put else None
+        # Whoever replaces or removes a name means it, so a named model is never loaded again.
+        self._reload = None if name else put
+        self._reloading = core.driver.make_lock()
         self._is_deleted = False
 
     @property
@@ -88,58 +87,135 @@ class BaseModel:
         inputs, outputs = ([each.name for each in side] for side in (info.inputs, info.outputs))
         return f"<opkiln model {self._name or info.hash}: {inputs} -> {outputs}>"
 
-    def _is_lost(self, info: kiln_pb2.GraphInfo, error: Error) -> bool:
-        """Whether the error says that the server no longer has this graph, and should."""
-        is_missing = error.code is grpc.StatusCode.NOT_FOUND and info.hash in error.message
-        return is_missing and not self._is_deleted
+    @classmethod
+    async def _find(cls, core: Core, name: str) -> Self:
+        return cls(core, await core.describe_graph(name), name, None)
 
-    def _owns(self, present: kiln_pb2.GraphInfo) -> bool:
-        """Whether to delete it. It spares a loaded graph's successor, and a copy with a name."""
-        is_same = self._loaded_hash in (None, present.hash)
-        return is_same and bool(self._name or not present.names)
+    @classmethod
+    async def _load_onnx(
+        cls,
+        core: Core,
+        source: OnnxSource,
+        name: str | None,
+        soc: str | None,
+        override: Collection[str],
+    ) -> Self:
+        importer = await core.driver.offload(partial(onnx_importer, source, override), NO_DEADLINE)
 
-    def _adopt(self, info: kiln_pb2.GraphInfo) -> kiln_pb2.GraphInfo:
-        if not self._name and info.hash != self._info.hash:
-            raise Error(
-                grpc.StatusCode.FAILED_PRECONDITION,
-                "the server no longer has the model, and its file or its weights have changed"
-                " since it was loaded; load it again",
-            )
-        self._info = info
+        async def put(deadline: Deadline) -> kiln_pb2.GraphInfo:
+            operators = await core.operators(None, deadline)
+            blueprint = await core.driver.offload(partial(importer, operators), deadline)
+            return await core.put_with_weights(blueprint, name, soc, deadline)
+
+        return await cls._load(core, put, name)
+
+    @classmethod
+    async def _load_graph(
+        cls, core: Core, source: GraphSource, name: str | None, soc: str | None
+    ) -> Self:
+        return await cls._load(core, _put_of(core, source, name, soc), name)
+
+    @classmethod
+    async def _load(cls, core: Core, put: _Put, name: str | None) -> Self:
+        # A client without handles then uploads the weights to the replica that has the name.
+        await core.names.locate(name, NO_DEADLINE)
+        return cls(core, await put(NO_DEADLINE), name, put)
+
+    async def _describe(self, deadline: Deadline) -> kiln_pb2.GraphInfo:
+        if not self._name:
+            return self._info
+        info = self._info = await self._core.describe_graph(self._name, deadline)
         return info
 
+    async def _call(self, feeds: Feeds, options: Options) -> Result:
+        deadline = _deadline_of(options)
+        if self._name:
+            # Asking first would cost a round trip. The result tells whether the name has moved.
+            info = self._info
+            try:
+                result = await self._core.call(self._name, in_order(info, feeds), options, deadline)
+            except Error as error:
+                if not may_be_wrong_graph(error):
+                    raise
+                if (await self._describe(deadline)).hash == info.hash:
+                    raise
+            else:
+                if result.stats.graph == info.hash:
+                    return result
+                # The new graph may take its inputs in another order, or in other dtypes.
+                await self._core.discard(result, deadline)
+        return await self._feed(self._core.call, feeds, options, deadline)
 
-def in_order(info: kiln_pb2.GraphInfo, feeds: Feeds) -> list[Input]:
-    """The inputs of a call."""
-    names = [each.name for each in info.inputs]
-    if isinstance(feeds, Mapping):
-        given = {fit_name(str(name)): value for name, value in feeds.items()}
-        faults = [f'has no input "{name}"' for name in given if name not in names]
-        faults += [f'needs the input "{name}"' for name in names if name not in given]
-        values = [given.get(name) for name in names]
-    elif isinstance(feeds, list | tuple):
-        faults = [f"got {len(feeds)} inputs"] if len(feeds) != len(names) else []
-        values = list(feeds)
-    else:
-        faults, values = [f"takes a dict or a list of inputs, not {type(feeds).__name__}"], []
-    if faults:
-        listed = ", ".join(f'"{name}"' for name in names) or "none"
-        message = f"the model {' and '.join(faults)}; its inputs are {listed}"
-        raise Error(grpc.StatusCode.INVALID_ARGUMENT, message)
-    return [_typed(value, declared) for value, declared in zip(values, info.inputs, strict=True)]
+    async def _save(self, path: FilePath) -> None:
+        await self._use(lambda info: self._core.save_graph(info.hash, path), NO_DEADLINE)
+
+    async def _delete(self) -> None:
+        self._is_deleted = True
+        key = self._name or self._info.hash
+        with unless_gone():
+            present = await self._core.describe_graph(key)
+            # This spares a graph that has replaced the loaded one, and an equal one with a name.
+            if self._loaded_hash in (None, present.hash) and (self._name or not present.names):
+                await self._core.delete_graph(key)
+
+    async def _feed(
+        self, method: _Method[_T], feeds: Feeds, options: Options, deadline: Deadline | None = None
+    ) -> _T:
+        deadline = deadline or _deadline_of(options)
+        return await self._use(
+            lambda info: method(info.hash, in_order(info, feeds), options, deadline), deadline
+        )
+
+    async def _use(
+        self, action: Callable[[kiln_pb2.GraphInfo], Awaitable[_T]], deadline: Deadline
+    ) -> _T:
+        """Runs `action` on the current graph, and again if the server has lost that one.
+
+        `action` goes by the hash, so that its inputs and its graph belong together.
+        """
+        info = await self._describe(deadline)
+        while True:
+            try:
+                return await action(info)
+            except Error as error:
+                is_lost = error.code is grpc.StatusCode.NOT_FOUND and info.hash in error.message
+                if not is_lost or self._is_deleted:
+                    raise
+                if self._reload:
+                    break
+                lost, info = info, await self._describe(deadline)
+                if info.hash == lost.hash:
+                    raise
+        await self._restore(info, self._reload, deadline)
+        return await action(self._info)
+
+    async def _restore(self, lost: kiln_pb2.GraphInfo, put: _Put, deadline: Deadline) -> None:
+        """Registers the graph again, unless another call has done so meanwhile."""
+        await self._core.driver.acquire(self._reloading, deadline)
+        try:
+            if self._info is not lost:
+                return
+            info = await put(deadline)
+            if info.hash != lost.hash:
+                raise Error(
+                    grpc.StatusCode.FAILED_PRECONDITION,
+                    "the server no longer has the model, and its file or its weights have changed"
+                    " since it was loaded; load it again",
+                )
+            self._info = info
+        finally:
+            self._reloading.release()
 
 
-def _typed(value: Input, declared: kiln_pb2.GraphInput) -> Input:
-    """Python's numbers and lists take the declared dtype, where it is of their kind."""
-    if not declared.dtype or type(value) not in (list, tuple, int, float):
-        return value
-    with blame("the model", f'input "{declared.name}"'):
-        plain = np.asarray(value)
-        is_whole = plain.dtype.kind in "iu" and declared.dtype != "bool"
-        is_real = plain.dtype.kind == "f" and _dtypes.is_float(declared.dtype)
-        if not (is_whole or is_real or plain.size == 0):
-            return plain
-        typed = plain.astype(_dtypes.BY_NAME[declared.dtype])
-        if not _dtypes.is_float(declared.dtype) and (typed != plain).any():
-            raise OverflowError(f"{declared.dtype} cannot hold {plain[typed != plain].flat[0]}")
-        return typed
+def _put_of(core: Core, source: GraphSource, name: str | None, soc: str | None) -> _Put:
+    """A reload through the result ignores later changes to the builder or the working directory."""
+    if isinstance(source, GraphBuilder | kiln_pb2.Graph):
+        return partial(core.put_with_weights, blueprint_of(source), name, soc)
+    with blame("load_graph", "source"):
+        return partial(core.put_file, Path(source).absolute(), name, soc)
+
+
+def _deadline_of(options: Options) -> Deadline:
+    """One deadline for all the steps of a call."""
+    with blame("the model", "options"):
+        return call_deadline(options.get("timeout"))

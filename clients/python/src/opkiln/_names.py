@@ -21,17 +21,11 @@ import grpc
 
 from opkiln._deadline import Deadline
 from opkiln._errors import Error, may_be_wrong_graph, unless_gone
+from opkiln._home import Home, Place
 from opkiln._request import Request
 from opkiln._results import Result
-from opkiln._routing import (
-    ANYWHERE,
-    EPOCH_HEADER,
-    REPLICAS_HEADER,
-    Destination,
-    Home,
-    Place,
-    replica_of,
-)
+from opkiln._routing import ANYWHERE, EPOCH_HEADER, REPLICAS_HEADER, Destination, replica_of
+from opkiln._rpcs import Rpcs
 from opkiln.v1 import kiln_pb2
 
 # The proxy takes at least twice as long to give up on a silent replica.
@@ -49,21 +43,15 @@ class _Holder(NamedTuple):
 class Names:
     """Finds graphs for one client. A key is a graph's name or its hash."""
 
-    def __init__(
-        self,
-        home: Home,
-        ask: Callable[[Any, Deadline, Destination], Awaitable[Any]],
-        ask_proxy: Callable[[str, Deadline, Destination], Awaitable[str]],
-    ) -> None:
+    def __init__(self, rpcs: Rpcs, home: Home) -> None:
+        self._rpcs = rpcs
         self._home = home
-        self._ask = ask
-        self._ask_proxy = ask_proxy
 
     async def follow(
         self,
         request: Request,
         send: Callable[[], Awaitable[_Answer]],
-        discard: Callable[[_Answer], Awaitable[None]] | None = None,
+        discard: Callable[[_Answer, Deadline], Awaitable[None]] | None = None,
     ) -> _Answer:
         """Sends a call, and sends it again if it missed the graph that its name means now."""
         key, deadline = request.op, request.deadline
@@ -85,7 +73,7 @@ class Names:
             if not place or place.hash == answer.stats.graph:
                 return answer
             if discard:
-                await discard(answer)
+                await discard(answer, deadline)
         if beside and beside != place.replica:
             raise Error(
                 grpc.StatusCode.NOT_FOUND,
@@ -99,15 +87,15 @@ class Names:
         """Sends a unary request to the replica that has the graph."""
         await self.locate(key, deadline)
         try:
-            return await self._ask(message, deadline, self._home.destination_of_graph(key))
+            return await self._rpcs.ask(message, deadline, self._home.destination_of_graph(key))
         except Error as error:
             if not await self._search_after(error, key, deadline, "", was_placed=True):
                 raise
-        return await self._ask(message, deadline, self._home.destination_of_graph(key))
+        return await self._rpcs.ask(message, deadline, self._home.destination_of_graph(key))
 
     async def locate(self, key: str | None, deadline: Deadline) -> None:
         """Makes sure that the graph's place is known and current, if any replica has the graph."""
-        if not isinstance(key, str) or self._home.is_lone_server:
+        if not isinstance(key, str) or self._rpcs.is_lone_server:
             return
         if key not in self._home.places:
             await self._look_up(key, deadline)
@@ -146,11 +134,11 @@ class Names:
         """Whether a call, with its handles on the replica `beside`, will run the right graph."""
         if place := self._home.places.get(key):
             return not (beside and place.replica) or beside == place.replica
-        return self._home.is_lone_server or _is_hash(key)
+        return self._rpcs.is_lone_server or _is_hash(key)
 
     def _lease_has_expired(self, key: str) -> bool:
         place = self._home.places.get(key)
-        if place is None or self._home.is_lone_server:
+        if place is None or self._rpcs.is_lone_server:
             return False
         return place.expires <= time.monotonic()
 
@@ -158,7 +146,9 @@ class Names:
         expires = time.monotonic() + _LEASE_SECONDS
         if not (place := self._home.places.get(name)):
             return
-        epoch = await self._ask_proxy(EPOCH_HEADER, deadline, Destination(replica=place.replica))
+        epoch = await self._rpcs.ask_proxy(
+            EPOCH_HEADER, deadline, Destination(replica=place.replica)
+        )
         if epoch and epoch == place.epoch:
             self._home.places[name] = place._replace(expires=expires)
         else:
@@ -208,7 +198,7 @@ class Names:
         key = holder.graph.hash if len(holder.graph.names) == 1 else name
         only_there = Destination(replica=holder.replica, only_there=True)
         with unless_gone():
-            await self._ask(kiln_pb2.DeleteGraphRequest(name=key), deadline, only_there)
+            await self._rpcs.ask(kiln_pb2.DeleteGraphRequest(name=key), deadline, only_there)
 
     async def _holders_of(self, key: str, deadline: Deadline) -> list[_Holder]:
         holders = []
@@ -223,11 +213,11 @@ class Names:
     ) -> list[kiln_pb2.GraphInfo]:
         """An empty key lists all of the replica's graphs."""
         message = kiln_pb2.ListGraphsRequest(name=key)
-        return list((await self._ask(message, deadline, Destination(replica=replica))).graphs)
+        return list((await self._rpcs.ask(message, deadline, Destination(replica=replica))).graphs)
 
     async def _list_replicas(self, deadline: Deadline) -> list[str]:
         """The replicas in service, or none on a lone server."""
-        listed = await self._ask_proxy(REPLICAS_HEADER, deadline, ANYWHERE)
+        listed = await self._rpcs.ask_proxy(REPLICAS_HEADER, deadline, ANYWHERE)
         return [replica for replica in listed.split(",") if replica]
 
 

@@ -137,13 +137,6 @@ class Request:
             return result
         return Result([like_stored(output, first) for output in result.outputs], result.stats)
 
-    def to_compile(
-        self, *, explain: bool = False, assembly: bool = False, graphviz: bool = False
-    ) -> kiln_pb2.CompileRequest:
-        return kiln_pb2.CompileRequest(
-            call=self.header, explain=explain, assembly=assembly, graphviz=graphviz
-        )
-
 
 def call_deadline(timeout: float | None) -> Deadline:
     """How long the client waits for a server that does not answer a call."""

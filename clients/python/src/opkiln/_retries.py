@@ -6,6 +6,7 @@ import time
 
 import grpc
 
+from opkiln._deadline import Deadline
 from opkiln._errors import Error, is_failure_to_connect, may_have_been_delivered
 
 DEFAULT_RETRY_SECONDS = 3.0
@@ -35,17 +36,14 @@ class RetryPolicy:
 class Attempts:
     """One call's. Its time for retries starts with its first failure."""
 
-    def __init__(self, policy: RetryPolicy, timeout: float | None, *, repeatable: bool) -> None:
+    def __init__(self, policy: RetryPolicy, deadline: Deadline, *, repeatable: bool) -> None:
         self._policy = policy
         self._repeatable = repeatable
-        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self._deadline = deadline.end
         self._give_up = math.inf
         self._pause = _FIRST_PAUSE_SECONDS
         self._deliveries = 0
         self.has_failed = False
-
-    def seconds_left(self) -> float | None:
-        return None if self._deadline == math.inf else self._deadline - time.monotonic()
 
     def succeeded(self) -> None:
         self._policy.reached_server = True

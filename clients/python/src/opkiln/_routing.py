@@ -1,8 +1,6 @@
 """The headers by which a proxy picks a replica. A lone server ignores them."""
 
-import math
 import re
-import threading
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -53,46 +51,3 @@ def route_of(op: str, call: kiln_pb2.ExecuteRequest) -> str:
 @lru_cache(maxsize=256)
 def _as_header(text: str) -> str:
     return re.sub(rb"[^A-Za-z0-9_.:,-]", b"_", text.encode()[:_LONGEST_ROUTE]).decode()
-
-
-class Place(NamedTuple):
-    """Where a put or a lookup has found a graph's name or hash. See `_names.py`."""
-
-    # Empty for a read-only graph, which every replica has.
-    replica: str = ""
-    hash: str = ""
-    # The proxy's epoch before the lookup, or empty if it was not read.
-    epoch: str = ""
-    expires: float = math.inf
-
-
-class Home:
-    """The replica of one client's tensors and graphs. A call can combine only those of one.
-
-    Thread-safe.
-    """
-
-    def __init__(self) -> None:
-        self.replica = ""
-        self.places: dict[str, Place] = {}
-        # Whether a response has shown that there is no proxy.
-        self.is_lone_server = False
-        self._lock = threading.Lock()
-
-    def replica_of_graph(self, key: str) -> str:
-        """The replica that is known to have this name or hash, or else empty."""
-        place = self.places.get(key)
-        return place.replica if place else ""
-
-    def destination_of_graph(self, key: str) -> Destination:
-        return Destination(replica=self.replica_of_graph(key))
-
-    def settle(self, asked: str, answered: str) -> bool:
-        """Adopts the replica that answered, unless another call has moved the home since `asked`.
-
-        Returns whether that replica is now the home.
-        """
-        with self._lock:
-            if self.replica == asked:
-                self.replica = answered
-            return self.replica == answered

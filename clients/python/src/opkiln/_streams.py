@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import grpc
 
@@ -30,13 +30,14 @@ class Timer(Protocol):
 class Stream(ABC):
     """An open ExecuteStream. It carries one call at a time, so cancelling it harms no other."""
 
+    @abstractmethod
     def __init__(self, destination: Destination, start: Callable[..., Any]) -> None:
+        """A subclass opens the RPC by calling `start`."""
         self.destination = destination
         self.retire_at = time.monotonic() + _LIFETIME_SECONDS
         self.calls = 0
         self.is_proxied = False
         self.abort_reason: Error | None = None
-        self._start = start
 
     def abort(self, reason: Error) -> None:
         """Cancels the stream. A call on it fails with `reason`."""
@@ -51,6 +52,10 @@ class Stream(ABC):
             self.retire_at = 0
 
     @abstractmethod
+    async def run(self, exchange: Exchange) -> None:
+        """Sends the exchange's frames, and passes it the responses until it has ended."""
+
+    @abstractmethod
     def cancel(self) -> None: ...
 
     @abstractmethod
@@ -63,15 +68,12 @@ class Stream(ABC):
         """Runs `action` where streams of this kind may be used."""
 
 
-_S = TypeVar("_S", bound=Stream)
-
-
-class StreamPool(Generic[_S]):
+class StreamPool:
     """Lends each call a stream of its own, opened for its destination. Thread-safe."""
 
     def __init__(
         self,
-        stream_type: type[_S],
+        stream_type: type[Stream],
         method: Callable[..., Any],
         metadata: tuple[tuple[str, str], ...],
     ) -> None:
@@ -80,14 +82,14 @@ class StreamPool(Generic[_S]):
         self._method = method
         self._metadata = metadata
         self._lock = threading.Lock()
-        self._idle: list[_S] = []  # The most recently used is last.
-        self._lent: set[_S] = set()
+        self._idle: list[Stream] = []  # The most recently used is last.
+        self._lent: set[Stream] = set()
         self._sweeper: Timer | None = None
 
     @contextmanager
     def lend(
         self, request: Request, destination: Destination, *, fresh: bool
-    ) -> Iterator[tuple[_S, Exchange]]:
+    ) -> Iterator[tuple[Stream, Exchange]]:
         """The block runs the exchange to its end. If it raises, the stream goes with its call."""
         stream = self._take(destination, fresh)
         stream.calls += 1
@@ -101,7 +103,8 @@ class StreamPool(Generic[_S]):
                 raise stream.abort_reason from None
             error = failure if isinstance(failure, Error) else from_rpc_error(failure)
             is_revoked = error.code is grpc.StatusCode.UNAUTHENTICATED
-            if stream.calls > 1 and not exchange.answered and not is_revoked:
+            is_late = error.code is grpc.StatusCode.DEADLINE_EXCEEDED
+            if stream.calls > 1 and not (exchange.answered or is_revoked or is_late):
                 raise StaleStreamError(error.code, error.message) from None
             raise error from None
         finally:
@@ -122,7 +125,7 @@ class StreamPool(Generic[_S]):
         for stream in streams:
             stream.cancel()
 
-    def _take(self, destination: Destination, fresh: bool) -> _S:
+    def _take(self, destination: Destination, fresh: bool) -> Stream:
         with self._lock:
             if self.closed:
                 raise client_closed()
@@ -133,13 +136,13 @@ class StreamPool(Generic[_S]):
             self._lent.add(stream)
             return stream
 
-    def _pop_idle(self, destination: Destination) -> _S | None:
+    def _pop_idle(self, destination: Destination) -> Stream | None:
         for index in range(len(self._idle) - 1, -1, -1):
             if self._idle[index].destination == destination:
                 return self._idle.pop(index)
         return None
 
-    def _give_back(self, stream: _S, *, reusable: bool) -> None:
+    def _give_back(self, stream: Stream, *, reusable: bool) -> None:
         with self._lock:
             self._lent.remove(stream)
             others_wait = stream.is_proxied and len(self._lent) >= _MAX_BUSY_STREAMS

@@ -19,11 +19,8 @@ class Watchdog:
         self._next_look = math.inf  # Infinite while there is no thread.
 
     @contextmanager
-    def watch(self, seconds: float | None, expire: Callable[[], None]) -> Iterator[None]:
+    def watch(self, seconds: float, expire: Callable[[], None]) -> Iterator[None]:
         """Calls `expire` if the block outlasts `seconds`, and never once the block is left."""
-        if seconds is None:
-            yield
-            return
         deadline = time.monotonic() + seconds
         try:
             with self._changed:

@@ -1,0 +1,97 @@
+"""How the blocking client waits: its coroutines block their thread, and never suspend."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from itertools import chain
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import grpc
+
+from opkiln._deadline import Deadline
+from opkiln._driver import Driver, Rpc, Runner, run_sync
+from opkiln._exchange import Exchange
+from opkiln._routing import Destination
+from opkiln._streams import Stream, Timer
+from opkiln._watchdog import Watchdog
+
+_T = TypeVar("_T")
+
+
+class _BlockingStream(Stream):
+    """gRPC's own thread sends the frames, so the caller reads results while inputs still leave."""
+
+    def __init__(self, destination: Destination, start: Callable[..., Any]) -> None:
+        super().__init__(destination, start)
+        self._outbox: SimpleQueue[Iterator[bytes] | None] = SimpleQueue()
+        self._rpc = start(chain.from_iterable(iter(self._outbox.get, None)))
+
+    async def run(self, exchange: Exchange) -> None:
+        self._outbox.put(exchange.frames())
+        while not exchange.ended:
+            exchange.receive(next(self._rpc, None))
+        if self.calls == 1:
+            self.read_headers(self._rpc.initial_metadata())
+
+    def cancel(self) -> None:
+        self._rpc.cancel()
+        self._outbox.put(None)
+
+    def retire(self) -> None:
+        # The callback keeps the RPC alive until it ends. gRPC cancels one that is dropped.
+        self._rpc.add_done_callback(lambda _: None)
+        self._outbox.put(None)
+
+    @staticmethod
+    def call_later(seconds: float, action: Callable[[], None]) -> Timer:
+        timer = threading.Timer(seconds, action)
+        timer.daemon = True
+        timer.start()
+        return timer
+
+
+class BlockingDriver(Driver):
+    api = grpc
+    stream_type = _BlockingStream
+
+    def __init__(self) -> None:
+        self._watchdog = Watchdog()
+
+    async def exchange(self, stream: Stream, exchange: Exchange, deadline: Deadline) -> None:
+        if (seconds := deadline.seconds_left()) is None:
+            return await stream.run(exchange)
+        with self._watchdog.watch(seconds, lambda: stream.abort(deadline.error())):
+            return await stream.run(exchange)
+
+    async def unary(self, rpc: Rpc, message: Any) -> Any:
+        return rpc(message)
+
+    async def response_headers(self, method: Any, **options: Any) -> Any:
+        _, call = method.with_call(b"", **options)
+        return call.initial_metadata()
+
+    async def upload(self, rpc: Rpc, messages: Iterator[Any]) -> Any:
+        return rpc(messages)
+
+    async def download(self, rpc: Rpc, message: Any, write: Callable[[bytes], object]) -> None:
+        for piece in rpc(message):
+            write(piece.data)
+
+    async def offload(self, work: Callable[[], _T], deadline: Deadline) -> _T:  # noqa: ARG002
+        # Nothing can interrupt it, so the step after it finds that the deadline has passed.
+        return work()
+
+    def runner(self) -> Runner:
+        return run_sync
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)  # noqa: ASYNC251 - there is no event loop
+
+    def make_lock(self) -> Any:
+        return threading.Lock()
+
+    async def acquire(self, lock: Any, deadline: Deadline) -> None:
+        seconds = min(max(deadline.end - time.monotonic(), 0), threading.TIMEOUT_MAX)
+        if not lock.acquire(timeout=seconds):
+            raise deadline.error()

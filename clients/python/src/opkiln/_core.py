@@ -1,0 +1,221 @@
+"""The operations of a client, written once for the blocking client and the asyncio one."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from opkiln._access import Access
+from opkiln._blueprint import UPLOAD_SECONDS, Blueprint, Registration
+from opkiln._connection import Connection
+from opkiln._deadline import NO_DEADLINE, Deadline
+from opkiln._driver import Driver
+from opkiln._errors import Error, blame
+from opkiln._files import FilePath, pieces_of, replacing
+from opkiln._graph_cache import GraphCache
+from opkiln._home import Home, Place
+from opkiln._inputs import Input, allow_descriptions
+from opkiln._names import Names
+from opkiln._request import Op, Request
+from opkiln._results import BaseHandle, Result, format_listings
+from opkiln._retries import RetryPolicy
+from opkiln._routing import Destination, replica_of
+from opkiln._rpcs import Rpcs
+from opkiln.v1 import kiln_pb2
+
+# The keywords of a call.
+Options: TypeAlias = Mapping[str, Any]
+
+# How long a put that has timed out may still take to free the weights that it has uploaded.
+_RELEASE_GRACE_SECONDS = 1.0
+
+
+class Core:
+    """A client without its public face. `_driver.py` says how both kinds of client run it.
+
+    A method that takes both a call's options and a deadline is one step of a longer operation, and
+    that deadline replaces the timeout in the options.
+    """
+
+    def __init__(
+        self,
+        driver: Driver,
+        handle_type: Callable[["Core", kiln_pb2.Tensor, str], BaseHandle],
+        target: str,
+        access: Access,
+        retry_seconds: float,
+    ) -> None:
+        self.driver = driver
+        self.connection = Connection(driver, target, access)
+        self.rpcs = Rpcs(self.connection, driver, RetryPolicy(retry_seconds))
+        self._home = Home()
+        self.names = Names(self.rpcs, self._home)
+        self._graphs = GraphCache()
+        self._handle_type = handle_type
+
+    # Calls.
+
+    async def call(
+        self, op: Op, inputs: Sequence[Input], options: Options, deadline: Deadline | None = None
+    ) -> Result:
+        request = await self._prepare(op, inputs, options, deadline)
+        return await self.names.follow(request, lambda: self._execute(request), self.discard)
+
+    async def compile(
+        self,
+        op: Op,
+        inputs: Sequence[Input],
+        options: Options,
+        deadline: Deadline | None = None,
+        **flags: bool,
+    ) -> kiln_pb2.CompileResponse:
+        request = await self._prepare(op, allow_descriptions(inputs), options, deadline)
+        return await self.names.follow(
+            request,
+            lambda: self.rpcs.compile(request, self._home.destination_of_call(request), flags),
+        )
+
+    async def explain(
+        self, op: Op, inputs: Sequence[Input], options: Options, deadline: Deadline | None = None
+    ) -> str:
+        """The options may include `assembly`."""
+        options = dict(options)
+        flags = {"explain": True, "assembly": options.pop("assembly", False)}
+        return format_listings(await self.compile(op, inputs, options, deadline, **flags))
+
+    async def graphviz(
+        self, op: Op, inputs: Sequence[Input], options: Options, deadline: Deadline | None = None
+    ) -> str:
+        return (await self.compile(op, inputs, options, deadline, graphviz=True)).graphviz
+
+    async def _prepare(
+        self, op: Op, inputs: Sequence[Input], options: Options, deadline: Deadline | None
+    ) -> Request:
+        """Encodes a call, and traces its operator if that has no graph yet."""
+        self.connection.owner.check()
+        request = Request(op, *inputs, **options)
+        request.deadline = deadline or request.deadline
+        if not self._graphs.supply(request):
+            await self._trace(request)
+        return request
+
+    async def _trace(self, request: Request) -> None:
+        run = self.driver.runner()
+
+        # The function to trace is no coroutine, and may need the server's answers.
+        def ask(message: Any) -> Any:
+            return run(self.rpcs.ask(message, request.deadline))
+
+        await self.driver.offload(partial(self._graphs.make, request, ask), request.deadline)
+
+    async def _execute(self, request: Request) -> Result:
+        """Runs a call, and again if it has left its handles away from the client's others."""
+        home, make_handle = self._home, partial(self._handle_type, self)
+        destination = home.destination_of_call(request)
+        result = await self.rpcs.execute(request, destination, make_handle)
+        if not request.header.keep or request.first_handle:
+            return result
+        is_at_home = home.settle(destination.replica, replica_of(result.outputs[0].id))
+        if is_at_home or home.replica_of_graph(request.route):
+            return result
+        await self.discard(result, request.deadline)
+        return await self.rpcs.execute(request, home.destination_of_call(request), make_handle)
+
+    # Handles.
+
+    async def free(self, handles: Sequence[str], deadline: Deadline) -> None:
+        """The handles are on one replica."""
+        destination = Destination(replica=replica_of(handles[0]))
+        await self.rpcs.ask(kiln_pb2.ReleaseRequest(handles=handles), deadline, destination)
+
+    async def discard(self, result: Result, deadline: Deadline) -> None:
+        """Frees what a call has kept. If that fails, the leases end by themselves."""
+        if kept := [output.id for output in result.outputs if isinstance(output, BaseHandle)]:
+            with suppress(Error):
+                await self.free(kept, deadline)
+
+    # Graphs.
+
+    async def put_graph(
+        self, graph: kiln_pb2.Graph, name: str | None, deadline: Deadline
+    ) -> kiln_pb2.GraphInfo:
+        message = kiln_pb2.PutGraphRequest(graph=graph, name=name)
+        await self.names.locate(name, deadline)
+        return await self._put_at_home(partial(self.rpcs.ask, message, deadline), name, deadline)
+
+    async def put_with_weights(
+        self, blueprint: Blueprint, name: str | None, soc: str | None, deadline: Deadline
+    ) -> kiln_pb2.GraphInfo:
+        registration = Registration(blueprint, name, soc)
+        next_weight = partial(next, registration.large_weights(), None)
+        keep = {"soc": registration.soc, "keep": True, "ttl": UPLOAD_SECONDS}
+        try:
+            while (weight := await self.driver.offload(next_weight, deadline)) is not None:
+                (handle,) = (await self.call("Identity", [weight], keep, deadline)).outputs
+                registration.uploaded(handle)
+            put = partial(self.rpcs.ask, registration.request, deadline)
+            return await self._put_at_home(put, name, deadline)
+        finally:
+            if registration.handles:
+                with suppress(Error):
+                    extended = Deadline(deadline.seconds_left(), _RELEASE_GRACE_SECONDS)
+                    await self.free(registration.handles, extended)
+
+    async def put_file(
+        self, path: Path, name: str | None, soc: str | None, deadline: Deadline
+    ) -> kiln_pb2.GraphInfo:
+        async def put(destination: Destination) -> Any:
+            with pieces_of(path, name, soc) as pieces:
+                return await self.rpcs.load_graph(pieces, deadline, destination)
+
+        return await self._put_at_home(put, name, deadline)
+
+    async def _put_at_home(
+        self,
+        put: Callable[[Destination], Awaitable[kiln_pb2.PutGraphResponse]],
+        name: str | None,
+        deadline: Deadline,
+    ) -> kiln_pb2.GraphInfo:
+        """Puts a graph, and again if another call has settled the home elsewhere meanwhile."""
+        while True:
+            asked = self._home.replica
+            response = await put(Destination(replica=asked))
+            if self._home.settle(asked, response.replica):
+                break
+        self._home.places[response.graph.hash] = Place(response.replica, response.graph.hash)
+        if name:
+            await self.names.claim(name, response.replica, deadline)
+        return response.graph
+
+    async def describe_graph(
+        self, key: str, deadline: Deadline = NO_DEADLINE
+    ) -> kiln_pb2.GraphInfo:
+        with blame("the model", "name"):
+            if not key:
+                raise ValueError("it is empty")
+            message = kiln_pb2.ListGraphsRequest(name=key)
+        graph: kiln_pb2.GraphInfo = (await self.names.ask_about(key, message, deadline)).graphs[0]
+        # A graph's hash is wherever its name is.
+        if replica := self._home.replica_of_graph(key):
+            self._home.places[graph.hash] = Place(replica, graph.hash)
+        return graph
+
+    async def save_graph(self, key: str, path: FilePath) -> None:
+        with replacing(path) as write:
+            await self.rpcs.save_graph(key, write, self._home.destination_of_graph(key))
+
+    async def delete_graph(self, key: str, deadline: Deadline = NO_DEADLINE) -> None:
+        await self.names.ask_about(key, kiln_pb2.DeleteGraphRequest(name=key), deadline)
+        self._home.places.pop(key, None)
+
+    # The server.
+
+    async def operators(self, name: str | None, deadline: Deadline) -> list[kiln_pb2.OperatorInfo]:
+        message = kiln_pb2.ListOperatorsRequest(name=name)
+        return list((await self.names.ask_about(name or "", message, deadline)).operators)
+
+    async def status(self, plans: bool, deadline: Deadline) -> kiln_pb2.GetStatusResponse:
+        message = kiln_pb2.GetStatusRequest(plans=plans)
+        status: kiln_pb2.GetStatusResponse = await self.rpcs.ask(message, deadline)
+        return status

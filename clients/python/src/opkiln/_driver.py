@@ -1,0 +1,66 @@
+"""All that differs between the blocking client and the asyncio one: how each waits.
+
+Every operation is written once, as a coroutine that awaits only a Driver. The asyncio driver
+suspends it. The blocking driver blocks instead, so `run_sync` can run the same coroutine to its end
+without an event loop.
+"""
+
+from collections.abc import Callable, Coroutine, Iterator
+from types import ModuleType
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from opkiln._deadline import Deadline
+from opkiln._exchange import Exchange
+from opkiln._streams import Stream
+
+_T = TypeVar("_T")
+
+# One of gRPC's callables, with its headers and its timeout bound.
+Rpc: TypeAlias = Callable[..., Any]
+Runner: TypeAlias = Callable[[Coroutine[Any, Any, Any]], Any]
+
+
+def run_sync(coroutine: Coroutine[Any, Any, _T]) -> _T:
+    """Returns the result of a coroutine that never suspends."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        result: _T = end.value
+        return result
+    raise RuntimeError(f"{coroutine} had to wait")
+
+
+class Driver(Protocol):
+    """A method that takes a deadline raises the deadline's error once that has passed."""
+
+    # `grpc` or `grpc.aio`, and the kind of stream that goes with it.
+    api: ModuleType
+    stream_type: type[Stream]
+
+    async def exchange(self, stream: Stream, exchange: Exchange, deadline: Deadline) -> None:
+        """Runs one call on the stream."""
+
+    async def unary(self, rpc: Rpc, message: Any) -> Any:
+        """Returns the response."""
+
+    async def response_headers(self, method: Any, **options: Any) -> Any:
+        """Sends an empty message, and returns the headers of the response."""
+
+    async def upload(self, rpc: Rpc, messages: Iterator[Any]) -> Any:
+        """Streams messages that are read from a file, and returns the response."""
+
+    async def download(self, rpc: Rpc, message: Any, write: Callable[[bytes], object]) -> None:
+        """Passes the data of each response to `write`, which may block."""
+
+    async def offload(self, work: Callable[[], _T], deadline: Deadline) -> _T:
+        """Runs code that may block."""
+
+    def runner(self) -> Runner:
+        """Returns the function with which offloaded code runs a coroutine to its end."""
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    def make_lock(self) -> Any:
+        """Returns a lock for `acquire`. It has a method `release`."""
+
+    async def acquire(self, lock: Any, deadline: Deadline) -> None: ...

@@ -1,0 +1,141 @@
+"""Sends one request to a given destination, and retries it while that can help."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+from opkiln._connection import SERVICE, Connection
+from opkiln._deadline import NO_DEADLINE, Deadline
+from opkiln._driver import Driver, Rpc
+from opkiln._errors import Error
+from opkiln._request import Request
+from opkiln._results import BaseHandle, Result
+from opkiln._retries import Attempts, RetryPolicy
+from opkiln._routing import ANYWHERE, PROXY_HEADER, Destination
+from opkiln.v1 import kiln_pb2
+
+# For each RPC that streams: gRPC's name for its kind, and whose response it has.
+_STREAMING = {"SaveGraph": ("unary_stream", "SaveGraph"), "LoadGraph": ("stream_unary", "PutGraph")}
+
+_T = TypeVar("_T")
+
+
+class Rpcs:
+    """Every failure is an `Error`."""
+
+    def __init__(self, connection: Connection, driver: Driver, retries: RetryPolicy) -> None:
+        # Whether `ask_proxy` has found that there is no proxy.
+        self.is_lone_server = False
+        self._connection = connection
+        self._driver = driver
+        self._retries = retries
+
+    async def execute(
+        self,
+        request: Request,
+        destination: Destination,
+        make_handle: Callable[[kiln_pb2.Tensor, str], BaseHandle],
+    ) -> Result:
+        async def attempt(attempts: Attempts) -> Result:
+            # The other idle streams may have died with the one that failed.
+            fresh = attempts.has_failed
+            with self._connection.stream(request, destination, fresh=fresh) as (stream, exchange):
+                await self._driver.exchange(stream, exchange, request.deadline)
+            return exchange.result(make_handle)
+
+        return await self._retry(attempt, request.deadline, request, repeatable=request.repeatable)
+
+    async def compile(
+        self, request: Request, destination: Destination, flags: dict[str, Any]
+    ) -> kiln_pb2.CompileResponse:
+        def attempt(_: Attempts) -> Awaitable[kiln_pb2.CompileResponse]:
+            message = kiln_pb2.CompileRequest(call=request.header, **flags)
+            return self._ask_once(message, request.deadline, destination)
+
+        repeatable = not destination.replica
+        response = await self._retry(attempt, request.deadline, request, repeatable=repeatable)
+        request.learn(response.stats)
+        return response
+
+    async def ask(
+        self, message: Any, deadline: Deadline = NO_DEADLINE, destination: Destination = ANYWHERE
+    ) -> Any:
+        """Sends a message with the unary RPC that takes its type, and returns the response."""
+        repeatable = not destination.replica or isinstance(message, kiln_pb2.ListGraphsRequest)
+        return await self._retry(
+            lambda _: self._ask_once(message, deadline, destination),
+            deadline,
+            repeatable=repeatable,
+        )
+
+    async def ask_proxy(self, header: str, deadline: Deadline, destination: Destination) -> str:
+        """Returns the value that the proxy gives this header, or nothing on a lone server."""
+
+        async def attempt(_: Attempts) -> Any:
+            with self._connection.channel() as channel:
+                # The proxy adds its answer to any response, and a health check is the cheapest.
+                return await self._driver.response_headers(
+                    channel.unary_unary("/grpc.health.v1.Health/Check"),
+                    metadata=((header, "?"), *destination.metadata()),
+                    timeout=deadline.seconds_left(),
+                )
+
+        headers = dict(list(await self._retry(attempt, deadline, repeatable=True)))
+        self.is_lone_server = PROXY_HEADER not in headers
+        return str(headers.get(header, ""))
+
+    async def load_graph(
+        self,
+        pieces: Iterator[kiln_pb2.LoadGraphRequest],
+        deadline: Deadline,
+        destination: Destination,
+    ) -> Any:
+        with self._rpc("LoadGraph", deadline, destination) as rpc:
+            return await self._driver.upload(rpc, pieces)
+
+    async def save_graph(
+        self, key: str, write: Callable[[bytes], object], destination: Destination
+    ) -> None:
+        with self._rpc("SaveGraph", NO_DEADLINE, destination) as rpc:
+            await self._driver.download(rpc, kiln_pb2.SaveGraphRequest(name=key), write)
+
+    async def _ask_once(self, message: Any, deadline: Deadline, destination: Destination) -> Any:
+        name = type(message).__name__.removesuffix("Request")
+        with self._rpc(name, deadline, destination) as rpc:
+            return await self._driver.unary(rpc, message)
+
+    @contextmanager
+    def _rpc(self, name: str, deadline: Deadline, destination: Destination) -> Iterator[Rpc]:
+        kind, response = _STREAMING.get(name, ("unary_unary", name))
+        with self._connection.channel() as channel:
+            method = getattr(channel, kind)(
+                SERVICE + name,
+                request_serializer=getattr(kiln_pb2, name + "Request").SerializeToString,
+                response_deserializer=getattr(kiln_pb2, response + "Response").FromString,
+            )
+            metadata = self._connection.metadata + destination.metadata()
+            yield partial(method, metadata=metadata, timeout=deadline.seconds_left())
+
+    async def _retry(
+        self,
+        attempt: Callable[[Attempts], Awaitable[_T]],
+        deadline: Deadline,
+        request: Request | None = None,
+        *,
+        repeatable: bool,
+    ) -> _T:
+        attempts = Attempts(self._retries, deadline, repeatable=repeatable)
+        while True:
+            try:
+                answer = await attempt(attempts)
+            except Error as error:
+                if request and request.recover(error):
+                    continue
+                if (pause := attempts.pause_after(error)) is None:
+                    self._connection.explain_handshake(error)
+                    raise
+                await self._driver.sleep(pause)
+            else:
+                attempts.succeeded()
+                return answer
