@@ -1,5 +1,6 @@
 """Graphs with weights, from both clients."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import opkiln
+from opkiln._exchange import Exchange
 from tests.e2e.support.asserts import assert_same, fails
 from tests.e2e.support.onnx_models import normal, parse
 
@@ -194,6 +196,26 @@ def test_all_that_a_model_tells_and_saves_follows_its_name(client, wait, kiln, t
     kiln.load_graph(difference("ab", "fifth"), "prod")
     wait(model.delete())
     assert not any(graph.names for graph in kiln.graphs())
+
+
+def test_a_timeout_bounds_all_the_steps_of_following_a_name(client, wait, kiln, monkeypatch):
+    model = wait(client.load_graph(difference("ab", "y"), "prod"))
+    kiln.load_graph(difference("ba", "z"), "prod")
+    result_of = Exchange.result
+    # The first step runs the new graph with the old order of inputs, and uses up the time.
+    monkeypatch.setattr(Exchange, "result", lambda *args: time.sleep(0.5) or result_of(*args))
+    with fails("DEADLINE_EXCEEDED"):
+        wait(model.run({"a": 7, "b": 2}, timeout=0.4))
+    assert wait(model.run({"a": 7, "b": 2}, timeout=600)) == [5]
+
+
+def test_a_timeout_bounds_the_reload_of_a_lost_model(client, wait, kiln):
+    model = wait(client.load_graph(layer(lambda: time.sleep(0.5) or W)))
+    kiln.delete_graph(model.info.hash)
+    with fails("DEADLINE_EXCEEDED", "within 0.4 s"):
+        wait(model.run([X], timeout=0.4))
+    assert used_bytes(kiln) == 0
+    assert_same(wait(model.run([X]))[0], np.minimum(X * W, 1))
 
 
 def test_deleting_an_unnamed_copy_spares_the_named_graph(kiln):

@@ -95,7 +95,9 @@ class Core:
         """Encodes a call, and traces its operator if that has no graph yet."""
         self.connection.owner.check()
         request = Request(op, *inputs, **options)
-        request.deadline = deadline or request.deadline
+        if deadline:
+            deadline.check()
+            request.deadline = deadline
         if not self._graphs.supply(request):
             await self._trace(request)
         return request

@@ -18,6 +18,10 @@ class Deadline:
     def seconds_left(self) -> float | None:
         return None if self.timeout is None else self.end - time.monotonic()
 
+    def check(self) -> None:
+        if self.end <= time.monotonic():
+            raise self.error()
+
     def error(self) -> Error:
         return Error(grpc.StatusCode.DEADLINE_EXCEEDED, f"no result within {self.timeout} s")
 
