@@ -77,7 +77,12 @@ Channel::Channel(std::string target, const ClientOptions& options)
   options_status_ = credentials.status();
   // Without credentials, gRPC makes a channel that fails every RPC at once.
   credentials_ = credentials.value_or(nullptr);
-  channel_ = *TakeSeat();
+  TakeSeat();  // Makes the first connection.
+}
+
+std::shared_ptr<grpc::Channel> Channel::grpc_channel() const {
+  const std::scoped_lock lock(seats_mutex_);
+  return *connections_.front();
 }
 
 Channel::Seat Channel::TakeSeat() {
@@ -99,7 +104,7 @@ absl::Status Channel::CallUnary(const char* path, const Route& route,
   Prepare(route, deadline, context);
   if (query != nullptr) context.AddMetadata(query->header, "?");
   grpc::ByteBuffer answer;
-  absl::Status status = Convert(CallAndWait(channel_, path, context, request, answer));
+  absl::Status status = Convert(CallAndWait(grpc_channel(), path, context, request, answer));
   if (const uint32_t pushback = PushbackMs(context)) status = WithRetryAfter(status, pushback);
   RETURN_IF_ERROR(status);
   LearnPath(context);
@@ -135,7 +140,7 @@ void Channel::AddHeaders(const Route& route, grpc::ClientContext& context) const
 
 absl::Status Channel::Convert(const grpc::Status& status) {
   RETURN_IF_ERROR(options_status_);
-  if (!reached_ && (status.ok() || channel_->GetState(false) == GRPC_CHANNEL_READY))
+  if (!reached_ && (status.ok() || grpc_channel()->GetState(false) == GRPC_CHANNEL_READY))
     reached_ = true;
   absl::Status converted(static_cast<absl::StatusCode>(status.error_code()),
                          status.error_message());
@@ -147,11 +152,13 @@ absl::Status Channel::Convert(const grpc::Status& status) {
 }
 
 void Channel::AwaitConnection(Clock::time_point deadline) const {
-  channel_->WaitForConnected(transport::ToDeadline(deadline));
+  grpc_channel()->WaitForConnected(transport::ToDeadline(deadline));
 }
 
 bool MayHaveBeenDelivered(const absl::Status& failure) {
-  // These are gRPC's words for no connection, a proxy's for no replica, and a draining server's.
+  if (RetryAfterMs(failure) > 0) return false;
+  // These are gRPC's words for no connection, and a proxy's for no replica. A draining server marks
+  // its refusal of a call with a retry time, but not the status with which it ends a stream.
   return std::ranges::none_of(
       std::array{"failed to connect to all addresses", "DNS resolution", "errors resolving",
                  "status: 503", "this server is stopping"},

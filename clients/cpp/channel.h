@@ -73,16 +73,16 @@ class Channel {
 
   const ClientOptions& options() const { return options_; }
   Home& home() { return home_; }
-  const std::shared_ptr<grpc::Channel>& grpc_channel() const { return channel_; }
+  // The first connection, which carries every RPC but ExecuteStream.
+  std::shared_ptr<grpc::Channel> grpc_channel() const;
 
  private:
   const std::string target_;
   const ClientOptions options_;
   absl::Status options_status_;
   std::shared_ptr<grpc::ChannelCredentials> credentials_;
-  std::shared_ptr<grpc::Channel> channel_;
-  std::mutex seats_mutex_;
-  std::vector<Seat> connections_;  // The first is `channel_`. Each copy of one is a stream on it.
+  mutable std::mutex seats_mutex_;
+  std::vector<Seat> connections_;  // Each one's use count tells how many streams it has.
   ProxyBuffer proxy_buffer_;
   std::atomic<bool> reached_ = false;
   Home home_;

@@ -329,9 +329,20 @@ absl::StatusOr<GraphInfo> Client::PutGraph(const Graph& graph, const std::string
 
 absl::Status Client::SaveGraph(const std::string& name, WritePiece write) const {
   RETURN_IF_ERROR(CheckText(name));
-  // The search comes first, since pieces that were written cannot be taken back.
-  RETURN_IF_ERROR(LookUpGraph(*shared_->channel(), {.op = name}, shared_->DeadlineOf({})).status());
-  return ReceiveSavedGraph(*shared_->channel(), shared_->GraphRoute(name), name, write);
+  RETURN_IF_ERROR(shared_->Locate(name));
+  bool has_written = false;
+  const auto write_piece = [&](const Buffer& piece) {
+    has_written = true;
+    return write(piece);
+  };
+  const auto receive = [&] {
+    return ReceiveSavedGraph(*shared_->channel(), shared_->GraphRoute(name), name, write_piece);
+  };
+  absl::Status status = receive();
+  // Pieces that were written cannot be taken back.
+  if (!absl::IsNotFound(status) || has_written) return status;
+  const auto moved = LookUpGraph(*shared_->channel(), {.op = name}, shared_->DeadlineOf({}));
+  return moved.value_or(false) ? receive() : status;
 }
 
 absl::StatusOr<GraphInfo> Client::LoadGraph(ReadPiece read, const std::string& name,

@@ -49,6 +49,12 @@ class TwoPuts : public v1::Kiln::Service {
     return hashes_[replica];
   }
 
+  // Leaves the name only on this replica.
+  void MoveTo(const std::string& replica) {
+    const std::scoped_lock lock(mutex_);
+    hashes_ = {{replica, "sha256:moved"}};
+  }
+
   grpc::Status ExecuteStream(
       grpc::ServerContext* context,
       grpc::ServerReaderWriter<v1::StreamResponse, v1::StreamRequest>* stream) override {
@@ -65,6 +71,15 @@ class TwoPuts : public v1::Kiln::Service {
   grpc::Status Execute(grpc::ServerContext* context, const v1::ExecuteRequest* /*request*/,
                        v1::ExecuteResponse* response) override {
     return Answer(Route(*context), *response) ? grpc::Status::OK : Missing();
+  }
+
+  grpc::Status SaveGraph(grpc::ServerContext* context, const v1::SaveGraphRequest* /*request*/,
+                         grpc::ServerWriter<v1::SaveGraphResponse>* writer) override {
+    v1::SaveGraphResponse piece;
+    piece.set_data(HashOn(Route(*context)));
+    if (piece.data().empty()) return Missing();
+    writer->Write(piece);
+    return grpc::Status::OK;
   }
 
   grpc::Status ListGraphs(grpc::ServerContext* context, const v1::ListGraphsRequest* /*request*/,
@@ -145,6 +160,18 @@ TEST_F(GraphNamesTest, HandleOnAnotherReplicaIsNamedAsTheCause) {
   Stream stream = client_.OpenStream();
   stream.Submit(call);
   EXPECT_THAT(stream.Wait().value().result, apart);
+}
+
+TEST_F(GraphNamesTest, SaveFollowsTheName) {
+  std::string saved;
+  const auto write = [&](const Buffer& piece) {
+    saved.append(reinterpret_cast<const char*>(piece.data()), piece.size());
+    return absl::OkStatus();
+  };
+  EXPECT_EQ(client_.SaveGraph("prod", write), absl::OkStatus());
+  fleet_.MoveTo(TwoPuts::kOld);
+  EXPECT_EQ(client_.SaveGraph("prod", write), absl::OkStatus());
+  EXPECT_EQ(saved, "sha256:newsha256:moved");
 }
 
 TEST_F(GraphNamesTest, ListShowsTheNameOnlyOnTheLatestPut) {

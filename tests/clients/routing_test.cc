@@ -56,6 +56,9 @@ class Fleet : public v1::Kiln::Service {
   // From now on, streams end as those of a draining server do.
   void Drain() { draining_ = true; }
 
+  // The next `count` calls are refused, with the retry time that a draining server gives.
+  void Refuse(int count) { refusals_ = count; }
+
   grpc::Status ExecuteStream(
       grpc::ServerContext* context,
       grpc::ServerReaderWriter<v1::StreamResponse, v1::StreamRequest>* stream) override {
@@ -63,6 +66,14 @@ class Fleet : public v1::Kiln::Service {
     for (v1::StreamRequest request; stream->Read(&request);) {
       if (draining_) return {grpc::UNAVAILABLE, "this server is stopping"};
       if (breaks_-- > 0) return {break_code_, "broken"};
+      if (refusals_-- > 0) {
+        v1::StreamResponse refusal;
+        refusal.set_call_id(request.call_id());
+        refusal.mutable_error()->set_code(grpc::UNAVAILABLE);
+        refusal.mutable_error()->set_retry_after_ms(1);
+        stream->Write(refusal);
+        continue;
+      }
       if (request.batch().empty()) stream->Write(ResponseTo(request, replica));
       for (const std::string& bytes : request.batch()) {
         v1::StreamRequest each;
@@ -144,6 +155,7 @@ class Fleet : public v1::Kiln::Service {
   std::string down_;
   int replicas_ = 0;
   std::atomic<bool> draining_ = false;
+  std::atomic<int> refusals_ = 0;
   std::atomic<int> breaks_ = 0;
   std::atomic<grpc::StatusCode> break_code_ = grpc::UNAVAILABLE;
   int port_ = 0;
@@ -282,6 +294,12 @@ TEST_F(RoutingTest, CallThatMayStopServersReachesNoFourthOne) {
     EXPECT_THAT(client_.Execute(Neg()), Fails(StatusCode::kUnavailable, "three servers"));
     EXPECT_THAT(fleet_.NewRpcs(), SizeIs(3));
   }
+}
+
+TEST_F(RoutingTest, RefusalsWithARetryTimeDoNotCountAsLostServers) {
+  fleet_.Refuse(4);
+  Run(Neg());
+  EXPECT_THAT(fleet_.NewRpcs(), SizeIs(5));
 }
 
 TEST_F(RoutingTest, OtherCallsAndOtherFailuresAreNotRetried) {

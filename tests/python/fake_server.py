@@ -26,8 +26,9 @@ def silence(_request):
 class FakeServer:
     """`answer(request)` gives the responses to a stream's message: fields, or encoded bytes.
 
-    None among them ends the stream. GetStatus never answers, and Compile and Release always do.
-    With `replica`, every stream says that it is that one's.
+    None among them ends the stream, and so does a tuple of a code and a message. GetStatus never
+    answers, and Compile and Release always do. With `replica`, every stream says that it is that
+    one's.
     """
 
     def __init__(self, answer, replica=None):
@@ -70,6 +71,8 @@ class FakeServer:
             for response in self._answer(request):
                 if response is None:
                     return
+                if isinstance(response, tuple):
+                    context.abort(*response)
                 if isinstance(response, bytes):
                     yield response
                 else:

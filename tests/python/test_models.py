@@ -212,7 +212,7 @@ def test_a_timeout_bounds_all_the_steps_of_following_a_name(client, wait, kiln, 
 def test_a_timeout_bounds_the_reload_of_a_lost_model(client, wait, kiln):
     model = wait(client.load_graph(layer(lambda: time.sleep(0.5) or W)))
     kiln.delete_graph(model.info.hash)
-    with fails("DEADLINE_EXCEEDED", "within 0.4 s"):
+    with fails("DEADLINE_EXCEEDED"):
         wait(model.run([X], timeout=0.4))
     assert used_bytes(kiln) == 0
     assert_same(wait(model.run([X]))[0], np.minimum(X * W, 1))

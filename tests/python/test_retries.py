@@ -4,6 +4,7 @@ import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 import opkiln
@@ -17,7 +18,7 @@ from tests.python.fake_server import handle_on, seven
 # With this, a test that retries when it should not hangs, however fast the host is.
 FOR_EVER = {"retry_seconds": math.inf}
 
-DRAINING = [{"error": {"code": 14, "message": "draining: this server is stopping"}}]
+DRAINING = [{"error": {"code": 14, "message": "draining", "retry_after_ms": 1}}]
 FAILURES = {
     "the server drains": DRAINING,
     "the stream ends": [None],
@@ -38,6 +39,13 @@ def failures(monkeypatch):
 @pytest.mark.parametrize("failure", FAILURES)
 def test_a_call_outlives_one_loss_and_any_number_of_drains(start_fake, open_client, wait, failure):
     script = [DRAINING, FAILURES[failure], DRAINING]
+    fake = start_fake(lambda request: script.pop() if script else seven(request))
+    assert wait(open_client(fake, **FOR_EVER).run("Neg", 1)) == 7
+    assert len(fake.requests) == 4
+
+
+def test_a_stream_that_a_draining_server_ends_is_no_loss(start_fake, open_client, wait):
+    script = 3 * [[(grpc.StatusCode.UNAVAILABLE, "this server is stopping; retry on another")]]
     fake = start_fake(lambda request: script.pop() if script else seven(request))
     assert wait(open_client(fake, **FOR_EVER).run("Neg", 1)) == 7
     assert len(fake.requests) == 4

@@ -17,11 +17,8 @@ from opkiln._errors import (
     is_failure_to_connect,
     is_own_cancellation,
 )
-from opkiln._exchange import Exchange
 from opkiln._owner import Owner, opening
-from opkiln._request import Request
-from opkiln._routing import Destination
-from opkiln._streams import Stream, StreamPool
+from opkiln._streams import StreamPool
 from opkiln._targets import check_port, is_this_host
 
 DEFAULT_TARGET = "127.0.0.1:50051"
@@ -46,7 +43,11 @@ _CHANNEL_OPTIONS = [
 
 
 class Connection:
-    """Opens its channel on first use, and then belongs to that process and event loop."""
+    """Opens its channel on first use, and then belongs to that process and event loop.
+
+    A call runs inside `with connection`, which lends the channel and its streams, and keeps them
+    open during a fork. The call must have passed `owner.check()`.
+    """
 
     def __init__(self, driver: Driver, target: str, access: Access) -> None:
         check_port(target)
@@ -63,7 +64,7 @@ class Connection:
         else:
             self._make_channel = partial(api.insecure_channel, target, options)
         self._opened: tuple[Any, StreamPool] | None = None
-        # An item for each running call, since a list changes atomically.
+        # Its length counts the running calls. Unlike an integer, a list changes atomically.
         self._calls: list[None] = []
 
     def close(self) -> Any:
@@ -96,22 +97,18 @@ class Connection:
         if opened := self._opened:
             opened[1].cancel_idle()
 
-    @contextmanager
-    def stream(
-        self, request: Request, destination: Destination, *, fresh: bool
-    ) -> Iterator[tuple[Stream, Exchange]]:
-        """As StreamPool.lend."""
+    def __enter__(self) -> tuple[Any, StreamPool]:
         self._calls.append(None)
         try:
-            with self._open()[1].lend(request, destination, fresh=fresh) as lent:
-                yield lent
-        finally:
+            return self._opened or self._open()
+        except BaseException:
             self._calls.pop()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self._calls.pop()
 
     def _open(self) -> tuple[Any, StreamPool]:
-        self.owner.check()
-        if opened := self._opened:
-            return opened
         with opening:
             if self.closed:
                 raise client_closed()
@@ -128,10 +125,11 @@ class Connection:
 
     @contextmanager
     def channel(self) -> Iterator[Any]:
-        """Lends the channel. In the block, gRPC's errors become opkiln's."""
-        self._calls.append(None)
+        """Lends the channel for an RPC of its own. In the block, gRPC's errors become opkiln's."""
+        self.owner.check()
         try:
-            yield self._open()[0]
+            with self as (channel, _):
+                yield channel
         except grpc.RpcError as error:
             raise (client_closed() if self.closed else from_rpc_error(error)) from None
         except (ValueError, asyncio.CancelledError) as error:
@@ -139,5 +137,3 @@ class Connection:
             if self.closed and not is_own_cancellation(error):
                 raise client_closed() from None
             raise
-        finally:
-            self._calls.pop()

@@ -15,8 +15,11 @@ _CODES = {code.value[0]: code for code in grpc.StatusCode if code is not grpc.St
 # How gRPC reports an RPC that a proxy has cut, where a lost connection is UNAVAILABLE.
 _CUT = re.compile("RST_STREAM|Stream removed")
 _NO_CONNECTION = re.compile("failed to connect to all addresses|errors resolving|DNS resolution")
-# A proxy's words for no replica, and a draining server's.
-_TURNED_AWAY = re.compile("status: 503|this server is stopping")
+# How gRPC reports a proxy that has no replica.
+_NO_REPLICA = "status: 503"
+# A draining server marks its refusal of a call with a retry time, but not the status with which it
+# ends a stream or refuses another RPC.
+_DRAINING = "this server is stopping"
 
 
 class Error(Exception):
@@ -52,7 +55,7 @@ def blame(op: str, argument: str) -> Iterator[None]:
 
 @contextmanager
 def unless_gone() -> Iterator[None]:
-    """Takes NOT_FOUND for success."""
+    """Ends the block quietly if what it asked for is NOT_FOUND."""
     try:
         yield
     except Error as error:
@@ -83,7 +86,8 @@ def is_failure_to_connect(error: Error) -> bool:
 
 def may_have_been_delivered(error: Error) -> bool:
     """Whether an UNAVAILABLE call may have reached a server, and so may be what stopped it."""
-    return not (is_failure_to_connect(error) or _TURNED_AWAY.search(error.message))
+    is_refusal = error.retry_after is not None or _DRAINING in error.message
+    return not (is_refusal or _NO_REPLICA in error.message or is_failure_to_connect(error))
 
 
 def may_be_wrong_graph(error: Error) -> bool:

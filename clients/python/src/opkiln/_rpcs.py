@@ -37,10 +37,14 @@ class Rpcs:
         destination: Destination,
         make_handle: Callable[[kiln_pb2.Tensor, str], BaseHandle],
     ) -> Result:
+        """The caller has checked the connection's owner."""
+
         async def attempt(attempts: Attempts) -> Result:
-            # The other idle streams may have died with the one that failed.
-            fresh = attempts.has_failed
-            with self._connection.stream(request, destination, fresh=fresh) as (stream, exchange):
+            with (
+                self._connection as (_, streams),
+                # The other idle streams may have died with the one that failed.
+                streams.lend(request, destination, fresh=attempts.has_failed) as (stream, exchange),
+            ):
                 await self._driver.exchange(stream, exchange, request.deadline)
             return exchange.result(make_handle)
 

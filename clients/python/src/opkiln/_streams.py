@@ -17,7 +17,7 @@ from opkiln._retries import StaleStreamError
 from opkiln._routing import PROXY_HEADER, REPLICA_HEADER, Destination
 
 _MAX_IDLE_STREAMS = 64
-# With the idle ones, this is the proxy's limit. Calls past it wait until a stream ends.
+# The proxy allows a connection 256 streams, busy or idle. Further calls wait until a stream ends.
 _MAX_BUSY_STREAMS = 256 - _MAX_IDLE_STREAMS
 # A proxy picks a replica only when a stream opens, so streams that lasted would starve new ones.
 _LIFETIME_SECONDS = 60.0
@@ -65,7 +65,7 @@ class Stream(ABC):
     @staticmethod
     @abstractmethod
     def call_later(seconds: float, action: Callable[[], None]) -> Timer:
-        """Runs `action` where streams of this kind may be used."""
+        """Runs `action` later, on a thread or event loop that may use streams of this kind."""
 
 
 class StreamPool:
@@ -90,7 +90,7 @@ class StreamPool:
     def lend(
         self, request: Request, destination: Destination, *, fresh: bool
     ) -> Iterator[tuple[Stream, Exchange]]:
-        """The block runs the exchange to its end. If it raises, the stream goes with its call."""
+        """The block must run the exchange to its end. If it raises, the stream is cancelled."""
         stream = self._take(destination, fresh)
         stream.calls += 1
         exchange = Exchange(request, stream.calls)
@@ -105,7 +105,7 @@ class StreamPool:
             is_revoked = error.code is grpc.StatusCode.UNAUTHENTICATED
             is_late = error.code is grpc.StatusCode.DEADLINE_EXCEEDED
             if stream.calls > 1 and not (exchange.answered or is_revoked or is_late):
-                raise StaleStreamError(error.code, error.message) from None
+                raise StaleStreamError(error.code, error.message, error.retry_after) from None
             raise error from None
         finally:
             self._give_back(stream, reusable=reusable)
@@ -163,7 +163,7 @@ class StreamPool:
         self._sweeper = self._stream_type.call_later(_LIFETIME_SECONDS / 4, self._sweep)
 
     def _sweep(self) -> None:
-        """Retires the old streams that no call has come for."""
+        """Retires the idle streams that have outlived their lifetime."""
         with self._lock:
             now = time.monotonic()
             old = [stream for stream in self._idle if stream.retire_at <= now]
