@@ -13,14 +13,15 @@
 namespace opkiln::inline client {
 namespace {
 
-// Empty for no path. gRPC would take any text, and then fail without saying why.
+// Reads and checks a PEM file, if there is a path. gRPC would take any text, and then fail without
+// saying why.
 absl::StatusOr<std::string> ReadPem(const std::string& path, absl::string_view label) {
   if (path.empty()) return "";
   ASSIGN_OR_RETURN(std::string text, ReadTextFile(path));
   if (!absl::StrContains(text, absl::StrCat(label, "-----"))) {
     return InvalidArgument(Quote(path), " holds no PEM ", absl::AsciiStrToLower(label));
   }
-  // OpenSSL would ask the terminal for it.
+  // OpenSSL would ask the terminal for the key's password.
   if (absl::StrContains(text, "ENCRYPTED")) {
     return InvalidArgument(Quote(path), " needs a password; save the key without one");
   }

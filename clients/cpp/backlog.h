@@ -61,18 +61,18 @@ class Backlog {
   // The latest call that was admitted alone, at any size. No call may overtake its inputs.
   CallId unbounded_call() const { return unbounded_call_; }
 
-  // After the call's last message has come, which an abandoned call gets too.
+  // Call it when the call's last response has come, even if the call was abandoned.
   void OnAnswered(CallId id, bool succeeded);
-  // For a call that will never be sent.
+  // Forgets a call that will never be sent.
   void Withdraw(CallId id);
-  // After the stream has gone.
+  // Forgets every call, after the stream has gone.
   void Clear();
 
  private:
   void Release(int64_t bytes);
 
   ProxyBuffer& buffer_;
-  std::map<CallId, int64_t> unanswered_;  // With the bytes that each has reserved.
+  std::map<CallId, int64_t> unanswered_;  // The bytes that each call has reserved.
   // A failure may overtake its call's inputs. Their bytes stay reserved until the server answers a
   // call past this id, which was sent after them.
   std::deque<std::pair<CallId, int64_t>> draining_;

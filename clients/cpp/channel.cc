@@ -77,19 +77,19 @@ Channel::Channel(std::string target, const ClientOptions& options)
   options_status_ = credentials.status();
   // Without credentials, gRPC makes a channel that fails every RPC at once.
   credentials_ = credentials.value_or(nullptr);
-  TakeSeat();  // Makes the first connection.
+  ReserveStream();  // Makes the first connection.
 }
 
 std::shared_ptr<grpc::Channel> Channel::grpc_channel() const {
-  const std::scoped_lock lock(seats_mutex_);
+  const std::scoped_lock lock(connections_mutex_);
   return *connections_.front();
 }
 
-Channel::Seat Channel::TakeSeat() {
+Channel::StreamSlot Channel::ReserveStream() {
   // The shipped proxy takes 256, and the rest are left for unary calls.
   constexpr int kMostStreams = 200;
-  const std::scoped_lock lock(seats_mutex_);
-  for (const Seat& connection : connections_) {
+  const std::scoped_lock lock(connections_mutex_);
+  for (const StreamSlot& connection : connections_) {
     if (connection.use_count() <= kMostStreams) return connection;
   }
   return connections_.emplace_back(std::make_shared<std::shared_ptr<grpc::Channel>>(
@@ -107,7 +107,7 @@ absl::Status Channel::CallUnary(const char* path, const Route& route,
   absl::Status status = Convert(CallAndWait(grpc_channel(), path, context, request, answer));
   if (const uint32_t pushback = PushbackMs(context)) status = WithRetryAfter(status, pushback);
   RETURN_IF_ERROR(status);
-  LearnPath(context);
+  DetectProxy(context);
   if (query != nullptr) {
     query->answer = std::string(Header(context.GetServerInitialMetadata(), query->header));
   }
@@ -115,7 +115,7 @@ absl::Status Channel::CallUnary(const char* path, const Route& route,
   return status.ok() ? status : BadAnswer(status.message());
 }
 
-void Channel::LearnPath(const grpc::ClientContext& context) {
+void Channel::DetectProxy(const grpc::ClientContext& context) {
   reached_ = true;
   const auto text = Header(context.GetServerInitialMetadata(), "opkiln-proxy-buffer");
   uint32_t bytes = 0;

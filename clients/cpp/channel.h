@@ -42,22 +42,22 @@ class Channel {
                          google::protobuf::MessageLite& response, Clock::time_point deadline,
                          ProxyQuery* query = nullptr);
 
-  // A connection that has room for one more stream, for as long as the result is held. A proxy
-  // makes streams past its limit wait for others to end, and those of a Stream may never end.
-  using Seat = std::shared_ptr<const std::shared_ptr<grpc::Channel>>;
-  Seat TakeSeat();
+  // Reserves room for one stream on a connection, for as long as the result is held. It opens
+  // another connection when all are full, since a proxy makes streams past its limit wait.
+  using StreamSlot = std::shared_ptr<const std::shared_ptr<grpc::Channel>>;
+  StreamSlot ReserveStream();
 
-  // For an RPC that blocks: the deadline and the headers.
+  // Sets the deadline and the headers of a blocking RPC.
   void Prepare(const Route& route, Clock::time_point deadline, grpc::ClientContext& context) const;
 
   // Adds the token and the route.
   void AddHeaders(const Route& route, grpc::ClientContext& context) const;
 
-  // The same status. If the server could not be reached, it names that and the likely cause.
+  // Converts gRPC's status. If the server could not be reached, the result gives the likely cause.
   absl::Status Convert(const grpc::Status& status);
 
   // Learns from the headers of a response whether it came through a proxy.
-  void LearnPath(const grpc::ClientContext& context);
+  void DetectProxy(const grpc::ClientContext& context);
   ProxyBuffer& proxy_buffer() { return proxy_buffer_; }
 
   // Whether a server has ever answered.
@@ -66,7 +66,7 @@ class Channel {
   // Connects, if there is no connection, and waits for it.
   void AwaitConnection(Clock::time_point deadline) const;
 
-  // The call's own, or else the client's.
+  // The call's timeout, or the client's if the call has none.
   std::chrono::nanoseconds TimeoutOf(const Call& call) const {
     return call.timeout.count() != 0 ? call.timeout : options_.timeout;
   }
@@ -81,8 +81,8 @@ class Channel {
   const ClientOptions options_;
   absl::Status options_status_;
   std::shared_ptr<grpc::ChannelCredentials> credentials_;
-  mutable std::mutex seats_mutex_;
-  std::vector<Seat> connections_;  // Each one's use count tells how many streams it has.
+  mutable std::mutex connections_mutex_;
+  std::vector<StreamSlot> connections_;  // Each one's use count tells how many streams it has.
   ProxyBuffer proxy_buffer_;
   std::atomic<bool> reached_ = false;
   Home home_;

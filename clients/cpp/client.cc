@@ -38,10 +38,10 @@ auto SendByHash(const Call& call, Send send) -> decltype(send(call)) {
   if (!call.graph || !call.op.empty()) return send(call);
   Graph::Encoded& graph = call.graph->encoded();
   if (std::string hash = graph.hash(); !hash.empty()) {
-    Call brief = call;
-    brief.op = std::move(hash);
-    brief.graph.reset();
-    if (auto answer = send(brief); !absl::IsNotFound(answer.status())) return answer;
+    Call by_hash = call;
+    by_hash.op = std::move(hash);
+    by_hash.graph.reset();
+    if (auto answer = send(by_hash); !absl::IsNotFound(answer.status())) return answer;
   }
   auto answer = send(call);
   if (answer.ok()) graph.set_hash(answer->stats.graph);
@@ -83,14 +83,14 @@ class Client::Shared {
     return DeadlineAfter(channel_->TimeoutOf(call));
   }
 
-  // Where a graph is known to be, or else home.
+  // Leads to the graph's replica if that is known, and otherwise to the home replica.
   Route GraphRoute(const std::string& name) const {
     return {.replica = channel_->home().ReplicaFor({.op = name, .keep = true})};
   }
 
   // Calls `send` again if the first attempt missed a graph that another replica has.
   template <typename Send>
-  auto Following(const Call& call, Clock::time_point deadline, Send send) const
+  auto RetryAfterLookup(const Call& call, Clock::time_point deadline, Send send) const
       -> decltype(send()) {
     const bool was_placed = IsPlaced(*channel_, call);
     auto answer = send();
@@ -106,7 +106,7 @@ class Client::Shared {
   // Sends a call as a unary RPC, with the checks on its graph's name that a Pipeline makes itself.
   template <typename Send>
   auto SendUnary(const Call& call, Clock::time_point deadline, Send send) const {
-    return Following(call, deadline, [&]() -> decltype(send(call)) {
+    return RetryAfterLookup(call, deadline, [&]() -> decltype(send(call)) {
       RETURN_IF_ERROR(RenewLease(*channel_, call.op, deadline));
       const bool is_placed = IsPlaced(*channel_, call);
       auto answer = SendByHash(call, send);
@@ -125,10 +125,11 @@ class Client::Shared {
 
   absl::StatusOr<Result> Execute(Call call) {
     const Clock::time_point deadline = DeadlineOf(call);
-    const auto turn = channel_->home().TakeTurn(call, deadline);
-    if (call.keep) call.timeout = TimeLeft(deadline);  // Its turn may have taken a while.
+    const auto settling = channel_->home().LockUntilSettled(call, deadline);
+    if (call.keep)
+      call.timeout = TimeLeft(deadline);  // Waiting for the lock may have taken a while.
     bool is_first = true;
-    return Following(call, deadline, [&] {
+    return RetryAfterLookup(call, deadline, [&] {
       if (!std::exchange(is_first, false)) call.timeout = TimeLeft(deadline);
       return ExecuteWithRetries(call, deadline);
     });
@@ -143,21 +144,21 @@ class Client::Shared {
     return response;
   }
 
-  // For a request about one graph.
+  // Sends a request to the replica that has the graph.
   template <typename Response>
   absl::StatusOr<Response> AskAbout(const std::string& name, const char* path,
                                     const google::protobuf::MessageLite& request) const {
     RETURN_IF_ERROR(Locate(name));
-    return Following({.op = name}, DeadlineOf({}),
-                     [&] { return Ask<Response>(path, request, GraphRoute(name)); });
+    return RetryAfterLookup({.op = name}, DeadlineOf({}),
+                            [&] { return Ask<Response>(path, request, GraphRoute(name)); });
   }
 
-  // `send` gives the graph to the replica that it is told.
+  // Puts a graph on the home replica with `send`, and then claims its name.
   absl::StatusOr<GraphInfo> Register(
       const std::string& name,
       absl::FunctionRef<absl::StatusOr<v1::PutGraphResponse>(const Route&)> send) const {
     Home& home = channel_->home();
-    const auto turn = home.TakeTurn({.keep = true}, DeadlineOf({}));
+    const auto settling = home.LockUntilSettled({.keep = true}, DeadlineOf({}));
     const Route route = HomeRoute();
     ASSIGN_OR_RETURN(const v1::PutGraphResponse response, send(route));
     ASSIGN_OR_RETURN(GraphInfo info, Decode(response.graph()));
@@ -231,7 +232,7 @@ absl::StatusOr<Result> Client::ExecuteUnary(Call call) const {
   RETURN_IF_ERROR(CheckSendable(call));
   Channel& channel = *shared_->channel();
   const Clock::time_point deadline = shared_->DeadlineOf(call);
-  const auto turn = channel.home().TakeTurn(call, deadline);
+  const auto settling = channel.home().LockUntilSettled(call, deadline);
   Route route;
   const auto send = [&](const Call& sent) -> absl::StatusOr<Result> {
     route = shared_->RouteOf(call);

@@ -14,10 +14,11 @@ namespace opkiln::inline client {
 // Thread-safe.
 class Graph::Encoded {
  public:
-  // By the weight's index.
+  // Weights to upload, by their index in the graph.
   using Uploads = std::map<int, Tensor>;
 
-  // The weights that hold bytes in `message`, and `more`, go wherever suits their size.
+  // Of the weights in `message` and in `more`, small ones go in the message, and large ones become
+  // uploads.
   explicit Encoded(v1::Graph message, Uploads more = {});
 
   const v1::Graph& message() const { return message_; }
@@ -27,7 +28,7 @@ class Graph::Encoded {
   // Its first operators, as "Sub.Abs". Graphs with the same ones tend to share their kernels.
   const std::string& route() const { return route_; }
 
-  // Empty until a server has told it. Every server gives the same.
+  // The hash is empty until a server has reported it. Every server computes the same one.
   std::string hash() const {
     const std::scoped_lock lock(mutex_);
     return hash_;

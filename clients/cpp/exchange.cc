@@ -37,7 +37,7 @@ Exchange::Exchange(CallId id, Call call) : id_(id), call_(std::move(call)), chun
   progress_.to_send = InputBytes(call_);
 }
 
-bool Exchange::is_brief() const {
+bool Exchange::is_batchable() const {
   return progress_.to_send <= wire::kLargestBatchedPayload && !call_.graph &&
          FirstHandle(call_) == nullptr;
 }
@@ -54,12 +54,13 @@ int64_t Exchange::WireBytes() {
   return wire_bytes_;
 }
 
-wire::MessageWriter Exchange::Open(std::chrono::nanoseconds time_left, bool ask_first, bool greet) {
+wire::MessageWriter Exchange::Open(std::chrono::nanoseconds time_left, bool ask_first,
+                                   bool wants_early_response) {
   awaits_acceptance_ = ask_first && chunker_.bytes_left() > kWorthAskingBytes;
   v1::StreamRequest fields;
   EncodeHeader(call_, *fields.mutable_header());
   fields.mutable_header()->set_timeout_seconds(std::chrono::duration<double>(time_left).count());
-  fields.set_confirm(awaits_acceptance_ || greet);
+  fields.set_confirm(awaits_acceptance_ || wants_early_response);
   return MakeMessage(std::move(fields));
 }
 

@@ -26,18 +26,19 @@ class Exchange {
 
   const Call& call() const { return call_; }
 
-  // Whether its inputs are small enough for a batch, all of whose calls hold their memory at once.
-  bool is_brief() const;
+  // Whether the call is small enough for a batch, whose calls all hold their memory at once.
+  bool is_batchable() const;
 
-  // At least the size of all its messages. It is for before Open.
+  // An upper bound on the size of the call's messages. Call it before Open.
   int64_t WireBytes();
 
   // The first message. It tells the server of `time_left`, where 0 means no limit. With
   // `ask_first`, a large call's header goes alone, and asks whether the rest is wanted. With
-  // `greet`, any call asks for an answer at once, but does not wait for it.
-  wire::MessageWriter Open(std::chrono::nanoseconds time_left, bool ask_first, bool greet);
+  // `wants_early_response`, any call asks for an answer at once, but does not wait for it.
+  wire::MessageWriter Open(std::chrono::nanoseconds time_left, bool ask_first,
+                           bool wants_early_response);
 
-  // These are for after Open.
+  // Call these only after Open.
   bool sent() const { return chunker_.done(); }
   bool awaits_acceptance() const { return awaits_acceptance_; }
   grpc::ByteBuffer Continue() { return MakeMessage({}).Finish(); }

@@ -36,7 +36,7 @@ absl::Status CheckNames(const GraphInput& declared) {
   return absl::OkStatus();
 }
 
-// Nothing for a weight that the server must find fault with, or that has no raw bytes.
+// Returns nothing for a weight without raw bytes, or an invalid one, which the server will refuse.
 std::optional<Tensor> TakeContents(v1::Tensor& message) {
   const absl::StatusOr<TensorDesc> desc = wire::DecodeDesc(message);
   const bool has_more = !message.handle().empty() || !message.values().empty() ||

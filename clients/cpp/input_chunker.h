@@ -34,9 +34,9 @@ class InputChunker {
     Buffer data;
   };
 
-  absl::InlinedVector<Input, 3> inputs_;  // By element count.
-  size_t next_ = 0;                       // The first that has bytes left.
-  int64_t elements_sent_ = 0;             // Of that one, and of each with its element count.
+  absl::InlinedVector<Input, 3> inputs_;  // Sorted by element count.
+  size_t next_ = 0;                       // The first input that has bytes left.
+  int64_t elements_sent_ = 0;             // Of that input, and of each equally long one.
   int64_t bytes_left_ = 0;
 };
 

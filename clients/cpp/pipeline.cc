@@ -13,9 +13,10 @@
 namespace opkiln::inline client {
 namespace {
 
-// So many small calls may wait for each other.
-constexpr CallId kMostGathered = 16;
+// The most small calls that are held back to share a batch.
+constexpr CallId kMostHeldForBatch = 16;
 
+// How long the server counts as busy after it has refused a call.
 constexpr std::chrono::seconds kBusyPeriod(30);
 
 grpc::ByteBuffer CancelMessage(CallId id) {
@@ -25,7 +26,7 @@ grpc::ByteBuffer CancelMessage(CallId id) {
   return Serialize(fields);
 }
 
-// The server does nothing with it.
+// Flushes a corked write. The server ignores this message.
 grpc::ByteBuffer EmptyMessage(CallId id) {
   v1::StreamRequest fields;
   fields.set_call_id(id);
@@ -50,16 +51,16 @@ CallId Pipeline::Submit(Call call) {
 }
 
 std::optional<FinishedCall> Pipeline::WaitUntil(Clock::time_point deadline) {
-  // Gathered calls may have been waiting for the result that was taken last.
+  // Calls may have been held back for a batch until the last result was taken.
   if (finished_.empty()) WriteNext();
   while (finished_.empty() && !calls_.empty()) {
     const Clock::time_point until =
-        Gathers() ? Clock::time_point::min() : std::min(deadline, next_wakeup());
-    const auto happening = transport_ ? transport_->queue().Next(until) : std::nullopt;
-    has_answers_in_a_row_ = happening && happening->event == Transport::Event::kMessage;
-    Step(happening ? std::optional(happening->event) : std::nullopt);
-    // A piece of a large result brings no further call.
-    if (finished_.empty() && std::exchange(has_answers_in_a_row_, false)) WriteNext();
+        WaitsForBatch() ? Clock::time_point::min() : std::min(deadline, next_wakeup());
+    const auto completion = transport_ ? transport_->queue().Next(until) : std::nullopt;
+    last_event_was_message_ = completion && completion->event == Transport::Event::kMessage;
+    Step(completion ? std::optional(completion->event) : std::nullopt);
+    // A message that ends no call brings no new call to batch with.
+    if (finished_.empty() && std::exchange(last_event_was_message_, false)) WriteNext();
     if (deadline != kNever && Clock::now() >= deadline) break;
   }
   return TakeFinished();
@@ -75,7 +76,8 @@ void Pipeline::Step(std::optional<Transport::Event> event) {
 }
 
 std::optional<FinishedCall> Pipeline::TakeFinished() {
-  // With nothing left to wait for, the cancellations would never leave. Hanging up says the same.
+  // With no call left to wait for, the cancellations would never be sent. Closing the stream
+  // cancels those calls too.
   if (calls_.empty() && !cancels_.empty()) Disconnect(absl::CancelledError());
 
   if (finished_.empty()) return std::nullopt;
@@ -103,7 +105,7 @@ void Pipeline::WriteNext() {
   const auto unopened = calls_.upper_bound(last_opened_);
   while (next != unopened && next->second.exchange.sent()) ++next;
   if (next != calls_.end()) sending_ = next->first;
-  const bool is_due = unopened != calls_.end() && !Gathers() &&
+  const bool is_due = unopened != calls_.end() && !WaitsForBatch() &&
                       (unopened == next || unopened->second.exchange.call().announce);
   if (is_due && CanOpen(unopened)) {
     WriteHeaders(unopened, /*ask_first=*/unopened != next || Clock::now() < busy_until_);
@@ -114,13 +116,13 @@ void Pipeline::WriteNext() {
   }
 }
 
-bool Pipeline::Gathers() const {
+bool Pipeline::WaitsForBatch() const {
   const auto unopened = calls_.upper_bound(last_opened_);
   const auto can_wait = [](const auto& call) {
-    return call.second.exchange.is_brief() && !call.second.exchange.call().announce;
+    return call.second.exchange.is_batchable() && !call.second.exchange.call().announce;
   };
-  return has_answers_in_a_row_ && unopened != calls_.end() &&
-         (open_calls_ > 0 || !finished_.empty()) && last_id_ - last_opened_ < kMostGathered &&
+  return last_event_was_message_ && unopened != calls_.end() &&
+         (open_calls_ > 0 || !finished_.empty()) && last_id_ - last_opened_ < kMostHeldForBatch &&
          std::all_of(unopened, calls_.end(), can_wait);
 }
 
@@ -142,17 +144,17 @@ wire::MessageWriter Pipeline::Open(Calls::iterator call, bool ask_first) {
   call->second.is_placed = IsPlaced(*channel_, call->second.exchange.call());
   // Further calls wait for the first answer, which tells whether there is a proxy.
   return call->second.exchange.Open(TimeLeft(call->second.deadline), ask_first,
-                                    /*greet=*/!channel_->proxy_buffer().is_known());
+                                    /*wants_early_response=*/!channel_->proxy_buffer().is_known());
 }
 
 void Pipeline::WriteHeaders(Calls::iterator first, bool ask_first) {
-  const auto is_brief = [&](Calls::iterator call) {
-    return call != calls_.end() && call->second.exchange.is_brief();
+  const auto is_batchable = [&](Calls::iterator call) {
+    return call != calls_.end() && call->second.exchange.is_batchable();
   };
   wire::MessageWriter header = Open(first, ask_first);
   auto next = std::next(first);
-  if (first->first != sending_ || !is_brief(first) || !is_brief(next) || !CanOpen(next)) {
-    // Headers that ask, and are ready together, share a system call.
+  if (first->first != sending_ || !is_batchable(first) || !is_batchable(next) || !CanOpen(next)) {
+    // Headers that wait for acceptance, and are ready together, share a system call.
     corked_ = first->second.exchange.awaits_acceptance() && next != calls_.end() &&
               next->second.exchange.call().announce;
     transport_->Write(std::move(header).Finish(), corked_);
@@ -162,7 +164,7 @@ void Pipeline::WriteHeaders(Calls::iterator first, bool ask_first) {
   wire::MessageWriter batch;
   batch.AddMessage(kField, std::move(header));
   for (int count = 1; count < wire::kMostBatched && batch.size() < wire::kBatchBytes &&
-                      is_brief(next) && CanOpen(next);
+                      is_batchable(next) && CanOpen(next);
        ++count) {
     batch.AddMessage(kField, Open(next++, ask_first));
   }
@@ -197,7 +199,7 @@ void Pipeline::Receive(grpc::ByteBuffer message, bool may_be_batch) {
   const CallId id = fields.call_id();
   if (fields.has_error() || fields.has_stats()) backlog_.OnAnswered(id, fields.has_stats());
   const auto call = calls_.find(id);
-  // What was under way when a call was abandoned still arrives.
+  // Responses that were in flight when a call was abandoned still arrive.
   if (call == calls_.end() && id != 0 && id <= last_id_) return;
   if (call == calls_.end() || id > last_opened_) {
     Disconnect(BadAnswer(absl::StrCat("it answered call ", id, ", which was never sent")));
@@ -207,7 +209,7 @@ void Pipeline::Receive(grpc::ByteBuffer message, bool may_be_batch) {
   Exchange& exchange = call->second.exchange;
   if (fields.has_error()) {
     if (fields.error().retry_after_ms() > 0) busy_until_ = Clock::now() + kBusyPeriod;
-    Finish(call, SearchAfter(call->second, wire::DecodeError(fields.error())));
+    Finish(call, LookUpAfter(call->second, wire::DecodeError(fields.error())));
   } else if (absl::Status status = exchange.Receive(fields, *frame); !status.ok()) {
     Abandon(call, std::move(status));
   } else if (fields.has_stats()) {
@@ -232,13 +234,13 @@ absl::StatusOr<Result> Pipeline::TakeResult(Unfinished& call, const v1::Stats& s
   return std::move(call.exchange).Finish(stats);
 }
 
-absl::Status Pipeline::SearchAfter(const Unfinished& call, absl::Status error) {
-  // A search holds up the stream's other calls, so it is brief and seldom.
+absl::Status Pipeline::LookUpAfter(const Unfinished& call, absl::Status error) {
+  // A lookup holds up the stream's other calls, so it is brief and seldom.
   constexpr std::chrono::seconds kPeriod(1);
-  if (next_search_ == kNever || !MayHaveMissedGraph(error, call.is_placed)) return error;
-  if (Clock::now() >= next_search_) {
-    next_search_ = DeadlineAfter(kPeriod);
-    LookUpGraph(*channel_, call.exchange.call(), next_search_).IgnoreError();
+  if (next_lookup_ == kNever || !MayHaveMissedGraph(error, call.is_placed)) return error;
+  if (Clock::now() >= next_lookup_) {
+    next_lookup_ = DeadlineAfter(kPeriod);
+    LookUpGraph(*channel_, call.exchange.call(), next_lookup_).IgnoreError();
   }
   RETURN_IF_ERROR(CheckHandleIsWithGraph(*channel_, call.exchange.call()));
   return error;
@@ -283,7 +285,7 @@ void Pipeline::Disconnect(const absl::Status& why) {
   while (!calls_.empty()) Finish(calls_.begin(), why);
   backlog_.Clear();
   cancels_.clear();
-  corked_ = has_answers_in_a_row_ = false;
+  corked_ = last_event_was_message_ = false;
   transport_.reset();
 }
 

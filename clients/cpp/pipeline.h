@@ -18,8 +18,8 @@
 
 namespace opkiln::inline client {
 
-// What stands behind a Stream, whose contract it has: it decides which message leaves next, hands
-// each answer to its call, and keeps the time.
+// Implements a Stream, and has the same contract. It decides which message to send next, hands each
+// response to its call, and enforces the calls' deadlines.
 class Pipeline {
  public:
   Pipeline(std::shared_ptr<Channel> channel, Route route)
@@ -35,12 +35,12 @@ class Pipeline {
   // Whether the next call would use a gRPC stream that is open already.
   bool connected() const { return transport_.has_value(); }
 
-  // From now on, a call that misses a graph makes later ones go to the replica that has it.
-  void FollowNames() { next_search_ = Clock::now(); }
+  // From now on, a call that misses its graph starts a lookup, so that later calls find the graph.
+  void FollowNames() { next_lookup_ = Clock::now(); }
 
-  // For a StreamGroup, which waits on `queue` in place of WaitUntil. Before the first call.
+  // Lets a StreamGroup wait on `queue` in place of WaitUntil. Call it before the first Submit.
   void Share(std::shared_ptr<Transport::Queue> queue) { shared_queue_ = std::move(queue); }
-  // After something has happened to its transport, or next_wakeup() has come.
+  // Handles an event of the transport. Call it without one once next_wakeup() has come.
   void Step(std::optional<Transport::Event> event);
   std::optional<FinishedCall> TakeFinished();
   Clock::time_point next_wakeup() const {
@@ -61,8 +61,8 @@ class Pipeline {
   }
 
   void WriteNext();
-  // Whether new calls wait to share a message, since further answers will bring more of them.
-  bool Gathers() const;
+  // Whether to hold new calls back for a batch, since each further response may bring another call.
+  bool WaitsForBatch() const;
   bool CanOpen(Calls::iterator call);
   wire::MessageWriter Open(Calls::iterator call, bool ask_first);
   // Opens this call, and in a batch with it any small ones that follow.
@@ -75,7 +75,7 @@ class Pipeline {
   // Refuses the result of a graph that has been replaced.
   absl::StatusOr<Result> TakeResult(Unfinished& call, const v1::Stats& stats);
   // Looks up a graph that the call may have missed, and returns the error to report.
-  absl::Status SearchAfter(const Unfinished& call, absl::Status error);
+  absl::Status LookUpAfter(const Unfinished& call, absl::Status error);
   void LearnReplica(const absl::StatusOr<Result>& result);
   void ExpireCalls();
 
@@ -90,20 +90,20 @@ class Pipeline {
   Route route_;  // Its replica is where `transport_` leads, as far as is known.
   std::shared_ptr<Transport::Queue> shared_queue_;
   std::optional<Transport> transport_;
-  Backlog backlog_;                         // Of `transport_`.
-  Clock::time_point next_search_ = kNever;  // The soonest that SearchAfter may look again.
+  Backlog backlog_;                         // The unanswered calls on `transport_`.
+  Clock::time_point next_lookup_ = kNever;  // The soonest that LookUpAfter may look again.
   bool awaits_lease_ = false;  // The next Step must call RenewNextLease, which may block.
 
   CallId last_id_ = 0;
   Calls calls_;
-  CallId sending_ = 0;                 // No call before this one has anything left to send.
-  CallId last_opened_ = 0;             // Calls are opened in order.
-  int open_calls_ = 0;                 // Those of `calls_` that the server has been told of.
-  Clock::time_point busy_until_;       // The server has refused a call lately, so may do so again.
-  bool corked_ = false;                // The last write leaves only with the next.
-  bool has_answers_in_a_row_ = false;  // The last thing that happened was a message.
+  CallId sending_ = 0;            // No call before this one has anything left to send.
+  CallId last_opened_ = 0;        // Calls are opened in order.
+  int open_calls_ = 0;            // How many of `calls_` have had their header sent.
+  Clock::time_point busy_until_;  // Until then, large calls ask before they send their inputs.
+  bool corked_ = false;           // gRPC holds the last write until the next one.
+  bool last_event_was_message_ = false;
   std::set<std::pair<Clock::time_point, CallId>> deadlines_;
-  std::deque<CallId> cancels_;  // Still to be sent.
+  std::deque<CallId> cancels_;  // The cancellations that are still to be sent.
   std::deque<FinishedCall> finished_;
 };
 

@@ -66,11 +66,12 @@ void Home::ForgetGraph(const std::string& key) {
   places_.erase(key);
 }
 
-std::unique_lock<std::timed_mutex> Home::TakeTurn(const Call& call, Clock::time_point deadline) {
+std::unique_lock<std::timed_mutex> Home::LockUntilSettled(const Call& call,
+                                                          Clock::time_point deadline) {
   if (!call.keep || !ReplicaFor(call).empty()) return {};
-  std::unique_lock turn(turn_, deadline);
+  std::unique_lock lock(settling_mutex_, deadline);
   if (!ReplicaFor(call).empty()) return {};
-  return turn;
+  return lock;
 }
 
 }  // namespace opkiln::inline client

@@ -28,7 +28,7 @@ std::string RouteKey(const Call& call);
 // The replica that holds a handle, or empty if no replica made it.
 absl::string_view ReplicaOf(absl::string_view handle);
 
-// Null if the call uses none.
+// The call's first handle, or null if it uses none.
 const std::string* FirstHandle(const Call& call);
 
 // Where a put or a lookup has found a graph's name or hash. See graph_names.h.
@@ -56,15 +56,15 @@ class Home {
   void SetPlace(const std::string& key, Place place);
   void ForgetGraph(const std::string& key);
 
-  // Until there is a home, calls that could settle it take turns: each holds the result while it
-  // runs. Waits no longer than `deadline`.
-  std::unique_lock<std::timed_mutex> TakeTurn(const Call& call, Clock::time_point deadline);
+  // Serializes the calls that could settle the home, until one has. Hold the lock while the call
+  // runs. It waits no longer than `deadline`, and locks nothing for any other call.
+  std::unique_lock<std::timed_mutex> LockUntilSettled(const Call& call, Clock::time_point deadline);
 
  private:
   mutable std::mutex mutex_;
   std::string replica_;
   std::map<std::string, Place> places_;
-  std::timed_mutex turn_;
+  std::timed_mutex settling_mutex_;
 };
 
 }  // namespace opkiln::inline client

@@ -9,7 +9,7 @@
 namespace opkiln::inline client {
 namespace {
 
-// Ends an RPC. A failure of the client's own cancels it, and is what the caller hears of.
+// Ends an RPC. If the client's side has failed, it cancels the RPC and returns that failure, `own`.
 template <typename Rpc>
 absl::Status Finish(Channel& channel, grpc::ClientContext& context, Rpc& rpc, absl::Status own) {
   if (!own.ok()) context.TryCancel();

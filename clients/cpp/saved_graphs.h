@@ -11,7 +11,7 @@ namespace opkiln::inline client {
 absl::Status ReceiveSavedGraph(Channel& channel, const Route& route, const std::string& name,
                                Client::WritePiece write);
 
-// `first` has all but the data.
+// `first` is the first message, with every field but the data.
 absl::StatusOr<v1::PutGraphResponse> SendSavedGraph(Channel& channel, const Route& route,
                                                     v1::LoadGraphRequest first,
                                                     Client::ReadPiece read);

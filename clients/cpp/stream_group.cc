@@ -8,13 +8,13 @@
 namespace opkiln::inline client {
 
 // Keeps gRPC out of the header.
-struct StreamGroup::Waiting : Transport::Queue {};
+struct StreamGroup::Queue : Transport::Queue {};
 
-StreamGroup::StreamGroup() : waiting_(std::make_shared<Waiting>()) {}
+StreamGroup::StreamGroup() : queue_(std::make_shared<Queue>()) {}
 StreamGroup::~StreamGroup() = default;
 
 size_t StreamGroup::Add(Stream stream) {
-  stream.pipeline_->Share(waiting_);
+  stream.pipeline_->Share(queue_);
   indices_.emplace(stream.pipeline_.get(), streams_.size());
   streams_.push_back(std::move(stream.pipeline_));
   return streams_.size() - 1;
@@ -33,9 +33,9 @@ void StreamGroup::Cancel(size_t stream, CallId id) {
 
 std::optional<StreamGroup::Finished> StreamGroup::WaitUntil(Clock::time_point deadline) {
   while (finished_.empty()) {
-    if (const auto happening = waiting_->Next(std::min(deadline, next_wakeup_))) {
-      happening->owner->Step(happening->event);
-      Collect(indices_.at(happening->owner));
+    if (const auto completion = queue_->Next(std::min(deadline, next_wakeup_))) {
+      completion->owner->Step(completion->event);
+      Collect(indices_.at(completion->owner));
     }
     const Clock::time_point now = Clock::now();
     if (now >= next_wakeup_) StepAll();

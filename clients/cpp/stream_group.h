@@ -35,13 +35,13 @@ class StreamGroup {
   std::optional<Finished> WaitUntil(Clock::time_point deadline);
 
  private:
-  struct Waiting;
+  struct Queue;
 
   // After anything that may have ended a stream's calls, or given it a deadline.
   void Collect(size_t stream);
   void StepAll();
 
-  std::shared_ptr<Waiting> waiting_;
+  std::shared_ptr<Queue> queue_;
   std::vector<std::unique_ptr<Pipeline>> streams_;
   std::unordered_map<const Pipeline*, size_t> indices_;
   Clock::time_point next_wakeup_ = kNever;  // No stream needs a Step sooner.

@@ -10,25 +10,25 @@
 
 namespace opkiln::inline client {
 
-// All that gRPC may touch until its operations end.
+// The state that gRPC may touch until all of the RPC's operations have ended.
 struct Transport::Rpc {
   // What a tag on the queue points to.
   struct Operation {
     Rpc* rpc;
-    bool under_way = false;
+    bool in_flight = false;
 
     void* Start() {
-      under_way = true;
+      in_flight = true;
       return this;
     }
   };
 
   std::optional<Event> Complete(Operation& operation, bool ok) {
-    operation.under_way = false;
+    operation.in_flight = false;
     if (owner == nullptr) return std::nullopt;
     if (&operation == &finish) return Event::kEnded;
     if (&operation == &write) {
-      // After a failed write, the reads go on to what the server said last.
+      // After a failed write, reading goes on until it reaches the server's status.
       broken = !ok;
       return ok ? std::optional(Event::kWritten) : std::nullopt;
     }
@@ -37,8 +37,8 @@ struct Transport::Rpc {
     return std::nullopt;
   }
 
-  bool spent() const {
-    return owner == nullptr && !read.under_way && !write.under_way && !finish.under_way;
+  bool is_finished() const {
+    return owner == nullptr && !read.in_flight && !write.in_flight && !finish.in_flight;
   }
 
   Pipeline* owner = nullptr;  // Null once its transport has gone.
@@ -80,15 +80,15 @@ Transport::Queue::~Queue() {
   std::thread([parts = std::move(parts_)] { parts->Drain(kNever); }).detach();
 }
 
-std::optional<Transport::Queue::Happening> Transport::Queue::Next(Clock::time_point deadline) {
+std::optional<Transport::Queue::Completion> Transport::Queue::Next(Clock::time_point deadline) {
   void* tag = nullptr;
   bool ok = false;
   while (parts_->waiter.Next(parts_->queue, &tag, &ok, deadline) ==
          grpc::CompletionQueue::GOT_EVENT) {
     auto& operation = *static_cast<Rpc::Operation*>(tag);
     Rpc& rpc = *operation.rpc;
-    if (const auto event = rpc.Complete(operation, ok)) return Happening{rpc.owner, *event};
-    if (rpc.spent()) parts_->rpcs.erase(rpc.place);
+    if (const auto event = rpc.Complete(operation, ok)) return Completion{rpc.owner, *event};
+    if (rpc.is_finished()) parts_->rpcs.erase(rpc.place);
   }
   return std::nullopt;
 }
@@ -96,7 +96,7 @@ std::optional<Transport::Queue::Happening> Transport::Queue::Next(Clock::time_po
 Transport::Transport(Channel& channel, const Route& route, std::shared_ptr<Queue> queue,
                      Pipeline& owner)
     : channel_(channel),
-      seat_(channel.TakeSeat()),
+      slot_(channel.ReserveStream()),
       queue_(std::move(queue)),
       rpc_(&queue_->parts_->rpcs.emplace_front()) {
   rpc_->owner = &owner;
@@ -104,7 +104,7 @@ Transport::Transport(Channel& channel, const Route& route, std::shared_ptr<Queue
   channel_.AddHeaders(route, rpc_->context);
   // The metadata then leaves with the first message, and starting is no operation to wait for.
   rpc_->context.set_initial_metadata_corked(true);
-  rpc_->stream = grpc::GenericStub(*seat_).PrepareCall(
+  rpc_->stream = grpc::GenericStub(*slot_).PrepareCall(
       &rpc_->context, "/opkiln.v1.Kiln/ExecuteStream", &queue_->parts_->queue);
   rpc_->stream->StartCall(nullptr);
 }
@@ -112,10 +112,10 @@ Transport::Transport(Channel& channel, const Route& route, std::shared_ptr<Queue
 Transport::~Transport() {
   rpc_->context.TryCancel();
   rpc_->owner = nullptr;
-  if (rpc_->spent()) queue_->parts_->rpcs.erase(rpc_->place);
+  if (rpc_->is_finished()) queue_->parts_->rpcs.erase(rpc_->place);
 }
 
-bool Transport::writable() const { return !rpc_->write.under_way && !rpc_->broken; }
+bool Transport::writable() const { return !rpc_->write.in_flight && !rpc_->broken; }
 
 void Transport::Write(const grpc::ByteBuffer& message, bool more_follows) {
   const bool is_first = !std::exchange(rpc_->started, true);
@@ -127,7 +127,7 @@ void Transport::Write(const grpc::ByteBuffer& message, bool more_follows) {
 }
 
 grpc::ByteBuffer Transport::TakeMessage() {
-  if (!std::exchange(rpc_->answered, true)) channel_.LearnPath(rpc_->context);
+  if (!std::exchange(rpc_->answered, true)) channel_.DetectProxy(rpc_->context);
   grpc::ByteBuffer message;
   message.Swap(&rpc_->incoming);
   rpc_->stream->Read(&rpc_->incoming, rpc_->read.Start());
@@ -138,7 +138,7 @@ absl::Status Transport::end_status() const {
   switch (rpc_->status.error_code()) {
     case grpc::OK:
       return channel_.Convert({grpc::UNAVAILABLE, "it closed the stream"});
-    // How a proxy's reset arrives, when the replica behind it has gone.
+    // A proxy resets the stream when its replica has gone, which arrives as one of these codes.
     case grpc::CANCELLED:
     case grpc::INTERNAL:
     case grpc::UNKNOWN:

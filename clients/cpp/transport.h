@@ -13,16 +13,16 @@ namespace opkiln::inline client {
 
 class Pipeline;
 
-// From its first write on, it always has a read under way. Not thread-safe.
+// From its first write on, a transport always has a read in flight. Not thread-safe.
 class Transport {
  public:
   enum class Event : uint8_t { kWritten, kMessage, kEnded };
 
-  // Where things happen to any number of transports. The thread that calls Next does their sockets'
-  // work, so a message passes through no other.
+  // A completion queue for any number of transports. The thread that calls Next polls their
+  // sockets, so a message passes through no other thread.
   class Queue {
    public:
-    struct Happening {
+    struct Completion {
       Pipeline* owner;
       Event event;
     };
@@ -31,8 +31,8 @@ class Transport {
     // Returns promptly, even if a server hangs.
     ~Queue();
 
-    // Nothing, once `deadline` has passed. Nothing happens to a transport after kEnded.
-    std::optional<Happening> Next(Clock::time_point deadline);
+    // The next event, or nothing once `deadline` has passed. kEnded is a transport's last event.
+    std::optional<Completion> Next(Clock::time_point deadline);
 
    private:
     friend class Transport;
@@ -55,19 +55,19 @@ class Transport {
   bool writable() const;
   void Write(const grpc::ByteBuffer& message, bool more_follows = false);
 
-  // After each kMessage. It starts the next read.
+  // Call it after each kMessage. It starts the next read.
   grpc::ByteBuffer TakeMessage();
 
-  // After kEnded: why. It is never OK, and UNAVAILABLE however the stream broke.
+  // Why the stream ended, after kEnded. It is never OK, and is UNAVAILABLE for any broken stream.
   absl::Status end_status() const;
 
  private:
   struct Rpc;
 
   Channel& channel_;
-  Channel::Seat seat_;
+  Channel::StreamSlot slot_;
   std::shared_ptr<Queue> queue_;
-  Rpc* rpc_;  // The queue's, since its operations may end after this does.
+  Rpc* rpc_;  // The queue owns it, since its operations may outlive the transport.
 };
 
 }  // namespace opkiln::inline client

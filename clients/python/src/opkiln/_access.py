@@ -35,7 +35,7 @@ _HUNG_UP = re.compile("Socket closed|reset by peer|Broken pipe|End of TCP|_ALERT
 
 @dataclass(frozen=True, repr=False)
 class Access:
-    """The arguments of `connect` that say who is who."""
+    """The token and the TLS arguments of `connect`."""
 
     token: str | None
     tls: bool
@@ -45,14 +45,14 @@ class Access:
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
         token = os.environ.get("OPKILN_TOKEN", "") if self.token is None else self.token
-        # One that was read from a file may start with a byte-order mark, and end in a newline.
+        # A token read from a file may start with a byte-order mark, and end in a newline.
         token = token.removeprefix("\ufeff").strip()
         if not re.fullmatch("[!-~]*", token):
             raise _invalid("the token is not one word of printable ASCII")
         return (("authorization", f"Bearer {token}"),) if token else ()
 
     def credentials(self) -> grpc.ChannelCredentials | None:
-        """None without TLS."""
+        """The channel's credentials, or None without TLS."""
         if not self._uses_tls():
             return None
         roots = chain = key = None
@@ -69,7 +69,7 @@ class Access:
         return grpc.ssl_channel_credentials(roots, key, chain)
 
     def likely_cause(self, details: str) -> str | None:
-        """Takes gRPC's account of a failure to connect."""
+        """Guesses the cause of a failure to connect from gRPC's message."""
         for symptom, cause in _CAUSES.items():
             if re.search(symptom, details):
                 return cause

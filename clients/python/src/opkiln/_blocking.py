@@ -13,7 +13,7 @@ from opkiln._connection import DEFAULT_TARGET
 from opkiln._core import Core
 from opkiln._deadline import Deadline
 from opkiln._driver import run_sync
-from opkiln._errors import unless_gone
+from opkiln._errors import ignore_not_found
 from opkiln._feeds import Feeds
 from opkiln._files import FilePath
 from opkiln._inputs import Input
@@ -208,7 +208,7 @@ class Model(BaseModel):
     def info(self) -> kiln_pb2.GraphInfo:
         """The server's description: its hash, dtypes, shapes, weights and device."""
         # A model that is gone keeps its last description.
-        with unless_gone():
+        with ignore_not_found():
             self.describe()
         return self._info
 

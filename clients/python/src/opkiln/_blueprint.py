@@ -12,7 +12,7 @@ from opkiln._inputs import Input, describe_array, inline_array
 from opkiln._results import BaseHandle
 from opkiln.v1 import kiln_pb2
 
-# A function is called only when its turn comes, so that not all weights are in memory at once.
+# A weight's function is called just before its upload, so that not all are in memory at once.
 Weight: TypeAlias = Input | Callable[[], NDArray[Any]]
 
 # The lease of an uploaded weight, which must outlast the upload of all the others.
@@ -52,7 +52,7 @@ class Registration:
         self.handles: list[str] = []  # The uploads, which the client frees after the put.
 
     def large_weights(self) -> Iterator[Input]:
-        """Answer each with `uploaded`."""
+        """Yields the weights to upload. Pass each one's handle to `uploaded` before the next."""
         room = _ALL_INLINE_BYTES
         for name, weight in self._weights.items():
             value = weight() if callable(weight) else weight

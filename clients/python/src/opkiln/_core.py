@@ -98,7 +98,7 @@ class Core:
         if deadline:
             deadline.check()
             request.deadline = deadline
-        if not self._graphs.supply(request):
+        if not self._graphs.fill(request):
             await self._trace(request)
         return request
 

@@ -54,7 +54,7 @@ def blame(op: str, argument: str) -> Iterator[None]:
 
 
 @contextmanager
-def unless_gone() -> Iterator[None]:
+def ignore_not_found() -> Iterator[None]:
     """Ends the block quietly if what it asked for is NOT_FOUND."""
     try:
         yield

@@ -62,7 +62,7 @@ class Exchange:
             make_handle(output, stats.soc) if isinstance(output, kiln_pb2.Tensor) else output
             for output in self._outputs
         ]
-        return self._request.conclude(Result(outputs, stats))
+        return self._request.finish(Result(outputs, stats))
 
     def _apply(self, response: kiln_pb2.StreamResponse, chunks: list[_frames.Chunk]) -> None:
         if response.call_id != self._call_id:

@@ -13,9 +13,10 @@ class Graph:
     """Every server gives a graph the same hash, so all clients and threads may share this.
 
     Attributes:
-        hash: Empty until a server has told it.
+        hash: Empty until a server has reported it.
         route: Its first operators. Graphs with the same ones tend to share their kernels.
-        soc: The SoC that it was traced for, if it asked.
+        soc: The SoC that it was traced for, if the traced function asked for that.
+        places: The file and line that made each node.
     """
 
     def __init__(
@@ -27,7 +28,7 @@ class Graph:
         self.soc = soc
         self.places = places or {}
 
-    def locate(self, error: Error) -> None:
+    def add_source_line(self, error: Error) -> None:
         """Puts the line that made a node in front of the server's complaint about that node."""
         named = re.match(r'\w+ "([^"]+)"', error.message)
         if named and (place := self.places.get(named[1])):

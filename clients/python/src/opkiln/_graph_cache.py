@@ -15,14 +15,14 @@ _MOST_GRAPHS = 1024
 
 
 class GraphCache:
-    """It forgets the least recently used. Thread-safe."""
+    """An LRU cache of traced graphs and Graph messages. Thread-safe."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._graphs: OrderedDict[Hashable, Graph] = OrderedDict()
 
-    def supply(self, request: Request) -> bool:
-        """Whether the request needs no graph, or has now got it."""
+    def fill(self, request: Request) -> bool:
+        """Gives the request its graph from the cache. Returns False on a miss."""
         if isinstance(request.op, str):
             return True
         key = _key_of(request)
@@ -30,18 +30,18 @@ class GraphCache:
             if graph := self._graphs.get(key):
                 self._graphs.move_to_end(key)
         if graph:
-            request.use(graph)
+            request.set_graph(graph)
         return graph is not None
 
     def make(self, request: Request, ask: Ask) -> None:
-        """For a request that `supply` has left without. It runs the user's code, and may block."""
+        """Makes the request's graph after a miss. It runs the user's code, and may block."""
         key = _key_of(request)
         if isinstance(request.op, Operator):
             graph = request.op.trace(request.signature(), ask)
         else:
             assert isinstance(request.op, kiln_pb2.Graph)
             graph = Graph(kiln_pb2.Graph.FromString(request.op.SerializeToString()))
-        request.use(graph)
+        request.set_graph(graph)
         if key is None:
             return
         with self._lock:
@@ -51,7 +51,7 @@ class GraphCache:
 
 
 def _key_of(request: Request) -> Hashable:
-    """None if the attributes cannot be told apart by value."""
+    """The cache key, or None if the attributes cannot be compared by value."""
     if isinstance(request.op, kiln_pb2.Graph):
         return request.op.SerializeToString(deterministic=True)
     signature = request.signature()

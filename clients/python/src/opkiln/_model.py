@@ -12,7 +12,7 @@ from opkiln._blueprint import Blueprint
 from opkiln._builder import GraphBuilder, blueprint_of
 from opkiln._core import Core, Options
 from opkiln._deadline import NO_DEADLINE, Deadline
-from opkiln._errors import Error, blame, may_be_wrong_graph, unless_gone
+from opkiln._errors import Error, blame, ignore_not_found, may_be_wrong_graph
 from opkiln._feeds import Feeds, in_order
 from opkiln._files import FilePath
 from opkiln._inputs import Input
@@ -152,7 +152,7 @@ class BaseModel:
     async def _delete(self) -> None:
         self._is_deleted = True
         key = self._name or self._info.hash
-        with unless_gone():
+        with ignore_not_found():
             present = await self._core.describe_graph(key)
             # This spares a graph that has replaced the loaded one, and an equal one with a name.
             if self._loaded_hash in (None, present.hash) and (self._name or not present.names):

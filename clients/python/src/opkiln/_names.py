@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 import grpc
 
 from opkiln._deadline import Deadline
-from opkiln._errors import Error, may_be_wrong_graph, unless_gone
+from opkiln._errors import Error, ignore_not_found, may_be_wrong_graph
 from opkiln._home import Home, Place
 from opkiln._request import Request
 from opkiln._results import Result
@@ -59,27 +59,29 @@ class Names:
             return await send()
         if self._lease_has_expired(key):
             await self._renew_lease(key, deadline)
-        beside = replica_of(request.first_handle) if request.first_handle else ""
-        was_placed = self._is_placed(key, beside)
+        handle_replica = replica_of(request.first_handle) if request.first_handle else ""
+        was_placed = self._is_placed(key, handle_replica)
         try:
             answer = await send()
         except Error as error:
-            if not (place := await self._search_after(error, key, deadline, beside, was_placed)):
+            if not (
+                place := await self._look_up_after(error, key, deadline, handle_replica, was_placed)
+            ):
                 raise
         else:
             if was_placed or not answer.stats.graph:
                 return answer
-            place = await self._look_up(key, deadline, beside)
+            place = await self._look_up(key, deadline, handle_replica)
             if not place or place.hash == answer.stats.graph:
                 return answer
             if discard:
                 await discard(answer, deadline)
-        if beside and beside != place.replica:
+        if handle_replica and handle_replica != place.replica:
             raise Error(
                 grpc.StatusCode.NOT_FOUND,
                 f'the graph "{key}" is on replica {place.replica}, but the call\'s handle is on'
-                f" replica {beside}; pass the tensor as an array, or upload it with a new client"
-                " after model()",
+                f" replica {handle_replica}; pass the tensor as an array, or upload it with a new"
+                " client after model()",
             )
         return await send()
 
@@ -89,7 +91,7 @@ class Names:
         try:
             return await self._rpcs.ask(message, deadline, self._home.destination_of_graph(key))
         except Error as error:
-            if not await self._search_after(error, key, deadline, "", was_placed=True):
+            if not await self._look_up_after(error, key, deadline, "", was_placed=True):
                 raise
         return await self._rpcs.ask(message, deadline, self._home.destination_of_graph(key))
 
@@ -130,10 +132,10 @@ class Names:
             graphs[graph_hash].named_at_us.append(named_at_us)
         return list(graphs.values())
 
-    def _is_placed(self, key: str, beside: str) -> bool:
-        """Whether a call, with its handles on the replica `beside`, will run the right graph."""
+    def _is_placed(self, key: str, handle_replica: str) -> bool:
+        """Whether a call is known to reach the right graph. Its handles override the place."""
         if place := self._home.places.get(key):
-            return not (beside and place.replica) or beside == place.replica
+            return not (handle_replica and place.replica) or handle_replica == place.replica
         return self._rpcs.is_lone_server or _is_hash(key)
 
     def _lease_has_expired(self, key: str) -> bool:
@@ -154,8 +156,8 @@ class Names:
         else:
             await self._look_up(name, deadline, place.replica, epoch)
 
-    async def _search_after(
-        self, error: Error, key: str, deadline: Deadline, beside: str, was_placed: bool
+    async def _look_up_after(
+        self, error: Error, key: str, deadline: Deadline, handle_replica: str, was_placed: bool
     ) -> Place | None:
         """Looks the graph up if that may cure the error."""
         if error.code is grpc.StatusCode.NOT_FOUND or (
@@ -163,7 +165,7 @@ class Names:
         ):
             # If the lookup fails, the request's own error says more.
             with suppress(Error):
-                return await self._look_up(key, deadline, beside)
+                return await self._look_up(key, deadline, handle_replica)
         return None
 
     async def _look_up(
@@ -197,13 +199,13 @@ class Names:
         # delete the old graph's other names.
         key = holder.graph.hash if len(holder.graph.names) == 1 else name
         only_there = Destination(replica=holder.replica, only_there=True)
-        with unless_gone():
+        with ignore_not_found():
             await self._rpcs.ask(kiln_pb2.DeleteGraphRequest(name=key), deadline, only_there)
 
     async def _holders_of(self, key: str, deadline: Deadline) -> list[_Holder]:
         holders = []
         for replica in await self._list_replicas(deadline):
-            with unless_gone():
+            with ignore_not_found():
                 (graph,) = await self._graphs_of(replica, key, deadline)
                 holders.append(_Holder(replica, graph, _named_at(graph, key)))
         return holders

@@ -21,12 +21,12 @@ from opkiln.v1 import kiln_pb2
 class Signature:
     """All that a trace may depend on."""
 
-    # Descriptions. None is an omitted input.
+    # The inputs' descriptions. None is an omitted input.
     inputs: Sequence[kiln_pb2.Tensor | None]
     attributes: Mapping[str, object]
     soc: str = ""
     engine: str = ""
-    # What the caller expects, as far as it says.
+    # The outputs that the caller expects, as far as it has described them.
     outputs: Sequence[kiln_pb2.Tensor] = ()
 
 

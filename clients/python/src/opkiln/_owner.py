@@ -26,7 +26,7 @@ class _Connection(Protocol):
     def cancel_idle_streams(self) -> None: ...
 
 
-# It is held while a channel opens, and during fork.
+# This lock is held while a channel opens, and during fork.
 opening = threading.RLock()
 
 _owners: weakref.WeakKeyDictionary[_Connection, "Owner"] = weakref.WeakKeyDictionary()
@@ -37,7 +37,7 @@ _left_by_parent: list[object] = []
 
 
 class Owner:
-    """Where a connection was first used. Until then, it may go to any process or loop."""
+    """The process and event loop that used a connection first. Until then, any may use it."""
 
     def __init__(self, *, has_loop: bool) -> None:
         self.is_inherited = False
@@ -69,7 +69,7 @@ class Owner:
             connection.cancel_idle_streams()
 
     def check(self) -> None:
-        """Before each use, and before taking any lock, which a thread of the parent may hold."""
+        """Raises in another process or loop. Call it before taking a lock that the parent held."""
         if self.is_inherited:
             raise Error(
                 grpc.StatusCode.FAILED_PRECONDITION,

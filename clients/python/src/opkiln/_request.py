@@ -48,7 +48,7 @@ class Request:
     ) -> None:
         self.op = op
         title = op if isinstance(op, str) else _title_of(op)
-        # What a proxy routes it by.
+        # The operator's part of the `opkiln-route` header.
         self.route = title
         self._graph: Graph | None = None
         self._signature: Signature | None = None
@@ -100,12 +100,12 @@ class Request:
                 )
 
     def signature(self) -> Signature:
-        """For an operator that is traced."""
+        """What a trace of the operator depends on. Only a call of an `Operator` has it."""
         assert self._signature
         return self._signature
 
-    def use(self, graph: Graph) -> None:
-        """For an `op` that is no name."""
+    def set_graph(self, graph: Graph) -> None:
+        """Sets the graph to run, for an `op` that is a function or a Graph message."""
         self._graph, self.route = graph, graph.route
         self.header.soc = graph.soc or self.header.soc
         self.header.op = graph.hash
@@ -120,16 +120,16 @@ class Request:
             self.header.op = ""
             self.header.graph.CopyFrom(self._graph.message)
             return True
-        self._graph.locate(error)
+        self._graph.add_source_line(error)
         return False
 
-    def learn(self, stats: kiln_pb2.Stats) -> None:
+    def record_hash(self, stats: kiln_pb2.Stats) -> None:
         if self._graph:
             self._graph.hash = stats.graph
 
-    def conclude(self, result: Result) -> Result:
-        """Learns from a result, and gives it the format that the server was not told of."""
-        self.learn(result.stats)
+    def finish(self, result: Result) -> Result:
+        """Records the graph's hash, and restores the format that the server was not told of."""
+        self.record_hash(result.stats)
         if not (isinstance(self.op, Operator) and self.op.takes_stored):
             return result
         first = next((each for each in self.signature().inputs if each is not None), None)

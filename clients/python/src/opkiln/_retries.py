@@ -24,7 +24,7 @@ class StaleStreamError(Error):
 
 
 class RetryPolicy:
-    """One client's. It waits for a server that has gone, but not for one that never was there."""
+    """One client's retry settings. It waits for a server only if it has reached one before."""
 
     def __init__(self, seconds: float) -> None:
         if not seconds >= 0:
@@ -34,7 +34,7 @@ class RetryPolicy:
 
 
 class Attempts:
-    """One call's. Its time for retries starts with its first failure."""
+    """The attempts of one call. The time for retries starts with the first failure."""
 
     def __init__(self, policy: RetryPolicy, deadline: Deadline, *, repeatable: bool) -> None:
         self._policy = policy

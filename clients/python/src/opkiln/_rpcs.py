@@ -59,7 +59,7 @@ class Rpcs:
 
         repeatable = not destination.replica
         response = await self._retry(attempt, request.deadline, request, repeatable=repeatable)
-        request.learn(response.stats)
+        request.record_hash(response.stats)
         return response
 
     async def ask(

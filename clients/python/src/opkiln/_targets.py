@@ -9,14 +9,14 @@ from opkiln._errors import Error
 
 
 def check_port(target: str) -> None:
-    """gRPC would drop the high bits, and send the token to another port."""
+    """Refuses a port over 65535. gRPC would wrap it, and send the token to another port."""
     port = re.search(r":(\d+)$", target)
     if port and int(port[1]) > 65535 and not target.startswith("unix"):
         raise Error(grpc.StatusCode.INVALID_ARGUMENT, f"the port of {target} is over 65535")
 
 
 def is_this_host(target: str) -> bool:
-    """No name is looked up."""
+    """Whether the target is on this host, judged without a DNS lookup."""
     if target.startswith(("unix:", "unix-abstract:")):
         return True
     host = re.sub(r"^(dns|ipv4|ipv6):(.*/)?", "", target).partition(",")[0]

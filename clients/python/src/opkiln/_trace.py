@@ -79,11 +79,11 @@ class Trace:
     """One run of a function. Its tensors belong to it alone."""
 
     ask: Ask
-    # As the call spells them.
+    # The SoC and the engine, as the call spells them.
     soc: str
     engine: str
     message: kiln_pb2.Graph = field(default_factory=kiln_pb2.Graph)
-    # By node.
+    # The file and line that made each node.
     places: dict[str, str] = field(default_factory=dict)
     _full_soc: str = ""
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-# The thread looks up at least this often, and leaves once it has nothing to watch.
+# The thread wakes at least this often, and ends once it has no deadline to watch.
 _LONGEST_SLEEP_SECONDS = 5.0
 
 
@@ -16,7 +16,7 @@ class Watchdog:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._deadlines: dict[Callable[[], None], float] = {}
-        self._next_look = math.inf  # Infinite while there is no thread.
+        self._next_wakeup = math.inf  # Infinite while there is no thread.
 
     @contextmanager
     def watch(self, seconds: float, expire: Callable[[], None]) -> Iterator[None]:
@@ -25,10 +25,10 @@ class Watchdog:
         try:
             with self._changed:
                 self._deadlines[expire] = deadline
-                if self._next_look == math.inf:
+                if self._next_wakeup == math.inf:
                     threading.Thread(target=self._run, name="opkiln-timeouts", daemon=True).start()
-                    self._next_look = deadline
-                elif deadline < self._next_look:
+                    self._next_wakeup = deadline
+                elif deadline < self._next_wakeup:
                     self._changed.notify()
             yield
         finally:
@@ -39,10 +39,10 @@ class Watchdog:
         with self._changed:
             while True:
                 now = time.monotonic()
-                self._next_look = min([now + _LONGEST_SLEEP_SECONDS, *self._deadlines.values()])
-                self._changed.wait(self._next_look - now)
+                self._next_wakeup = min([now + _LONGEST_SLEEP_SECONDS, *self._deadlines.values()])
+                self._changed.wait(self._next_wakeup - now)
                 if not self._deadlines:
-                    self._next_look = math.inf
+                    self._next_wakeup = math.inf
                     return
                 self._expire_overdue()
 
