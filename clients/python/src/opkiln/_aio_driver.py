@@ -141,12 +141,6 @@ class AsyncDriver(Driver):
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    def make_lock(self) -> Any:
-        return asyncio.Lock()
-
-    async def acquire(self, lock: Any, deadline: Deadline) -> None:
-        await _within(deadline, lock.acquire())
-
 
 async def _within(deadline: Deadline, work: Awaitable[_T]) -> _T:
     try:

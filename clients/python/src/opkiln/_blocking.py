@@ -169,10 +169,6 @@ class Client:
 class Handle(BaseHandle):
     """A tensor that stays on a device. Leaving its `with` block frees it."""
 
-    def __init__(self, core: Core, tensor: kiln_pb2.Tensor, soc: str) -> None:
-        super().__init__(tensor, soc)
-        self._core = core
-
     def __enter__(self) -> Self:
         return self
 

@@ -87,11 +87,3 @@ class BlockingDriver(Driver):
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251 - there is no event loop
-
-    def make_lock(self) -> Any:
-        return threading.Lock()
-
-    async def acquire(self, lock: Any, deadline: Deadline) -> None:
-        seconds = min(max(deadline.end - time.monotonic(), 0), threading.TIMEOUT_MAX)
-        if not lock.acquire(timeout=seconds):
-            raise deadline.error()

@@ -24,7 +24,7 @@ from opkiln._routing import Destination, replica_of
 from opkiln._rpcs import Rpcs
 from opkiln.v1 import kiln_pb2
 
-# The keywords of a call.
+# The keywords of a call. For one step of a longer operation, the timeout is a Deadline.
 Options: TypeAlias = Mapping[str, Any]
 
 # How long a put that has timed out may still take to free the weights that it has uploaded.
@@ -32,16 +32,12 @@ _RELEASE_GRACE_SECONDS = 1.0
 
 
 class Core:
-    """A client without its public face. `_driver.py` says how both kinds of client run it.
-
-    A method that takes both a call's options and a deadline is one step of a longer operation, and
-    that deadline replaces the timeout in the options.
-    """
+    """A client without its public face. `_driver.py` says how both kinds of client run it."""
 
     def __init__(
         self,
         driver: Driver,
-        handle_type: Callable[["Core", kiln_pb2.Tensor, str], BaseHandle],
+        handle_type: type[BaseHandle],
         target: str,
         access: Access,
         retry_seconds: float,
@@ -56,53 +52,33 @@ class Core:
 
     # Calls.
 
-    async def call(
-        self, op: Op, inputs: Sequence[Input], options: Options, deadline: Deadline | None = None
-    ) -> Result:
-        request = await self._prepare(op, inputs, options, deadline)
+    async def call(self, op: Op, inputs: Sequence[Input], options: Options) -> Result:
+        request = await self._prepare(Request(op, *inputs, **options))
         return await self.names.follow(request, lambda: self._execute(request), self.discard)
 
     async def compile(
-        self,
-        op: Op,
-        inputs: Sequence[Input],
-        options: Options,
-        deadline: Deadline | None = None,
-        **flags: bool,
+        self, op: Op, inputs: Sequence[Input], options: Options, **flags: bool
     ) -> kiln_pb2.CompileResponse:
-        request = await self._prepare(op, allow_descriptions(inputs), options, deadline)
+        request = await self._prepare(Request(op, *allow_descriptions(inputs), **options))
         return await self.names.follow(
             request,
             lambda: self.rpcs.compile(request, self._home.destination_of_call(request), flags),
         )
 
-    async def explain(
-        self, op: Op, inputs: Sequence[Input], options: Options, deadline: Deadline | None = None
-    ) -> str:
+    async def explain(self, op: Op, inputs: Sequence[Input], options: Options) -> str:
         """The options may include `assembly`."""
         options = dict(options)
         flags = {"explain": True, "assembly": options.pop("assembly", False)}
-        return format_listings(await self.compile(op, inputs, options, deadline, **flags))
+        return format_listings(await self.compile(op, inputs, options, **flags))
 
-    async def graphviz(
-        self, op: Op, inputs: Sequence[Input], options: Options, deadline: Deadline | None = None
-    ) -> str:
-        return (await self.compile(op, inputs, options, deadline, graphviz=True)).graphviz
+    async def graphviz(self, op: Op, inputs: Sequence[Input], options: Options) -> str:
+        return (await self.compile(op, inputs, options, graphviz=True)).graphviz
 
-    async def _prepare(
-        self, op: Op, inputs: Sequence[Input], options: Options, deadline: Deadline | None
-    ) -> Request:
-        """Encodes a call, and traces its operator if that has no graph yet."""
+    async def _prepare(self, request: Request) -> Request:
+        """Gives the request its graph, if it needs one, from the cache or by tracing."""
         self.connection.owner.check()
-        request = Request(op, *inputs, **options)
-        if deadline:
-            deadline.check()
-            request.deadline = deadline
-        if not self._graphs.fill(request):
-            await self._trace(request)
-        return request
-
-    async def _trace(self, request: Request) -> None:
+        if self._graphs.fill(request):
+            return request
         run = self.driver.runner()
 
         # The function to trace is no coroutine, and may need the server's answers.
@@ -110,6 +86,7 @@ class Core:
             return run(self.rpcs.ask(message, request.deadline))
 
         await self.driver.offload(partial(self._graphs.make, request, ask), request.deadline)
+        return request
 
     async def _execute(self, request: Request) -> Result:
         """Runs a call, and again if it has left its handles away from the client's others."""
@@ -151,10 +128,10 @@ class Core:
     ) -> kiln_pb2.GraphInfo:
         registration = Registration(blueprint, name, soc)
         next_weight = partial(next, registration.large_weights(), None)
-        keep = {"soc": registration.soc, "keep": True, "ttl": UPLOAD_SECONDS}
+        keep = {"soc": registration.soc, "keep": True, "ttl": UPLOAD_SECONDS, "timeout": deadline}
         try:
             while (weight := await self.driver.offload(next_weight, deadline)) is not None:
-                (handle,) = (await self.call("Identity", [weight], keep, deadline)).outputs
+                (handle,) = (await self.call("Identity", [weight], keep)).outputs
                 registration.uploaded(handle)
             put = partial(self.rpcs.ask, registration.request, deadline)
             return await self._put_at_home(put, name, deadline)
@@ -168,8 +145,11 @@ class Core:
         self, path: Path, name: str | None, soc: str | None, deadline: Deadline
     ) -> kiln_pb2.GraphInfo:
         async def put(destination: Destination) -> Any:
-            with pieces_of(path, name, soc) as pieces:
-                return await self.rpcs.load_graph(pieces, deadline, destination)
+            with (
+                pieces_of(path, name, soc) as pieces,
+                self.rpcs.method("LoadGraph", deadline, destination) as rpc,
+            ):
+                return await self.driver.upload(rpc, pieces)
 
         return await self._put_at_home(put, name, deadline)
 
@@ -204,8 +184,9 @@ class Core:
         return graph
 
     async def save_graph(self, key: str, path: FilePath) -> None:
-        with replacing(path) as write:
-            await self.rpcs.save_graph(key, write, self._home.destination_of_graph(key))
+        place = self._home.destination_of_graph(key)
+        with replacing(path) as write, self.rpcs.method("SaveGraph", NO_DEADLINE, place) as rpc:
+            await self.driver.download(rpc, kiln_pb2.SaveGraphRequest(name=key), write)
 
     async def delete_graph(self, key: str, deadline: Deadline = NO_DEADLINE) -> None:
         await self.names.ask_about(key, kiln_pb2.DeleteGraphRequest(name=key), deadline)

@@ -59,8 +59,3 @@ class Driver(Protocol):
         """Returns the function with which offloaded code runs a coroutine to its end."""
 
     async def sleep(self, seconds: float) -> None: ...
-
-    def make_lock(self) -> Any:
-        """Returns a lock for `acquire`. It has a method `release`."""
-
-    async def acquire(self, lock: Any, deadline: Deadline) -> None: ...

@@ -1,6 +1,7 @@
 """The operations of a model, written once for the blocking client and the asyncio one."""
 
 import os
+import threading
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
@@ -26,11 +27,14 @@ if TYPE_CHECKING:
 GraphSource: TypeAlias = GraphBuilder | kiln_pb2.Graph | FilePath
 OnnxSource: TypeAlias = "FilePath | bytes | onnx.ModelProto"
 
+# How often a call looks whether another call has finished reloading the model.
+_RELOAD_POLL_SECONDS = 0.01
+
 _T = TypeVar("_T")
 # Registers a model's graph and weights.
 _Put: TypeAlias = Callable[[Deadline], Awaitable[kiln_pb2.GraphInfo]]
 # Core.call, or one of the methods that compile.
-_Method: TypeAlias = Callable[[str, Sequence[Input], Options, Deadline], Awaitable[_T]]
+_Method: TypeAlias = Callable[[str, Sequence[Input], Options], Awaitable[_T]]
 
 
 def onnx_importer(
@@ -61,7 +65,7 @@ class BaseModel:
         self._loaded_hash = info.hash if put else None
         # Whoever replaces or removes a name means it, so a named model is never loaded again.
         self._reload = None if name else put
-        self._reloading = core.driver.make_lock()
+        self._reloading = threading.Lock()
         self._is_deleted = False
 
     @property
@@ -128,12 +132,12 @@ class BaseModel:
         return info
 
     async def _call(self, feeds: Feeds, options: Options) -> Result:
-        deadline = _deadline_of(options)
+        options, deadline = _with_deadline(options)
         if self._name:
             # Asking first would cost a round trip. The result tells whether the name has moved.
             info = self._info
             try:
-                result = await self._core.call(self._name, in_order(info, feeds), options, deadline)
+                result = await self._core.call(self._name, in_order(info, feeds), options)
             except Error as error:
                 if not may_be_wrong_graph(error):
                     raise
@@ -144,7 +148,7 @@ class BaseModel:
                     return result
                 # The new graph may take its inputs in another order, or in other dtypes.
                 await self._core.discard(result, deadline)
-        return await self._feed(self._core.call, feeds, options, deadline)
+        return await self._feed(self._core.call, feeds, options)
 
     async def _save(self, path: FilePath) -> None:
         await self._use(lambda info: self._core.save_graph(info.hash, path), NO_DEADLINE)
@@ -158,12 +162,10 @@ class BaseModel:
             if self._loaded_hash in (None, present.hash) and (self._name or not present.names):
                 await self._core.delete_graph(key)
 
-    async def _feed(
-        self, method: _Method[_T], feeds: Feeds, options: Options, deadline: Deadline | None = None
-    ) -> _T:
-        deadline = deadline or _deadline_of(options)
+    async def _feed(self, method: _Method[_T], feeds: Feeds, options: Options) -> _T:
+        options, deadline = _with_deadline(options)
         return await self._use(
-            lambda info: method(info.hash, in_order(info, feeds), options, deadline), deadline
+            lambda info: method(info.hash, in_order(info, feeds), options), deadline
         )
 
     async def _use(
@@ -191,7 +193,10 @@ class BaseModel:
 
     async def _restore(self, lost: kiln_pb2.GraphInfo, put: _Put, deadline: Deadline) -> None:
         """Registers the graph again, unless another call has done so meanwhile."""
-        await self._core.driver.acquire(self._reloading, deadline)
+        # Waiting on the lock itself would block an event loop.
+        while not self._reloading.acquire(blocking=False):
+            deadline.check()
+            await self._core.driver.sleep(_RELOAD_POLL_SECONDS)
         try:
             if self._info is not lost:
                 return
@@ -215,7 +220,8 @@ def _put_of(core: Core, source: GraphSource, name: str | None, soc: str | None) 
         return partial(core.put_file, Path(source).absolute(), name, soc)
 
 
-def _deadline_of(options: Options) -> Deadline:
-    """One deadline for all the steps of a call."""
+def _with_deadline(options: Options) -> tuple[Options, Deadline]:
+    """Replaces the timeout with one deadline for all the steps of a call."""
     with blame("the model", "options"):
-        return call_deadline(options.get("timeout"))
+        deadline = call_deadline(options.get("timeout"))
+    return {**options, "timeout": deadline}, deadline

@@ -138,8 +138,11 @@ class Request:
         return Result([like_stored(output, first) for output in result.outputs], result.stats)
 
 
-def call_deadline(timeout: float | None) -> Deadline:
+def call_deadline(timeout: float | Deadline | None) -> Deadline:
     """How long the client waits for a server that does not answer a call."""
+    if isinstance(timeout, Deadline):
+        timeout.check()
+        return timeout
     deadline = Deadline(timeout, _SERVER_HEAD_START_SECONDS)
     if timeout is not None and not timeout > 0:
         raise deadline.error()

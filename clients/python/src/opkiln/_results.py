@@ -1,13 +1,16 @@
 """What a call returns."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opkiln import _dtypes
 from opkiln._tensor import format_suffix
 from opkiln.v1 import kiln_pb2
+
+if TYPE_CHECKING:
+    from opkiln._core import Core
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,8 @@ class Result:
 class BaseHandle:
     """What blocking and asyncio handles share. Any client of its server takes one as an input."""
 
-    def __init__(self, tensor: kiln_pb2.Tensor, soc: str) -> None:
+    def __init__(self, core: "Core", tensor: kiln_pb2.Tensor, soc: str) -> None:
+        self._core = core
         self._id = tensor.handle
         self._soc = soc
         self._dtype = _dtypes.BY_NAME[tensor.dtype]

@@ -89,28 +89,14 @@ class Rpcs:
         self.is_lone_server = PROXY_HEADER not in headers
         return str(headers.get(header, ""))
 
-    async def load_graph(
-        self,
-        pieces: Iterator[kiln_pb2.LoadGraphRequest],
-        deadline: Deadline,
-        destination: Destination,
-    ) -> Any:
-        with self._rpc("LoadGraph", deadline, destination) as rpc:
-            return await self._driver.upload(rpc, pieces)
-
-    async def save_graph(
-        self, key: str, write: Callable[[bytes], object], destination: Destination
-    ) -> None:
-        with self._rpc("SaveGraph", NO_DEADLINE, destination) as rpc:
-            await self._driver.download(rpc, kiln_pb2.SaveGraphRequest(name=key), write)
-
     async def _ask_once(self, message: Any, deadline: Deadline, destination: Destination) -> Any:
         name = type(message).__name__.removesuffix("Request")
-        with self._rpc(name, deadline, destination) as rpc:
+        with self.method(name, deadline, destination) as rpc:
             return await self._driver.unary(rpc, message)
 
     @contextmanager
-    def _rpc(self, name: str, deadline: Deadline, destination: Destination) -> Iterator[Rpc]:
+    def method(self, name: str, deadline: Deadline, destination: Destination) -> Iterator[Rpc]:
+        """Lends the RPC of this name, for one attempt."""
         kind, response = _STREAMING.get(name, ("unary_unary", name))
         with self._connection.channel() as channel:
             method = getattr(channel, kind)(

@@ -132,10 +132,6 @@ class Client:
 class Handle(BaseHandle):
     """As `opkiln.Handle`. Leaving its `async with` block frees it."""
 
-    def __init__(self, core: Core, tensor: kiln_pb2.Tensor, soc: str) -> None:
-        super().__init__(tensor, soc)
-        self._core = core
-
     async def __aenter__(self) -> Self:
         return self
 
