@@ -1,5 +1,7 @@
 """Fixtures for every test that drives the real binary."""
 
+import ctypes
+import gc
 import os
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,6 +10,42 @@ import pytest
 
 import opkiln
 from tests.e2e.support.server import Server
+
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def pytest_configure():
+    # Workers and scripts inherit this. NumPy's own threads would spin in the other tests' turns.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Arrays reuse freed memory, since faulting in new pages takes longer than filling them.
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is collected lasts to the end, so the garbage collector need never walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="session")
+def run_folder(pytestconfig, tmp_path_factory):
+    """A folder that is new for this run, and the same for all its workers."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if hasattr(pytestconfig, "workerinput") else own
+
+
+@pytest.fixture(scope="session")
+def shared_cache(run_folder):
+    """Flags with which a server loads the kernels that any other such server has compiled."""
+    return "--cache-dir", run_folder / "kernels"
 
 
 @pytest.fixture(scope="session")
@@ -19,9 +57,9 @@ def binary(pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def server(binary):
-    """A server with the default flags, shared by all tests."""
-    with Server(binary) as shared:
+def server(binary, shared_cache):
+    """A server with the default flags, shared by all tests of one worker."""
+    with Server(binary, *shared_cache) as shared:
         yield shared
 
 

@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 import opkiln
-from tests.e2e.support.asserts import assert_agrees
+from tests.e2e.support.asserts import assert_all_agree
 from tests.e2e.support.graphs import Graphs
+from tests.e2e.support.samples import body
 from tests.e2e.support.server import Server
+from tests.e2e.support.tails import assert_tails_agree
 from tests.e2e.support.wire import Wire
 
 
@@ -23,14 +25,22 @@ def _host_isas():
 
 
 @pytest.fixture(scope="session")
-def isa_clients(binary):
-    """For each instruction set of the host, a client of a server that is held to it."""
+def isa_servers(binary, shared_cache):
+    """For each instruction set of the host, the widest first, a server that is held to it."""
+    flags = "--device-memory", "2GiB", *shared_cache
     with ExitStack() as stack:
-        clients = {}
-        for isa in _host_isas():
-            server = stack.enter_context(Server(binary, "--isa", isa, "--device-memory", "2GiB"))
-            clients[isa] = stack.enter_context(opkiln.connect(server.address))
-        yield clients
+        yield {
+            isa: stack.enter_context(Server(binary, "--isa", isa, *flags)) for isa in _host_isas()
+        }
+
+
+@pytest.fixture(scope="session")
+def isa_clients(isa_servers):
+    with ExitStack() as stack:
+        yield {
+            isa: stack.enter_context(opkiln.connect(server.address))
+            for isa, server in isa_servers.items()
+        }
 
 
 @pytest.fixture(params=_host_isas())
@@ -39,10 +49,23 @@ def isa_kiln(request, isa_clients):
     return isa_clients[request.param]
 
 
-@pytest.fixture
-def check(isa_kiln):
-    """`check(op, *inputs, **options)` asserts that a call agrees with the oracle."""
-    return partial(assert_agrees, isa_kiln)
+@pytest.fixture(scope="session")
+def check(isa_clients):
+    """`check(op, *inputs, **options)` asserts that each instruction set agrees with the oracle."""
+    return partial(assert_all_agree, isa_clients)
+
+
+@pytest.fixture(scope="session")
+def check_body_and_tails(check, isa_servers):
+    """Like `check`, but each element passes through a kernel's body, and then through its tail."""
+    with ExitStack() as stack:
+        wires = {isa: stack.enter_context(Wire(server)) for isa, server in isa_servers.items()}
+
+        def check_both(op, *inputs, **attributes):
+            check(op, *map(body, inputs), **attributes)
+            assert_tails_agree(wires, op, *inputs, **attributes)
+
+        yield check_both
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from tests.e2e.support.calls import example_call
 from tests.e2e.support.dtypes import ALL, FLOATS, NUMBERS, ROUND_MODES, cast, is_float
 from tests.e2e.support.oracle import DTYPES, with_dtypes
 from tests.e2e.support.samples import (
-    body_and_tails,
     edge_values,
     every_value,
     random_bits,
@@ -58,9 +57,11 @@ def hard_inputs(source, target):
 
 @pytest.mark.parametrize("target", ALL)
 @pytest.mark.parametrize("source", ALL)
-def test_cast_rounds_once_and_saturates_in_body_and_tail(check, source, target):
-    for x in [*body_and_tails(hard_inputs(source, target)), sample(source, 1061)]:
-        check("Cast", x, to=target)
+def test_cast_rounds_once_and_saturates_in_body_and_tail(
+    check, check_body_and_tails, source, target
+):
+    check_body_and_tails("Cast", hard_inputs(source, target), to=target)
+    check("Cast", sample(source, 1061), to=target)
 
 
 _OFTEN_ROUNDED = [
@@ -79,10 +80,11 @@ _OFTEN_ROUNDED = [
         for pair in itertools.product(ALL, ALL)
     ],
 )
-def test_each_round_mode_rounds_once_in_body_and_tail(check, source, target):
+def test_each_round_mode_rounds_once_in_body_and_tail(check, check_body_and_tails, source, target):
     many = every_value(source) if np.dtype(source).itemsize <= 2 else random_bits(source, 20_000)
     for mode in ROUND_MODES:
-        for x in [*body_and_tails(hard_inputs(source, target)), sample(source, 1061), many]:
+        check_body_and_tails("Cast", hard_inputs(source, target), to=target, round_mode=mode)
+        for x in sample(source, 1061), many:
             check("Cast", x, to=target, round_mode=mode)
 
 

@@ -9,33 +9,32 @@ from tests.e2e.support.dtypes import ALL, FLOATS, INTEGERS, NUMBERS, bits_of, ca
 from tests.e2e.support.oracle import BINARY, DTYPES, UNARY, with_dtypes
 from tests.e2e.support.samples import (
     LENGTHS,
-    body,
     body_and_tails,
     edge_values,
     every_value,
     random_bits,
     sample,
-    tails,
     with_neighbours,
 )
 
 
 @pytest.mark.parametrize(("op", "dtype"), with_dtypes(UNARY))
-def test_unary_operators_handle_edge_values_in_body_and_tail(check, op, dtype):
-    for x in [*body_and_tails(edge_values(dtype)), sample(dtype, 1061)]:
-        check(op, x)
+def test_unary_operators_handle_edge_values_in_body_and_tail(
+    check, check_body_and_tails, op, dtype
+):
+    check_body_and_tails(op, edge_values(dtype))
+    check(op, sample(dtype, 1061))
 
 
-def check_every_pair(check, op, left, right, **options):
-    a, b = np.repeat(left, len(right)), np.tile(right, len(left))
-    check(op, body(a), body(b), **options)
-    for a_tail, b_tail in zip(tails(a), tails(b), strict=True):
-        check(op, a_tail, b_tail, **options)
+def every_pair(values):
+    return np.repeat(values, len(values)), np.tile(values, len(values))
 
 
 @pytest.mark.parametrize(("op", "dtype"), with_dtypes([*BINARY, "PRelu", "SwiGLU"]))
-def test_binary_operators_handle_every_pair_of_edge_values_in_body_and_tail(check, op, dtype):
-    check_every_pair(check, op, edge_values(dtype), edge_values(dtype))
+def test_binary_operators_handle_every_pair_of_edge_values_in_body_and_tail(
+    check, check_body_and_tails, op, dtype
+):
+    check_body_and_tails(op, *every_pair(edge_values(dtype)))
     check(op, sample(dtype, 1061, seed=1), sample(dtype, 1061, seed=2))
 
 
@@ -126,8 +125,10 @@ def test_bfloat16_add_is_bit_exact_for_20_million_elements(kiln):
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)
-def test_a_remainder_is_exact_and_has_the_sign_that_fmod_asks_for(check, dtype):
-    check_every_pair(check, "Mod", edge_values(dtype), edge_values(dtype), fmod=1)
+def test_a_remainder_is_exact_and_has_the_sign_that_fmod_asks_for(
+    check, check_body_and_tails, dtype
+):
+    check_body_and_tails("Mod", *every_pair(edge_values(dtype)), fmod=1)
     for fmod in (0, 1):
         # Random exponents give quotients far past any float's digits.
         check("Mod", random_bits(dtype, 10_007, 1), random_bits(dtype, 10_007, 2), fmod=fmod)
@@ -170,11 +171,10 @@ def test_an_integer_attribute_never_passes_through_a_float(isa_kiln, dtype):
 
 @pytest.mark.parametrize("op", ["Round", "Floor", "Ceil"])
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_rounding_to_whole_numbers_at_ties_and_where_fractions_end(check, op, dtype):
+def test_rounding_to_whole_numbers_at_ties_and_where_fractions_end(check_body_and_tails, op, dtype):
     last_fraction = 2.0 ** ml_dtypes.finfo(dtype).nmant
     points = np.array([0.5, 1.5, 2.5, 3.5, last_fraction - 0.5, last_fraction, 2**31, 2**63])
-    for x in body_and_tails(with_neighbours(cast(np.concatenate([points, -points]), dtype))):
-        check(op, x)
+    check_body_and_tails(op, with_neighbours(cast(np.concatenate([points, -points]), dtype)))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -195,9 +195,11 @@ def test_rounding_to_whole_numbers_at_ties_and_where_fractions_end(check, op, dt
         ("Shrink", {"lambd": 1.0, "bias": 3.0}),
     ],
 )
-def test_attributes_keep_the_limits_and_special_values(check, op, options, dtype):
-    for x in [*body_and_tails(edge_values(dtype)), np.linspace(-120, 120, 4001).astype(dtype)]:
-        check(op, x, **options)
+def test_attributes_keep_the_limits_and_special_values(
+    check, check_body_and_tails, op, options, dtype
+):
+    check_body_and_tails(op, edge_values(dtype), **options)
+    check(op, np.linspace(-120, 120, 4001).astype(dtype), **options)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)

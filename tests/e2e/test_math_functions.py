@@ -65,14 +65,16 @@ def test_float64_inputs_from_every_binade(check, name):
 
 @each_function
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_where_results_overflow_underflow_or_turn_in_body_and_tail(check, name, dtype):
+def test_where_results_overflow_underflow_or_turn_in_body_and_tail(
+    check_body_and_tails, name, dtype
+):
     info = np.finfo(dtype)
     logs = np.log(
         np.array([info.max, info.smallest_normal, info.smallest_subnormal, info.eps], float)
     )
     points = np.array([*logs, *logs / 2, logs[0] + np.log(2), np.sqrt(info.max), 0.5, 1, 2, 2.5, 3])
-    for x in body_and_tails(with_neighbours(np.concatenate([points, -points]).astype(dtype))):
-        run(check, name, x)
+    x = with_neighbours(np.concatenate([points, -points]).astype(dtype))
+    run(check_body_and_tails, name, x)
 
 
 @pytest.mark.parametrize("op", ["Sin", "Cos", "Tan"])

@@ -2,13 +2,14 @@
 
 import math
 from fractions import Fraction
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 from tests.e2e.support import formats
-from tests.e2e.support.asserts import assert_same
+from tests.e2e.support.asserts import assert_all_agree, assert_same
 from tests.e2e.support.dtypes import ROUND_MODES, bits_of, cast, is_float
 from tests.e2e.support.samples import random_bits, sample, with_neighbours
 
@@ -45,6 +46,17 @@ def test_cast_picks_the_nearest_value_and_the_even_one_on_a_tie(source, target):
 def test_the_comparison_misses_no_difference(actual, expected):
     with pytest.raises(AssertionError):
         assert_same(actual, expected)
+
+
+def answering(y):
+    return SimpleNamespace(call=lambda *_: SimpleNamespace(outputs=[np.float32([y])]))
+
+
+@pytest.mark.parametrize(("first", "second", "blamed"), [(3, 3, "a"), (2, 3, "b"), (2, -2, "b")])
+def test_a_wrong_answer_of_any_server_fails_with_its_name_and_the_call(first, second, blamed):
+    clients = {"a": answering(first), "b": answering(second)}
+    with pytest.raises(AssertionError, match=rf"on {blamed}: Sqrt\("):
+        assert_all_agree(clients, "Sqrt", np.float32([4]))
 
 
 def round_exactly(x, mode):

@@ -8,7 +8,7 @@ import pytest
 import opkiln
 from opkiln._attributes import encode_attribute
 from opkiln.v1 import kiln_pb2 as pb
-from tests.e2e.support.asserts import assert_agrees, assert_same, describe_call
+from tests.e2e.support.asserts import assert_agrees, assert_same, blaming
 from tests.e2e.support.calls import (
     GENERATORS,
     WITHOUT_A_TENSOR,
@@ -71,12 +71,14 @@ def run_in_random_chunks(stream, op, inputs, options, rng):
 
 
 @pytest.fixture(scope="module")
-def other_clients(binary, isa_clients, tmp_path_factory):
-    """Clients of servers that differ. One loads from disk the kernels that another compiled."""
-    flags = ["--cache-dir", tmp_path_factory.mktemp("kernels"), "--threads"]
+def other_clients(binary, isa_clients, shared_cache):
+    """Clients of servers that differ. Most load from disk the kernels that another compiled."""
+    flags = [*shared_cache, "--threads"]
+    # The default server already has the widest instruction set.
+    _, *narrower = isa_clients.items()
     with ExitStack() as stack:
         servers = {count: stack.enter_context(Server(binary, *flags, count)) for count in (1, 5)}
-        yield isa_clients | {
+        yield dict(narrower) | {
             f"{count} threads": stack.enter_context(opkiln.connect(server.address))
             for count, server in servers.items()
         }
@@ -97,7 +99,7 @@ def test_a_random_call_has_one_right_answer(kiln, other_clients, stream, op, dra
     others |= {soc: kiln.call(op, *inputs, soc=soc, **options).outputs for soc in SOCS}
     rng = np.random.default_rng(seed)
     others["chunks"] = run_in_random_chunks(stream, op, inputs, options, rng)
-    call = describe_call(op, inputs, options)
     for name, outputs in others.items():
-        for actual, expected in zip(outputs, first, strict=True):
-            assert_same(data_of(actual), data_of(expected), f"{name}: {call}")
+        with blaming(name, op, inputs, options):
+            for actual, expected in zip(outputs, first, strict=True):
+                assert_same(data_of(actual), data_of(expected))

@@ -36,8 +36,10 @@ def test_both_engines_give_the_same_bits_on_every_soc(kiln, op, seed):
             assert [bits(y) for y in got] == want, soc
 
 
-def test_it_passes_the_cases_of_onnx(kiln):
-    for case in CASES:
+@pytest.mark.parametrize("part", range(16))
+def test_it_passes_the_cases_of_onnx(kiln, part):
+    """In parts, so that workers can share them."""
+    for case in CASES[part::16]:
         if case.must_pass:
             case.assert_matches(case.run(kiln, engine="sim"))
 

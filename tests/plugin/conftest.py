@@ -4,18 +4,22 @@ import pytest
 
 import opkiln
 from tests.cli.command import Command
+from tests.e2e.support.once import made_once
 from tests.e2e.support.server import Server
 from tests.plugin.support import EXAMPLES, KERNELS
 
 
 @pytest.fixture(scope="session")
-def plugins(binary, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("plugins")
+def plugins(binary, run_folder):
     sources = [(source, source.with_name("OP.json")) for source in EXAMPLES.glob("*/*.cpp")]
     sources += [(source, source.with_suffix(".json")) for source in KERNELS.glob("*.cpp")]
-    for source, spec in sources:
-        Command(binary, folder).output("plugin", "build", source, "--spec", spec, "-o", folder)
-    return folder
+
+    def build(folder):
+        command = Command(binary, run_folder)
+        for source, spec in sources:
+            command.output("plugin", "build", source, "--spec", spec, "-o", folder)
+
+    return made_once(run_folder / "plugins", build)
 
 
 @pytest.fixture(scope="session")

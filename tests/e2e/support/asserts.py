@@ -18,7 +18,12 @@ def _rank(array):
     if not is_float(array.dtype):
         return array
     bits = array.view(f"i{array.itemsize}")
-    return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+    sign = 8 * array.itemsize - 1
+    return bits ^ (bits >> sign & (1 << sign) - 1)
+
+
+def _has_bits(array, other):
+    return bool((bits_of(array) == bits_of(other)).all())
 
 
 @np.errstate(invalid="ignore")
@@ -26,7 +31,10 @@ def assert_between(actual, low, high, context=""):
     assert describe(actual) == describe(low), (
         f"{context}: got {describe(actual)}, want {describe(low)}"
     )
+    is_exact = low is high
     actual, low, high = map(data_of, (actual, low, high))
+    if is_exact and _has_bits(actual, low):
+        return
     right = (_rank(low) <= _rank(actual)) & (_rank(actual) <= _rank(high))
     if is_float(actual.dtype):
         right = np.where(np.isnan(low), np.isnan(actual), right)
@@ -50,12 +58,40 @@ def describe_call(op, inputs, options):
     return f"{op}({', '.join(shown)}) {options}"
 
 
+@contextmanager
+def blaming(where, op, inputs, options):
+    """Names the call in a failure. Describing every call would take longer than checking it."""
+    try:
+        yield
+    except (AssertionError, opkiln.Error) as failure:
+        failure.add_note(f"on {where}: {describe_call(op, inputs, options)}")
+        raise
+
+
 def assert_agrees(kiln, op, *inputs, **options):
     """Runs a call, checks each output against the oracle, and returns the outputs."""
-    outputs = kiln.call(op, *inputs, **options).outputs
-    for output, bounds in zip(outputs, oracle.expect(op, *inputs, **options), strict=True):
-        assert_between(output, *bounds, describe_call(op, inputs, options))
-    return outputs
+    return assert_all_agree({"the server": kiln}, op, *inputs, **options)
+
+
+def _may_use_amx(op, inputs):
+    """It adds in an order of its own, which is the one exception to the same bits everywhere."""
+    return op in oracle.PRODUCTS and any(getattr(x, "dtype", None) == "bfloat16" for x in inputs)
+
+
+def assert_all_agree(clients, op, *inputs, **options):
+    """The same for several clients, by name. Each must give the bits that are returned."""
+    allowed, first = oracle.expect(op, *inputs, **options), None
+    for name, client in clients.items():
+        with blaming(name, op, inputs, options):
+            outputs = client.call(op, *inputs, **options).outputs
+            if first is None or _may_use_amx(op, inputs):
+                for output, bounds in zip(outputs, allowed, strict=True):
+                    assert_between(output, *bounds, "against the oracle")
+            else:
+                for output, same in zip(outputs, first, strict=True):
+                    assert_same(output, same, "against the first server")
+        first = first or outputs
+    return first
 
 
 def assert_error(error, code, *words):

@@ -1,5 +1,7 @@
 """The dtypes, and the conversions between them as the numerical contract defines them."""
 
+from functools import cache
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -12,6 +14,7 @@ NUMBERS = INTEGERS + FLOATS
 ALL = ["bool", *NUMBERS]
 
 
+@cache
 def is_float(dtype):
     return np.dtype(dtype).name in FLOATS
 

@@ -1,6 +1,7 @@
 """Where each tensor format puts its elements, by NumPy's pad, reshape and transpose."""
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from opkiln import Tensor
 
 PLAIN_BY_RANK = {4: ["NCHW", "NHWC", "HWCN"], 5: ["NCDHW", "NDHWC"]}
 BLOCKED = ["NC1HWC0", "NDC1HWC0", "FRACTAL_NZ", "FRACTAL_Z"]
+
+# NumPy spells a dtype in Python each time, which small calls would notice.
+_spell = cache(str)
 
 
 def plain_formats(rank):
@@ -52,6 +56,28 @@ def _block(x, ori_format, target, lanes, padding):
     return x.reshape(math.prod(x.shape[:3]), *x.shape[3:])
 
 
+def _join(x, axis, size):
+    """The inverse of `_split`, for an axis that had this size."""
+    before, (blocks, lanes, *after) = x.shape[:axis], x.shape[axis:]
+    return x.reshape(*before, blocks * lanes, *after)[(slice(None),) * axis + (slice(size),)]
+
+
+def _unblock(data, ori_shape, ori_format, source):
+    if source == "FRACTAL_NZ":
+        rows = len(ori_shape) - 2
+        x = _join(np.moveaxis(data, -4, -2), rows, ori_shape[-2])
+        return _join(x, rows + 1, ori_shape[-1])
+    n, c, *image = permute(np.broadcast_to(0, ori_shape), ori_format, "ND").shape
+    if source == "NC1HWC0":
+        x = np.einsum("nchwl->nclhw", data)
+    elif source == "NDC1HWC0":
+        x = np.einsum("ndchwl->ncldhw", data)
+    else:
+        x = data.reshape(-(-c // data.shape[-1]), *image, *data.shape[1:])
+        x = _join(np.einsum("chwnrl->nrclhw", x), 0, n)
+    return permute(_join(x, 1, c), "ND", ori_format)
+
+
 def stored(x, ori_format, target=None, padding=0):
     """`x`, whose axes are those of `ori_format`, as the client holds it in the format `target`."""
     target = target or ori_format
@@ -80,18 +106,14 @@ def original(tensor):
     """The array before any blocking, and its plain format."""
     if format_of(tensor) not in BLOCKED:
         return data_of(tensor), format_of(tensor)
-    shape, data = tuple(tensor.ori_shape), tensor.data
-    positions = np.arange(math.prod(shape)).reshape(shape)
-    positions = _block(positions, tensor.ori_format, tensor.format, lanes_of(data.dtype), -1)
-    x = np.empty(math.prod(shape), data.dtype)
-    x[positions[positions >= 0]] = data[positions >= 0]
-    return x.reshape(shape), tensor.ori_format
+    x = _unblock(tensor.data, tensor.ori_shape, tensor.ori_format, tensor.format)
+    return x.copy(), tensor.ori_format
 
 
 def describe(tensor):
     """As the command line writes it: int8[1,1,4,5,32]:NC1HWC0:NHWC[1,4,5,3]."""
     data, name = data_of(tensor), format_of(tensor)
-    text = f"{data.dtype}{list(data.shape)}" + f":{name}" * (name != "ND")
+    text = f"{_spell(data.dtype)}{list(data.shape)}" + f":{name}" * (name != "ND")
     if name in BLOCKED:
         text += f":{tensor.ori_format}{list(tensor.ori_shape)}"
     return text.replace(" ", "")

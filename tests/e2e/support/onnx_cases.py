@@ -1,14 +1,17 @@
 """The node cases of ONNX's backend suite, which the installed package generates."""
 
+import pickle
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
-from onnx.backend.test.loader import load_model_tests
 
 from tests.e2e.support.dtypes import ALL, dtype_of, is_float
+from tests.e2e.support.once import made_once
 from tests.e2e.support.onnx_models import attributes_of
 from tests.e2e.support.oracle import DTYPES
 
@@ -53,20 +56,20 @@ class Case:
     def graph(self):
         return self.model.graph
 
-    @property
+    @cached_property
     def operators(self):
         return {node.op_type for node in self.graph.node}
 
-    @property
+    @cached_property
     def has_opkiln_dtypes(self):
         return all(map(_is_opkiln_tensor, [*self.graph.input, *self.graph.output]))
 
-    @property
+    @cached_property
     def must_pass(self):
         is_known = self.operators <= DTYPES.keys() | _EXPANDED
         return is_known and self.has_opkiln_dtypes and self.name not in _RANDOM
 
-    @property
+    @cached_property
     def is_one_built_in(self):
         return self.must_pass and len(self.graph.node) == 1 and self.operators <= DTYPES.keys()
 
@@ -99,11 +102,21 @@ class Case:
                 np.testing.assert_array_equal(got, want, self.name)
 
 
-def _load():
+def _generate(path):
+    from onnx.backend.test.loader import load_model_tests  # noqa: PLC0415 - it is slow to import
+
     # Some cases overflow on purpose.
     with warnings.catch_warnings(action="ignore"):
         cases = sorted(load_model_tests(kind="node"), key=lambda case: case.name)
-    return [Case(c.name, c.model, *data, c.rtol, c.atol) for c in cases for data in c.data_sets]
+    rows = [(c.name, c.model, *data, c.rtol, c.atol) for c in cases for data in c.data_sets]
+    path.write_bytes(pickle.dumps(rows))
+
+
+def _load():
+    """Generating them takes seconds, which each worker of each run would spend again."""
+    name = f"onnx-{onnx.__version__}-numpy-{np.__version__}.pickle"
+    path = made_once(Path(__file__).parents[3] / "build/onnx-cases" / name, _generate)
+    return [Case(*row) for row in pickle.loads(path.read_bytes())]
 
 
 CASES = _load()

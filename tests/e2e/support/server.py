@@ -21,10 +21,12 @@ _ISOLATED = {
 
 def wait_until(condition):
     """Polls until `condition()` holds, so that no test depends on how fast the host is."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    start = time.monotonic()
     while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.005)
+        waited = time.monotonic() - start
+        assert waited < PATIENCE_SECONDS, "the condition never held"
+        # A poll may be a whole scrape, so a long wait makes fewer.
+        time.sleep(min(0.005 + waited / 10, 0.03))
 
 
 def holds_for_some_period(attempt):

@@ -50,6 +50,8 @@ DTYPES = {op: rule.dtypes for op, rule in _RULES.items()}
 UNARY = [*arithmetic.UNARY, *functions.UNARY, *activations.UNARY]
 BINARY = [*arithmetic.BINARY, "Pow"]
 REDUCTIONS = list(reductions.OVER_AXES)
+# The operators that sum products.
+PRODUCTS = {*matrices.RULES, *convolutions.RULES, "Attention"}
 
 
 def with_dtypes(ops, among=None):
@@ -69,7 +71,12 @@ def expect(op, *inputs, out_dtype=None, outputs=None, **attributes):
     answers = answers[: outputs or _RULES[op].outputs]
     if out_dtype:
         answers[0] = converted(answers[0], np.dtype(out_dtype))
-    return [
-        tuple(stored(*placement.of_result(cast(bound, dtype))) for bound in bounds)
-        for *bounds, dtype in answers
-    ]
+    return [_placed(answer, placement) for answer in answers]
+
+
+def _placed(answer, placement):
+    def place(bound):
+        return stored(*placement.of_result(cast(bound, answer.dtype)))
+
+    low = place(answer.low)
+    return low, low if answer.high is answer.low else place(answer.high)
