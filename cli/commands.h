@@ -1,7 +1,7 @@
-// The subcommands. Each has a source file of its name.
+// The subcommands. Each has a file or a folder of its name beside this header.
 #pragma once
 
-#include "cli/command.h"
+#include "cli/common/flags/command.h"
 
 namespace opkiln::cli {
 

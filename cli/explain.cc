@@ -3,10 +3,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "cli/call_options.h"
 #include "cli/commands.h"
-#include "cli/flag_values.h"
-#include "cli/text.h"
+#include "cli/common/calls/call_options.h"
+#include "cli/common/flags/flag_values.h"
+#include "cli/common/io/text.h"
 
 namespace opkiln::cli {
 namespace {

@@ -5,12 +5,12 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/commands.h"
-#include "cli/connection.h"
-#include "cli/flag_values.h"
-#include "cli/graph_file.h"
-#include "cli/json.h"
-#include "cli/tensors/files.h"
-#include "cli/text.h"
+#include "cli/common/calls/connection.h"
+#include "cli/common/calls/graph_file.h"
+#include "cli/common/flags/flag_values.h"
+#include "cli/common/io/files.h"
+#include "cli/common/io/json.h"
+#include "cli/common/io/text.h"
 
 namespace opkiln::cli {
 namespace {

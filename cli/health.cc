@@ -2,7 +2,7 @@
 #include <memory>
 
 #include "cli/commands.h"
-#include "cli/connection.h"
+#include "cli/common/calls/connection.h"
 #include "kernels/tensor/status.h"
 
 namespace opkiln::cli {

@@ -1,6 +1,6 @@
-#include "cli/command_line.h"
 #include "cli/commands.h"
-#include "cli/server_log.h"
+#include "cli/common/flags/command_line.h"
+#include "cli/serve/server_log.h"
 #include "service/plugin/worker.h"
 #include "transport/process.h"
 

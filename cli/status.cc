@@ -2,10 +2,10 @@
 #include <memory>
 
 #include "cli/commands.h"
-#include "cli/connection.h"
-#include "cli/flag_values.h"
-#include "cli/json.h"
-#include "cli/text.h"
+#include "cli/common/calls/connection.h"
+#include "cli/common/flags/flag_values.h"
+#include "cli/common/io/json.h"
+#include "cli/common/io/text.h"
 
 namespace opkiln::cli {
 namespace {

@@ -9,8 +9,8 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "cli/check/tensor_field.h"
-#include "cli/flag_values.h"
-#include "cli/tensors/literal.h"
+#include "cli/common/flags/flag_values.h"
+#include "cli/common/tensors/literal.h"
 #include "kernels/tensor/text_file.h"
 
 namespace opkiln::cli::check {

@@ -12,10 +12,10 @@
 #include "cli/check/case_file.h"
 #include "cli/check/reports.h"
 #include "cli/commands.h"
-#include "cli/connection.h"
-#include "cli/flag_values.h"
-#include "cli/tensors/files.h"
-#include "cli/tensors/npy.h"
+#include "cli/common/calls/connection.h"
+#include "cli/common/flags/flag_values.h"
+#include "cli/common/io/files.h"
+#include "cli/common/tensors/npy.h"
 #include "kernels/soc/soc.h"
 
 namespace opkiln::cli {

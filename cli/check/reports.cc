@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "cli/text.h"
+#include "cli/common/io/text.h"
 #include "kernels/tensor/byte_size.h"
 
 namespace opkiln::cli::check {

@@ -6,10 +6,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "cli/tensors/description.h"
-#include "cli/tensors/files.h"
-#include "cli/tensors/literal.h"
-#include "cli/tensors/npy.h"
+#include "cli/common/io/files.h"
+#include "cli/common/tensors/description.h"
+#include "cli/common/tensors/literal.h"
+#include "cli/common/tensors/npy.h"
 #include "kernels/tensor/layout.h"
 
 namespace opkiln::cli::check {

@@ -1,7 +1,13 @@
+# Each folder uses only those listed before it.
 opkiln_library(load
-  SOURCES chart.cc checker.cc findings.cc generator.cc histogram.cc html_report.cc interrupt.cc
-          json_report.cc lane.cc layout.cc live_line.cc load.cc mix.cc period.cc plots.cc
-          reference.cc scenario.cc schedule.cc settings.cc stream_sender.cc sweep.cc tables.cc
-          tally.cc text_report.cc thresholds.cc trial.cc unary_sender.cc wording.cc
+  SOURCES workload/mix.cc workload/scenario.cc workload/settings.cc
+          stats/histogram.cc stats/tally.cc stats/thresholds.cc stats/wording.cc
+          verify/checker.cc verify/reference.cc
+          generator/generator.cc generator/interrupt.cc generator/lane.cc generator/layout.cc
+          generator/live_line.cc generator/period.cc generator/schedule.cc
+          generator/stream_sender.cc generator/unary_sender.cc
+          report/chart.cc report/findings.cc report/html_report.cc report/json_report.cc
+          report/plots.cc report/tables.cc report/text_report.cc
+          load.cc sweep.cc trial.cc
   PUBLIC opkiln_cli
   PRIVATE opkiln_host opkiln_json_reader)

@@ -6,12 +6,12 @@
 #include <iostream>
 #include <memory>
 
-#include "cli/call_options.h"
 #include "cli/commands.h"
-#include "cli/flag_values.h"
-#include "cli/load/reports.h"
+#include "cli/common/calls/call_options.h"
+#include "cli/common/flags/flag_values.h"
+#include "cli/common/io/files.h"
+#include "cli/load/report/reports.h"
 #include "cli/load/trial.h"
-#include "cli/tensors/files.h"
 
 namespace opkiln::cli {
 namespace load {

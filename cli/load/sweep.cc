@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cli/load/settings.h"
+#include "cli/load/workload/settings.h"
 
 namespace opkiln::cli::load {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "cli/load/generator.h"
-#include "cli/load/interrupt.h"
+#include "cli/common/io/text.h"
+#include "cli/load/generator/generator.h"
+#include "cli/load/generator/interrupt.h"
+#include "cli/load/stats/wording.h"
 #include "cli/load/sweep.h"
-#include "cli/load/wording.h"
-#include "cli/text.h"
 #include "kernels/tensor/byte_size.h"
 #include "kernels/tensor/status.h"
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "cli/load/findings.h"
+#include "cli/load/report/findings.h"
 #include "opkiln/client.h"
 
 namespace opkiln::cli::load {

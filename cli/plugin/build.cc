@@ -5,9 +5,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_split.h"
+#include "cli/common/io/files.h"
 #include "cli/plugin/headers.h"
 #include "cli/plugin/source.h"
-#include "cli/tensors/files.h"
 #include "kernels/tensor/status.h"
 #include "kernels/tensor/text_file.h"
 #include "service/plugin/child.h"

@@ -2,7 +2,7 @@
 #include <memory>
 
 #include "cli/commands.h"
-#include "cli/flag_values.h"
+#include "cli/common/flags/flag_values.h"
 #include "cli/plugin/build.h"
 
 namespace opkiln::cli {

@@ -1,5 +1,5 @@
 // Headers that today's NumPy does not write. tests/e2e/test_cli_npy.py has those that it does.
-#include "cli/tensors/npy.h"
+#include "cli/common/tensors/npy.h"
 
 #include <random>
 

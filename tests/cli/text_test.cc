@@ -1,15 +1,15 @@
 // What the command line reads and prints.
-#include "cli/text.h"
+#include "cli/common/io/text.h"
 
 #include <cmath>
 #include <numeric>
 
 #include "absl/strings/str_join.h"
-#include "cli/flag_values.h"
-#include "cli/inputs.h"
-#include "cli/tensors/description.h"
-#include "cli/tensors/display.h"
-#include "cli/tensors/literal.h"
+#include "cli/common/flags/flag_values.h"
+#include "cli/common/tensors/description.h"
+#include "cli/common/tensors/display.h"
+#include "cli/common/tensors/inputs.h"
+#include "cli/common/tensors/literal.h"
 #include "gtest/gtest.h"
 #include "tests/clients/support.h"
 

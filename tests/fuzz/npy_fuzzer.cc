@@ -2,8 +2,8 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
-#include "cli/tensors/npy.h"
-#include "cli/tensors/npy_header.h"
+#include "cli/common/tensors/npy.h"
+#include "cli/common/tensors/npy_header.h"
 #include "tests/fuzz/bytes.h"
 
 namespace opkiln::test {

@@ -1,7 +1,7 @@
 // The checker against results worked out by hand. tests/e2e holds it to NumPy and to the server.
-#include "cli/load/checker.h"
+#include "cli/load/verify/checker.h"
 
-#include "cli/inputs.h"
+#include "cli/common/tensors/inputs.h"
 #include "gtest/gtest.h"
 #include "tests/support/matchers.h"
 

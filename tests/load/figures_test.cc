@@ -4,11 +4,11 @@
 #include <cmath>
 #include <random>
 
-#include "cli/load/chart.h"
-#include "cli/load/findings.h"
-#include "cli/load/histogram.h"
-#include "cli/load/tally.h"
-#include "cli/load/thresholds.h"
+#include "cli/load/report/chart.h"
+#include "cli/load/report/findings.h"
+#include "cli/load/stats/histogram.h"
+#include "cli/load/stats/tally.h"
+#include "cli/load/stats/thresholds.h"
 #include "gtest/gtest.h"
 #include "tests/support/matchers.h"
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <set>
 
-#include "cli/load/layout.h"
-#include "cli/load/schedule.h"
+#include "cli/load/generator/layout.h"
+#include "cli/load/generator/schedule.h"
 #include "cli/load/sweep.h"
 #include "gtest/gtest.h"
 #include "tests/support/matchers.h"

@@ -1,0 +1,33 @@
+// What the subcommands that describe a call have in common.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cli/common/calls/connection.h"
+#include "cli/common/calls/graph_file.h"
+#include "cli/common/flags/command.h"
+#include "cli/common/tensors/inputs.h"
+#include "opkiln/client.h"
+
+namespace opkiln::cli {
+
+struct CallOptions {
+  Call call;  // All but the operator and its inputs.
+  std::optional<DType> dtype;
+  Format format = Format::kNd;
+  WeightOperands weights;
+  ConnectionOptions connection;
+};
+
+// `own`, the flags that describe a call, and those of the connection.
+std::vector<Flag> WithCallFlags(std::vector<Flag> own, CallOptions& options);
+
+// --format, for the subcommands that use MakeCall.
+Flag FormatFlag(CallOptions& options);
+
+// The operands are an operator or a graph, and then its inputs.
+absl::StatusOr<Call> MakeCall(const Client& client, const Operands& operands,
+                              const CallOptions& options, Descriptions descriptions);
+
+}  // namespace opkiln::cli

@@ -1,0 +1,36 @@
+// How client subcommands reach a server.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cli/common/flags/command.h"
+#include "opkiln/client.h"
+#include "service/server.h"
+
+namespace opkiln::cli {
+
+struct ConnectionOptions {
+  // Empty means a server in this process.
+  std::string target;
+  ClientOptions client;
+  // Those of that server, as in ServerOptions.
+  std::string devices;
+  std::string plugin_dir;
+  std::string graph_dir;
+};
+
+// `own` and then the flags that every client subcommand has. Help shows the target and the
+// timeout of `options` as the defaults. OPKILN_TOKEN is the default token.
+std::vector<Flag> WithConnectionFlags(std::vector<Flag> own, ConnectionOptions& options);
+
+struct Connection {
+  std::unique_ptr<Server> own_server;  // Null with a target. First, so that it stops last.
+  Client client;
+};
+
+absl::StatusOr<Connection> Connect(const ConnectionOptions& options);
+
+}  // namespace opkiln::cli

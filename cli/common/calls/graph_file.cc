@@ -1,0 +1,119 @@
+#include "cli/common/calls/graph_file.h"
+
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "cli/common/io/files.h"
+#include "cli/common/tensors/inputs.h"
+#include "kernels/tensor/byte_size.h"
+#include "kernels/tensor/text_file.h"
+#include "service/graphs/saved.h"
+
+namespace opkiln::cli {
+namespace {
+
+constexpr int64_t kPieceBytes = kMiB;
+
+absl::string_view TextOf(const Buffer& bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), static_cast<size_t>(bytes.size())};
+}
+
+absl::StatusOr<std::string> ReadRest(Buffer piece, const ByteSource& source) {
+  std::string bytes;
+  while (piece.size() > 0) {
+    if (std::ssize(bytes) + piece.size() >= 2 * kGiB) {
+      return InvalidArgument("it is past Protobuf's 2 GiB; give large weights with --weight");
+    }
+    absl::StrAppend(&bytes, TextOf(piece));
+    ASSIGN_OR_RETURN(piece, source(kPieceBytes));
+  }
+  return bytes;
+}
+
+absl::StatusOr<Graph> Parse(const std::string& path, std::string bytes) {
+  if (bytes.empty()) return InvalidArgument("it is empty");
+  if (!absl::EndsWithIgnoreCase(path, ".json")) {
+    absl::StatusOr<Graph> graph = Graph::FromBinary(bytes);
+    if (graph.ok() || absl::EndsWithIgnoreCase(path, ".pb")) return graph;
+  }
+  ASSIGN_OR_RETURN(const std::string text, DecodeText(std::move(bytes)));
+  return Graph::FromJson(text);
+}
+
+absl::StatusOr<std::vector<Weight>> ReadWeights(const GraphFileOptions& options) {
+  const InputOptions how{.descriptions = options.fills_weights ? Descriptions::kFillRandomly
+                                                               : Descriptions::kRefuse};
+  std::vector<Weight> weights;
+  for (const auto& [name, operand] : options.weights) {
+    ASSIGN_OR_RETURN(Tensor tensor, ReadTensor("weight " + Quote(name), operand, how));
+    weights.push_back({name, std::move(tensor)});
+  }
+  return weights;
+}
+
+absl::StatusOr<GraphInfo> Put(const Client& client, const std::string& path,
+                              const GraphFileOptions& options) {
+  if (absl::EndsWithIgnoreCase(path, ".onnx")) {
+    return InvalidArgument("ONNX is imported from Python: kiln.load_onnx(path).save(\"NAME",
+                           kSavedGraphExtension, "\")");
+  }
+  ASSIGN_OR_RETURN(const ByteSource source, OpenForReading(path));
+  ASSIGN_OR_RETURN(Buffer first, source(kPieceBytes));
+  if (absl::StartsWith(TextOf(first), kSavedGraphMagic) ||
+      absl::EndsWithIgnoreCase(path, kSavedGraphExtension)) {
+    if (!options.weights.empty()) {
+      return AsUsageError(
+          InvalidArgument("a saved graph has its weights, so it takes no --weight"));
+    }
+    const auto next = [&]() -> absl::StatusOr<Buffer> {
+      return first.size() > 0 ? std::exchange(first, {}) : source(kPieceBytes);
+    };
+    return client.LoadGraph(next, options.name, {options.soc});
+  }
+  ASSIGN_OR_RETURN(std::string bytes, ReadRest(first, source));
+  ASSIGN_OR_RETURN(const Graph bare, Parse(path, std::move(bytes)));
+  ASSIGN_OR_RETURN(const std::vector<Weight> weights, ReadWeights(options));
+  ASSIGN_OR_RETURN(const Graph graph, bare.WithWeights(weights));
+  return client.PutGraph(graph, options.name, {options.soc});
+}
+
+}  // namespace
+
+Flag WeightFlag(WeightOperands& weights) {
+  const auto add = [&weights](absl::string_view text) {
+    const size_t equals = text.find('=');
+    if (equals == 0 || equals == absl::string_view::npos) {
+      return InvalidArgument(Quote(text), " is not NAME=INPUT");
+    }
+    const auto [weight, is_new] = weights.emplace(text.substr(0, equals), text.substr(equals + 1));
+    return is_new ? absl::OkStatus() : InvalidArgument(Quote(weight->first), " comes twice");
+  };
+  return {"weight", "NAME=INPUT", "Gives a graph's file a weight, such as w=w.npy; may repeat",
+          add};
+}
+
+// A graph's name may have a dot too.
+bool IsGraphFile(const std::string& operand) {
+  for (const absl::string_view end : {kSavedGraphExtension, {".json"}, {".pb"}, {".onnx"}}) {
+    if (absl::EndsWithIgnoreCase(operand, end)) return true;
+  }
+  return absl::StrContains(operand, '/');
+}
+
+absl::StatusOr<GraphInfo> PutGraphFile(const Client& client, const std::string& path,
+                                       const GraphFileOptions& options) {
+  absl::StatusOr<GraphInfo> graph = Put(client, path, options);
+  return graph.ok() ? graph : WithContext(Quote(path), graph.status());
+}
+
+absl::StatusOr<std::string> ResolveOperator(const Client& client, const std::string& operand,
+                                            const GraphFileOptions& options) {
+  if (IsGraphFile(operand)) {
+    ASSIGN_OR_RETURN(GraphInfo graph, PutGraphFile(client, operand, options));
+    return std::move(graph.hash);
+  }
+  if (options.weights.empty()) return operand;
+  return AsUsageError(InvalidArgument("weights are for a graph's file, not for ", Quote(operand)));
+}
+
+}  // namespace opkiln::cli

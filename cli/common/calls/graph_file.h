@@ -1,0 +1,38 @@
+// Graphs that come from files: Protobuf's JSON or binary form of a Graph, or a saved graph.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "cli/common/flags/command.h"
+#include "opkiln/client.h"
+
+namespace opkiln::cli {
+
+// By name: an operand, as for an input.
+using WeightOperands = std::map<std::string, std::string>;
+
+struct GraphFileOptions {
+  std::string name;
+  std::string soc;
+  WeightOperands weights;
+  // Whether a weight such as float32[4,3] gets random values.
+  bool fills_weights = false;
+};
+
+// --weight
+Flag WeightFlag(WeightOperands& weights);
+
+// Whether an operand stands for a file, and not for an operator or a graph that the server has.
+bool IsGraphFile(const std::string& operand);
+
+// The path "-" is standard input. Errors name the path.
+absl::StatusOr<GraphInfo> PutGraphFile(const Client& client, const std::string& path,
+                                       const GraphFileOptions& options);
+
+// What a call's `op` must be for this operand. A file is registered, and gives its hash.
+absl::StatusOr<std::string> ResolveOperator(const Client& client, const std::string& operand,
+                                            const GraphFileOptions& options);
+
+}  // namespace opkiln::cli

@@ -1,0 +1,39 @@
+// Puts load on a server, one period at a time.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cli/load/generator/lane.h"
+
+namespace opkiln::cli::load {
+
+class Generator {
+ public:
+  // Makes one unmeasured call on each stream, to connect and to compile. It fails if one of them
+  // does, unless a retry could help, or if a result is to be checked and is wrong. The settings and
+  // the mix must outlive it.
+  static absl::StatusOr<std::unique_ptr<Generator>> Start(const Settings& settings, const Mix& mix,
+                                                          const std::vector<Client>& clients);
+
+  // A closed loop ignores the rate. `title` starts the progress line. An interrupt ends it early.
+  Measurement Run(double rate, Duration duration, const std::string& title);
+
+  CheckMethod check_method(size_t entry) const { return checkers_[entry].method(); }
+
+ private:
+  Generator(const Settings& settings, const Mix& mix)
+      : settings_(settings), mix_(mix), checkers_(mix.size()) {}
+
+  // `first` is whether no lane has had an answer for this entry yet.
+  absl::Status Probe(Lane& lane, size_t entry, bool first);
+
+  const Settings& settings_;
+  const Mix& mix_;
+  std::vector<Checker> checkers_;
+  std::vector<Lane> lanes_;
+};
+
+}  // namespace opkiln::cli::load

@@ -1,0 +1,142 @@
+#include "cli/load/generator/lane.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "cli/load/generator/interrupt.h"
+
+namespace opkiln::cli::load {
+namespace {
+
+constexpr Clock::time_point kNever = Clock::time_point::max();
+
+std::discrete_distribution<size_t> ByShare(const Mix& mix) {
+  std::vector<double> shares(mix.size());
+  std::ranges::transform(mix, shares.begin(), &Entry::share);
+  return {shares.begin(), shares.end()};
+}
+
+// Such a graph may be replaced during the run, by one with larger outputs.
+bool RanByName(const Call& call, const Result& result) {
+  return !result.stats.graph.empty() && result.stats.graph != call.op;
+}
+
+}  // namespace
+
+Lane::Lane(LanePlan plan, std::unique_ptr<Sender> sender, const Mix& mix,
+           const std::vector<Checker>& checkers, uint64_t seed)
+    : plan_(std::move(plan)),
+      sender_(std::move(sender)),
+      mix_(mix),
+      checkers_(checkers),
+      random_(seed),
+      sampling_(~seed),
+      pick_(ByShare(mix)) {}
+
+absl::StatusOr<Result> Lane::Probe(size_t entry, Clock::time_point deadline) {
+  sender_->Submit({.entry = entry}, mix_[entry].largest);
+  std::optional<Request> request;
+  while (!(request = sender_->WaitUntil(Clock::now() + kTick))) {
+    if (Interrupted() || Clock::now() >= deadline) sender_->DropAll();
+  }
+  if (plan_.discards_outputs && discarded_outputs_.empty() && request->result.ok() &&
+      !RanByName(mix_[entry].largest, *request->result)) {
+    for (const Tensor& output : request->result->outputs) discarded_outputs_.push_back(output.data);
+  }
+  if (!request->dropped) return std::move(request->result);
+  return Interrupted()
+             ? absl::CancelledError("interrupted before the server had answered")
+             : absl::DeadlineExceededError("the first call had no answer; raise --drain-timeout");
+}
+
+void Lane::RunClosed(Period& period) {
+  do {
+    while (pending_ < plan_.depth) Submit(Clock::now(), /*announce=*/false);
+    Collect(period, kNever);
+  } while (Clock::now() < period.end());
+  Drain(period);
+}
+
+void Lane::RunOpen(Period& period, Arrivals arrivals, double rate) {
+  Schedule schedule(arrivals, rate * plan_.share, plan_.phase, random_());
+  const auto due = [&] { return period.start() + schedule.next(); };
+  for (auto now = Clock::now(); due() < period.end() && now < period.last_send();
+       now = Clock::now()) {
+    // Answers are read between bursts, so that a backlog does not leave them waiting.
+    constexpr int kBurst = 8;
+    for (int i = 0; i < kBurst && pending_ < plan_.depth && due() <= now && due() < period.end();
+         ++i) {
+      // The calls stand for separate users', who would not wait for each other's inputs to leave.
+      Submit(due(), /*announce=*/true);
+      schedule.Advance();
+    }
+    Collect(period, pending_ < plan_.depth ? std::min(due(), period.end()) : period.last_send());
+  }
+  period.RecordUnsent(*plan_.entry, schedule.CountBefore(period.end() - period.start()));
+  while (pending_ > 0 && Clock::now() < period.last_send()) Collect(period, period.last_send());
+  sender_->DropUnsent();
+  Drain(period);
+}
+
+void Lane::Submit(Clock::time_point due, bool announce) {
+  const size_t entry = plan_.entry ? *plan_.entry : pick_(random_);
+  Request request{.entry = entry, .sizes = mix_[entry].DrawSizes(random_), .due = due};
+  Call call = mix_[entry].CallWith(request.sizes);
+  call.output_buffers = discarded_outputs_;
+  request.input_bytes = InputBytes(call);
+  call.announce = announce;
+  sender_->Submit(std::move(request), std::move(call));
+  ++pending_;
+}
+
+void Lane::Collect(Period& period, Clock::time_point deadline) {
+  const Clock::time_point now = Clock::now();
+  if (now >= next_record_ && !outcomes_.empty()) {
+    period.Record(outcomes_);
+    outcomes_.clear();
+    next_record_ = now + kTick;
+  }
+  deadline = std::min(deadline, now + kTick);
+  if (pending_ == 0) {
+    std::this_thread::sleep_until(deadline);
+    return;
+  }
+  const std::optional<Request> request = sender_->WaitUntil(deadline);
+  if (!request) return;
+  --pending_;
+  if (request->dropped && !request->sent) {
+    period.RecordUnsent(request->entry, 1);
+  } else {
+    outcomes_.push_back(Judge(*request, period));
+  }
+}
+
+Outcome Lane::Judge(const Request& request, const Period& period) {
+  Outcome outcome{.entry = request.entry,
+                  .ended = request.ended - period.start(),
+                  .latency = request.ended - request.due,
+                  .bytes = request.input_bytes,
+                  .status = request.dropped
+                                ? absl::CancelledError("no answer had come when the run ended")
+                                : request.result.status()};
+  if (request.sent) outcome.send_delay = *request.sent - request.due;
+  if (!outcome.status.ok()) return outcome;
+
+  for (const Tensor& output : request.result->outputs) outcome.bytes += output.data.size();
+  const Checker& checker = checkers_[request.entry];
+  outcome.checked = checker.method() != CheckMethod::kNone;
+  outcome.status =
+      checker.Check(request.sizes, request.result->outputs, sampling_, request.result->stats.graph);
+  outcome.wrong = !outcome.status.ok();
+  return outcome;
+}
+
+void Lane::Drain(Period& period) {
+  while (pending_ > 0 && Clock::now() < period.last_answer()) Collect(period, period.last_answer());
+  sender_->DropAll();
+  while (pending_ > 0) Collect(period, kNever);
+  period.Record(std::exchange(outcomes_, {}));
+}
+
+}  // namespace opkiln::cli::load

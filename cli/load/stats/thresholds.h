@@ -1,0 +1,31 @@
+// Whether a run passed.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "cli/load/stats/tally.h"
+#include "cli/load/workload/mix.h"
+
+namespace opkiln::cli::load {
+
+struct Verdict {
+  std::string threshold;  // A key of a scenario, such as "max_p99".
+  std::string finding;    // A sentence that holds the figure and the limit.
+  // OK if it passed. Otherwise that of the commonest error, if errors are why.
+  absl::StatusCode code = absl::StatusCode::kOk;
+
+  bool passed() const { return code == absl::StatusCode::kOk; }
+};
+
+// On wrong results, errors and latencies: all that a higher rate can break.
+std::vector<Verdict> JudgeQuality(const Settings& settings, const Mix& mix,
+                                  const Measurement& measurement);
+
+Verdict JudgeRate(double min_rate, double goodput);
+
+// Names every verdict that failed.
+absl::Status Summarise(const std::vector<Verdict>& verdicts);
+
+}  // namespace opkiln::cli::load

@@ -1,0 +1,139 @@
+#include "cli/load/workload/settings.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "cli/common/flags/flag_values.h"
+
+namespace opkiln::cli::load {
+namespace {
+
+absl::StatusOr<double> ParseRate(absl::string_view text) {
+  double rate = 0;
+  if (absl::SimpleAtod(absl::StripSuffix(text, "/s"), &rate) && rate > 0 && rate <= kMaxRate) {
+    return rate;
+  }
+  return InvalidArgument(Quote(text), " is not a number of calls a second, above 0 and up to 1e8");
+}
+
+// A bare 1 might mean 1% or all, so the sign is required.
+absl::StatusOr<double> ParsePercentage(absl::string_view text) {
+  double percent = 0;
+  if (absl::SimpleAtod(absl::StripSuffix(text, "%"), &percent) && percent >= 0 && percent <= 100 &&
+      (percent == 0 || absl::EndsWith(text, "%"))) {
+    return percent / 100;
+  }
+  return InvalidArgument(Quote(text), " is not a percentage from 0% to 100%, such as 0.1%");
+}
+
+absl::StatusOr<Duration> ParsePositiveDuration(absl::string_view text) {
+  ASSIGN_OR_RETURN(const Duration duration, ParseDuration(text));
+  if (duration.count() == 0) return InvalidArgument("it must be above 0");
+  return duration;
+}
+
+template <typename Enum>
+Setter SetEither(Enum& target, Enum first, Enum second) {
+  return SetParsed(target, [=](absl::string_view text) -> absl::StatusOr<Enum> {
+    for (const Enum value : {first, second}) {
+      if (absl::EqualsIgnoreCase(text, NameOf(value))) return value;
+    }
+    return InvalidArgument(Quote(text), " is neither ", NameOf(first), " nor ", NameOf(second));
+  });
+}
+
+Setter SetFalse(bool& target) {
+  return SetParsed(target, [](absl::string_view) -> absl::StatusOr<bool> { return false; });
+}
+
+absl::Status Apply(const std::vector<Choice>& choices, Settings& settings) {
+  const auto chosen = [&](const char* name) {
+    return std::ranges::count(choices, name, &Choice::name) > 0;
+  };
+  const bool opens = chosen("rate") || chosen("sweep");
+  if (chosen("concurrency")) {
+    if (opens) {
+      return InvalidArgument("concurrency asks for a closed loop, and ",
+                             chosen("rate") ? "rate" : "sweep", " for an open one; give only one");
+    }
+    settings.rate = 0;
+    settings.sweep = false;
+  }
+  if (opens) settings.concurrency = 0;
+
+  const std::vector<Flag> flags = SettingFlags(settings);
+  for (const Choice& choice : choices) {
+    RETURN_IF_ERROR(std::ranges::find(flags, choice.name, &Flag::name)->set(choice.text));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::string_view NameOf(Arrivals arrivals) {
+  return arrivals == Arrivals::kConstant ? "constant" : "poisson";
+}
+
+absl::string_view NameOf(Transport transport) {
+  return transport == Transport::kStream ? "stream" : "unary";
+}
+
+std::vector<Flag> SettingFlags(Settings& settings) {
+  return {
+      {"concurrency", "N", "Closed loop: keep N calls in flight (default: one a client)",
+       SetCount(settings.concurrency, 1, 100'000)},
+      {"rate", "PER_SECOND", "Open loop: calls come due at this rate, whatever the server does",
+       SetParsed(settings.rate, ParseRate)},
+      {"arrivals", "KIND", "Of an open loop: constant or poisson (default: constant)",
+       SetEither(settings.arrivals, Arrivals::kConstant, Arrivals::kPoisson)},
+      {"sweep", "", "Find the highest rate that meets --max-p99, starting from --rate",
+       SetTrue(settings.sweep)},
+      {"no-sweep", "", "Run one rate, though the scenario sweeps", SetFalse(settings.sweep)},
+      {"duration", "TIME", "How long to measure, at each rate of a sweep (default: 5s)",
+       SetParsed(settings.duration, ParsePositiveDuration)},
+      {"warmup", "TIME", "Unmeasured load that comes first (default: 0s)",
+       SetParsed(settings.warmup, ParseDuration)},
+      {"drain-timeout", "TIME", "How long to wait for the last answers (default: 30s)",
+       SetParsed(settings.drain_timeout, ParsePositiveDuration)},
+      {"transport", "KIND", "stream or unary (default: stream)",
+       SetEither(settings.transport, Transport::kStream, Transport::kUnary)},
+      {"clients", "N", "Separate connections (default: 1)", SetCount(settings.clients, 1, 1024)},
+      {"streams", "N", "Of each client, for each entry (default: by the CPUs)",
+       SetCount(settings.streams, 1, 1024)},
+      {"max-in-flight", "N", "Open loop: calls on one stream, before more wait (default: 1024)",
+       SetCount(settings.max_in_flight, 1, 100'000)},
+      {"seed", "N", "For arrivals, picks and sizes (default: 1)",
+       SetCount(settings.seed, 0, INT_MAX)},
+      {"check", "", "Check every result", SetTrue(settings.check)},
+      {"no-check", "", "Check none, though the scenario does", SetFalse(settings.check)},
+      {"max-p99", "TIME", "Fail if the p99 latency is higher",
+       SetParsed(settings.max_p99, ParsePositiveDuration)},
+      {"max-errors", "PERCENT", "Fail if more calls fail or go unsent (default: 0%)",
+       SetParsed(settings.max_errors, ParsePercentage)},
+      {"min-rate", "PER_SECOND", "Fail if fewer calls a second succeed",
+       SetParsed(settings.min_rate, ParseRate)},
+  };
+}
+
+absl::StatusOr<Settings> MakeSettings(const std::vector<Choice>& scenario,
+                                      const std::vector<Choice>& command_line) {
+  Settings settings;
+  RETURN_IF_ERROR(Apply(scenario, settings));
+  RETURN_IF_ERROR(Apply(command_line, settings));
+  if (settings.open_loop()) return settings;
+
+  if (std::ranges::count(command_line, "arrivals", &Choice::name) > 0) {
+    return InvalidArgument("--arrivals is for an open loop; give --rate too");
+  }
+  if (settings.concurrency == 0) settings.concurrency = settings.clients;
+  if (settings.concurrency < settings.clients) {
+    return InvalidArgument("a concurrency of ", settings.concurrency, " would leave some of ",
+                           settings.clients, " clients without a call");
+  }
+  return settings;
+}
+
+}  // namespace opkiln::cli::load

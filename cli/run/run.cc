@@ -1,0 +1,144 @@
+#include <algorithm>
+#include <iostream>
+#include <memory>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "cli/commands.h"
+#include "cli/common/calls/call_options.h"
+#include "cli/common/flags/flag_values.h"
+#include "cli/common/io/files.h"
+#include "cli/common/io/text.h"
+#include "cli/common/tensors/description.h"
+#include "cli/common/tensors/display.h"
+#include "cli/common/tensors/npy.h"
+#include "cli/run/progress_line.h"
+
+namespace opkiln::cli {
+namespace {
+
+struct RunOptions : CallOptions {
+  std::vector<std::string> paths;
+  std::string trace_path;
+  bool stats = false;
+  bool progress = false;
+};
+
+absl::Status AddPath(absl::string_view path, std::vector<std::string>& paths) {
+  if (path.empty()) return InvalidArgument("it is empty");
+  if (std::ranges::count(paths, path) > 0) return InvalidArgument(Quote(path), " comes twice");
+  paths.emplace_back(path);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Result> Execute(const Client& client, Call call, bool force_progress) {
+  ProgressLine line(force_progress);
+  call.on_progress = [&line](const Progress& progress) { line.Update(progress); };
+  return client.Execute(std::move(call));
+}
+
+std::string Share(int64_t part, int64_t whole) {
+  return absl::StrFormat(
+      "%.0f%%", 100 * static_cast<double>(part) / static_cast<double>(std::max<int64_t>(whole, 1)));
+}
+
+void AddProfile(int64_t cycles, const Profile& profile, Table& table) {
+  table.insert(table.end(), {{"cycles", absl::StrCat(cycles, " (an estimate)")},
+                             {"cores", absl::StrCat(profile.cores)},
+                             {"buffer", absl::StrCat(FormatBytes(profile.buffer_peak_bytes), " of ",
+                                                     FormatBytes(profile.buffer_capacity_bytes))},
+                             {"limit", profile.limiting_pipe}});
+  for (const auto& [pipe, busy] : profile.busy_cycles) {
+    if (busy > 0) table.push_back({pipe, absl::StrCat(busy, " busy (", Share(busy, cycles), ")")});
+  }
+  for (const std::string& work : profile.scalar_fallbacks) table.push_back({"fallback", work});
+}
+
+std::string FormatStats(const Stats& stats) {
+  Table table({{"cache", stats.cache},
+               {"device", stats.device},
+               {"soc", stats.soc},
+               {"tiles", absl::StrCat(stats.tiles)},
+               {"queue", FormatDuration(stats.queue_time)},
+               {"compile", FormatDuration(stats.compile_time)},
+               {"execute", FormatDuration(stats.execute_time)}});
+  if (stats.profile) AddProfile(stats.cycles, *stats.profile, table);
+  return FormatTable(table);
+}
+
+std::string FormatKernels(const Stats& stats) {
+  Table table{{"KERNEL", "TIME", "SHARE", "TILES", "NODES"}};
+  for (const KernelTime& kernel : stats.kernels) {
+    table.push_back({absl::StrCat(table.size() - 1), FormatDuration(kernel.execute_time),
+                     Share(kernel.execute_time.count(), stats.execute_time.count()),
+                     absl::StrCat(kernel.tiles), Printable(absl::StrJoin(kernel.nodes, ", "))});
+  }
+  return FormatTable(table);
+}
+
+absl::Status WriteOutput(const std::string& path, const Tensor& output) {
+  RETURN_IF_ERROR(WriteNpy(path, output));
+  if (output.desc.format == Format::kNd) return absl::OkStatus();
+  std::cerr << "opkiln: a .npy file holds no format, so read this one back as '"
+            << (path == "-" ? "/dev/stdin" : path) << SuffixOf(output.desc) << "'\n";
+  return absl::OkStatus();
+}
+
+absl::Status Run(const Operands& operands, const RunOptions& options) {
+  const int files = static_cast<int>(options.paths.size());
+  if (files > 0 && options.call.outputs != 0 && options.call.outputs != files) {
+    return AsUsageError(InvalidArgument("--outputs is ", options.call.outputs,
+                                        ", which needs as many -o, not ", files));
+  }
+  ASSIGN_OR_RETURN(const Connection connection, Connect(options.connection));
+  ASSIGN_OR_RETURN(Call call,
+                   MakeCall(connection.client, operands, options, Descriptions::kRefuse));
+  if (files > 0) call.outputs = files;
+  call.trace = !options.trace_path.empty();
+  ASSIGN_OR_RETURN(const Result result,
+                   Execute(connection.client, std::move(call), options.progress));
+  for (size_t i = 0; i < result.outputs.size(); ++i) {
+    if (files > 0) {
+      RETURN_IF_ERROR(WriteOutput(options.paths[i], result.outputs[i]));
+    } else {
+      std::cout << FormatTensor(result.outputs[i]) << '\n';
+    }
+  }
+  if (options.stats) std::cerr << FormatStats(result.stats);
+  if (options.call.time_kernels) std::cerr << FormatKernels(result.stats);
+  if (options.trace_path.empty()) return absl::OkStatus();
+  return WriteText(options.trace_path, result.stats.profile.value_or(Profile()).trace);
+}
+
+}  // namespace
+
+Command RunCommand() {
+  auto options = std::make_shared<RunOptions>();
+  std::vector<Flag> flags{
+      {"output", "FILE", "Write an output as .npy; repeat it for the next output",
+       [&paths = options->paths](absl::string_view path) { return AddPath(path, paths); }, 'o'},
+      {"stats", "", "Report how the call ran, on standard error", SetTrue(options->stats)},
+      {"time-kernels", "", "Report each kernel's time and nodes, on standard error",
+       SetTrue(options->call.time_kernels)},
+      {"trace", "FILE", "With --engine sim: write a trace, for Perfetto or chrome://tracing",
+       SetText(options->trace_path)},
+      {"progress", "", "Show progress, whatever the size and without a terminal too",
+       SetTrue(options->progress)},
+      FormatFlag(*options)};
+  return {.name = "run",
+          .summary = "Run an operator or a graph on literals or .npy files.",
+          .operands = "OPERATOR INPUT...",
+          .details =
+              "The OPERATOR may be a graph: its name, its hash, or a .json, .pb or .kiln file.\n"
+              "An INPUT is a literal such as '[[1,2],[3,4]]' or 0.5, one with its own dtype such "
+              "as\nint8:[1,2], a .npy file, - for standard input, or none to omit it.\n"
+              "It may end in a format: x.npy:NHWC, or 'x.npy:NC1HWC0:NHWC[1,4,5,3]' with what it "
+              "was before\nblocking.\n\n"
+              "  opkiln run Less '[1,2,3,4,5]' '[5,4,3,2,1]' --dtype float16\n"
+              "  opkiln run Softmax x.npy --attr axis=-1 -o y.npy\n"
+              "  opkiln run TransData x.npy:NHWC --attr dst_format=NC1HWC0 -o y.npy",
+          .flags = WithCallFlags(std::move(flags), *options),
+          .run = [options](const Operands& operands) { return Run(operands, *options); }};
+}
+
+}  // namespace opkiln::cli

@@ -1,0 +1,169 @@
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/common/flags/flag_values.h"
+#include "cli/serve/server_log.h"
+#include "cli/serve/warmup.h"
+#include "service/host/clock.h"
+#include "service/server.h"
+#include "service/version.h"
+
+namespace opkiln::cli {
+namespace {
+
+std::string WithDefault(absl::string_view help, const absl::AlphaNum& value) {
+  return absl::StrCat(help, " (default: ", value, ")");
+}
+
+absl::StatusOr<std::string> ParseTextOrOff(absl::string_view text) {
+  if (text.empty()) return InvalidArgument("it is empty; write ", kOff, " for none");
+  return std::string(text == kOff ? "" : text);
+}
+
+absl::StatusOr<bool> ParseFlowControl(absl::string_view text) {
+  if (text == "adaptive" || text == "bounded") return text == "adaptive";
+  return InvalidArgument(Quote(text), " is neither bounded nor adaptive");
+}
+
+// As the XDG specification has it, a relative path counts as none.
+std::string DefaultCacheDir() {
+  for (const auto& [variable, rest] :
+       {std::pair{"XDG_CACHE_HOME", "/opkiln"}, std::pair{"HOME", "/.cache/opkiln"}}) {
+    const char* folder = std::getenv(variable);
+    if (folder != nullptr && *folder == '/') return absl::StrCat(folder, rest);
+  }
+  return "";
+}
+
+// Every setting of a server.
+std::vector<Flag> ServerFlags(ServerOptions& options) {
+  return {
+      {"listen", "HOST:PORT", WithDefault("Where to serve gRPC, or unix:PATH", options.listen),
+       SetText(options.listen)},
+      {"metrics", "HOST:PORT", WithDefault("Where to serve /metrics, or off", options.metrics),
+       SetParsed(options.metrics, ParseTextOrOff)},
+      {"devices", "LIST", WithDefault("Such as Ascend910B:2,Ascend310", "one of each SoC"),
+       SetText(options.devices)},
+      {"device-memory", "SIZE", WithDefault("For each device", "they share 70% of memory"),
+       SetParsed(options.device_memory, ParseBytes)},
+      {"queue-depth", "N", WithDefault("Calls that may wait on each device", options.queue_depth),
+       SetCount(options.queue_depth, 0, 1'000'000)},
+      {"threads", "N", WithDefault("Worker threads", "one for each CPU"),
+       SetCount(options.threads, 0, 1024)},
+      {"cache-size", "SIZE",
+       WithDefault("For plans and machine code together", FormatBytes(options.cache_size)),
+       SetParsed(options.cache_size, ParseBytes)},
+      {"cache-dir", "DIR", WithDefault("For machine code, or off", "$XDG_CACHE_HOME/opkiln"),
+       SetParsed(options.cache_dir, ParseTextOrOff)},
+      {"cache-dir-size", "SIZE",
+       WithDefault("For that folder", FormatBytes(options.cache_dir_size)),
+       SetParsed(options.cache_dir_size, ParseBytes)},
+      {"warmup", "FILE", "Calls to compile before serving, one a line",
+       SetParsed(options.warmup, ReadWarmup)},
+      {"graph-dir", "DIR", "Offer each saved graph NAME.kiln in it to every caller",
+       SetText(options.graph_dir)},
+      {"plugin-dir", "DIR", "Offer the plugins in it as operators", SetText(options.plugin_dir)},
+      {"plugin-timeout", "TIME",
+       WithDefault("How long a plugin's kernel may run", ToSetting(options.plugin_timeout)),
+       SetParsed(options.plugin_timeout, ParseDuration)},
+      {"tls-cert", "FILE", "The certificate chain, as PEM", SetText(options.tls_cert)},
+      {"tls-key", "FILE", "Its private key, as PEM", SetText(options.tls_key)},
+      {"tls-client-ca", "FILE", "Demands client certificates that these have signed",
+       SetText(options.tls_client_ca)},
+      {"token-file", "FILE", "Demands one of these bearer tokens, one a line",
+       SetText(options.token_file)},
+      {"allow-anonymous", "", "Serves beyond loopback with no tokens or client certificates",
+       SetTrue(options.allow_anonymous)},
+      {"isa", "NAME", WithDefault("avx512, avx2 or neon", "the host's widest"),
+       SetText(options.isa)},
+      {"flow-control", "KIND", WithDefault("bounded, or adaptive for distant clients", "bounded"),
+       SetParsed(options.adaptive_windows, ParseFlowControl)},
+      {"stall-timeout", "TIME",
+       WithDefault("How long a call may wait on its client", ToSetting(options.stall_timeout)),
+       SetParsed(options.stall_timeout, ParseDuration)},
+      {"drain-timeout", "TIME",
+       WithDefault("How long calls may go on after SIGTERM", ToSetting(options.drain_timeout)),
+       SetParsed(options.drain_timeout, ParseDuration)},
+  };
+}
+
+sigset_t SignalSet(std::initializer_list<int> signals) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (int signal : signals) sigaddset(&set, signal);
+  return set;
+}
+
+bool IsStopPending() {
+  sigset_t pending;
+  sigpending(&pending);
+  return sigismember(&pending, SIGTERM) == 1 || sigismember(&pending, SIGINT) == 1;
+}
+
+// Each connection takes a descriptor, and many hosts allow only 1,024 until asked.
+void AllowMostDescriptors() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+absl::Status Serve(ServerOptions options) {
+  // Threads inherit the mask, so it is set before any starts.
+  const sigset_t stop_signals = SignalSet({SIGTERM, SIGINT});
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  // A log reader that goes away must not take the server with it.
+  std::signal(SIGPIPE, SIG_IGN);
+  // Nor may a limit on the size of files.
+  std::signal(SIGXFSZ, SIG_IGN);
+  AllowMostDescriptors();
+  options.log = OpenServerLog();
+
+  absl::StatusOr<std::unique_ptr<Server>> started = Server::Start(options, IsStopPending);
+  if (absl::IsCancelled(started.status())) return absl::OkStatus();
+  if (!started.ok()) {
+    const absl::Status& status = started.status();
+    const bool is_setting = absl::IsInvalidArgument(status) || absl::IsNotFound(status);
+    return is_setting ? AsUsageError(status) : status;
+  }
+  std::unique_ptr<Server> server = *std::move(started);
+  options.log.Info("serving", {{"grpc", server->grpc_address()}, {"version", Version()}});
+  std::cout << "opkiln ready grpc=" << server->grpc_address()
+            << " metrics=" << (options.metrics.empty() ? kOff : server->metrics_address()) << '\n'
+            << std::flush;
+
+  int signal = 0;
+  sigwait(&stop_signals, &signal);
+  // Another Ctrl-C ends the process without waiting. A container's first process needs a handler.
+  std::signal(SIGINT, [](int number) { _exit(128 + number); });
+  const sigset_t interrupt = SignalSet({SIGINT});
+  pthread_sigmask(SIG_UNBLOCK, &interrupt, nullptr);
+  options.log.Info("draining", {{"signal", signal == SIGINT ? "SIGINT" : "SIGTERM"},
+                                {"timeout", ToSetting(options.drain_timeout)}});
+  server.reset();
+  options.log.Info("stopped");
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Command ServeCommand() {
+  auto options = std::make_shared<ServerOptions>(ServerOptions{.cache_dir = DefaultCacheDir()});
+  return {.name = "serve",
+          .summary = "Serve operators over gRPC, until SIGTERM or SIGINT.",
+          .details =
+              "--queue-depth overrides the variable OPKILN_QUEUE_DEPTH, which overrides the key\n"
+              "queue-depth of the config file, and so on for each option.\n"
+              "Port 0 picks a free port. A SIZE is like 4GiB, and a TIME is like 30s or 500ms.",
+          .flags = ServerFlags(*options),
+          .configurable = true,
+          .run = [options](const Operands&) { return Serve(*options); }};
+}
+
+}  // namespace opkiln::cli
