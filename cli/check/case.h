@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/check/generator.h"
+#include "cli/check/random_inputs.h"
 #include "kernels/tensor/attribute.h"
 #include "opkiln/tensor.h"
 
@@ -19,7 +19,7 @@ struct CaseTensor {
   // An input's contents, or an output's exact answer.
   std::optional<Tensor> value;
   // For an input without a value.
-  Draw draw;
+  RandomSpec random;
 };
 
 struct CaseAttribute {
@@ -44,12 +44,12 @@ struct Threshold {
 };
 
 struct Case {
-  // With what tells it from the other expansions of its entry: "small/float16".
+  // The entry's name, plus the list items that this case takes: "small/float16".
   std::string name;
   // Where its entry is, for messages: `case 2 ("small")`.
   std::string place;
   Invocation subject;
-  // What gives the exact answer on the jit engine, in place of the subject itself.
+  // The operator that gives the exact answer on the jit engine. By default the subject does.
   std::optional<Invocation> reference;
   // An omitted optional input is empty.
   std::vector<std::optional<CaseTensor>> inputs;

@@ -36,7 +36,7 @@ absl::Status ForEach(absl::string_view key, const Json& json, const Reader& read
   return absl::OkStatus();
 }
 
-Reader Keep(Json& target) {
+Reader StoreIn(Json& target) {
   return [&target](const Json& json) {
     target = json;
     return absl::OkStatus();
@@ -51,12 +51,12 @@ absl::StatusOr<T> ParseAs(const Json& json, DType dtype) {
 }
 
 // The value as JSON of exactly this type, however it was written.
-absl::StatusOr<Json> Typed(absl::string_view type, const Json& json) {
+absl::StatusOr<Json> CoerceToType(absl::string_view type, const Json& json) {
   if (absl::ConsumePrefix(&type, "list")) {
     if (!json.is_array()) return Expected("a list", json);
     Json list = Json::array();
     for (const Json& item : json) {
-      ASSIGN_OR_RETURN(list.emplace_back(), Typed(type, item));
+      ASSIGN_OR_RETURN(list.emplace_back(), CoerceToType(type, item));
     }
     return list;
   }
@@ -106,7 +106,7 @@ absl::Status ReadAttribute(const Json& json, std::vector<CaseAttribute>& attribu
   Json value;
   RETURN_IF_ERROR(ReadObject(json, {{"name", AsText(SetText(name))},
                                     {"type", AsText(SetParsed(type, ParseAttributeType))},
-                                    {"value", Keep(value)}}));
+                                    {"value", StoreIn(value)}}));
   if (name.empty()) return InvalidArgument("name: it is missing");
   if (type.empty()) return InvalidArgument("type: it is missing");
   if (value.is_null()) return InvalidArgument("value: it is missing");
@@ -114,7 +114,7 @@ absl::Status ReadAttribute(const Json& json, std::vector<CaseAttribute>& attribu
   if (std::ranges::any_of(attributes, is_same)) {
     return InvalidArgument("name: ", Quote(name), " comes twice");
   }
-  const absl::StatusOr<Json> typed = Typed(type, value);
+  const absl::StatusOr<Json> typed = CoerceToType(type, value);
   RETURN_IF_ERROR(Within("value", typed.status()));
   const absl::StatusOr<Attribute> attribute = ToAttribute(type, *typed);
   RETURN_IF_ERROR(Within("value", attribute.status()));
@@ -133,7 +133,7 @@ absl::StatusOr<Invocation> ReadReference(const Json& json, const Invocation& sub
   Invocation reference;
   Json attributes = Json::array();
   RETURN_IF_ERROR(
-      ReadObject(json, {{"op", AsText(SetText(reference.op))}, {"attr", Keep(attributes)}}));
+      ReadObject(json, {{"op", AsText(SetText(reference.op))}, {"attr", StoreIn(attributes)}}));
   if (reference.op.empty()) return InvalidArgument("op: it is missing");
   RETURN_IF_ERROR(ReadAttributes(attributes, reference));
   return reference;
@@ -150,7 +150,7 @@ absl::Status ReadThreshold(const Json& json, Threshold& threshold) {
   return absl::OkStatus();
 }
 
-// One item of the file, which stands for a case at each step of its lists.
+// One item of a case file. It expands to a case for each combination of its lists' items.
 class Entry {
  public:
   absl::Status Read(const Json& json, const std::filesystem::path& folder) {
@@ -168,10 +168,10 @@ class Entry {
         ReadObject(WithoutNulls(json),
                    {{"op", AsText(SetText(common_.subject.op))},
                     {"case_name", ignore},
-                    {"input_desc", Keep(inputs)},
-                    {"output_desc", Keep(outputs)},
-                    {"attr", Keep(attributes)},
-                    {"reference", Keep(reference)},
+                    {"input_desc", StoreIn(inputs)},
+                    {"output_desc", StoreIn(outputs)},
+                    {"attr", StoreIn(attributes)},
+                    {"reference", StoreIn(reference)},
                     {"error_threshold",
                      [&](const Json& pair) { return ReadThreshold(pair, common_.threshold); }},
                     {"calc_expect_func_file", refuse_script},
@@ -211,7 +211,7 @@ class Entry {
                           const std::filesystem::path& folder) {
     return ForEach(key, json, [&](const Json& item) -> absl::Status {
       ASSIGN_OR_RETURN(fields_.emplace_back(), TensorField::Read(item, role, folder));
-      return fields_.back().Measure(lengths_);
+      return fields_.back().UpdateListLengths(lengths_);
     });
   }
 
@@ -231,7 +231,7 @@ class Entry {
     return absl::OkStatus();
   }
 
-  // By the first tensor that varies along each axis.
+  // Builds a case's suffix, such as "/float16", from the first tensor that varies along each axis.
   std::string Label(const Steps& steps) const {
     std::string label;
     for (size_t axis = 0; axis < kAxes; ++axis) {
@@ -251,7 +251,7 @@ class Entry {
   Steps lengths_{};
 };
 
-// Ahead of the other fields, whose errors it goes with.
+// The name is read before the other fields, so that their errors can mention it.
 std::string NameOf(const Json& json) {
   if (!json.is_object()) return "";
   for (const auto& [key, value] : json.items()) {

@@ -63,8 +63,7 @@ absl::StatusOr<std::vector<std::string>> ChooseSocs(const Client& client, const 
 absl::StatusOr<Operators> FindOperators(const Connection& connection, const Options& options) {
   if (options.python.files.empty()) return Operators::List(connection.client, nullptr);
   PythonTracer::Options python = options.python;
-  python.target =
-      connection.own_server ? connection.own_server->grpc_address() : options.connection.target;
+  python.target = connection.address;
   python.client = options.connection.client;
   ASSIGN_OR_RETURN(auto tracer, PythonTracer::Start(python));
   return Operators::List(connection.client, std::move(tracer));
@@ -77,11 +76,11 @@ absl::Status MakeFolder(const std::string& path) {
                : absl::OkStatus();
 }
 
-// A name for a case's files, which stays in its folder and is no other case's.
+// Returns a unique stem for a case's files. It has no slash, so it cannot leave the folder.
 std::string StemOf(const Case& each, std::set<std::string>& taken) {
   constexpr size_t kLongest = 160;
   size_t length = std::min(each.name.size(), kLongest);
-  while ((each.name[length] & 0xc0) == 0x80) --length;  // It would cut a character.
+  while ((each.name[length] & 0xc0) == 0x80) --length;  // Do not split a UTF-8 character.
   std::string plain = each.name.substr(0, length);
   std::ranges::replace_if(
       plain, [](char c) { return absl::ascii_isascii(c) && !absl::ascii_isalnum(c); }, '_');
@@ -123,14 +122,14 @@ absl::StatusOr<std::vector<Outcome>> RunAll(const Client& client, const Operator
         continue;
       }
       const Call call{.inputs = *inputs, .soc = soc, .trace = !options.trace_folder.empty()};
-      Trial trial = RunTrial(client, operators, each, call);
+      CaseRun run = RunCase(client, operators, each, call);
       const std::string prefix = absl::StrCat(stem, ".", soc);
-      RETURN_IF_ERROR(WriteGolden(options, prefix + ".output", trial.golden));
-      if (auto& profile = trial.outcome.stats.profile; call.trace && profile) {
+      RETURN_IF_ERROR(WriteGolden(options, prefix + ".output", run.golden));
+      if (auto& profile = run.outcome.stats.profile; call.trace && profile) {
         RETURN_IF_ERROR(WriteText(absl::StrCat(options.trace_folder, "/", prefix, ".json"),
                                   std::exchange(profile->trace, {})));
       }
-      outcomes.push_back(std::move(trial.outcome));
+      outcomes.push_back(std::move(run.outcome));
     }
   }
   return outcomes;
@@ -144,7 +143,7 @@ absl::Status Check(const Operands& operands, Options options) {
   }
   const std::string& path = operands.front();
   ASSIGN_OR_RETURN(std::vector<Case> cases, ReadCases(path));
-  // The default pool lacks the variants of a SoC.
+  // The SoCs are named explicitly, because the default pool lacks variants such as Ascend910B2.
   if (!options.all_socs) options.connection.devices = absl::StrJoin(options.socs, ",");
   ASSIGN_OR_RETURN(const Connection connection, Connect(options.connection));
   ASSIGN_OR_RETURN(const Operators operators, FindOperators(connection, options));

@@ -14,7 +14,7 @@ const std::byte* ElementOf(const Tensor& tensor, int64_t index) {
   return tensor.data.data() + index * SizeOf(tensor.desc.dtype);
 }
 
-// Unlike a double, it has every 64-bit integer.
+// A long double holds every 64-bit integer exactly, which a double does not.
 long double ValueOf(const Tensor& tensor, int64_t index) {
   return std::visit([](auto value) { return static_cast<long double>(value); },
                     LoadNumber(tensor.desc.dtype, ElementOf(tensor, index)));

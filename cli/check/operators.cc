@@ -21,7 +21,7 @@ bool SameName(absl::string_view a, absl::string_view b) {
   return absl::EqualsIgnoreCase(bare(a), bare(b));
 }
 
-void Respell(std::string& attribute, const OperatorInfo& op) {
+void UseCanonicalName(std::string& attribute, const OperatorInfo& op) {
   for (const AttributeInfo& known : op.attrs) {
     if (SameName(attribute, known.name)) attribute = known.name;
   }
@@ -53,7 +53,8 @@ absl::Status Operators::Resolve(Invocation& invocation, bool prefers_python) con
   if (served != served_.end()) {
     invocation.op = served->name;
     invocation.kind = served->family == "Plugins" ? Kind::kPlugin : Kind::kBuiltIn;
-    for (CaseAttribute& attribute : invocation.attributes) Respell(attribute.name, *served);
+    for (CaseAttribute& attribute : invocation.attributes)
+      UseCanonicalName(attribute.name, *served);
     return absl::OkStatus();
   }
   // The server knows its named graphs too, and suggests near names.

@@ -28,7 +28,7 @@ class Operators {
  private:
   explicit Operators(Client client) : client_(std::move(client)) {}
 
-  // Where two have nearly one name, as less and Less, `prefers_python` chooses.
+  // If a Python operator and a built-in both match, as less and Less do, `prefers_python` decides.
   absl::Status Resolve(Invocation& invocation, bool prefers_python) const;
 
   Client client_;

@@ -20,7 +20,7 @@ namespace opkiln::cli::check {
 namespace {
 
 constexpr int kChildSocket = 3;
-// It says nothing unless it has the client, so that the next Python gets its turn. Its gRPC
+// The program exits silently if it lacks the client, so that the next Python is tried. Its gRPC
 // may not know the experiments that TuneProcess names.
 constexpr const char* kProgram =
     "import os\nos.environ.pop('GRPC_EXPERIMENTS', None)\n"
@@ -96,7 +96,7 @@ absl::StatusOr<std::unique_ptr<PythonTracer>> PythonTracer::Start(const Options&
 
 PythonTracer::~PythonTracer() {
   close(socket_);
-  kill(process_, SIGKILL);  // It may be in a loop of the user's, and has nothing to save.
+  kill(process_, SIGKILL);  // User code may be looping, and has nothing to save.
   waitpid(process_, nullptr, 0);
 }
 
@@ -114,8 +114,8 @@ absl::Status PythonTracer::Load(const Options& options) {
   for (const Json& name : answer["operators"]) {
     if (name.is_string()) operators_.push_back(name);
   }
-  const timeval patience = absl::ToTimeval(absl::FromChrono(client.timeout));
-  setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+  const timeval timeout = absl::ToTimeval(absl::FromChrono(client.timeout));
+  setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
   return absl::OkStatus();
 }
 

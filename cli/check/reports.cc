@@ -30,7 +30,7 @@ std::vector<std::string> RowOf(const Outcome& outcome) {
           comparison && comparison->off > 0 ? comparison->first : "-"};
 }
 
-// A traceback keeps its lines.
+// Indents each line separately, so that a traceback stays readable.
 std::string Indented(const std::string& text) {
   std::string lines;
   for (absl::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {

@@ -1,14 +1,14 @@
-// What came of a file's cases, for a person and for a CI system.
+// Reports the outcomes of a case file, for people and for CI systems.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "cli/check/trial.h"
+#include "cli/check/case_run.h"
 
 namespace opkiln::cli::check {
 
-// A row for each, then why each that did not pass did not.
+// A row for each outcome, followed by the cause of each one that did not pass.
 std::string TextReport(const std::vector<Outcome>& outcomes);
 
 // JUnit's XML.

@@ -33,7 +33,7 @@ absl::StatusOr<Range> ParseRange(absl::string_view text, DType dtype) {
   if (ends.size() != 2 || !std::isfinite(ends[1] - ends[0]) || ends[0] > ends[1]) {
     return InvalidArgument("expected [low, high], but found ", Quote(text));
   }
-  return Narrow({ends[0], ends[1]}, dtype);
+  return ClipToDType({ends[0], ends[1]}, dtype);
 }
 
 absl::StatusOr<Tensor> Repeat(const Tensor& element, const TensorDesc& desc) {
@@ -44,7 +44,7 @@ absl::StatusOr<Tensor> Repeat(const Tensor& element, const TensorDesc& desc) {
   return tensor;
 }
 
-// The original of a blocked shape, if every lane holds data.
+// Infers the original shape of a blocked tensor, assuming that it has no padding.
 absl::StatusOr<TensorDesc> WithoutPadding(const TensorDesc& desc, Format format, Format original) {
   const Shape& s = desc.shape;
   if (format == Format::kNc1hwc0 && s.size() == 5) {
@@ -86,7 +86,7 @@ absl::StatusOr<std::vector<long double>> ParseNumbers(absl::string_view text) {
   if (list.shape.size() > 1) return InvalidArgument("expected numbers, but found ", Quote(text));
   std::vector<long double> numbers;
   numbers.reserve(list.elements.size());
-  // Unlike a double, it has every 64-bit integer.
+  // A long double holds every 64-bit integer exactly, which a double does not.
   for (const std::string& item : list.elements)
     numbers.push_back(std::strtold(item.c_str(), nullptr));
   return numbers;
@@ -123,7 +123,7 @@ absl::StatusOr<TensorField> TensorField::Read(const Json& json, Role role,
   return field;
 }
 
-absl::Status TensorField::Measure(Steps& lengths) const {
+absl::Status TensorField::UpdateListLengths(Steps& lengths) const {
   for (const List& list : lists_) {
     size_t& length = lengths[list.axis];
     if (list.items.size() > 1 && length > 1 && list.items.size() != length) {
@@ -180,13 +180,13 @@ absl::StatusOr<CaseTensor> TensorField::Describe(const Steps& steps) const {
   }
   RETURN_IF_ERROR(Within("shape", Validate(desc)));
   if (!IsBlocked(format)) {
-    // A bias often bears the format of the tensor beside it.
+    // Case files often give a bias its image's format, so a format of another rank is ignored.
     if (Validate({desc.dtype, desc.shape, format}).ok()) desc.format = format;
   } else if (ori_shape.empty()) {
     ASSIGN_OR_RETURN(const TensorDesc unpadded, WithoutPadding(desc, format, ori_format));
     desc = {desc.dtype, desc.shape, format, unpadded.shape, ori_format};
   } else if (desc.shape == ori_shape) {
-    // One shape may stand beside a list of formats, and leave the blocking to the reader.
+    // A case may give one plain shape for a list of formats, so the blocked shape is derived here.
     desc.format = ori_format;
     RETURN_IF_ERROR(Within("ori_format", Validate(desc)));
     const absl::StatusOr<TensorDesc> blocked = InFormat(desc, format);
@@ -235,8 +235,8 @@ absl::StatusOr<std::optional<CaseTensor>> TensorField::At(const Steps& steps) co
   const auto parse_range = [&](absl::string_view text) {
     return ParseRange(text, tensor.desc.dtype);
   };
-  ASSIGN_OR_RETURN(tensor.draw.range, Item<std::optional<Range>>(kRanges, steps, parse_range));
-  ASSIGN_OR_RETURN(tensor.draw.distribution,
+  ASSIGN_OR_RETURN(tensor.random.range, Item<std::optional<Range>>(kRanges, steps, parse_range));
+  ASSIGN_OR_RETURN(tensor.random.distribution,
                    Item<const Distribution*>(kDistributions, steps, FindDistribution));
   if (!value_) return tensor;
   absl::StatusOr<Tensor> value = ReadValue(tensor);

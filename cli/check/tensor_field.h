@@ -30,12 +30,12 @@ class TensorField {
 
   // Raises `lengths` to those of its lists. Each has one item, or as many as the others of its
   // axis.
-  absl::Status Measure(Steps& lengths) const;
+  absl::Status UpdateListLengths(Steps& lengths) const;
 
   // Empty for an omitted input.
   absl::StatusOr<std::optional<CaseTensor>> At(const Steps& steps) const;
 
-  // What it has at this step of an axis, for a case's name. Empty unless it has a list there.
+  // Returns the item at this step of an axis, for a case's name, or nothing if there is no list.
   std::string Label(Axis axis, size_t step) const;
 
  private:

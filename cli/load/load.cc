@@ -10,8 +10,8 @@
 #include "cli/common/calls/call_options.h"
 #include "cli/common/flags/flag_values.h"
 #include "cli/common/io/files.h"
+#include "cli/load/load_run.h"
 #include "cli/load/report/reports.h"
-#include "cli/load/trial.h"
 
 namespace opkiln::cli {
 namespace load {
@@ -19,7 +19,7 @@ namespace {
 
 struct Options : CallOptions {
   // The settings' flags are kept as text, to be applied after a scenario's.
-  std::vector<Choice> choices;
+  std::vector<FlagValue> values;
   Settings scratch;
   std::string scenario;
   std::string html;
@@ -54,7 +54,7 @@ absl::StatusOr<Scenario> ScenarioOf(const Operands& operands, const Options& opt
 }
 
 absl::StatusOr<Settings> SettingsOf(const Scenario& scenario, const Options& options) {
-  ASSIGN_OR_RETURN(const Settings settings, MakeSettings(scenario.settings, options.choices));
+  ASSIGN_OR_RETURN(const Settings settings, MakeSettings(scenario.settings, options.values));
   const bool limits_an_entry = std::ranges::any_of(
       scenario.mix, [](const EntrySpec& spec) { return spec.max_p99.has_value(); });
   if (settings.sweep && !settings.max_p99 && !limits_an_entry) {
@@ -111,13 +111,14 @@ absl::Status Load(const Operands& operands, const Options& options) {
   RETURN_IF_ERROR(AsUsageError(settings.status()));
   if (!options.html.empty()) RETURN_IF_ERROR(AboutFile(options.html, CheckWritable(options.html)));
 
-  ConnectionOptions reach = options.connection;
-  if (reach.client.timeout.count() == 0) reach.client.timeout = scenario->timeout;
-  ASSIGN_OR_RETURN(const Connection connection, Connect(reach));
-  const std::string address =
-      connection.own_server ? connection.own_server->grpc_address() : reach.target;
+  ConnectionOptions connection_options = options.connection;
+  if (connection_options.client.timeout.count() == 0)
+    connection_options.client.timeout = scenario->timeout;
+  ASSIGN_OR_RETURN(const Connection connection, Connect(connection_options));
   std::vector<Client> clients{connection.client};
-  while (std::ssize(clients) < settings->clients) clients.emplace_back(address, reach.client);
+  while (std::ssize(clients) < settings->clients) {
+    clients.emplace_back(connection.address, connection_options.client);
+  }
 
   const auto find_operator = [&](const std::string& name) {
     return DescribeOperator(clients, name);
@@ -129,24 +130,24 @@ absl::Status Load(const Operands& operands, const Options& options) {
   }
   RETURN_IF_ERROR(mix.status());
 
-  Findings findings{.description = scenario->description,
-                    .target = reach.target,
-                    .settings = *settings,
-                    .mix = *std::move(mix)};
-  RETURN_IF_ERROR(RunTrial(clients, findings));
-  std::cout << (options.json ? JsonReport(findings) : TextReport(findings)) << std::flush;
+  RunResults results{.description = scenario->description,
+                     .target = connection_options.target,
+                     .settings = *settings,
+                     .mix = *std::move(mix)};
+  RETURN_IF_ERROR(RunLoad(clients, results));
+  std::cout << (options.json ? JsonReport(results) : TextReport(results)) << std::flush;
   if (!options.html.empty()) {
     RETURN_IF_ERROR(AboutFile(options.html,
-                              WriteFile(options.html, {Buffer::FromString(HtmlReport(findings))})));
+                              WriteFile(options.html, {Buffer::FromString(HtmlReport(results))})));
   }
-  return Summarise(findings.verdicts);
+  return CombineVerdicts(results.verdicts);
 }
 
 std::vector<Flag> FlagsOf(Options& options) {
   std::vector<Flag> flags = SettingFlags(options.scratch);
   for (Flag& flag : flags) {
     flag.set = [&options, name = flag.name, check = flag.set](absl::string_view text) {
-      options.choices.push_back({name, std::string(text)});
+      options.values.push_back({name, std::string(text)});
       return check(text);
     };
   }

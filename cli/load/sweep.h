@@ -8,13 +8,13 @@ namespace opkiln::cli::load {
 // Doubles the rate until one fails, or halves it until one passes, and then bisects to within 5%.
 class Sweep {
  public:
-  // It gives up below `lowest`.
+  // The search starts at `first`, and gives up below `lowest`.
   Sweep(double first, double lowest) : next_(first), lowest_(lowest) {}
 
   // The rate to try, or nothing once the search is over.
   std::optional<double> next() const { return next_; }
 
-  // Tells it how next() went.
+  // Records whether the rate of next() passed, and picks the following rate.
   void Record(bool passed);
 
  private:

@@ -48,7 +48,7 @@ std::string Abbreviate(std::vector<std::string> dtypes) {
   return absl::StrJoin(words, ", ");
 }
 
-// Neighbours with the same dtypes share them: "`A`, `B`: number".
+// Neighbouring arguments with the same dtypes list them once: "`A`, `B`: number".
 std::string Arguments(const std::vector<ArgumentInfo>& arguments) {
   std::string text;
   for (size_t i = 0; i < arguments.size(); ++i) {

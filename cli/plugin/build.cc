@@ -62,12 +62,12 @@ absl::Status RunCompiler(const BuildOptions& options, const Arguments& arguments
 
 absl::StatusOr<std::string> Compile(const BuildOptions& options, const fs::path& scratch,
                                     const std::string& source) {
-  // Each has a name that no kernel would include.
+  // These files have names that no kernel would include by accident.
   const std::string wrapped = scratch / "opkiln-wrapped.cpp";
   const std::string preprocessed = scratch / "opkiln-wrapped.ii";
   const std::string library = scratch / "opkiln-wrapped.so";
   RETURN_IF_ERROR(WriteText(wrapped, source));
-  // Ours comes first, even if -I names the vendor's folder.
+  // The bundled headers come first, so that they win even if -I names the vendor's folder.
   Arguments preprocess{"-E",      wrapped,
                        "-o",      preprocessed,
                        "-I",      scratch / "include",

@@ -118,7 +118,7 @@ size_t EndOfLiteral(const std::string& text, size_t quote) {
 
 std::string WrapKernel(const SourceFile& kernel, const Spec& spec, absl::string_view spec_path,
                        size_t variant) {
-  // On one line, so that every complaint about it names the spec.
+  // The caller is one line, so that the compiler blames every error in it on the spec's first line.
   const std::string caller = absl::Substitute(
       "namespace opkiln_entry { constexpr auto kEntry = &::$0; "
       "using Entry = opkiln_ascendc::Signature<std::remove_const_t<decltype(kEntry)>>; $1 "

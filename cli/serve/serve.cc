@@ -31,7 +31,7 @@ absl::StatusOr<bool> ParseFlowControl(absl::string_view text) {
   return InvalidArgument(Quote(text), " is neither bounded nor adaptive");
 }
 
-// As the XDG specification has it, a relative path counts as none.
+// The XDG specification says to ignore a variable that holds a relative path.
 std::string DefaultCacheDir() {
   for (const auto& [variable, rest] :
        {std::pair{"XDG_CACHE_HOME", "/opkiln"}, std::pair{"HOME", "/.cache/opkiln"}}) {
@@ -120,7 +120,7 @@ absl::Status Serve(ServerOptions options) {
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   // A log reader that goes away must not take the server with it.
   std::signal(SIGPIPE, SIG_IGN);
-  // Nor may a limit on the size of files.
+  // A write past the limit on file sizes must fail, and not end the process.
   std::signal(SIGXFSZ, SIG_IGN);
   AllowMostDescriptors();
   options.log = OpenServerLog();

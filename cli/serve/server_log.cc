@@ -27,8 +27,8 @@ namespace {
 constexpr size_t kMostWaitingLines = 8192;
 constexpr ptrdiff_t kLinesOfABatch = 256;
 
-// Once it has caught up, so that a flood of lines shares its wake-ups and system calls.
-constexpr std::chrono::milliseconds kRest(20);
+// The writer sleeps this long after emptying the queue, so that a flood of lines is batched.
+constexpr std::chrono::milliseconds kBatchDelay(20);
 constexpr int kWaitMilliseconds = 100;
 
 class Writer {
@@ -64,13 +64,13 @@ class Writer {
       }
       lock.unlock();
       const size_t lost = Print(lines, stop);
-      if (caught_up && !stop.stop_requested()) std::this_thread::sleep_for(kRest);
+      if (caught_up && !stop.stop_requested()) std::this_thread::sleep_for(kBatchDelay);
       lock.lock();
       dropped_ += lost;
     }
   }
 
-  // In whole lines, and in pieces that a pipe keeps apart from other writers'. Gives the count of
+  // Writes whole lines, at most PIPE_BUF bytes at a time so that each write is atomic. Counts the
   // lines that could not be written.
   size_t Print(const std::deque<Line>& lines, const std::stop_token& stop) {
     std::string piece;
@@ -120,14 +120,14 @@ Log LogTo(std::shared_ptr<Writer> writer) {
   });
 }
 
-// The libraries' handlers take no argument of ours, and may run after the log has closed.
+// This is global and never freed: the libraries' log handlers take no context, and may run at exit.
 std::weak_ptr<Writer>& LibrariesWriter() {
   static auto& writer = *new std::weak_ptr<Writer>;
   return writer;
 }
 
-void WriteForLibrary(absl::string_view library, absl::string_view message, bool is_last_word) {
-  if (is_last_word) {
+void WriteForLibrary(absl::string_view library, absl::string_view message, bool is_fatal) {
+  if (is_fatal) {
     absl::FPrintF(stderr, "%s: %s\n", library, message);
   } else if (std::shared_ptr<Writer> writer = LibrariesWriter().lock()) {
     LogTo(std::move(writer)).Warn("library", {{"name", library}, {"message", message}});

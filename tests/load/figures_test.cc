@@ -5,7 +5,7 @@
 #include <random>
 
 #include "cli/load/report/chart.h"
-#include "cli/load/report/findings.h"
+#include "cli/load/report/run_results.h"
 #include "cli/load/stats/histogram.h"
 #include "cli/load/stats/tally.h"
 #include "cli/load/stats/thresholds.h"
@@ -103,7 +103,7 @@ TEST(Sweep, BlamesTheGeneratorOnlyForTheLowestRateThatFailed) {
 }
 
 absl::Status Judge(const Settings& settings, const Tally& tally) {
-  return Summarise(JudgeQuality(settings, Mix(1), {.entries = {tally}}));
+  return CombineVerdicts(JudgeQuality(settings, Mix(1), {.entries = {tally}}));
 }
 
 TEST(Thresholds, ErrorsAndUnsentCallsShareOneAllowance) {
@@ -136,7 +136,7 @@ TEST(Thresholds, LatencyLimitIsOnTheP99AndNeedsASuccess) {
 std::string Draw(std::vector<Point> points) {
   const auto format = [](double value) { return std::to_string(value); };
   return DrawChart(
-      {"", {"", false, format}, {"", true, format}, {{"", Ink::kBlue, std::move(points)}}});
+      {"", {"", false, format}, {"", true, format}, {{"", Colour::kBlue, std::move(points)}}});
 }
 
 TEST(Chart, LineRunsFromCornerToCornerAndBreaksWhereThereIsNoValue) {

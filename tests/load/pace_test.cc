@@ -3,8 +3,8 @@
 #include <cmath>
 #include <set>
 
-#include "cli/load/generator/layout.h"
 #include "cli/load/generator/schedule.h"
+#include "cli/load/generator/worker_plans.h"
 #include "cli/load/sweep.h"
 #include "gtest/gtest.h"
 #include "tests/support/matchers.h"
@@ -53,13 +53,14 @@ TEST(Schedule, PoissonGapsAreExponential) {
   EXPECT_NEAR(Schedule(Arrivals::kPoisson, 1e8, 0, 7).CountBefore(seconds(100)), 1e10, 5e5);
 }
 
-TEST(Layout, OpenLanesOfAllClientsMergeIntoOneEvenSeries) {
+TEST(WorkerPlans, OpenWorkersOfAllClientsMergeIntoOneEvenSeries) {
   const Mix mix{{.share = 0.5}, {.share = 0.5}};
   std::vector<Duration> times;
   std::set<std::pair<int, size_t>> pairs;
-  for (const LanePlan& lane : Must(PlanLanes({.rate = 1000, .clients = 3, .streams = 2}, mix, 2))) {
-    for (const int client : lane.clients) pairs.emplace(client, *lane.entry);
-    Schedule schedule(Arrivals::kConstant, 1000 * lane.share, lane.phase, 1);
+  for (const WorkerPlan& worker :
+       Must(PlanWorkers({.rate = 1000, .clients = 3, .streams = 2}, mix, 2))) {
+    for (const int client : worker.clients) pairs.emplace(client, *worker.entry);
+    Schedule schedule(Arrivals::kConstant, 1000 * worker.share, worker.phase, 1);
     for (; schedule.next() < milliseconds(100); schedule.Advance())
       times.push_back(schedule.next());
   }
@@ -69,16 +70,16 @@ TEST(Layout, OpenLanesOfAllClientsMergeIntoOneEvenSeries) {
   for (int i = 0; i < 100; ++i) EXPECT_EQ(times[i], milliseconds(i));
 }
 
-TEST(Layout, ClosedLanesAddUpToTheConcurrency) {
+TEST(WorkerPlans, ClosedWorkersAddUpToTheConcurrency) {
   for (const size_t entries : {1, 3}) {
     for (const int concurrency : {3, 7, 100}) {
       int total = 0;
       std::set<int> clients;
-      for (const LanePlan& lane :
-           Must(PlanLanes({.concurrency = concurrency, .clients = 3}, Mix(entries), 16))) {
-        EXPECT_TRUE(lane.entry || lane.depth == 1);
-        total += lane.depth;
-        clients.insert(lane.clients.begin(), lane.clients.end());
+      for (const WorkerPlan& worker :
+           Must(PlanWorkers({.concurrency = concurrency, .clients = 3}, Mix(entries), 16))) {
+        EXPECT_TRUE(worker.entry || worker.depth == 1);
+        total += worker.depth;
+        clients.insert(worker.clients.begin(), worker.clients.end());
       }
       EXPECT_EQ(total, concurrency);
       EXPECT_EQ(clients.size(), 3);
@@ -86,23 +87,24 @@ TEST(Layout, ClosedLanesAddUpToTheConcurrency) {
   }
 }
 
-TEST(Layout, FewThreadsCarryManyClientsAtEqualRates) {
+TEST(WorkerPlans, FewThreadsCarryManyClientsAtEqualRates) {
   for (const int cpus : {2, 10}) {
-    const auto lanes = Must(PlanLanes({.rate = 1, .clients = 48}, Mix{{.share = 1}}, cpus));
-    EXPECT_EQ(lanes.size(), cpus / 2);
+    const auto workers = Must(PlanWorkers({.rate = 1, .clients = 48}, Mix{{.share = 1}}, cpus));
+    EXPECT_EQ(workers.size(), cpus / 2);
     std::multiset<int> clients;
-    for (const LanePlan& lane : lanes) {
-      clients.insert(lane.clients.begin(), lane.clients.end());
-      EXPECT_DOUBLE_EQ(lane.share / lane.clients.size(), 1.0 / 48);
-      EXPECT_EQ(lane.depth, 1024 * lane.clients.size());
+    for (const WorkerPlan& worker : workers) {
+      clients.insert(worker.clients.begin(), worker.clients.end());
+      EXPECT_DOUBLE_EQ(worker.share / worker.clients.size(), 1.0 / 48);
+      EXPECT_EQ(worker.depth, 1024 * worker.clients.size());
     }
     for (int client = 0; client < 48; ++client) EXPECT_EQ(clients.count(client), 1);
   }
 }
 
-TEST(Layout, TooManyThreadsAreRefused) {
-  EXPECT_THAT(PlanLanes({.rate = 1, .streams = 1024}, Mix(5), 2), IsInvalid("needs 5120 threads"));
-  EXPECT_THAT(PlanLanes({.concurrency = 5000, .transport = Transport::kUnary}, Mix(1), 2),
+TEST(WorkerPlans, TooManyThreadsAreRefused) {
+  EXPECT_THAT(PlanWorkers({.rate = 1, .streams = 1024}, Mix(5), 2),
+              IsInvalid("needs 5120 threads"));
+  EXPECT_THAT(PlanWorkers({.concurrency = 5000, .transport = Transport::kUnary}, Mix(1), 2),
               IsInvalid("needs 5001 threads"));
 }
 

@@ -13,14 +13,14 @@
 namespace opkiln::cli {
 
 struct CallOptions {
-  Call call;  // All but the operator and its inputs.
+  Call call;  // Everything except the operator and its inputs.
   std::optional<DType> dtype;
   Format format = Format::kNd;
   WeightOperands weights;
   ConnectionOptions connection;
 };
 
-// `own`, the flags that describe a call, and those of the connection.
+// Returns `own`, followed by the flags that describe a call and the connection's flags.
 std::vector<Flag> WithCallFlags(std::vector<Flag> own, CallOptions& options);
 
 // --format, for the subcommands that use MakeCall.

@@ -53,9 +53,11 @@ absl::StatusOr<Connection> Connect(const ConnectionOptions& options) {
     return AsUsageError(InvalidArgument(options.plugin_dir.empty() ? "--graph-dir" : "--plugin-dir",
                                         " cannot go with --target: give it to that server"));
   }
-  if (!options.target.empty()) return Connection{.client = Client(options.target, options.client)};
+  if (!options.target.empty()) {
+    return Connection{nullptr, options.target, Client(options.target, options.client)};
+  }
   if (options.client.UsesTls()) return AsUsageError(InvalidArgument("TLS needs --target"));
-  // A command uses one device, and holds its own copy of each tensor in the other half of memory.
+  // The device gets half of memory, because the command holds its own copy of each tensor.
   ServerOptions settings{.listen = "127.0.0.1:0",
                          .metrics = "",
                          .devices = options.devices,
@@ -66,11 +68,11 @@ absl::StatusOr<Connection> Connect(const ConnectionOptions& options) {
   if (const char* folder = std::getenv("OPKILN_PLUGIN_DIR"); folder && options.plugin_dir.empty()) {
     settings.plugin_dir = folder;
   }
-  // So --timeout can give a slow kernel longer.
+  // A long --timeout also extends the time that a plugin's kernel may run.
   settings.plugin_timeout = std::max<Duration>(settings.plugin_timeout, options.client.timeout);
   ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Server::Start(settings));
-  const Client client(server->grpc_address(), options.client);
-  return Connection{std::move(server), client};
+  const std::string address = server->grpc_address();
+  return Connection{std::move(server), address, Client(address, options.client)};
 }
 
 }  // namespace opkiln::cli

@@ -16,18 +16,19 @@ struct ConnectionOptions {
   // Empty means a server in this process.
   std::string target;
   ClientOptions client;
-  // Those of that server, as in ServerOptions.
+  // Settings of the in-process server, as in ServerOptions.
   std::string devices;
   std::string plugin_dir;
   std::string graph_dir;
 };
 
-// `own` and then the flags that every client subcommand has. Help shows the target and the
-// timeout of `options` as the defaults. OPKILN_TOKEN is the default token.
+// Returns `own`, followed by the flags that every client subcommand has. Help shows the target and
+// the timeout of `options` as the defaults. OPKILN_TOKEN is the default token.
 std::vector<Flag> WithConnectionFlags(std::vector<Flag> own, ConnectionOptions& options);
 
 struct Connection {
-  std::unique_ptr<Server> own_server;  // Null with a target. First, so that it stops last.
+  std::unique_ptr<Server> own_server;  // Null with --target. It outlives `client`.
+  std::string address;
   Client client;
 };
 

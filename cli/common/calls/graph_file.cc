@@ -92,7 +92,7 @@ Flag WeightFlag(WeightOperands& weights) {
           add};
 }
 
-// A graph's name may have a dot too.
+// Only known endings count, because a graph's name may also contain a dot.
 bool IsGraphFile(const std::string& operand) {
   for (const absl::string_view end : {kSavedGraphExtension, {".json"}, {".pb"}, {".onnx"}}) {
     if (absl::EndsWithIgnoreCase(operand, end)) return true;

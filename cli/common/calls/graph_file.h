@@ -10,7 +10,7 @@
 
 namespace opkiln::cli {
 
-// By name: an operand, as for an input.
+// Maps each weight's name to its text, which is written like an input.
 using WeightOperands = std::map<std::string, std::string>;
 
 struct GraphFileOptions {
@@ -31,7 +31,7 @@ bool IsGraphFile(const std::string& operand);
 absl::StatusOr<GraphInfo> PutGraphFile(const Client& client, const std::string& path,
                                        const GraphFileOptions& options);
 
-// What a call's `op` must be for this operand. A file is registered, and gives its hash.
+// Returns the `op` for a call: the operand itself, or for a file, its hash once it is registered.
 absl::StatusOr<std::string> ResolveOperator(const Client& client, const std::string& operand,
                                             const GraphFileOptions& options);
 

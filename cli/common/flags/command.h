@@ -10,7 +10,7 @@
 
 namespace opkiln::cli {
 
-// Takes a flag's text. Its error need not name the flag.
+// Parses a flag's value and stores it. The caller adds the flag's name to any error.
 using Setter = std::function<absl::Status(absl::string_view)>;
 
 // The value that turns off a port or a folder.

@@ -90,7 +90,7 @@ absl::StatusOr<Operands> Parse(CLI::App& app, const std::vector<Flag>& flags, Ar
   app.allow_extras();
   for (const Flag& flag : flags) Declare(flag, app);
   try {
-    std::ranges::reverse(arguments);  // As CLI11 wants them.
+    std::ranges::reverse(arguments);  // CLI11 takes its arguments in reverse.
     app.parse(arguments);
   } catch (const CLI::ParseError& error) {
     return InvalidArgument(error.what());

@@ -46,7 +46,7 @@ absl::Status Write(int file, Producer produce) {
   });
 }
 
-// Nothing for what is not a regular file, or cannot be mapped.
+// Returns nothing if the file is not a regular one, or cannot be mapped.
 std::optional<Buffer> Map(int file) {
   struct stat info = {};
   if (fstat(file, &info) != 0 || !S_ISREG(info.st_mode)) return std::nullopt;

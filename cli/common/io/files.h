@@ -24,12 +24,12 @@ absl::StatusOr<ByteSource> OpenForReading(const std::string& path);
 // A regular file ends up with all of `parts` or as it was. A pipe or a device is written in place.
 absl::Status WriteFile(const std::string& path, absl::Span<const Buffer> parts);
 
-// Likewise, with all that `produce` gives its sink. Its failure is this one's.
+// Like WriteFile, for the bytes that `produce` passes to its sink. It fails if `produce` does.
 using ByteSink = absl::FunctionRef<absl::Status(const Buffer&)>;
 absl::Status WriteFileFrom(const std::string& path,
                            absl::FunctionRef<absl::Status(ByteSink)> produce);
 
-// Likewise. An error names the path.
+// Like WriteFile, for text. An error names the path.
 absl::Status WriteText(const std::string& path, std::string text);
 
 }  // namespace opkiln::cli

@@ -9,9 +9,9 @@
 namespace opkiln::cli {
 namespace {
 
-// Follows a text through its quotes.
+// Tracks whether a scan of a line is inside quotes.
 struct Quoting {
-  // Whether `c` opens or closes one.
+  // Returns whether `c` opens or closes a quote.
   bool Take(char c) {
     if (open == 0 ? c != '"' && c != '\'' : c != open) return false;
     open = open == 0 ? c : '\0';

@@ -13,7 +13,7 @@ namespace opkiln::cli {
 
 namespace {
 
-// In a terminal's columns. Most characters of three bytes or more are wide, as Chinese ones are.
+// The width in terminal columns. Most characters of three bytes or more, such as Chinese, take two.
 size_t WidthOf(const std::string& utf8) {
   size_t width = 0;
   for (const unsigned char byte : utf8)

@@ -25,12 +25,12 @@ absl::StatusOr<Shape> ParseShape(absl::string_view text) {
   return Shape(sizes.As<int64_t>().begin(), sizes.As<int64_t>().end());
 }
 
-Suffixed SplitSuffix(absl::string_view operand) {
+SuffixedOperand SplitSuffix(absl::string_view operand) {
   if (absl::EndsWithIgnoreCase(operand, ".npy")) return {operand};
   for (size_t at = operand.find(':'); at != absl::string_view::npos;
        at = operand.find(':', at + 1)) {
     const absl::string_view body = absl::StripTrailingAsciiWhitespace(operand.substr(0, at));
-    // After these, even a mistyped format is one.
+    // After "]" or ".npy" a colon must start a suffix, so a mistyped format is reported as such.
     const bool is_whole = absl::EndsWith(body, "]") || absl::EndsWithIgnoreCase(body, ".npy");
     if (is_whole || StartsWithFormat(operand.substr(at + 1))) return {body, operand.substr(at)};
   }

@@ -1,4 +1,4 @@
-// A tensor's description as one types it, and the suffix that gives any operand a format.
+// Parses descriptions such as float16[4,3], and the suffix that gives any operand a format.
 #pragma once
 
 #include <string>
@@ -12,13 +12,13 @@ namespace opkiln::cli {
 absl::StatusOr<Shape> ParseShape(absl::string_view text);
 
 // "x.npy:NC1HWC0:NHWC[1,4,5,3]" is the body "x.npy" and the suffix ":NC1HWC0:NHWC[1,4,5,3]".
-struct Suffixed {
+struct SuffixedOperand {
   absl::string_view body;
   absl::string_view suffix;  // Empty if there is none.
 };
 
-// Goes by the text alone, so a file whose own name looks like this needs a check first.
-Suffixed SplitSuffix(absl::string_view operand);
+// Looks only at the text, so the caller must first rule out a file whose name has such a suffix.
+SuffixedOperand SplitSuffix(absl::string_view operand);
 
 // Gives an ND description the format of `suffix`, if the two agree.
 absl::StatusOr<TensorDesc> WithSuffix(TensorDesc desc, absl::string_view suffix);

@@ -99,7 +99,7 @@ std::string FormatList(const Tensor& tensor, size_t axis, int64_t position) {
   return text + "]";
 }
 
-// Elements, or innermost empty lists.
+// Counts the items that a listing would show: elements, or innermost empty lists.
 int64_t CountLeaves(const Shape& shape) {
   int64_t leaves = 1;
   for (size_t axis = 0; axis < shape.size() && shape[axis] != 0; ++axis) leaves *= shape[axis];

@@ -1,4 +1,4 @@
-// Tensors as one reads them.
+// Formats tensors for people to read.
 #pragma once
 
 #include <string>

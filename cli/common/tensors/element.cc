@@ -24,13 +24,13 @@ absl::StatusOr<Number> ParseNumber(absl::string_view text, DType dtype) {
     if (int64_t integer = 0; absl::SimpleAtoi(text, &integer)) return Number(integer);
     if (uint64_t integer = 0; absl::SimpleAtoi(text, &integer)) return Number(integer);
   }
-  // By way of a double, it would be rounded twice.
+  // A float32 is parsed directly, because going through a double would round it twice.
   if (float real = 0; dtype == DType::kFloat32 && absl::SimpleAtof(text, &real)) {
     return Number(double{real});
   }
   double real = 0;
   if (!absl::SimpleAtod(text, &real)) return InvalidArgument(Quote(text), " is not a number");
-  // From here on, the double may be a neighbour of the integer that was meant.
+  // From 2^53 on, the double may be a neighbour of the integer that was meant.
   if (KindOf(dtype) == Kind::kInteger && std::abs(real) >= 0x1p53) {
     return InvalidArgument(Name(dtype), " cannot hold ", text, " exactly");
   }

@@ -1,4 +1,4 @@
-// One element as text, both ways.
+// Parses and formats single elements.
 #pragma once
 
 #include <cstddef>

@@ -74,9 +74,10 @@ absl::Status Within(absl::string_view title, const absl::Status& status) {
   return absl::IsInvalidArgument(status) ? AsUsageError(located) : located;
 }
 
-Suffixed SplitOperand(const std::string& operand) {
+SuffixedOperand SplitOperand(const std::string& operand) {
   std::error_code ignored;
-  return std::filesystem::exists(operand, ignored) ? Suffixed{operand} : SplitSuffix(operand);
+  return std::filesystem::exists(operand, ignored) ? SuffixedOperand{operand}
+                                                   : SplitSuffix(operand);
 }
 
 absl::Status Finish(PendingInput& input, DType dtype, absl::string_view suffix) {
@@ -89,14 +90,14 @@ absl::Status Finish(PendingInput& input, DType dtype, absl::string_view suffix) 
   return absl::OkStatus();
 }
 
-// Whether the tensor has as many axes as the format names.
-bool TakeFormat(Format format, TensorDesc& desc) {
+// Gives `desc` the format if it has as many axes as the format names, and returns whether it did.
+bool TryApplyFormat(Format format, TensorDesc& desc) {
   if (!Validate({desc.dtype, desc.shape, format}).ok()) return false;
   desc.format = format;
   return true;
 }
 
-// `first_seed` is that of the first operand's random values.
+// Operand i draws its random values with the seed `first_seed` + i.
 absl::StatusOr<std::vector<std::optional<Tensor>>> Read(
     absl::Span<const std::string> operands, const OperatorInfo& op, const InputOptions& options,
     absl::FunctionRef<std::string(size_t)> title, uint32_t first_seed) {
@@ -120,7 +121,8 @@ absl::StatusOr<std::vector<std::optional<Tensor>>> Read(
   for (size_t i = 0; i < inputs.size(); ++i) {
     RETURN_IF_ERROR(Within(title(i), Finish(inputs[i], dtypes[i], suffixes[i])));
     std::optional<Tensor>& tensor = tensors.emplace_back(std::move(inputs[i].tensor));
-    if (tensor && suffixes[i].empty()) format_is_used |= TakeFormat(options.format, tensor->desc);
+    if (tensor && suffixes[i].empty())
+      format_is_used |= TryApplyFormat(options.format, tensor->desc);
   }
   if (format_is_used) return tensors;
   return AsUsageError(InvalidArgument("--format: no input without a format of its own has the ",

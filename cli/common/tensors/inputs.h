@@ -12,7 +12,7 @@
 
 namespace opkiln::cli {
 
-// What to make of an operand such as float16[4,3], which has no values.
+// How to treat a description: an operand such as float16[4,3], which has no values.
 enum class Descriptions : uint8_t { kRefuse, kLeaveEmpty, kFillRandomly };
 
 struct InputOptions {
@@ -29,7 +29,7 @@ struct InputOptions {
 absl::StatusOr<std::vector<std::optional<Tensor>>> ReadInputs(
     absl::Span<const std::string> operands, const OperatorInfo& op, const InputOptions& options);
 
-// One operand that is no operator's input. Errors call it `title`.
+// Reads a tensor that is not an operator's input, such as a weight. Errors call it `title`.
 absl::StatusOr<Tensor> ReadTensor(absl::string_view title, const std::string& operand,
                                   const InputOptions& options);
 

@@ -1,4 +1,4 @@
-// Tensors and attributes as one types them.
+// Parses tensors and attributes as people type them.
 #pragma once
 
 #include <string>

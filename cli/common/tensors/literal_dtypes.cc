@@ -50,9 +50,9 @@ DType NaturalDType(const Inputs& literals, Kind kind) {
   return DType::kFloat32;
 }
 
-// The one dtype of all literals among the operands. Fractions in an input that stands apart, such
-// as Pow's exponent, count too.
-DType SharedDType(const Inputs& operands, const Inputs& apart) {
+// The one dtype of all literals among the operands. Fractions in an input with a dtype of its own,
+// such as Pow's exponent, count too.
+DType SharedDType(const Inputs& operands, const Inputs& independent_inputs) {
   Inputs literals;
   Kind kind = Kind::kBool;
   for (const PendingInput* input : operands) {
@@ -64,7 +64,7 @@ DType SharedDType(const Inputs& operands, const Inputs& apart) {
     if (input->tensor && KindOf(input->tensor->desc.dtype) >= kind)
       return input->tensor->desc.dtype;
   }
-  for (const PendingInput* input : apart) {
+  for (const PendingInput* input : independent_inputs) {
     if (DecidesShape(*input)) continue;
     if (input->literal && input->literal->kind == Kind::kReal) kind = Kind::kReal;
     if (!input->tensor || !IsFloat(input->tensor->desc.dtype)) continue;
@@ -92,19 +92,19 @@ std::vector<DType> ChooseLiteralDTypes(const std::vector<PendingInput>& inputs,
                                        std::optional<DType> asked) {
   // Range's inputs all decide a shape, and yet they give the result its dtype.
   const bool only_shapes = std::ranges::all_of(inputs, DecidesShape);
-  const auto stands_apart = [&](const PendingInput& input) {
+  const auto has_own_dtype = [&](const PendingInput& input) {
     if (input.info == nullptr || (only_shapes && Accepts(input, DType::kFloat32))) return false;
     return input.info->own_dtype || input.info->dtypes.size() == 1;
   };
   Inputs operands;
-  Inputs apart;
+  Inputs independent_inputs;
   for (const PendingInput& input : inputs)
-    (stands_apart(input) ? apart : operands).push_back(&input);
-  const DType shared = asked.value_or(SharedDType(operands, apart));
+    (has_own_dtype(input) ? independent_inputs : operands).push_back(&input);
+  const DType shared = asked.value_or(SharedDType(operands, independent_inputs));
   std::vector<DType> dtypes;
   dtypes.reserve(inputs.size());
   for (const PendingInput& input : inputs) {
-    dtypes.push_back(input.literal && stands_apart(input) ? OwnDType(input, shared) : shared);
+    dtypes.push_back(input.literal && has_own_dtype(input) ? OwnDType(input, shared) : shared);
   }
   return dtypes;
 }

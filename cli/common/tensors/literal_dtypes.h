@@ -9,14 +9,14 @@
 
 namespace opkiln::cli {
 
-// An input on its way: omitted, a tensor, or a literal that waits for its dtype.
+// A parsed input: omitted, a tensor, or a literal whose dtype is not chosen yet.
 struct PendingInput {
   std::optional<Tensor> tensor;
   std::optional<Literal> literal;
-  const ArgumentInfo* info = nullptr;  // Null past the operator's last.
+  const ArgumentInfo* info = nullptr;  // Null if the operator has no such input.
 };
 
-// One for each input, though only a literal's means anything. `asked` is that of --dtype.
+// Returns a dtype for each input. Only those of literals matter. `asked` is the value of --dtype.
 std::vector<DType> ChooseLiteralDTypes(const std::vector<PendingInput>& inputs,
                                        std::optional<DType> asked);
 

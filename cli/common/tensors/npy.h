@@ -8,7 +8,7 @@
 
 namespace opkiln::cli {
 
-// Takes any bytes at all. The tensor may share them.
+// Safe on untrusted bytes. The tensor may share them.
 absl::StatusOr<Tensor> ParseNpy(Buffer bytes);
 
 // The path "-" is standard input. The tensor may be read-only. Errors name the path.

@@ -19,7 +19,7 @@ Number Draw(DType dtype, std::mt19937& random) {
 }  // namespace
 
 absl::StatusOr<Tensor> RandomTensor(const TensorDesc& desc, uint32_t seed) {
-  // Only this many are drawn, and then repeated. It is prime, so that rows differ.
+  // For speed, only this many values are drawn and then repeated. It is prime, so that rows differ.
   constexpr int64_t kPeriod = 65'521;
   ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(desc));
   std::byte* const data = tensor.data.data();

@@ -6,10 +6,10 @@
 
 namespace opkiln::cli {
 
-// Takes a tensor whose elements are big-endian, and leaves it unchanged.
+// Returns a little-endian copy of a tensor whose elements are big-endian.
 absl::StatusOr<Tensor> FromBigEndian(const Tensor& tensor);
 
-// Likewise for one whose first axis varies fastest.
+// Returns a row-major copy of a tensor whose first axis varies fastest.
 absl::StatusOr<Tensor> FromColumnMajor(const Tensor& tensor);
 
 }  // namespace opkiln::cli

@@ -10,8 +10,8 @@
 #include <thread>
 
 #include "cli/load/generator/interrupt.h"
-#include "cli/load/generator/layout.h"
-#include "cli/load/generator/live_line.h"
+#include "cli/load/generator/load_progress.h"
+#include "cli/load/generator/worker_plans.h"
 #include "kernels/tensor/status.h"
 #include "service/host/limits.h"
 #include "service/host/scheduling.h"
@@ -21,7 +21,7 @@ namespace {
 
 Seconds CpuTime() { return Seconds(static_cast<double>(std::clock()) / CLOCKS_PER_SEC); }
 
-std::unique_ptr<Sender> MakeSender(Transport transport, const LanePlan& plan,
+std::unique_ptr<Sender> MakeSender(Transport transport, const WorkerPlan& plan,
                                    const std::vector<Client>& clients) {
   if (transport == Transport::kUnary) return MakeUnarySender(clients[plan.clients.front()]);
   std::vector<Client> own;
@@ -35,20 +35,20 @@ std::unique_ptr<Sender> MakeSender(Transport transport, const LanePlan& plan,
 absl::StatusOr<std::unique_ptr<Generator>> Generator::Start(const Settings& settings,
                                                             const Mix& mix,
                                                             const std::vector<Client>& clients) {
-  const absl::StatusOr<std::vector<LanePlan>> plans = PlanLanes(settings, mix, UsableCpus());
+  const absl::StatusOr<std::vector<WorkerPlan>> plans = PlanWorkers(settings, mix, UsableCpus());
   RETURN_IF_ERROR(AsUsageError(plans.status()));
   std::unique_ptr<Generator> generator(new Generator(settings, mix));
   uint64_t seed = static_cast<uint64_t>(settings.seed) << 32;
-  for (const LanePlan& plan : *plans) {
-    generator->lanes_.emplace_back(plan, MakeSender(settings.transport, plan, clients), mix,
-                                   generator->checkers_, seed++);
+  for (const WorkerPlan& plan : *plans) {
+    generator->workers_.emplace_back(plan, MakeSender(settings.transport, plan, clients), mix,
+                                     generator->checkers_, seed++);
   }
   for (size_t entry = 0; entry < mix.size(); ++entry) {
     bool first = true;
-    for (Lane& lane : generator->lanes_) {
-      if (lane.plan().entry.value_or(entry) != entry) continue;
-      for (size_t stream = 0; stream < lane.plan().clients.size(); ++stream) {
-        const absl::Status status = generator->Probe(lane, entry, std::exchange(first, false));
+    for (Worker& worker : generator->workers_) {
+      if (worker.plan().entry.value_or(entry) != entry) continue;
+      for (size_t stream = 0; stream < worker.plan().clients.size(); ++stream) {
+        const absl::Status status = generator->Probe(worker, entry, std::exchange(first, false));
         if (!status.ok())
           return mix.size() == 1 ? status : WithContext(Quote(mix[entry].name), status);
       }
@@ -57,23 +57,23 @@ absl::StatusOr<std::unique_ptr<Generator>> Generator::Start(const Settings& sett
   return generator;
 }
 
-absl::Status Generator::Probe(Lane& lane, size_t entry, bool first) {
+absl::Status Generator::Probe(Worker& worker, size_t entry, bool first) {
   const bool needs_result = first && settings_.check;
-  const Duration patience = std::max<Duration>(settings_.drain_timeout, std::chrono::minutes(1));
-  const Clock::time_point deadline = Clock::now() + patience;
+  const Duration timeout = std::max<Duration>(settings_.drain_timeout, std::chrono::minutes(1));
+  const Clock::time_point deadline = Clock::now() + timeout;
   while (true) {
-    absl::StatusOr<Result> result = lane.Probe(entry, deadline);
+    absl::StatusOr<Result> result = worker.Probe(entry, deadline);
     if (result.ok() && needs_result) {
       ASSIGN_OR_RETURN(checkers_[entry], Checker::Create(mix_[entry], std::move(result->outputs),
                                                          result->stats.graph));
       return absl::OkStatus();
     }
-    // Others may be loading the server already.
+    // A refusal that a retry could cure is no error here, since others may be loading the server.
     if (RetryAfterMs(result.status()) == 0 || Clock::now() >= deadline || Interrupted()) {
       return result.status();
     }
     if (!needs_result) return absl::OkStatus();
-    std::this_thread::sleep_for(kTick);
+    std::this_thread::sleep_for(kPollInterval);
   }
 }
 
@@ -82,30 +82,31 @@ Measurement Generator::Run(double rate, Duration duration, const std::string& ti
   std::optional<Period> period;
   std::latch started(1);
   std::mutex mutex;
-  std::condition_variable lane_ended;
-  size_t running = lanes_.size();
+  std::condition_variable worker_ended;
+  size_t running = workers_.size();
   std::vector<std::jthread> threads;
-  threads.reserve(lanes_.size());
-  for (Lane& lane : lanes_) {
+  threads.reserve(workers_.size());
+  for (Worker& worker : workers_) {
     threads.emplace_back([&] {
       // By default Linux lets a sleep run 50 us over, which is as long as a small call takes.
       prctl(PR_SET_TIMERSLACK, 1);
-      if (settings_.open_loop()) MarkThreadPrompt("lane");
+      if (settings_.open_loop()) MarkThreadPrompt("worker");
       started.wait();
-      settings_.open_loop() ? lane.RunOpen(*period, settings_.arrivals, rate)
-                            : lane.RunClosed(*period);
+      settings_.open_loop() ? worker.RunOpen(*period, settings_.arrivals, rate)
+                            : worker.RunClosed(*period);
       const std::scoped_lock lock(mutex);
-      if (--running == 0) lane_ended.notify_one();
+      if (--running == 0) worker_ended.notify_one();
     });
   }
   const Seconds cpu_before = CpuTime();
   period.emplace(mix_.size(), duration, settings_.drain_timeout);
   started.count_down();
 
-  LiveLine line(title, duration, settings_.open_loop());
+  LoadProgress line(title, duration, settings_.open_loop());
   for (std::unique_lock lock(mutex); running > 0 || Clock::now() < period->end();) {
-    lane_ended.wait_until(
-        lock, running > 0 ? Clock::now() + kTick : std::min(Clock::now() + kTick, period->end()));
+    worker_ended.wait_until(lock, running > 0
+                                      ? Clock::now() + kPollInterval
+                                      : std::min(Clock::now() + kPollInterval, period->end()));
     if (Interrupted()) period->Interrupt();
     line.Update(*period);
   }

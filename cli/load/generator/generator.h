@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "cli/load/generator/lane.h"
+#include "cli/load/generator/worker.h"
 
 namespace opkiln::cli::load {
 
@@ -27,13 +27,13 @@ class Generator {
   Generator(const Settings& settings, const Mix& mix)
       : settings_(settings), mix_(mix), checkers_(mix.size()) {}
 
-  // `first` is whether no lane has had an answer for this entry yet.
-  absl::Status Probe(Lane& lane, size_t entry, bool first);
+  // Makes one unmeasured call of an entry. `first` says that no worker has had an answer yet.
+  absl::Status Probe(Worker& worker, size_t entry, bool first);
 
   const Settings& settings_;
   const Mix& mix_;
   std::vector<Checker> checkers_;
-  std::vector<Lane> lanes_;
+  std::vector<Worker> workers_;
 };
 
 }  // namespace opkiln::cli::load

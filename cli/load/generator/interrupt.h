@@ -3,7 +3,7 @@
 
 namespace opkiln::cli::load {
 
-// From now on, the first SIGINT and the first SIGTERM only set what Interrupted returns.
+// After this, the first SIGINT or SIGTERM only makes Interrupted true. A repeat ends the process.
 void CatchInterrupts();
 
 bool Interrupted();

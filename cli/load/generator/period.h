@@ -1,4 +1,4 @@
-// What the lanes of one period of load share: its times, and what has come of its calls.
+// One period of load, such as the warm-up or a step of a sweep: its deadlines and its measurement.
 #pragma once
 
 #include <atomic>
@@ -11,7 +11,7 @@
 namespace opkiln::cli::load {
 
 // How long any thread may block before it looks at its period again.
-inline constexpr Duration kTick = std::chrono::milliseconds(100);
+inline constexpr Duration kPollInterval = std::chrono::milliseconds(100);
 
 // Thread-safe.
 class Period {
@@ -20,11 +20,11 @@ class Period {
   Period(size_t entries, Duration duration, Duration drain_timeout);
 
   Clock::time_point start() const { return start_; }
-  // No call is due from here on.
+  // No call comes due from this time on.
   Clock::time_point end() const { return end_; }
-  // Calls that are overdue may still leave until this.
+  // Overdue calls may still be sent until this time.
   Clock::time_point last_send() const;
-  // Calls that have no answer by this fail.
+  // Calls that have no answer by this time fail.
   Clock::time_point last_answer() const { return last_answer_; }
 
   // Brings the end forward to now, and leaves little time for answers.

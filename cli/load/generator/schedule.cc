@@ -31,7 +31,7 @@ int64_t Schedule::CountBefore(Duration end) {
 }
 
 Duration Schedule::TimeOf(double gaps) const {
-  // Past any run's end, and short of the clock's.
+  // This many nanoseconds are later than any run's end, and do not overflow the clock.
   constexpr double kNever = 1e18;
   const double nanoseconds = (gaps + phase_) * 1e9 / rate_;
   return Duration(std::llround(nanoseconds < kNever ? nanoseconds : kNever));

@@ -1,4 +1,4 @@
-// Carries a lane's calls to the server, on streams or as unary calls.
+// Carries a worker's calls to the server, on streams or as unary calls.
 #pragma once
 
 #include <cstdint>

@@ -37,7 +37,7 @@ class StreamSender : public Sender {
     --caller->pending;
     request.ended = Clock::now();
     request.result = std::move(finished->call.result);
-    // It may have ended by itself first.
+    // A call that finished before its cancellation took effect does not count as dropped.
     request.dropped &= absl::IsCancelled(request.result.status());
     return std::move(request);
   }
@@ -56,7 +56,7 @@ class StreamSender : public Sender {
     Caller* caller;
   };
 
-  // One has room, since a lane keeps within its depth.
+  // The loop ends: some client has room, because a worker never exceeds its depth.
   Caller& NextCaller() {
     while (true) {
       Caller& caller = callers_[turn_++ % callers_.size()];
@@ -65,7 +65,7 @@ class StreamSender : public Sender {
   }
 
   void Drop(bool sent_too) {
-    // From the last, so that cancelling one never lets the next leave.
+    // Calls are cancelled newest first, because cancelling an older one would let the next be sent.
     for (const auto& [key, pending] : std::views::reverse(pending_)) {
       if (pending->request.sent && !sent_too) continue;
       pending->request.dropped = true;

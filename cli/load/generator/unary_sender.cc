@@ -10,14 +10,14 @@
 namespace opkiln::cli::load {
 namespace {
 
-// What a sender shares with its threads, which may outlive it.
-struct Desk {
+// The queues that a sender shares with its threads, which may outlive the sender.
+struct CallQueues {
   const Client client;
   std::mutex mutex;
   std::condition_variable has_work;
   std::condition_variable has_ended;
   std::deque<std::pair<Request, Call>> waiting;
-  // A request that is dropped leaves this at once, though its thread stays blocked.
+  // A dropped request is removed from this map at once, though its thread stays blocked.
   std::map<std::thread::id, Request> running;
   std::deque<Request> ended;
   size_t blocked_threads = 0;
@@ -59,51 +59,53 @@ struct Desk {
 
 class UnarySender : public Sender {
  public:
-  explicit UnarySender(Client client) : desk_(std::make_shared<Desk>(std::move(client))) {}
+  explicit UnarySender(Client client) : queues_(std::make_shared<CallQueues>(std::move(client))) {}
 
   ~UnarySender() override {
-    std::unique_lock lock(desk_->mutex);
-    desk_->closed = true;
+    std::unique_lock lock(queues_->mutex);
+    queues_->closed = true;
     // Nothing can interrupt a unary call that a hung server holds.
-    const bool stuck = desk_->blocked_threads > 0;
+    const bool stuck = queues_->blocked_threads > 0;
     lock.unlock();
-    desk_->has_work.notify_all();
+    queues_->has_work.notify_all();
     for (std::thread& thread : threads_) stuck ? thread.detach() : thread.join();
   }
 
   void Submit(Request request, Call call) override {
-    std::unique_lock lock(desk_->mutex);
-    desk_->waiting.emplace_back(std::move(request), std::move(call));
-    const bool needs_thread = desk_->blocked_threads + desk_->waiting.size() > threads_.size();
+    std::unique_lock lock(queues_->mutex);
+    queues_->waiting.emplace_back(std::move(request), std::move(call));
+    const bool needs_thread = queues_->blocked_threads + queues_->waiting.size() > threads_.size();
     lock.unlock();
-    if (needs_thread) threads_.emplace_back(&Desk::Work, desk_);
-    desk_->has_work.notify_one();
+    if (needs_thread) threads_.emplace_back(&CallQueues::Work, queues_);
+    queues_->has_work.notify_one();
   }
 
   std::optional<Request> WaitUntil(Clock::time_point deadline) override {
-    std::unique_lock lock(desk_->mutex);
-    if (!desk_->has_ended.wait_until(lock, deadline, [this] { return !desk_->ended.empty(); })) {
+    std::unique_lock lock(queues_->mutex);
+    if (!queues_->has_ended.wait_until(lock, deadline,
+                                       [this] { return !queues_->ended.empty(); })) {
       return std::nullopt;
     }
-    Request request = std::move(desk_->ended.front());
-    desk_->ended.pop_front();
+    Request request = std::move(queues_->ended.front());
+    queues_->ended.pop_front();
     return request;
   }
 
   void DropUnsent() override {
-    const std::scoped_lock lock(desk_->mutex);
-    for (auto& [request, call] : std::exchange(desk_->waiting, {})) desk_->Drop(std::move(request));
+    const std::scoped_lock lock(queues_->mutex);
+    for (auto& [request, call] : std::exchange(queues_->waiting, {}))
+      queues_->Drop(std::move(request));
   }
 
   void DropAll() override {
     DropUnsent();
-    const std::scoped_lock lock(desk_->mutex);
-    for (auto& [thread, request] : std::exchange(desk_->running, {}))
-      desk_->Drop(std::move(request));
+    const std::scoped_lock lock(queues_->mutex);
+    for (auto& [thread, request] : std::exchange(queues_->running, {}))
+      queues_->Drop(std::move(request));
   }
 
  private:
-  std::shared_ptr<Desk> desk_;
+  std::shared_ptr<CallQueues> queues_;
   std::vector<std::thread> threads_;
 };
 

@@ -92,10 +92,10 @@ std::string DrawAxes(const Chart& chart, const Scale& x, const Scale& y) {
 }
 
 std::string ClassOf(const Series& series) {
-  return absl::StrCat("ink", static_cast<int>(series.ink), series.dashed ? " dashed" : "");
+  return absl::StrCat("ink", static_cast<int>(series.colour), series.dashed ? " dashed" : "");
 }
 
-// Each point is a dot too, which shows one that has no neighbour, and its value under the pointer.
+// Each point is also drawn as a dot, which shows isolated points and carries a tooltip.
 std::string DrawSeries(const Chart& chart, const Series& series, const Scale& x, const Scale& y) {
   std::string line;
   std::string dots;

@@ -12,7 +12,7 @@ namespace opkiln::cli::load {
 
 struct Axis {
   std::string title;
-  // A linear axis starts at 0. A logarithmic one leaves out what is not above 0.
+  // A linear axis starts at 0. A logarithmic axis leaves out values that are not positive.
   bool logarithmic = false;
   std::function<std::string(double)> format;
 };
@@ -22,11 +22,11 @@ struct Point {
   double y;  // NaN breaks the line.
 };
 
-enum class Ink : uint8_t { kBlue, kOrange, kPurple, kRed, kGrey };
+enum class Colour : uint8_t { kBlue, kOrange, kPurple, kRed, kGrey };
 
 struct Series {
   std::string name;
-  Ink ink;
+  Colour colour;
   std::vector<Point> points;
   bool dashed = false;
 };

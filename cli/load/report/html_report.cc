@@ -4,12 +4,12 @@
 #include "cli/load/report/plots.h"
 #include "cli/load/report/reports.h"
 #include "cli/load/report/tables.h"
-#include "cli/load/stats/wording.h"
+#include "cli/load/stats/format.h"
 
 namespace opkiln::cli::load {
 namespace {
 
-// The policy holds the page to its promise, even if some text were ever left unescaped.
+// The content security policy blocks scripts and fetches, even if some text were left unescaped.
 constexpr absl::string_view kHead = R"html(<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -47,27 +47,27 @@ std::string Element(absl::string_view tag, absl::string_view text, absl::string_
                       EscapeHtml(text), "</", tag, ">");
 }
 
-std::string DrawHeader(const Findings& findings) {
-  const bool passed = Summarise(findings.verdicts).ok();
+std::string DrawHeader(const RunResults& results) {
+  const bool passed = CombineVerdicts(results.verdicts).ok();
   std::string html = absl::StrCat(
       "<h1>opkiln load: ", Element("span", passed ? "passed" : "failed", passed ? "pass" : "fail"),
       "</h1>\n");
-  if (!findings.description.empty()) html += Element("p", findings.description);
-  const std::string calls = findings.mix.size() == 1
-                                ? findings.mix[0].name
-                                : absl::StrCat("A mix of ", findings.mix.size(), " entries");
+  if (!results.description.empty()) html += Element("p", results.description);
+  const std::string calls = results.mix.size() == 1
+                                ? results.mix[0].name
+                                : absl::StrCat("A mix of ", results.mix.size(), " entries");
   html += Element(
       "p",
       absl::StrCat(calls, " on ",
-                   findings.target.empty() ? "a server in the same process" : findings.target,
+                   results.target.empty() ? "a server in the same process" : results.target,
                    absl::FormatTime(", %Y-%m-%d %H:%M UTC", absl::Now(), absl::UTCTimeZone())),
       "quiet");
-  for (const Verdict& verdict : findings.verdicts) {
+  for (const Verdict& verdict : results.verdicts) {
     if (!verdict.passed()) html += Element("p", verdict.finding, "failure");
   }
-  for (const std::string& warning : WarningsOf(findings)) html += Element("p", warning, "warning");
+  for (const std::string& warning : WarningsOf(results)) html += Element("p", warning, "warning");
   html += "\n<dl>";
-  for (const std::vector<std::string>& row : SummaryTable(findings)) {
+  for (const std::vector<std::string>& row : SummaryTable(results)) {
     absl::StrAppend(&html, "<div>", Element("dt", row[0]), Element("dd", row[1]), "</div>\n");
   }
   return html + "</dl>\n";
@@ -90,11 +90,11 @@ std::string DrawSection(const Section& section) {
 
 }  // namespace
 
-std::string HtmlReport(const Findings& findings) {
+std::string HtmlReport(const RunResults& results) {
   std::string html = absl::StrCat(kHead, ChartStyle(), "</style>\n</head>\n<body>\n",
-                                  DrawHeader(findings), "<div class=\"charts\">\n");
-  for (const Chart& chart : ChartsOf(findings)) html += DrawChart(chart);
-  const std::vector<Section> sections = DetailSections(findings);
+                                  DrawHeader(results), "<div class=\"charts\">\n");
+  for (const Chart& chart : ChartsOf(results)) html += DrawChart(chart);
+  const std::vector<Section> sections = DetailSections(results);
   // The table of percentiles stands beside their plot, which is the last.
   absl::StrAppend(&html, DrawSection(sections.front()), "</div>\n");
   for (size_t i = 1; i < sections.size(); ++i) html += DrawSection(sections[i]);

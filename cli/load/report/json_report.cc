@@ -1,5 +1,5 @@
 #include "cli/load/report/reports.h"
-#include "cli/load/stats/wording.h"
+#include "cli/load/stats/format.h"
 #include "nlohmann/json.hpp"
 
 namespace opkiln::cli::load {
@@ -17,7 +17,7 @@ Json EncodeLatencies(const Histogram& histogram) {
   return json;
 }
 
-// The keys that a whole run, an entry and a step of a sweep all have, after those of `json`.
+// Appends to `json` the keys that a whole run, an entry and a step of a sweep all have.
 Json WithFigures(Json json, const Measurement& measurement, const Tally& tally) {
   Json errors = Json::object();
   for (const auto& [code, counted] : tally.errors_by_code) {
@@ -38,12 +38,12 @@ Json WithFigures(Json json, const Measurement& measurement, const Tally& tally) 
   return json;
 }
 
-Json EncodeSettings(const Findings& findings) {
-  const Settings& settings = findings.settings;
+Json EncodeSettings(const RunResults& results) {
+  const Settings& settings = results.settings;
   const bool open = settings.open_loop();
-  return {{"target", findings.target.empty() ? Json() : Json(findings.target)},
+  return {{"target", results.target.empty() ? Json() : Json(results.target)},
           {"concurrency", open ? Json() : Json(settings.concurrency)},
-          {"rate", open ? Json(findings.measurement.rate) : Json()},
+          {"rate", open ? Json(results.measurement.rate) : Json()},
           {"arrivals", open ? Json(std::string(NameOf(settings.arrivals))) : Json()},
           {"duration", Seconds(settings.duration).count()},
           {"warmup", Seconds(settings.warmup).count()},
@@ -52,15 +52,15 @@ Json EncodeSettings(const Findings& findings) {
           {"seed", settings.seed}};
 }
 
-Json EncodeMix(const Findings& findings) {
+Json EncodeMix(const RunResults& results) {
   Json mix = Json::array();
-  for (size_t i = 0; i < findings.mix.size(); ++i) {
-    const Entry& entry = findings.mix[i];
+  for (size_t i = 0; i < results.mix.size(); ++i) {
+    const Entry& entry = results.mix[i];
     mix.push_back(WithFigures({{"name", entry.name},
                                {"op", entry.largest.op},
                                {"share", entry.share},
-                               {"check", std::string(NameOf(findings.check_methods[i]))}},
-                              findings.measurement, findings.measurement.entries[i]));
+                               {"check", std::string(NameOf(results.check_methods[i]))}},
+                              results.measurement, results.measurement.entries[i]));
   }
   return mix;
 }
@@ -75,15 +75,15 @@ Json EncodeTimeline(const Timeline& timeline) {
   return {{"interval_seconds", Seconds(timeline.width()).count()}, {"intervals", intervals}};
 }
 
-Json EncodeSweep(const Findings& findings) {
+Json EncodeSweep(const RunResults& results) {
   Json steps = Json::array();
-  for (const auto& [measurement, passed] : findings.steps) {
+  for (const auto& [measurement, passed] : results.steps) {
     const Tally total = measurement.Total();
     steps.push_back(
         WithFigures({{"rate", measurement.rate}, {"passed", passed}, {"behind", FellBehind(total)}},
                     measurement, total));
   }
-  return {{"best_rate", findings.best_rate ? Json(*findings.best_rate) : Json()}, {"steps", steps}};
+  return {{"best_rate", results.best_rate ? Json(*results.best_rate) : Json()}, {"steps", steps}};
 }
 
 Json EncodeVerdicts(const std::vector<Verdict>& verdicts) {
@@ -97,21 +97,21 @@ Json EncodeVerdicts(const std::vector<Verdict>& verdicts) {
 
 }  // namespace
 
-std::string JsonReport(const Findings& findings) {
-  const Measurement& measurement = findings.measurement;
+std::string JsonReport(const RunResults& results) {
+  const Measurement& measurement = results.measurement;
   const Tally total = measurement.Total();
-  Json json = WithFigures({{"passed", Summarise(findings.verdicts).ok()},
-                           {"interrupted", findings.interrupted},
+  Json json = WithFigures({{"passed", CombineVerdicts(results.verdicts).ok()},
+                           {"interrupted", results.interrupted},
                            {"seconds", measurement.elapsed.count()}},
                           measurement, total);
-  json["generator"] = {{"behind", findings.settings.open_loop() && FellBehind(total)},
+  json["generator"] = {{"behind", results.settings.open_loop() && FellBehind(total)},
                        {"cpu_seconds", measurement.cpu_time.count()},
-                       {"peak_memory_bytes", findings.peak_memory_bytes}};
-  json["warnings"] = WarningsOf(findings);
-  json["thresholds"] = EncodeVerdicts(findings.verdicts);
-  json["settings"] = EncodeSettings(findings);
-  json["mix"] = EncodeMix(findings);
-  if (findings.settings.sweep) json["sweep"] = EncodeSweep(findings);
+                       {"peak_memory_bytes", results.peak_memory_bytes}};
+  json["warnings"] = WarningsOf(results);
+  json["thresholds"] = EncodeVerdicts(results.verdicts);
+  json["settings"] = EncodeSettings(results);
+  json["mix"] = EncodeMix(results);
+  if (results.settings.sweep) json["sweep"] = EncodeSweep(results);
   json["timeline"] = EncodeTimeline(measurement.timeline);
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

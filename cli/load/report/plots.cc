@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "cli/common/io/text.h"
-#include "cli/load/stats/wording.h"
+#include "cli/load/stats/format.h"
 
 namespace opkiln::cli::load {
 namespace {
@@ -46,7 +46,7 @@ std::vector<Point> OverTime(const Measurement& measurement, Figure figure) {
 }
 
 Series Level(const char* name, double y, double from, double to) {
-  return {name, Ink::kGrey, {{from, y}, {to, y}}, /*dashed=*/true};
+  return {name, Colour::kGrey, {{from, y}, {to, y}}, /*dashed=*/true};
 }
 
 void AddLimit(const Settings& settings, double from, double to, Chart& chart) {
@@ -54,39 +54,39 @@ void AddLimit(const Settings& settings, double from, double to, Chart& chart) {
   chart.series.push_back(Level("p99 limit", Seconds(*settings.max_p99).count(), from, to));
 }
 
-Chart ThroughputOverTime(const Findings& findings) {
-  const Measurement& measurement = findings.measurement;
+Chart ThroughputOverTime(const RunResults& results) {
+  const Measurement& measurement = results.measurement;
   const Tally total = measurement.Total();
   Chart chart{"Throughput", TimeAxis(), RateAxis()};
-  const auto add = [&](const char* name, Ink ink, auto count) {
+  const auto add = [&](const char* name, Colour colour, auto count) {
     if (count(total) == 0 && !chart.series.empty()) return;
     const auto rate = [&](const Tally& tally, double seconds) { return count(tally) / seconds; };
-    chart.series.push_back({name, ink, OverTime(measurement, rate)});
+    chart.series.push_back({name, colour, OverTime(measurement, rate)});
   };
-  add("successes", Ink::kBlue, [](const Tally& tally) { return tally.successes(); });
-  add("refusals", Ink::kOrange, [](const Tally& tally) { return tally.refusals(); });
-  add("other errors", Ink::kRed,
+  add("successes", Colour::kBlue, [](const Tally& tally) { return tally.successes(); });
+  add("refusals", Colour::kOrange, [](const Tally& tally) { return tally.refusals(); });
+  add("other errors", Colour::kRed,
       [](const Tally& tally) { return tally.errors() - tally.refusals(); });
-  if (findings.settings.open_loop()) {
+  if (results.settings.open_loop()) {
     chart.series.push_back(Level("asked for", measurement.rate, 0, measurement.offering.count()));
   }
   return chart;
 }
 
-Chart LatencyOverTime(const Findings& findings) {
+Chart LatencyOverTime(const RunResults& results) {
   Chart chart{"Latency of successes", TimeAxis(), LatencyAxis()};
-  const auto add = [&](const char* name, Ink ink, double fraction) {
+  const auto add = [&](const char* name, Colour colour, double fraction) {
     const auto quantile = [&](const Tally& tally, double) {
       return SecondsAt(tally.latency, fraction);
     };
-    chart.series.push_back({name, ink, OverTime(findings.measurement, quantile)});
+    chart.series.push_back({name, colour, OverTime(results.measurement, quantile)});
   };
-  add("p50", Ink::kBlue, 0.5);
-  add("p99", Ink::kOrange, 0.99);
-  add("max", Ink::kPurple, 1);
-  // In an interval of under 100 calls it is the p99, and must not hide it.
+  add("p50", Colour::kBlue, 0.5);
+  add("p99", Colour::kOrange, 0.99);
+  add("max", Colour::kPurple, 1);
+  // The maximum is dashed, because with under 100 calls it equals the p99 and would hide it.
   chart.series.back().dashed = true;
-  AddLimit(findings.settings, 0, findings.measurement.offering.count(), chart);
+  AddLimit(results.settings, 0, results.measurement.offering.count(), chart);
   return chart;
 }
 
@@ -101,8 +101,8 @@ std::vector<Point> ByPercentile(const Histogram& histogram) {
   return points;
 }
 
-Chart LatencyByPercentile(const Findings& findings) {
-  const Tally total = findings.measurement.Total();
+Chart LatencyByPercentile(const RunResults& results) {
+  const Tally total = results.measurement.Total();
   const auto format = [](double rarity) {
     return absl::StrFormat("%.*g%%", std::max(static_cast<int>(std::log10(rarity)) + 2, 3),
                            100 - 100 / rarity);
@@ -110,25 +110,25 @@ Chart LatencyByPercentile(const Findings& findings) {
   Chart chart{"Latency by percentile",
               {"percentile", true, format},
               LatencyAxis(),
-              {{"successes", Ink::kBlue, ByPercentile(total.latency)},
-               {"refusals", Ink::kOrange, ByPercentile(total.refusal_latency)}}};
-  if (findings.settings.open_loop()) {
-    chart.series.push_back({"send delay", Ink::kGrey, ByPercentile(total.send_delay)});
+              {{"successes", Colour::kBlue, ByPercentile(total.latency)},
+               {"refusals", Colour::kOrange, ByPercentile(total.refusal_latency)}}};
+  if (results.settings.open_loop()) {
+    chart.series.push_back({"send delay", Colour::kGrey, ByPercentile(total.send_delay)});
   }
   return chart;
 }
 
-std::vector<Chart> SweepCharts(const Findings& findings) {
+std::vector<Chart> SweepCharts(const RunResults& results) {
   std::vector<const Measurement*> steps;
-  steps.reserve(findings.steps.size());
-  for (const SweepStep& step : findings.steps) steps.push_back(&step.measurement);
+  steps.reserve(results.steps.size());
+  for (const SweepStep& step : results.steps) steps.push_back(&step.measurement);
   std::ranges::sort(steps, {}, &Measurement::rate);
 
-  Series p50{"p50", Ink::kBlue};
-  Series p99{"p99", Ink::kOrange};
-  Series delay{"send delay p99", Ink::kPurple};
-  Series goodput{"goodput", Ink::kBlue};
-  Series asked{"asked for", Ink::kGrey, {}, /*dashed=*/true};
+  Series p50{"p50", Colour::kBlue};
+  Series p99{"p99", Colour::kOrange};
+  Series delay{"send delay p99", Colour::kPurple};
+  Series goodput{"goodput", Colour::kBlue};
+  Series asked{"asked for", Colour::kGrey, {}, /*dashed=*/true};
   for (const Measurement* step : steps) {
     const Tally total = step->Total();
     p50.points.push_back({step->rate, SecondsAt(total.latency, 0.5)});
@@ -139,18 +139,18 @@ std::vector<Chart> SweepCharts(const Findings& findings) {
   }
   const Axis rate = RateAxis("rate asked for");
   Chart latency{"Sweep: latency", rate, LatencyAxis(), {delay, p99, p50}};
-  AddLimit(findings.settings, 0, steps.back()->rate, latency);
+  AddLimit(results.settings, 0, steps.back()->rate, latency);
   return {latency, {"Sweep: goodput", rate, RateAxis(), {goodput, asked}}};
 }
 
 }  // namespace
 
-std::vector<Chart> ChartsOf(const Findings& findings) {
+std::vector<Chart> ChartsOf(const RunResults& results) {
   std::vector<Chart> charts;
-  if (!findings.steps.empty()) charts = SweepCharts(findings);
+  if (!results.steps.empty()) charts = SweepCharts(results);
   for (const auto plot : {ThroughputOverTime, LatencyOverTime, LatencyByPercentile}) {
-    Chart& chart = charts.emplace_back(plot(findings));
-    if (findings.settings.sweep) chart.title += " at " + FormatRate(findings.measurement.rate);
+    Chart& chart = charts.emplace_back(plot(results));
+    if (results.settings.sweep) chart.title += " at " + FormatRate(results.measurement.rate);
   }
   return charts;
 }

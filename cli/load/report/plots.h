@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "cli/load/report/chart.h"
-#include "cli/load/report/findings.h"
+#include "cli/load/report/run_results.h"
 
 namespace opkiln::cli::load {
 
-std::vector<Chart> ChartsOf(const Findings& findings);
+std::vector<Chart> ChartsOf(const RunResults& results);
 
 }  // namespace opkiln::cli::load

@@ -5,23 +5,23 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "cli/common/io/text.h"
-#include "cli/load/stats/wording.h"
+#include "cli/load/stats/format.h"
 #include "kernels/tensor/byte_size.h"
 
 namespace opkiln::cli::load {
 namespace {
 
-std::string DescribeLoad(const Findings& findings) {
-  const Settings& settings = findings.settings;
+std::string DescribeLoad(const RunResults& results) {
+  const Settings& settings = results.settings;
   const std::string pace = settings.open_loop()
                                ? absl::StrCat("open loop, ", NameOf(settings.arrivals), " at ",
-                                              FormatRate(findings.measurement.rate))
+                                              FormatRate(results.measurement.rate))
                                : absl::StrCat("closed loop, ", settings.concurrency, " in flight");
   return absl::StrCat(pace, ", ", settings.clients, " ", NameOf(settings.transport),
                       settings.clients == 1 ? " client" : " clients");
 }
 
-Table LatencyTable(const Findings& findings, const Tally& total) {
+Table LatencyTable(const RunResults& results, const Tally& total) {
   Table rows{{"latency"}};
   for (const Percentile& percentile : kPercentiles) rows[0].emplace_back(percentile.name);
   const auto add = [&](const char* name, const Histogram& histogram) {
@@ -32,11 +32,11 @@ Table LatencyTable(const Findings& findings, const Tally& total) {
   };
   add("successes", total.latency);
   if (total.refusals() > 0) add("refusals", total.refusal_latency);
-  if (findings.settings.open_loop()) add("send delay", total.send_delay);
+  if (results.settings.open_loop()) add("send delay", total.send_delay);
   return rows;
 }
 
-// How the tables of a mix and of a sweep go on after their first column.
+// Adds the columns that the tables of a mix and of a sweep share.
 void AddFigureHeadings(std::vector<std::string>& row) {
   row.insert(row.end(), {"requests", "errors", "goodput", "p50", "p99", "max"});
 }
@@ -47,23 +47,23 @@ void AddFigures(const Measurement& measurement, const Tally& tally, std::vector<
                          FormatQuantile(tally.latency, 0.99), FormatQuantile(tally.latency, 1)});
 }
 
-Table MixTable(const Findings& findings) {
+Table MixTable(const RunResults& results) {
   Table rows{{"entry"}};
   AddFigureHeadings(rows[0]);
-  if (findings.settings.check) rows[0].emplace_back("check");
-  for (size_t i = 0; i < findings.mix.size(); ++i) {
-    std::vector<std::string>& row = rows.emplace_back(1, Printable(findings.mix[i].name));
-    AddFigures(findings.measurement, findings.measurement.entries[i], row);
-    if (findings.settings.check) row.emplace_back(NameOf(findings.check_methods[i]));
+  if (results.settings.check) rows[0].emplace_back("check");
+  for (size_t i = 0; i < results.mix.size(); ++i) {
+    std::vector<std::string>& row = rows.emplace_back(1, Printable(results.mix[i].name));
+    AddFigures(results.measurement, results.measurement.entries[i], row);
+    if (results.settings.check) row.emplace_back(NameOf(results.check_methods[i]));
   }
   return rows;
 }
 
-Table SweepTable(const Findings& findings) {
+Table SweepTable(const RunResults& results) {
   Table rows{{"rate"}};
   AddFigureHeadings(rows[0]);
   rows[0].insert(rows[0].end(), {"send delay p99", "verdict"});
-  for (const SweepStep& step : findings.steps) {
+  for (const SweepStep& step : results.steps) {
     const Tally total = step.measurement.Total();
     std::vector<std::string>& row = rows.emplace_back(1, FormatRate(step.measurement.rate));
     AddFigures(step.measurement, total, row);
@@ -81,9 +81,9 @@ Table ErrorTable(const Tally& total) {
   return rows;
 }
 
-Table VerdictTable(const Findings& findings) {
+Table VerdictTable(const RunResults& results) {
   Table rows{{"threshold", "verdict", "finding"}};
-  for (const Verdict& verdict : findings.verdicts) {
+  for (const Verdict& verdict : results.verdicts) {
     rows.push_back({verdict.threshold, verdict.passed() ? "pass" : "FAIL", verdict.finding});
   }
   return rows;
@@ -91,39 +91,39 @@ Table VerdictTable(const Findings& findings) {
 
 }  // namespace
 
-Table SummaryTable(const Findings& findings) {
-  const Measurement& measurement = findings.measurement;
+Table SummaryTable(const RunResults& results) {
+  const Measurement& measurement = results.measurement;
   const Tally total = measurement.Total();
   Table rows{
       {"requests", absl::StrCat(total.requests(), " in ", FormatDuration(measurement.elapsed))},
       {"errors", absl::StrCat(total.errors())}};
   if (total.unsent > 0) rows.push_back({"never sent", absl::StrCat(total.unsent)});
-  if (findings.settings.open_loop())
+  if (results.settings.open_loop())
     rows.push_back({"offered", FormatRate(measurement.OfferedRate(total))});
   rows.push_back({"goodput", FormatRate(measurement.Goodput(total))});
   rows.push_back({"payload", FormatBytes(std::llround(measurement.BytesPerSecond(total))) + "/s"});
-  if (findings.settings.sweep) {
-    rows.push_back({"best rate", findings.best_rate ? FormatRate(*findings.best_rate) : "none"});
+  if (results.settings.sweep) {
+    rows.push_back({"best rate", results.best_rate ? FormatRate(*results.best_rate) : "none"});
   }
-  if (findings.settings.check && findings.mix.size() == 1) {
-    rows.push_back({"check", std::string(NameOf(findings.check_methods[0]))});
+  if (results.settings.check && results.mix.size() == 1) {
+    rows.push_back({"check", std::string(NameOf(results.check_methods[0]))});
   }
-  rows.push_back({"load", DescribeLoad(findings)});
+  rows.push_back({"load", DescribeLoad(results)});
   rows.push_back(
       {"generator",
        absl::StrFormat("%.2f CPUs, %s at most%s", measurement.cpu_time / measurement.elapsed,
-                       FormatBytes(findings.peak_memory_bytes),
-                       findings.target.empty() ? ", its own server included" : "")});
+                       FormatBytes(results.peak_memory_bytes),
+                       results.target.empty() ? ", its own server included" : "")});
   return rows;
 }
 
-std::vector<Section> DetailSections(const Findings& findings) {
-  const Tally total = findings.measurement.Total();
-  std::vector<Section> sections{{"Latency", LatencyTable(findings, total)}};
-  if (findings.mix.size() > 1) sections.push_back({"Mix", MixTable(findings)});
-  if (!findings.steps.empty()) sections.push_back({"Sweep", SweepTable(findings)});
+std::vector<Section> DetailSections(const RunResults& results) {
+  const Tally total = results.measurement.Total();
+  std::vector<Section> sections{{"Latency", LatencyTable(results, total)}};
+  if (results.mix.size() > 1) sections.push_back({"Mix", MixTable(results)});
+  if (!results.steps.empty()) sections.push_back({"Sweep", SweepTable(results)});
   if (total.errors() > 0) sections.push_back({"Errors", ErrorTable(total)});
-  sections.push_back({"Thresholds", VerdictTable(findings)});
+  sections.push_back({"Thresholds", VerdictTable(results)});
   return sections;
 }
 

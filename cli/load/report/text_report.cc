@@ -4,12 +4,12 @@
 
 namespace opkiln::cli::load {
 
-std::string TextReport(const Findings& findings) {
-  std::string text = FormatTable(SummaryTable(findings));
-  for (const Section& section : DetailSections(findings)) {
+std::string TextReport(const RunResults& results) {
+  std::string text = FormatTable(SummaryTable(results));
+  for (const Section& section : DetailSections(results)) {
     absl::StrAppend(&text, "\n", FormatTable(section.rows));
   }
-  for (const std::string& warning : WarningsOf(findings))
+  for (const std::string& warning : WarningsOf(results))
     absl::StrAppend(&text, "\n", warning, "\n");
   return text;
 }

@@ -1,4 +1,4 @@
-// What came of the calls of a run.
+// Counts and latencies of the calls of a run.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ namespace opkiln::cli::load {
 struct Outcome {
   size_t entry = 0;
   Duration ended{};  // Since the start of the run.
-  // Both count from when the call was due. One that failed before it was sent has no delay.
+  // Both times count from when the call was due. A call that was never sent has no send delay.
   Duration latency{};
   std::optional<Duration> send_delay;
   int64_t bytes = 0;  // Of its inputs and outputs.
@@ -66,7 +66,7 @@ class Timeline {
 // One period of load.
 struct Measurement {
   double rate = 0;  // As asked of an open loop.
-  // How long calls came due, and how long it was until the last had ended too.
+  // `offering` is how long calls came due, and `elapsed` is how long until the last call ended.
   Seconds offering{};
   Seconds elapsed{};
   Seconds cpu_time{};  // Of this whole process.

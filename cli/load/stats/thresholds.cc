@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cli/common/io/text.h"
-#include "cli/load/stats/wording.h"
+#include "cli/load/stats/format.h"
 #include "kernels/tensor/status.h"
 
 namespace opkiln::cli::load {
@@ -77,7 +77,7 @@ Verdict JudgeRate(double min_rate, double goodput) {
           CodeFor(goodput >= min_rate)};
 }
 
-absl::Status Summarise(const std::vector<Verdict>& verdicts) {
+absl::Status CombineVerdicts(const std::vector<Verdict>& verdicts) {
   Code code = Code::kOk;
   std::vector<std::string> findings;
   for (const Verdict& verdict : verdicts) {

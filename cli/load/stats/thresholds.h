@@ -13,19 +13,19 @@ namespace opkiln::cli::load {
 struct Verdict {
   std::string threshold;  // A key of a scenario, such as "max_p99".
   std::string finding;    // A sentence that holds the figure and the limit.
-  // OK if it passed. Otherwise that of the commonest error, if errors are why.
+  // OK if the threshold was met. If failed calls broke it, this is their commonest code.
   absl::StatusCode code = absl::StatusCode::kOk;
 
   bool passed() const { return code == absl::StatusCode::kOk; }
 };
 
-// On wrong results, errors and latencies: all that a higher rate can break.
+// Judges wrong results, errors and latencies, which are all that a higher rate can break.
 std::vector<Verdict> JudgeQuality(const Settings& settings, const Mix& mix,
                                   const Measurement& measurement);
 
 Verdict JudgeRate(double min_rate, double goodput);
 
 // Names every verdict that failed.
-absl::Status Summarise(const std::vector<Verdict>& verdicts);
+absl::Status CombineVerdicts(const std::vector<Verdict>& verdicts);
 
 }  // namespace opkiln::cli::load

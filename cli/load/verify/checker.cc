@@ -104,7 +104,7 @@ absl::StatusOr<Checker> Checker::Create(const Entry& entry, std::vector<Tensor> 
   Checker checker;
   checker.entry_ = &entry;
   checker.graph_ = graph;
-  if (entry.churns()) {
+  if (entry.has_changing_shapes()) {
     checker.method_ = reference ? CheckMethod::kSampled : CheckMethod::kRepeatable;
   } else {
     checker.method_ = reference ? CheckMethod::kReference : CheckMethod::kRepeatable;
@@ -125,7 +125,7 @@ absl::Status Checker::Check(const Sizes& sizes, const std::vector<Tensor>& outpu
     return Compare(outputs.front(), *reference,
                    any == last ? std::vector{last} : std::vector{any, last});
   }
-  if (entry_->churns() || graph != graph_) return CheckDigest(sizes, outputs, graph);
+  if (entry_->has_changing_shapes() || graph != graph_) return CheckDigest(sizes, outputs, graph);
   if (outputs.size() != first_.size()) {
     return Wrong("it has ", outputs.size(), " outputs, but first had ", first_.size());
   }

@@ -33,12 +33,12 @@ struct Entry {
   std::string name;
   double share = 1;  // Of all calls.
   std::optional<Duration> max_p99;
-  // With every size at its largest. Each call's inputs are the first bytes of these.
+  // The call with every size at its largest. Smaller calls use the first bytes of its inputs.
   Call largest;
   std::vector<SizeChoices> sizes;
   std::vector<ChangingAxis> changing_axes;
 
-  bool churns() const { return !changing_axes.empty(); }
+  bool has_changing_shapes() const { return !changing_axes.empty(); }
   Sizes DrawSizes(Random& random) const;
   Call CallWith(const Sizes& drawn) const;
 };
@@ -47,7 +47,7 @@ using Mix = std::vector<Entry>;
 
 using FindOperator = std::function<absl::StatusOr<OperatorInfo>(const std::string& name)>;
 
-// Leaves out what has no weight, and gives the rest distinct names.
+// Builds the inputs of each entry whose weight is not 0, and gives the entries distinct names.
 absl::StatusOr<Mix> MakeMix(const std::vector<EntrySpec>& specs, const FindOperator& find_operator);
 
 int64_t InputBytes(const Call& call);

@@ -128,8 +128,8 @@ absl::Status ReadEntry(const Json& json, const std::filesystem::path& folder, En
   return call.op.empty() ? InvalidArgument(R"("op" is missing)") : absl::OkStatus();
 }
 
-// Checks the value with the flag's own setter, and notes it.
-Reader AsChoice(const Flag& flag, std::vector<Choice>& choices) {
+// Validates a key's value with the setter of its flag, and records it to be applied later.
+Reader AsFlagValue(const Flag& flag, std::vector<FlagValue>& choices) {
   if (!flag.value.empty()) {
     return AsText([&flag, &choices](absl::string_view text) {
       choices.push_back({flag.name, std::string(text)});
@@ -161,7 +161,7 @@ absl::StatusOr<Scenario> ParseScenario(const std::string& text,
   const std::vector<Flag> flags = SettingFlags(scratch);
   for (const Flag& flag : flags) {
     if (absl::StartsWith(flag.name, "no-")) continue;
-    keys[absl::StrReplaceAll(flag.name, {{"-", "_"}})] = AsChoice(flag, scenario.settings);
+    keys[absl::StrReplaceAll(flag.name, {{"-", "_"}})] = AsFlagValue(flag, scenario.settings);
   }
   RETURN_IF_ERROR(ReadObject(json, keys));
   return scenario;

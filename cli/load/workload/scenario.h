@@ -23,7 +23,7 @@ struct SizeChoices {
   int64_t step = 1;
 
   int64_t count() const { return listed.empty() ? (to - from) / step + 1 : std::ssize(listed); }
-  // They ascend.
+  // The values are in ascending order.
   int64_t at(int64_t index) const { return listed.empty() ? from + index * step : listed[index]; }
   int64_t largest() const { return at(count() - 1); }
 };
@@ -32,7 +32,7 @@ struct SizeChoices {
 struct EntrySpec {
   std::string name;
   double weight = 1;
-  Call call;  // All but the inputs and the SoC.
+  Call call;  // Everything except the inputs and the SoC.
   // As on the command line, except that a description may name sizes, and "dtype" for its dtype.
   std::vector<std::string> inputs;
   std::map<std::string, SizeChoices> sizes;
@@ -46,7 +46,7 @@ struct EntrySpec {
 
 struct Scenario {
   std::string description;
-  std::vector<Choice> settings;
+  std::vector<FlagValue> settings;
   Duration timeout{};
   std::vector<EntrySpec> mix;
 };

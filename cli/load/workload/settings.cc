@@ -49,9 +49,9 @@ Setter SetFalse(bool& target) {
   return SetParsed(target, [](absl::string_view) -> absl::StatusOr<bool> { return false; });
 }
 
-absl::Status Apply(const std::vector<Choice>& choices, Settings& settings) {
+absl::Status Apply(const std::vector<FlagValue>& values, Settings& settings) {
   const auto chosen = [&](const char* name) {
-    return std::ranges::count(choices, name, &Choice::name) > 0;
+    return std::ranges::count(values, name, &FlagValue::name) > 0;
   };
   const bool opens = chosen("rate") || chosen("sweep");
   if (chosen("concurrency")) {
@@ -65,8 +65,8 @@ absl::Status Apply(const std::vector<Choice>& choices, Settings& settings) {
   if (opens) settings.concurrency = 0;
 
   const std::vector<Flag> flags = SettingFlags(settings);
-  for (const Choice& choice : choices) {
-    RETURN_IF_ERROR(std::ranges::find(flags, choice.name, &Flag::name)->set(choice.text));
+  for (const FlagValue& value : values) {
+    RETURN_IF_ERROR(std::ranges::find(flags, value.name, &Flag::name)->set(value.text));
   }
   return absl::OkStatus();
 }
@@ -118,14 +118,14 @@ std::vector<Flag> SettingFlags(Settings& settings) {
   };
 }
 
-absl::StatusOr<Settings> MakeSettings(const std::vector<Choice>& scenario,
-                                      const std::vector<Choice>& command_line) {
+absl::StatusOr<Settings> MakeSettings(const std::vector<FlagValue>& scenario,
+                                      const std::vector<FlagValue>& command_line) {
   Settings settings;
   RETURN_IF_ERROR(Apply(scenario, settings));
   RETURN_IF_ERROR(Apply(command_line, settings));
   if (settings.open_loop()) return settings;
 
-  if (std::ranges::count(command_line, "arrivals", &Choice::name) > 0) {
+  if (std::ranges::count(command_line, "arrivals", &FlagValue::name) > 0) {
     return InvalidArgument("--arrivals is for an open loop; give --rate too");
   }
   if (settings.concurrency == 0) settings.concurrency = settings.clients;

@@ -52,14 +52,14 @@ struct Settings {
 std::vector<Flag> SettingFlags(Settings& settings);
 
 // A flag's name, without dashes, and its text.
-struct Choice {
+struct FlagValue {
   std::string name;
   std::string text;
 };
 
-// The defaults, overridden by a scenario's choices and then by the command line's. A choice of an
+// The defaults, overridden by a scenario's values and then by the command line's. A choice of an
 // open or a closed loop replaces the scenario's choice of the other.
-absl::StatusOr<Settings> MakeSettings(const std::vector<Choice>& scenario,
-                                      const std::vector<Choice>& command_line);
+absl::StatusOr<Settings> MakeSettings(const std::vector<FlagValue>& scenario,
+                                      const std::vector<FlagValue>& command_line);
 
 }  // namespace opkiln::cli::load

@@ -1,4 +1,4 @@
-#include "cli/check/trial.h"
+#include "cli/check/case_run.h"
 
 #include <algorithm>
 
@@ -9,7 +9,7 @@ namespace opkiln::cli::check {
 namespace {
 
 // An exact answer may be a flat list, and axes of size 1 come and go with keepdims.
-bool Corresponds(const TensorDesc& got, const TensorDesc& want) {
+bool ShapesCorrespond(const TensorDesc& got, const TensorDesc& want) {
   const auto squeezed = [](Shape shape) {
     shape.erase(std::ranges::remove(shape, 1).begin(), shape.end());
     return shape;
@@ -29,8 +29,8 @@ absl::StatusOr<Tensor> Convert(const Client& client, const Tensor& tensor, Forma
   return std::move(result.outputs.front());
 }
 
-// Without its padding, which is no part of a result. An ND tensor may be the blocks that the case
-// declares.
+// Converts to a plain format, so that padding is not compared. An ND tensor may hold the blocks
+// that the case declares.
 absl::StatusOr<Tensor> Unblock(const Client& client, Tensor tensor, const TensorDesc& declared) {
   TensorDesc& desc = tensor.desc;
   if (desc.format == Format::kNd && IsBlocked(declared.format) && desc.shape == declared.shape) {
@@ -40,7 +40,7 @@ absl::StatusOr<Tensor> Unblock(const Client& client, Tensor tensor, const Tensor
 }
 
 // Ascend stores a bool as an 8-bit integer, and a scalar with one axis.
-bool Suits(const TensorDesc& got, const CaseTensor& declared) {
+bool MatchesDeclaration(const TensorDesc& got, const CaseTensor& declared) {
   const TensorDesc& want = declared.desc;
   const bool has_bool = got.dtype == DType::kBool || want.dtype == DType::kBool;
   const bool dtype_suits =
@@ -54,13 +54,13 @@ class Runner {
   Runner(const Client& client, const Operators& operators, const Case& each, const Call& call)
       : client_(client), operators_(operators), case_(each), call_(call) {}
 
-  absl::Status Run(Trial& trial) const {
+  absl::Status Run(CaseRun& run) const {
     ASSIGN_OR_RETURN(const Result result, Execute(case_.subject, "sim"));
-    Outcome& outcome = trial.outcome;
+    Outcome& outcome = run.outcome;
     outcome.stats = result.stats;
     for (size_t i = 0; i < case_.outputs.size(); ++i) {
       const CaseTensor& declared = case_.outputs[i];
-      if (Suits(result.outputs[i].desc, declared)) continue;
+      if (MatchesDeclaration(result.outputs[i].desc, declared)) continue;
       Fail(outcome, absl::StrCat("output_desc[", i, "] is ",
                                  declared.has_shape ? ToString(declared.desc)
                                                     : std::string(Name(declared.desc.dtype)),
@@ -69,13 +69,13 @@ class Runner {
     }
     const absl::StatusOr<std::vector<Tensor>> golden = ExactAnswers();
     if (!golden.ok()) return WithContext("the exact answer", golden.status());
-    trial.golden = *golden;
+    run.golden = *golden;
     for (size_t i = 0; i < case_.outputs.size(); ++i) {
-      RETURN_IF_ERROR(Judge(i, result.outputs[i], trial.golden[i], outcome));
+      RETURN_IF_ERROR(Judge(i, result.outputs[i], run.golden[i], outcome));
     }
     if (const std::optional<size_t> output = FirstWithoutAnswer()) {
-      // What Python gives must not be handed on as an exact answer.
-      if (case_.subject.kind == Invocation::Kind::kPython) trial.golden.clear();
+      // An unchecked Python operator's own result must not be written as a golden file.
+      if (case_.subject.kind == Invocation::Kind::kPython) run.golden.clear();
       // Engines that disagree prove a fault, but their agreement proves nothing.
       if (outcome.verdict != Verdict::kPass) return absl::OkStatus();
       outcome.verdict = Verdict::kUnchecked;
@@ -128,7 +128,7 @@ class Runner {
     ASSIGN_OR_RETURN(const Tensor got, Unblock(client_, result, case_.outputs[index].desc));
     ASSIGN_OR_RETURN(const Tensor want, Unblock(client_, golden, case_.outputs[index].desc));
     const std::string title = absl::StrCat("output ", index);
-    if (!Corresponds(got.desc, want.desc)) {
+    if (!ShapesCorrespond(got.desc, want.desc)) {
       Fail(outcome, absl::StrCat(title, " is ", ToString(got.desc), ", but the exact answer is ",
                                  ToString(want.desc)));
       return absl::OkStatus();
@@ -162,22 +162,22 @@ absl::StatusOr<Inputs> MakeInputs(const Client& client, const Case& each, int se
     const uint64_t own_seed = static_cast<uint64_t>(seed) << 32 | inputs.size();
     std::optional<Tensor>& made = inputs.emplace_back(input ? input->value : std::nullopt);
     if (!input || made) continue;
-    ASSIGN_OR_RETURN(made, Generate(Original(input->desc), input->draw, own_seed));
+    ASSIGN_OR_RETURN(made, Generate(Original(input->desc), input->random, own_seed));
     ASSIGN_OR_RETURN(made, Convert(client, *made, input->desc.format));
   }
   return inputs;
 }
 
-Trial RunTrial(const Client& client, const Operators& operators, const Case& each,
-               const Call& call) {
+CaseRun RunCase(const Client& client, const Operators& operators, const Case& each,
+                const Call& call) {
   const auto start = std::chrono::steady_clock::now();
-  Trial trial{{each.name, each.subject.op, call.soc}};
-  if (const absl::Status status = Runner(client, operators, each, call).Run(trial); !status.ok()) {
-    trial.outcome.verdict = Verdict::kError;
-    trial.outcome.cause = std::string(status.message());
+  CaseRun run{{each.name, each.subject.op, call.soc}};
+  if (const absl::Status status = Runner(client, operators, each, call).Run(run); !status.ok()) {
+    run.outcome.verdict = Verdict::kError;
+    run.outcome.cause = std::string(status.message());
   }
-  trial.outcome.time = std::chrono::steady_clock::now() - start;
-  return trial;
+  run.outcome.time = std::chrono::steady_clock::now() - start;
+  return run;
 }
 
 }  // namespace opkiln::cli::check

@@ -1,4 +1,4 @@
-#include "cli/check/generator.h"
+#include "cli/check/random_inputs.h"
 
 #include <algorithm>
 #include <array>
@@ -17,15 +17,15 @@ using Random = std::mt19937_64;
 
 struct Distribution {
   absl::string_view name;
-  // A place in the range, from 0 up to 1. One outside is drawn again.
+  // Draws a position in the range, from 0 up to 1. A draw outside that is repeated.
   double (*place)(Random&);
-  // If there is one, floats pass through it afterwards.
+  // If set, it is applied to each float after the draw.
   double (*activation)(double) = nullptr;
 };
 
 namespace {
 
-// The standard's own distributions differ from one library to the next.
+// These are written out, because <random>'s distributions give different values in each library.
 double Uniform(Random& random) { return std::ldexp(static_cast<double>(random() >> 11), -53); }
 
 double Normal(Random& random) {
@@ -80,7 +80,7 @@ absl::StatusOr<const Distribution*> FindDistribution(absl::string_view name) {
                          absl::StrJoin(kDistributions, ", ", append));
 }
 
-absl::StatusOr<Range> Narrow(Range range, DType dtype) {
+absl::StatusOr<Range> ClipToDType(Range range, DType dtype) {
   if (IsFloat(dtype)) return range;
   const long double limit = std::ldexp(1.0L, Digits(dtype));
   const Range held{std::max(std::ceil(range.low), IsSignedInt(dtype) ? -limit : 0),
@@ -90,11 +90,11 @@ absl::StatusOr<Range> Narrow(Range range, DType dtype) {
                          static_cast<double>(range.high));
 }
 
-absl::StatusOr<Tensor> Generate(const TensorDesc& desc, const Draw& draw, uint64_t seed) {
+absl::StatusOr<Tensor> Generate(const TensorDesc& desc, const RandomSpec& spec, uint64_t seed) {
   const DType dtype = desc.dtype;
   const Range range =
-      draw.range.value_or(IsFloat(dtype) ? Range{-1, 1} : *Narrow({-100, 100}, dtype));
-  const Distribution& distribution = draw.distribution ? *draw.distribution : kDistributions[0];
+      spec.range.value_or(IsFloat(dtype) ? Range{-1, 1} : *ClipToDType({-100, 100}, dtype));
+  const Distribution& distribution = spec.distribution ? *spec.distribution : kDistributions[0];
   ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(desc));
   Random random(seed);
   for (int64_t at = 0; at < tensor.data.size(); at += SizeOf(dtype)) {

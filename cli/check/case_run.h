@@ -1,4 +1,4 @@
-// One case on one SoC.
+// Runs one case on one SoC, and judges its outputs.
 #pragma once
 
 #include <chrono>
@@ -37,9 +37,9 @@ struct Outcome {
   std::chrono::duration<double> time{};
 };
 
-struct Trial {
+struct CaseRun {
   Outcome outcome;
-  // The exact answers, if it came so far.
+  // The exact answers. Empty if the run failed before they were computed.
   std::vector<Tensor> golden;
 };
 
@@ -47,7 +47,7 @@ struct Trial {
 absl::StatusOr<Inputs> MakeInputs(const Client& client, const Case& each, int seed);
 
 // `call` has the inputs, the SoC, and whether to trace.
-Trial RunTrial(const Client& client, const Operators& operators, const Case& each,
-               const Call& call);
+CaseRun RunCase(const Client& client, const Operators& operators, const Case& each,
+                const Call& call);
 
 }  // namespace opkiln::cli::check

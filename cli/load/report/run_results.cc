@@ -1,39 +1,39 @@
-#include "cli/load/report/findings.h"
+#include "cli/load/report/run_results.h"
 
 #include "absl/strings/str_cat.h"
 #include "cli/common/io/text.h"
-#include "cli/load/stats/wording.h"
+#include "cli/load/stats/format.h"
 
 namespace opkiln::cli::load {
 
-std::vector<std::string> WarningsOf(const Findings& findings) {
+std::vector<std::string> WarningsOf(const RunResults& results) {
   std::vector<std::string> warnings;
-  if (findings.interrupted) warnings.emplace_back("The run was interrupted.");
+  if (results.interrupted) warnings.emplace_back("The run was interrupted.");
 
-  const Measurement& measurement = findings.measurement;
+  const Measurement& measurement = results.measurement;
   const Tally total = measurement.Total();
-  if (findings.settings.open_loop() && FellBehind(total)) {
+  if (results.settings.open_loop() && FellBehind(total)) {
     warnings.push_back(absl::StrCat(
         "The generator fell behind: 1% of calls left ", FormatQuantile(total.send_delay, 0.99),
         " late or more", total.unsent > 0 ? absl::StrCat(", and ", total.unsent, " never did") : "",
         ". It was short of CPU, or its streams were full. Latencies include the delay."));
   }
-  if (SweepEndedBehind(findings)) {
+  if (SweepEndedBehind(results)) {
     warnings.emplace_back(
         "The generator fell behind at the lowest rate that failed, so the limit may be its own.");
   }
-  for (size_t i = 0; i < findings.mix.size() && findings.settings.check; ++i) {
-    const std::string name = absl::StrCat("\"", Printable(findings.mix[i].name), "\"");
-    if (findings.check_methods[i] == CheckMethod::kRepeatable) {
+  for (size_t i = 0; i < results.mix.size() && results.settings.check; ++i) {
+    const std::string name = absl::StrCat("\"", Printable(results.mix[i].name), "\"");
+    if (results.check_methods[i] == CheckMethod::kRepeatable) {
       warnings.push_back(name + " has no reference, so its results were only held to its first.");
     }
   }
   return warnings;
 }
 
-bool SweepEndedBehind(const Findings& findings) {
+bool SweepEndedBehind(const RunResults& results) {
   const Measurement* lowest = nullptr;
-  for (const SweepStep& step : findings.steps) {
+  for (const SweepStep& step : results.steps) {
     if (!step.passed && (!lowest || step.measurement.rate < lowest->rate))
       lowest = &step.measurement;
   }

@@ -1,4 +1,4 @@
-// All that a report tells, in any of its forms.
+// The results of a load run, from which the text, JSON and HTML reports are made.
 #pragma once
 
 #include <cstdint>
@@ -17,14 +17,14 @@ struct SweepStep {
   bool passed = false;
 };
 
-struct Findings {
+struct RunResults {
   std::string description;
   std::string target;  // Empty for a server in this process.
   Settings settings;
   Mix mix;
   std::vector<CheckMethod> check_methods;  // Of each entry.
 
-  // Of a sweep, this is the highest step that passed, or else the last.
+  // In a sweep, this is the highest step that passed, or else the last step.
   Measurement measurement;
   std::vector<SweepStep> steps;  // In the order in which they ran.
   std::optional<double> best_rate;
@@ -34,11 +34,11 @@ struct Findings {
   int64_t peak_memory_bytes = 0;  // Of this whole process.
 };
 
-// What a reader must know before trusting the figures, as sentences.
-std::vector<std::string> WarningsOf(const Findings& findings);
+// Returns sentences that a reader must see before trusting the figures.
+std::vector<std::string> WarningsOf(const RunResults& results);
 
 // Whether the generator fell behind at the lowest rate that failed, so that the server might do
 // more.
-bool SweepEndedBehind(const Findings& findings);
+bool SweepEndedBehind(const RunResults& results);
 
 }  // namespace opkiln::cli::load

@@ -1,4 +1,4 @@
-#include "cli/load/stats/wording.h"
+#include "cli/load/stats/format.h"
 
 #include "absl/strings/str_format.h"
 #include "cli/common/io/text.h"

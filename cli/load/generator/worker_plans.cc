@@ -1,4 +1,4 @@
-#include "cli/load/generator/layout.h"
+#include "cli/load/generator/worker_plans.h"
 
 #include <algorithm>
 
@@ -10,52 +10,53 @@ namespace {
 
 constexpr int64_t kMaxThreads = 4096;
 
-// What a server takes on one stream, and of unary calls in all.
+// A server's limit on the calls in flight on one stream, and on unary calls in all.
 constexpr int64_t kServerLimit = 1024;
 
-int DefaultDepth(const Settings& settings, const Entry& entry, int64_t lanes) {
+int DefaultDepth(const Settings& settings, const Entry& entry, int64_t workers) {
   if (settings.transport == Transport::kStream) return kServerLimit;
   // Each unary call holds a thread, and may hold a copy of its inputs.
   constexpr int64_t kInputBudget = 256 * kMiB;
   const int64_t calls = std::min(kServerLimit, kInputBudget / (InputBytes(entry.largest) + 1));
-  return static_cast<int>(std::max<int64_t>(calls / lanes, 1));
+  return static_cast<int>(std::max<int64_t>(calls / workers, 1));
 }
 
-// The streams are dealt out to the lanes, and to the clients.
-std::vector<int> ClientsOfLane(const Settings& settings, int lane, int streams, int threads) {
+// Streams go round-robin to workers and to clients. Returns the clients of one worker's streams.
+std::vector<int> ClientsOfWorker(const Settings& settings, int worker, int streams, int threads) {
   std::vector<int> clients;
-  for (int i = lane; i < streams; i += threads) clients.push_back(i % settings.clients);
+  for (int i = worker; i < streams; i += threads) clients.push_back(i % settings.clients);
   return clients;
 }
 
-std::vector<LanePlan> PlanOpen(const Settings& settings, const Mix& mix, int streams, int threads) {
+std::vector<WorkerPlan> PlanOpen(const Settings& settings, const Mix& mix, int streams,
+                                 int threads) {
   const auto entries = static_cast<double>(mix.size());
-  std::vector<LanePlan> lanes(threads * mix.size());
+  std::vector<WorkerPlan> workers(threads * mix.size());
   for (size_t entry = 0; entry < mix.size(); ++entry) {
     const int depth = settings.max_in_flight != 0
                           ? settings.max_in_flight
                           : DefaultDepth(settings, mix[entry], streams * std::ssize(mix));
     for (int i = 0; i < threads; ++i) {
-      LanePlan& lane = lanes[entry * threads + i];
-      lane.clients = ClientsOfLane(settings, i, streams, threads);
-      const auto own = static_cast<int>(lane.clients.size());
-      lane.entry = entry;
-      lane.depth = depth * own;
-      lane.share = mix[entry].share * own / streams;
-      lane.phase = (i + static_cast<double>(entry) / entries) / threads;
+      WorkerPlan& worker = workers[entry * threads + i];
+      worker.clients = ClientsOfWorker(settings, i, streams, threads);
+      const auto own = static_cast<int>(worker.clients.size());
+      worker.entry = entry;
+      worker.depth = depth * own;
+      worker.share = mix[entry].share * own / streams;
+      worker.phase = (i + static_cast<double>(entry) / entries) / threads;
     }
   }
-  return lanes;
+  return workers;
 }
 
-std::vector<LanePlan> PlanClosed(const Settings& settings, int streams, int threads) {
-  std::vector<LanePlan> lanes(threads);
+std::vector<WorkerPlan> PlanClosed(const Settings& settings, int streams, int threads) {
+  std::vector<WorkerPlan> workers(threads);
   for (int i = 0; i < threads; ++i) {
-    lanes[i] = {.clients = ClientsOfLane(settings, i, streams, threads), .depth = 0};
+    workers[i] = {.clients = ClientsOfWorker(settings, i, streams, threads), .depth = 0};
   }
   for (int i = 0; i < streams; ++i)
-    lanes[i % threads].depth += (settings.concurrency + i) / streams;
-  return lanes;
+    workers[i % threads].depth += (settings.concurrency + i) / streams;
+  return workers;
 }
 
 absl::Status TooManyThreads(int64_t threads) {
@@ -65,8 +66,8 @@ absl::Status TooManyThreads(int64_t threads) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<LanePlan>> PlanLanes(const Settings& settings, const Mix& mix,
-                                                int cpus) {
+absl::StatusOr<std::vector<WorkerPlan>> PlanWorkers(const Settings& settings, const Mix& mix,
+                                                    int cpus) {
   const int64_t copies = settings.open_loop() ? std::ssize(mix) : 1;
   const int64_t spare_cpus = std::max<int64_t>(cpus / 2 / copies, 1);
   const int64_t of_each_client = settings.streams != 0
@@ -78,28 +79,29 @@ absl::StatusOr<std::vector<LanePlan>> PlanLanes(const Settings& settings, const 
       settings.transport == Transport::kUnary ? streams : std::max(of_each_client, spare_cpus);
   if (!settings.open_loop()) {
     // A small call of a mix must not wait for the thread that moves a large one's bytes.
-    const bool lane_for_each_call = mix.size() > 1 && settings.transport == Transport::kStream;
-    if (lane_for_each_call) count = streams = settings.concurrency;
+    const bool worker_for_each_call = mix.size() > 1 && settings.transport == Transport::kStream;
+    if (worker_for_each_call) count = streams = settings.concurrency;
     streams = std::min<int64_t>(streams, settings.concurrency);
   }
   count = std::min(count, streams);
   int64_t threads = count * copies;
   if (threads > kMaxThreads) return TooManyThreads(threads);
 
-  std::vector<LanePlan> lanes =
+  std::vector<WorkerPlan> workers =
       settings.open_loop()
           ? PlanOpen(settings, mix, static_cast<int>(streams), static_cast<int>(count))
           : PlanClosed(settings, static_cast<int>(streams), static_cast<int>(count));
-  for (LanePlan& lane : lanes) {
-    if (mix.size() == 1) lane.entry = 0;
+  for (WorkerPlan& worker : workers) {
+    if (mix.size() == 1) worker.entry = 0;
     if (settings.transport == Transport::kUnary) {
-      threads += lane.depth;
+      threads += worker.depth;
     } else {
-      lane.discards_outputs = !settings.check && lane.entry && !mix[*lane.entry].churns();
+      worker.discards_outputs =
+          !settings.check && worker.entry && !mix[*worker.entry].has_changing_shapes();
     }
   }
   if (threads > kMaxThreads) return TooManyThreads(threads);
-  return lanes;
+  return workers;
 }
 
 }  // namespace opkiln::cli::load

@@ -1,4 +1,4 @@
-// Figures, as reports show them.
+// Formats rates, shares and percentiles for reports.
 #pragma once
 
 #include <array>

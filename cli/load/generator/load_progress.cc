@@ -1,4 +1,4 @@
-#include "cli/load/generator/live_line.h"
+#include "cli/load/generator/load_progress.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -7,14 +7,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/common/io/text.h"
-#include "cli/load/stats/wording.h"
+#include "cli/load/stats/format.h"
 
 namespace opkiln::cli::load {
 namespace {
 
 constexpr const char* kEraseRest = "\x1b[K";
 
-// A line that wraps could not be redrawn.
+// The terminal's width. The line is cut to fit, because a wrapped line cannot be redrawn.
 size_t Columns() {
   winsize size = {};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
@@ -22,7 +22,7 @@ size_t Columns() {
 
 }  // namespace
 
-LiveLine::LiveLine(std::string title, Duration duration, bool open_loop)
+LoadProgress::LoadProgress(std::string title, Duration duration, bool open_loop)
     : title_(std::move(title)),
       duration_(duration),
       open_loop_(open_loop),
@@ -30,11 +30,11 @@ LiveLine::LiveLine(std::string title, Duration duration, bool open_loop)
   if (on_terminal_) std::cerr << title_;
 }
 
-LiveLine::~LiveLine() {
+LoadProgress::~LoadProgress() {
   if (on_terminal_) std::cerr << '\r' << kEraseRest;
 }
 
-void LiveLine::Update(const Period& period) {
+void LoadProgress::Update(const Period& period) {
   const Clock::time_point now = Clock::now();
   if (!on_terminal_ || now - drawn_ < std::chrono::seconds(1)) return;
   const Tally total = period.TotalSoFar();

@@ -1,4 +1,4 @@
-#include "cli/load/generator/lane.h"
+#include "cli/load/generator/worker.h"
 
 #include <algorithm>
 #include <thread>
@@ -17,15 +17,15 @@ std::discrete_distribution<size_t> ByShare(const Mix& mix) {
   return {shares.begin(), shares.end()};
 }
 
-// Such a graph may be replaced during the run, by one with larger outputs.
+// A graph that is called by name may be replaced during the run, by one with larger outputs.
 bool RanByName(const Call& call, const Result& result) {
   return !result.stats.graph.empty() && result.stats.graph != call.op;
 }
 
 }  // namespace
 
-Lane::Lane(LanePlan plan, std::unique_ptr<Sender> sender, const Mix& mix,
-           const std::vector<Checker>& checkers, uint64_t seed)
+Worker::Worker(WorkerPlan plan, std::unique_ptr<Sender> sender, const Mix& mix,
+               const std::vector<Checker>& checkers, uint64_t seed)
     : plan_(std::move(plan)),
       sender_(std::move(sender)),
       mix_(mix),
@@ -34,10 +34,10 @@ Lane::Lane(LanePlan plan, std::unique_ptr<Sender> sender, const Mix& mix,
       sampling_(~seed),
       pick_(ByShare(mix)) {}
 
-absl::StatusOr<Result> Lane::Probe(size_t entry, Clock::time_point deadline) {
+absl::StatusOr<Result> Worker::Probe(size_t entry, Clock::time_point deadline) {
   sender_->Submit({.entry = entry}, mix_[entry].largest);
   std::optional<Request> request;
-  while (!(request = sender_->WaitUntil(Clock::now() + kTick))) {
+  while (!(request = sender_->WaitUntil(Clock::now() + kPollInterval))) {
     if (Interrupted() || Clock::now() >= deadline) sender_->DropAll();
   }
   if (plan_.discards_outputs && discarded_outputs_.empty() && request->result.ok() &&
@@ -50,7 +50,7 @@ absl::StatusOr<Result> Lane::Probe(size_t entry, Clock::time_point deadline) {
              : absl::DeadlineExceededError("the first call had no answer; raise --drain-timeout");
 }
 
-void Lane::RunClosed(Period& period) {
+void Worker::RunClosed(Period& period) {
   do {
     while (pending_ < plan_.depth) Submit(Clock::now(), /*announce=*/false);
     Collect(period, kNever);
@@ -58,7 +58,7 @@ void Lane::RunClosed(Period& period) {
   Drain(period);
 }
 
-void Lane::RunOpen(Period& period, Arrivals arrivals, double rate) {
+void Worker::RunOpen(Period& period, Arrivals arrivals, double rate) {
   Schedule schedule(arrivals, rate * plan_.share, plan_.phase, random_());
   const auto due = [&] { return period.start() + schedule.next(); };
   for (auto now = Clock::now(); due() < period.end() && now < period.last_send();
@@ -67,7 +67,7 @@ void Lane::RunOpen(Period& period, Arrivals arrivals, double rate) {
     constexpr int kBurst = 8;
     for (int i = 0; i < kBurst && pending_ < plan_.depth && due() <= now && due() < period.end();
          ++i) {
-      // The calls stand for separate users', who would not wait for each other's inputs to leave.
+      // Each call is announced at once, because separate users would not queue behind each other.
       Submit(due(), /*announce=*/true);
       schedule.Advance();
     }
@@ -79,7 +79,7 @@ void Lane::RunOpen(Period& period, Arrivals arrivals, double rate) {
   Drain(period);
 }
 
-void Lane::Submit(Clock::time_point due, bool announce) {
+void Worker::Submit(Clock::time_point due, bool announce) {
   const size_t entry = plan_.entry ? *plan_.entry : pick_(random_);
   Request request{.entry = entry, .sizes = mix_[entry].DrawSizes(random_), .due = due};
   Call call = mix_[entry].CallWith(request.sizes);
@@ -90,14 +90,14 @@ void Lane::Submit(Clock::time_point due, bool announce) {
   ++pending_;
 }
 
-void Lane::Collect(Period& period, Clock::time_point deadline) {
+void Worker::Collect(Period& period, Clock::time_point deadline) {
   const Clock::time_point now = Clock::now();
   if (now >= next_record_ && !outcomes_.empty()) {
     period.Record(outcomes_);
     outcomes_.clear();
-    next_record_ = now + kTick;
+    next_record_ = now + kPollInterval;
   }
-  deadline = std::min(deadline, now + kTick);
+  deadline = std::min(deadline, now + kPollInterval);
   if (pending_ == 0) {
     std::this_thread::sleep_until(deadline);
     return;
@@ -112,7 +112,7 @@ void Lane::Collect(Period& period, Clock::time_point deadline) {
   }
 }
 
-Outcome Lane::Judge(const Request& request, const Period& period) {
+Outcome Worker::Judge(const Request& request, const Period& period) {
   Outcome outcome{.entry = request.entry,
                   .ended = request.ended - period.start(),
                   .latency = request.ended - request.due,
@@ -132,7 +132,7 @@ Outcome Lane::Judge(const Request& request, const Period& period) {
   return outcome;
 }
 
-void Lane::Drain(Period& period) {
+void Worker::Drain(Period& period) {
   while (pending_ > 0 && Clock::now() < period.last_answer()) Collect(period, period.last_answer());
   sender_->DropAll();
   while (pending_ > 0) Collect(period, kNever);

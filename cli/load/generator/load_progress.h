@@ -9,12 +9,12 @@
 namespace opkiln::cli::load {
 
 // One line that is redrawn, and erased at the end. It is silent unless on a terminal.
-class LiveLine {
+class LoadProgress {
  public:
-  LiveLine(std::string title, Duration duration, bool open_loop);
-  LiveLine(const LiveLine&) = delete;
-  LiveLine& operator=(const LiveLine&) = delete;
-  ~LiveLine();
+  LoadProgress(std::string title, Duration duration, bool open_loop);
+  LoadProgress(const LoadProgress&) = delete;
+  LoadProgress& operator=(const LoadProgress&) = delete;
+  ~LoadProgress();
 
   void Update(const Period& period);
 

@@ -1,4 +1,4 @@
-#include "cli/load/trial.h"
+#include "cli/load/load_run.h"
 
 #include <sys/resource.h>
 
@@ -7,7 +7,7 @@
 #include "cli/common/io/text.h"
 #include "cli/load/generator/generator.h"
 #include "cli/load/generator/interrupt.h"
-#include "cli/load/stats/wording.h"
+#include "cli/load/stats/format.h"
 #include "cli/load/sweep.h"
 #include "kernels/tensor/byte_size.h"
 #include "kernels/tensor/status.h"
@@ -15,25 +15,25 @@
 namespace opkiln::cli::load {
 namespace {
 
-void RunSweep(Generator& generator, double first_rate, Findings& findings) {
-  const Settings& settings = findings.settings;
+void RunSweep(Generator& generator, double first_rate, RunResults& results) {
+  const Settings& settings = results.settings;
   // Fewer calls than this say nothing of a p99.
   constexpr double kFewestCalls = 10;
   for (Sweep sweep(first_rate, kFewestCalls / Seconds(settings.duration).count()); sweep.next();) {
     const std::string title =
-        absl::StrCat("step ", findings.steps.size() + 1, " at ", FormatRate(*sweep.next()));
+        absl::StrCat("step ", results.steps.size() + 1, " at ", FormatRate(*sweep.next()));
     const Measurement step = generator.Run(*sweep.next(), settings.duration, title);
     const bool is_wrong = step.Total().wrong > 0;
-    if (!findings.best_rate || is_wrong) findings.measurement = step;
+    if (!results.best_rate || is_wrong) results.measurement = step;
     // A step that was cut short proves nothing about its rate.
     if (Interrupted()) return;
 
-    const bool passed = Summarise(JudgeQuality(settings, findings.mix, step)).ok();
-    findings.steps.push_back({step, passed});
+    const bool passed = CombineVerdicts(JudgeQuality(settings, results.mix, step)).ok();
+    results.steps.push_back({step, passed});
     if (is_wrong) return;
     if (passed) {
-      findings.best_rate = step.rate;
-      findings.measurement = step;
+      results.best_rate = step.rate;
+      results.measurement = step;
     }
     sweep.Record(passed);
   }
@@ -47,12 +47,12 @@ int64_t PeakMemoryBytes() {
 
 }  // namespace
 
-absl::Status RunTrial(const std::vector<Client>& clients, Findings& findings) {
-  const Settings& settings = findings.settings;
+absl::Status RunLoad(const std::vector<Client>& clients, RunResults& results) {
+  const Settings& settings = results.settings;
   CatchInterrupts();
-  ASSIGN_OR_RETURN(const auto generator, Generator::Start(settings, findings.mix, clients));
-  for (size_t i = 0; i < findings.mix.size(); ++i) {
-    findings.check_methods.push_back(generator->check_method(i));
+  ASSIGN_OR_RETURN(const auto generator, Generator::Start(settings, results.mix, clients));
+  for (size_t i = 0; i < results.mix.size(); ++i) {
+    results.check_methods.push_back(generator->check_method(i));
   }
 
   constexpr double kFirstRateOfSweep = 100;
@@ -67,21 +67,21 @@ absl::Status RunTrial(const std::vector<Client>& clients, Findings& findings) {
   if (Interrupted()) return absl::CancelledError("interrupted before anything was measured");
 
   if (settings.sweep) {
-    RunSweep(*generator, rate, findings);
+    RunSweep(*generator, rate, results);
   } else {
-    findings.measurement = generator->Run(rate, settings.duration, "measuring");
+    results.measurement = generator->Run(rate, settings.duration, "measuring");
   }
-  findings.interrupted = Interrupted();
-  findings.peak_memory_bytes = PeakMemoryBytes();
+  results.interrupted = Interrupted();
+  results.peak_memory_bytes = PeakMemoryBytes();
 
-  const Measurement& measurement = findings.measurement;
-  findings.verdicts = JudgeQuality(settings, findings.mix, measurement);
+  const Measurement& measurement = results.measurement;
+  results.verdicts = JudgeQuality(settings, results.mix, measurement);
   if (settings.min_rate > 0) {
-    findings.verdicts.push_back(
+    results.verdicts.push_back(
         JudgeRate(settings.min_rate, measurement.Goodput(measurement.Total())));
   }
-  if (settings.sweep && !findings.best_rate) {
-    findings.verdicts.push_back({"sweep", "no rate passed", absl::StatusCode::kFailedPrecondition});
+  if (settings.sweep && !results.best_rate) {
+    results.verdicts.push_back({"sweep", "no rate passed", absl::StatusCode::kFailedPrecondition});
   }
   return absl::OkStatus();
 }

@@ -1,0 +1,16 @@
+// Drives a load run: the warm-up, then one period or a sweep, then the verdicts.
+#pragma once
+
+#include <vector>
+
+#include "absl/status/status.h"
+#include "cli/load/report/run_results.h"
+#include "opkiln/client.h"
+
+namespace opkiln::cli::load {
+
+// Runs the settings and the mix of `results`, and fills in the rest. It fails only if the load
+// could not start: a threshold that is missed is a verdict.
+absl::Status RunLoad(const std::vector<Client>& clients, RunResults& results);
+
+}  // namespace opkiln::cli::load
