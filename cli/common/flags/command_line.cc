@@ -1,4 +1,4 @@
-// The only file that includes CLI11, which is slow to compile.
+// CLI11 is slow to compile, so no header includes it.
 #include "cli/common/flags/command_line.h"
 
 #include <algorithm>

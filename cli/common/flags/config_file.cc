@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <filesystem>
 #include <set>
+#include <sstream>
 
+#include "CLI/Config.hpp"
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "cli/common/io/lines.h"
@@ -14,11 +15,19 @@
 namespace opkiln::cli {
 namespace {
 
-absl::string_view Unquote(absl::string_view text) {
-  text = absl::StripAsciiWhitespace(text);
-  const bool quoted =
-      text.size() >= 2 && text.front() == text.back() && absl::StrContains("\"'", text.front());
-  return quoted ? text.substr(1, text.size() - 2) : text;
+// CLI11 gets one line at a time, because it reports no line numbers, takes one separator for a
+// whole text, and would end a quoted value at a #.
+absl::StatusOr<CLI::ConfigItem> ParseSetting(absl::string_view line) {
+  if (const size_t separator = line.find_first_of("=:"); separator != absl::string_view::npos) {
+    // No line has this character, so comments, arrays and nested keys are off.
+    constexpr char kUnused = '\n';
+    CLI::ConfigBase reader;
+    reader.comment(kUnused)->arrayBounds(kUnused, kUnused)->parentSeparator(kUnused);
+    std::istringstream stream{std::string(line)};
+    const auto items = reader.valueSeparator(line[separator])->from_config(stream);
+    if (items.size() == 1 && items.front().inputs.size() == 1) return items.front();
+  }
+  return InvalidArgument(Quote(line), " is not `key = value`");
 }
 
 absl::StatusOr<const Flag*> FindFlag(absl::string_view key, const std::vector<Flag>& flags) {
@@ -40,14 +49,11 @@ absl::Status ApplyConfigFile(const std::string& path, const std::vector<Flag>& f
   const std::filesystem::path folder = std::filesystem::path(path).parent_path();
   std::set<const Flag*> seen;
   return ForEachLine(path, [&](const Line& line) -> absl::Status {
-    if (line.text == "---") return absl::OkStatus();  // How YAML begins.
-    const size_t mark = line.text.find_first_of("=:");
-    if (mark == absl::string_view::npos) {
-      return InvalidArgument(Quote(line.text), " is not `key = value`");
-    }
-    ASSIGN_OR_RETURN(const Flag* flag, FindFlag(Unquote(line.text.substr(0, mark)), flags));
+    if (line.text == "---") return absl::OkStatus();  // A YAML file may start so.
+    ASSIGN_OR_RETURN(const CLI::ConfigItem setting, ParseSetting(line.text));
+    ASSIGN_OR_RETURN(const Flag* flag, FindFlag(setting.name, flags));
     if (!seen.insert(flag).second) return InvalidArgument(flag->name, " is set twice");
-    const std::string value(Unquote(line.text.substr(mark + 1)));
+    const std::string& value = setting.inputs.front();
     return WithContext(flag->name,
                        flag->set(IsPath(*flag, value) ? (folder / value).string() : value));
   });
