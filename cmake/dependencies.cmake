@@ -15,6 +15,11 @@ find_package(OpenSSL REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(ICU REQUIRED COMPONENTS uc)
+# ICU's symbols carry its major version, so the installed client names that very library. The package
+# depends on it, and a program that uses the client needs no libicu-dev.
+string(REGEX MATCH "^[0-9]+" icu_major ${ICU_VERSION})
+set(icu_library $<BUILD_INTERFACE:ICU::uc> $<INSTALL_INTERFACE:-l:libicuuc.so.${icu_major}>)
 find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
 
 # Debian's CMake files for gRPC and Prometheus name programs and packages that it does not ship with

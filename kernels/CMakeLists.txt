@@ -2,7 +2,8 @@ opkiln_library(tensor
   SOURCES tensor/attribute.cc tensor/buffer.cc tensor/byte_size.cc tensor/dtype.cc
           tensor/format.cc tensor/layout.cc tensor/number.cc tensor/shape.cc
           tensor/shape_pattern.cc tensor/status.cc tensor/text_file.cc
-  PUBLIC absl::inlined_vector absl::statusor absl::strings absl::str_format)
+  PUBLIC absl::inlined_vector absl::statusor absl::strings absl::str_format
+  PRIVATE ${icu_library})
 opkiln_library(soc SOURCES soc/soc.cc PUBLIC opkiln_tensor)
 opkiln_library(ir
   SOURCES ir/composite.cc ir/plan.cc ir/primitive.cc ir/printer.cc ir/routine.cc ir/verifier.cc

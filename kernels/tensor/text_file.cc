@@ -1,17 +1,15 @@
 #include "kernels/tensor/text_file.h"
 
-#include <iconv.h>
-
 #include <array>
 #include <cstdio>
 #include <memory>
 #include <system_error>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
 #include "kernels/tensor/byte_size.h"
 #include "kernels/tensor/status.h"
+#include "unicode/ucnv.h"
+#include "unicode/unistr.h"
 
 namespace opkiln {
 namespace {
@@ -33,20 +31,23 @@ absl::StatusOr<std::string> ReadBytes(const std::string& path) {
   return bytes;
 }
 
+// Bytes without a byte-order mark stay as they are.
 absl::StatusOr<std::string> ToUtf8(std::string bytes) {
-  if (!absl::StartsWith(bytes, "\xff\xfe") && !absl::StartsWith(bytes, "\xfe\xff")) return bytes;
-  std::string text(2 * bytes.size(), '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  size_t in_left = bytes.size();
-  size_t out_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) != -1) {
-    iconv(converter, &in, &in_left, &out, &out_left);
-    iconv_close(converter);
+  const auto size = static_cast<int32_t>(bytes.size());
+  int32_t mark = 0;
+  UErrorCode error = U_ZERO_ERROR;
+  const char* encoding = ucnv_detectUnicodeSignature(bytes.data(), size, &mark, &error);
+  // UTF-7's mark is "+/v8", with which a token in base64 may start.
+  if (encoding == nullptr || absl::string_view(encoding) == "UTF-7") return bytes;
+  const icu::LocalUConverterPointer converter(ucnv_open(encoding, &error));
+  ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr,
+                      &error);
+  const icu::UnicodeString decoded(bytes.data() + mark, size - mark, converter.getAlias(), error);
+  if (U_FAILURE(error)) {
+    return InvalidArgument("it starts as ", encoding, ", but is not; save it as UTF-8");
   }
-  if (in_left != 0) return InvalidArgument("it starts as UTF-16, but is not; save it as UTF-8");
-  text.resize(text.size() - out_left);
+  std::string text;
+  decoded.toUTF8String(text);
   return text;
 }
 
@@ -60,8 +61,7 @@ absl::StatusOr<std::string> ReadTextFile(const std::string& path) {
 
 absl::StatusOr<std::string> DecodeText(std::string bytes) {
   ASSIGN_OR_RETURN(const std::string text, ToUtf8(std::move(bytes)));
-  return absl::StrReplaceAll(absl::StripPrefix(text, "\xef\xbb\xbf"),
-                             {{"\r\n", "\n"}, {"\r", "\n"}});
+  return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
 }  // namespace opkiln

@@ -11,7 +11,7 @@ namespace opkiln {
 // UTF-16, or with CRLF or CR. An error names the file.
 absl::StatusOr<std::string> ReadTextFile(const std::string& path);
 
-// The same for bytes that have been read.
+// The same for bytes that have been read, which must be under 2 GiB.
 absl::StatusOr<std::string> DecodeText(std::string bytes);
 
 }  // namespace opkiln

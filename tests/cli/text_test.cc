@@ -11,6 +11,7 @@
 #include "cli/common/tensors/inputs.h"
 #include "cli/common/tensors/literal.h"
 #include "gtest/gtest.h"
+#include "kernels/tensor/text_file.h"
 #include "tests/clients/support.h"
 
 namespace opkiln::cli {
@@ -23,6 +24,22 @@ using testing::ElementsAre;
 absl::StatusOr<Tensor> Parse(absl::string_view text, DType dtype) {
   ASSIGN_OR_RETURN(const Literal literal, ParseLiteral(text));
   return ToTensor(literal, dtype);
+}
+
+TEST(TextFile, AByteOrderMarkDecidesTheEncoding) {
+  using std::string_literals::operator""s;
+  for (const std::string& bytes :
+       {"\xc3\xa9\n"s, "\xef\xbb\xbf\xc3\xa9\r"s, "\xff\xfe\xe9\0\r\0\n\0"s, "\xfe\xff\0\xe9\0\n"s,
+        "\xff\xfe\0\0\xe9\0\0\0\n\0\0\0"s}) {
+    EXPECT_EQ(DecodeText(bytes).value(), "\xc3\xa9\n");
+  }
+  EXPECT_EQ(DecodeText("\xff\xfe").value(), "");
+  EXPECT_THAT(DecodeText("\xff\xfez").status().message(), testing::HasSubstr("starts as UTF-16"));
+}
+
+TEST(TextFile, BytesWithoutAMarkAreKept) {
+  for (const char* bytes : {"", "# caf\xe9", "+/v8token"})
+    EXPECT_EQ(DecodeText(bytes).value(), bytes);
 }
 
 TEST(Literal, NestingGivesTheShape) {
