@@ -7,9 +7,9 @@
 #include "cli/commands.h"
 #include "cli/common/calls/connection.h"
 #include "cli/common/calls/graph_file.h"
+#include "cli/common/calls/json.h"
 #include "cli/common/flags/flag_values.h"
 #include "cli/common/io/files.h"
-#include "cli/common/io/json.h"
 #include "cli/common/io/text.h"
 
 namespace opkiln::cli {
@@ -61,7 +61,7 @@ std::string FormatList(const std::vector<GraphInfo>& graphs) {
   return FormatTable(rows);
 }
 
-absl::Status Put(const Client& client, ActionOperands arguments,
+absl::Status Put(const Connection& connection, ActionOperands arguments,
                  const GraphCommandOptions& options) {
   GraphFileOptions file = options.file;
   file.name = arguments[0];
@@ -69,38 +69,46 @@ absl::Status Put(const Client& client, ActionOperands arguments,
     return AsUsageError(InvalidArgument("the name comes first, and ", Quote(file.name),
                                         " would be taken for a file"));
   }
-  ASSIGN_OR_RETURN(const GraphInfo graph, PutGraphFile(client, arguments[1], file));
-  std::cout << (options.json ? ToJson(graph) : FormatGraph(graph));
+  ASSIGN_OR_RETURN(const GraphInfo graph, PutGraphFile(connection.client, arguments[1], file));
+  if (options.json) {
+    RETURN_IF_ERROR(PrintGraphAsJson(connection, file.name));
+  } else {
+    std::cout << FormatGraph(graph);
+  }
   if (options.connection.target.empty()) {
     std::cerr << "opkiln: the graph was only checked; name a server with --target to keep it\n";
   }
   return absl::OkStatus();
 }
 
-absl::Status List(const Client& client, ActionOperands arguments,
+absl::Status List(const Connection& connection, ActionOperands arguments,
                   const GraphCommandOptions& options) {
   if (arguments.empty()) {
-    ASSIGN_OR_RETURN(const std::vector<GraphInfo> graphs, client.ListGraphs());
-    std::cout << (options.json ? ToJson(graphs) : FormatList(graphs));
+    if (options.json) return PrintGraphsAsJson(connection);
+    ASSIGN_OR_RETURN(const std::vector<GraphInfo> graphs, connection.client.ListGraphs());
+    std::cout << FormatList(graphs);
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(const std::string key, ResolveOperator(client, arguments[0], options.file));
-  ASSIGN_OR_RETURN(const GraphInfo graph, client.GetGraph(key));
-  std::cout << (options.json ? ToJson(graph) : FormatGraph(graph));
+  ASSIGN_OR_RETURN(const std::string key,
+                   ResolveOperator(connection.client, arguments[0], options.file));
+  if (options.json) return PrintGraphAsJson(connection, key);
+  ASSIGN_OR_RETURN(const GraphInfo graph, connection.client.GetGraph(key));
+  std::cout << FormatGraph(graph);
   return absl::OkStatus();
 }
 
-absl::Status Remove(const Client& client, ActionOperands arguments,
+absl::Status Remove(const Connection& connection, ActionOperands arguments,
                     const GraphCommandOptions& /*options*/) {
-  return client.DeleteGraph(arguments[0]);
+  return connection.client.DeleteGraph(arguments[0]);
 }
 
-absl::Status Save(const Client& client, ActionOperands arguments,
+absl::Status Save(const Connection& connection, ActionOperands arguments,
                   const GraphCommandOptions& options) {
-  ASSIGN_OR_RETURN(const std::string key, ResolveOperator(client, arguments[0], options.file));
+  ASSIGN_OR_RETURN(const std::string key,
+                   ResolveOperator(connection.client, arguments[0], options.file));
   const std::string& path = arguments[1];
   return WithContext("saving to " + Quote(path), WriteFileFrom(path, [&](ByteSink sink) {
-                       return client.SaveGraph(key, sink);
+                       return connection.client.SaveGraph(key, sink);
                      }));
 }
 
@@ -109,7 +117,7 @@ struct Action {
   absl::string_view operands;
   size_t least;
   size_t most;
-  absl::Status (*run)(const Client&, ActionOperands, const GraphCommandOptions&);
+  absl::Status (*run)(const Connection&, ActionOperands, const GraphCommandOptions&);
 };
 
 constexpr auto kActions = std::to_array<Action>({{"put", "NAME FILE", 2, 2, Put},
@@ -135,7 +143,7 @@ absl::Status Manage(const Operands& operands, const GraphCommandOptions& options
   const absl::StatusOr<const Action*> action = FindAction(operands);
   RETURN_IF_ERROR(AsUsageError(action.status()));
   ASSIGN_OR_RETURN(const Connection connection, Connect(options.connection));
-  return (*action)->run(connection.client, absl::MakeSpan(operands).subspan(1), options);
+  return (*action)->run(connection, absl::MakeSpan(operands).subspan(1), options);
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 
 #include "cli/commands.h"
 #include "cli/common/calls/connection.h"
+#include "cli/common/calls/json.h"
 #include "cli/common/flags/flag_values.h"
-#include "cli/common/io/json.h"
 #include "cli/common/io/text.h"
 
 namespace opkiln::cli {
@@ -62,12 +62,9 @@ std::string FormatPlans(const std::vector<PlanStatus>& plans) {
 
 absl::Status ShowStatus(const StatusCommandOptions& options) {
   ASSIGN_OR_RETURN(const Connection connection, Connect(options.connection));
+  if (options.json) return PrintStatusAsJson(connection, options.cache);
   ASSIGN_OR_RETURN(const ServerStatus status,
                    connection.client.GetStatus({.plans = options.cache}));
-  if (options.json) {
-    std::cout << ToJson(status, {.plans = options.cache});
-    return absl::OkStatus();
-  }
   std::cout << FormatServer(status) << '\n'
             << FormatDevices(status.devices) << '\n'
             << FormatCaches(status.caches);

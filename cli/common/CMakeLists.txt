@@ -1,8 +1,8 @@
 # Each folder uses only those listed before it.
 opkiln_library(cli_io
-  SOURCES io/files.cc io/json.cc io/lines.cc io/text.cc
+  SOURCES io/files.cc io/lines.cc io/text.cc
   PUBLIC opkiln_client absl::time
-  PRIVATE opkiln_host nlohmann_json::nlohmann_json)
+  PRIVATE opkiln_host)
 opkiln_library(cli_flags
   SOURCES flags/command.cc flags/command_line.cc flags/config_file.cc flags/flag_values.cc
   PUBLIC opkiln_cli_io
@@ -13,6 +13,6 @@ opkiln_library(cli_tensors
           tensors/random.cc tensors/reorder.cc
   PUBLIC opkiln_cli_flags)
 opkiln_library(cli
-  SOURCES calls/call_options.cc calls/connection.cc calls/graph_file.cc
+  SOURCES calls/call_options.cc calls/connection.cc calls/graph_file.cc calls/json.cc
   PUBLIC opkiln_cli_tensors opkiln_service
-  PRIVATE opkiln_access opkiln_host)
+  PRIVATE opkiln_access opkiln_host opkiln_wire nlohmann_json::nlohmann_json)

@@ -4,8 +4,8 @@
 #include "absl/strings/str_join.h"
 #include "cli/commands.h"
 #include "cli/common/calls/connection.h"
+#include "cli/common/calls/json.h"
 #include "cli/common/flags/flag_values.h"
-#include "cli/common/io/json.h"
 #include "cli/common/io/text.h"
 #include "cli/ops/operators_page.h"
 
@@ -61,13 +61,16 @@ absl::Status Ops(const Operands& operands, const OpsOptions& options) {
     return AsUsageError(InvalidArgument("--markdown takes neither a name nor --json"));
   }
   ASSIGN_OR_RETURN(const Connection connection, Connect(options.connection));
+  if (options.json) {
+    return operands.empty() ? PrintOperatorsAsJson(connection)
+                            : PrintOperatorAsJson(connection, operands.front());
+  }
   if (operands.empty()) {
     ASSIGN_OR_RETURN(const auto operators, connection.client.ListOperators());
-    const auto format_text = options.markdown ? OperatorsPage : OperatorList;
-    std::cout << (options.json ? ToJson(operators) : format_text(operators));
+    std::cout << (options.markdown ? OperatorsPage(operators) : OperatorList(operators));
   } else {
     ASSIGN_OR_RETURN(const OperatorInfo op, connection.client.GetOperator(operands.front()));
-    std::cout << (options.json ? ToJson(op) : FormatOperator(op));
+    std::cout << FormatOperator(op);
   }
   return absl::OkStatus();
 }

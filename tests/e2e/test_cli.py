@@ -245,6 +245,21 @@ def test_status_lists_plans_with_their_hits(local, start_server):
     assert "Neg" not in local.output("status", *target)
 
 
+def test_json_has_numbers_for_64_bit_fields_and_keeps_defaults(local, tmp_path):
+    status = json.loads(local.output("status", "--json"))
+    assert (status["compiles"], status["devices"][0]["used_bytes"]) == (0, 0)
+    assert "plans" not in status
+    assert json.loads(local.output("status", "--cache", "--json"))["plans"] == []
+    assert json.loads(local.output("graph", "list", "--json")) == []
+    node = {"name": "y", "op": "Neg", "inputs": ["x"]}
+    x = {"name": "x", "shape": {"sizes": [-1, 2**40], "names": ["7", ""]}}
+    graph = {"inputs": [x], "nodes": [node], "outputs": [{"name": "y"}]}
+    (tmp_path / "g.json").write_text(json.dumps(graph))
+    info = json.loads(local.output("graph", "list", tmp_path / "g.json", "--json"))
+    assert (info["inputs"], info["outputs"]) == ([x | {"dtype": ""}], [{"name": "y", "dtype": ""}])
+    assert (info["weight_bytes"], info["read_only"], info["names"]) == (0, False, [])
+
+
 def test_explain_warms_the_replica_that_run_then_reaches(local):
     with Fleet(local.binary) as fleet:
         fleet.add_replica()

@@ -54,7 +54,8 @@ absl::StatusOr<Connection> Connect(const ConnectionOptions& options) {
                                         " cannot go with --target: give it to that server"));
   }
   if (!options.target.empty()) {
-    return Connection{nullptr, options.target, Client(options.target, options.client)};
+    return Connection{nullptr, options.target, options.client,
+                      Client(options.target, options.client)};
   }
   if (options.client.UsesTls()) return AsUsageError(InvalidArgument("TLS needs --target"));
   // The device gets half of memory, because the command holds its own copy of each tensor.
@@ -72,7 +73,7 @@ absl::StatusOr<Connection> Connect(const ConnectionOptions& options) {
   settings.plugin_timeout = std::max<Duration>(settings.plugin_timeout, options.client.timeout);
   ASSIGN_OR_RETURN(std::unique_ptr<Server> server, Server::Start(settings));
   const std::string address = server->grpc_address();
-  return Connection{std::move(server), address, Client(address, options.client)};
+  return Connection{std::move(server), address, options.client, Client(address, options.client)};
 }
 
 }  // namespace opkiln::cli

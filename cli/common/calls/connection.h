@@ -29,6 +29,7 @@ std::vector<Flag> WithConnectionFlags(std::vector<Flag> own, ConnectionOptions& 
 struct Connection {
   std::unique_ptr<Server> own_server;  // Null with --target. It outlives `client`.
   std::string address;
+  ClientOptions options;
   Client client;
 };
 

@@ -1,0 +1,156 @@
+#include "cli/common/calls/json.h"
+
+#include <iostream>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "clients/cpp/channel.h"
+#include "clients/cpp/graph_names.h"
+#include "clients/cpp/messages.h"
+#include "google/protobuf/stubs/common.h"
+#include "google/protobuf/util/json_util.h"
+#include "kernels/tensor/status.h"
+#include "nlohmann/json.hpp"
+
+namespace opkiln::cli {
+namespace {
+
+namespace protobuf = google::protobuf;
+using Json = nlohmann::ordered_json;
+
+// Protobuf prints 64-bit integers as strings, and programs that read --json expect numbers.
+void UnquoteIntegers(const protobuf::Descriptor& type, Json& object) {
+  for (const auto& [name, value] : object.items()) {
+    const protobuf::FieldDescriptor& field = *type.FindFieldByName(name);
+    const auto unquote = [&field](Json& item) {
+      if (field.message_type() != nullptr) {
+        UnquoteIntegers(*field.message_type(), item);
+      } else if (field.cpp_type() == protobuf::FieldDescriptor::CPPTYPE_INT64 ||
+                 field.cpp_type() == protobuf::FieldDescriptor::CPPTYPE_UINT64) {
+        item = Json::parse(item.get<std::string>());
+      }
+    };
+    if (!field.is_repeated()) unquote(value);
+    for (size_t i = 0; field.is_repeated() && i < value.size(); ++i) unquote(value[i]);
+  }
+}
+
+absl::StatusOr<Json> ToJson(const protobuf::Message& message) {
+  protobuf::util::JsonPrintOptions options;
+  options.preserve_proto_field_names = true;
+#if GOOGLE_PROTOBUF_VERSION >= 5026000
+  options.always_print_fields_with_no_presence = true;
+#else
+  options.always_print_primitive_fields = true;
+#endif
+  std::string text;
+  if (const auto status = protobuf::util::MessageToJsonString(message, &text, options);
+      !status.ok()) {
+    return absl::InternalError(status.ToString());
+  }
+  Json json = Json::parse(text);
+  UnquoteIntegers(*message.GetDescriptor(), json);
+  return json;
+}
+
+absl::Status Print(const Json& json) {
+  std::cout << json.dump(2) << '\n';
+  return absl::OkStatus();
+}
+
+// Makes RPCs on a channel of its own, because Client returns structs and not messages.
+class JsonClient {
+ public:
+  explicit JsonClient(const Connection& connection)
+      : channel_(connection.address, connection.options) {}
+
+  template <typename Response>
+  absl::StatusOr<Json> Ask(absl::string_view method, const protobuf::Message& request,
+                           const std::string& replica = "") {
+    Response response;
+    RETURN_IF_ERROR(channel_.CallUnary(absl::StrCat("/opkiln.v1.Kiln/", method).c_str(),
+                                       {.replica = replica}, Serialize(request), response,
+                                       deadline()));
+    return ToJson(response);
+  }
+
+  // Prints the one item that the response lists under `field`. Behind a proxy, a graph's name is
+  // known to one replica only.
+  template <typename Request, typename Response>
+  absl::Status PrintNamed(absl::string_view method, const char* field, const std::string& name) {
+    if (name.empty()) return absl::NotFoundError("the name is empty");
+    RETURN_IF_ERROR(CheckText(name));
+    Request request;
+    request.set_name(name);
+    absl::StatusOr<Json> response = Ask<Response>(method, request);
+    if (absl::IsNotFound(response.status()) && LocateGraph(channel_, name, deadline())) {
+      response = Ask<Response>(method, request, channel_.home().ReplicaOfGraph(name));
+    }
+    RETURN_IF_ERROR(response.status());
+    const Json& items = (*response)[field];
+    if (items.size() == 1) return Print(items.front());
+    return BadAnswer(absl::StrCat(items.size(), " ", field, " have one name"));
+  }
+
+  absl::StatusOr<std::vector<std::string>> Replicas() { return ListReplicas(channel_, deadline()); }
+
+ private:
+  Clock::time_point deadline() const { return DeadlineAfter(channel_.options().timeout); }
+
+  Channel channel_;
+};
+
+}  // namespace
+
+absl::Status PrintOperatorsAsJson(const Connection& connection) {
+  ASSIGN_OR_RETURN(Json response, JsonClient(connection)
+                                      .Ask<v1::ListOperatorsResponse>("ListOperators",
+                                                                      v1::ListOperatorsRequest()));
+  return Print(response["operators"]);
+}
+
+absl::Status PrintOperatorAsJson(const Connection& connection, const std::string& name) {
+  return JsonClient(connection)
+      .PrintNamed<v1::ListOperatorsRequest, v1::ListOperatorsResponse>("ListOperators", "operators",
+                                                                       name);
+}
+
+absl::Status PrintGraphsAsJson(const Connection& connection) {
+  JsonClient client(connection);
+  ASSIGN_OR_RETURN(std::vector<std::string> replicas, client.Replicas());
+  if (replicas.empty()) replicas.emplace_back();
+  Json graphs = Json::array();
+  // Every replica lists the graphs of --graph-dir.
+  std::set<std::pair<std::string, std::vector<std::string>>> listed;
+  for (const std::string& replica : replicas) {
+    ASSIGN_OR_RETURN(Json response, client.Ask<v1::ListGraphsResponse>(
+                                        "ListGraphs", v1::ListGraphsRequest(), replica));
+    for (Json& graph : response["graphs"]) {
+      if (listed
+              .emplace(graph["hash"].get<std::string>(),
+                       graph["names"].get<std::vector<std::string>>())
+              .second) {
+        graphs.push_back(graph);
+      }
+    }
+  }
+  return Print(graphs);
+}
+
+absl::Status PrintGraphAsJson(const Connection& connection, const std::string& name) {
+  return JsonClient(connection)
+      .PrintNamed<v1::ListGraphsRequest, v1::ListGraphsResponse>("ListGraphs", "graphs", name);
+}
+
+absl::Status PrintStatusAsJson(const Connection& connection, bool with_plans) {
+  v1::GetStatusRequest request;
+  request.set_plans(with_plans);
+  ASSIGN_OR_RETURN(Json status,
+                   JsonClient(connection).Ask<v1::GetStatusResponse>("GetStatus", request));
+  // An empty list would claim that no plan is cached.
+  if (!with_plans) status.erase("plans");
+  return Print(status);
+}
+
+}  // namespace opkiln::cli
