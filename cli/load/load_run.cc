@@ -51,9 +51,6 @@ absl::Status RunLoad(const std::vector<Client>& clients, RunResults& results) {
   const Settings& settings = results.settings;
   CatchInterrupts();
   ASSIGN_OR_RETURN(const auto generator, Generator::Start(settings, results.mix, clients));
-  for (size_t i = 0; i < results.mix.size(); ++i) {
-    results.check_methods.push_back(generator->check_method(i));
-  }
 
   constexpr double kFirstRateOfSweep = 100;
   const double rate = settings.sweep && settings.rate == 0 ? kFirstRateOfSweep : settings.rate;
@@ -71,11 +68,18 @@ absl::Status RunLoad(const std::vector<Client>& clients, RunResults& results) {
   } else {
     results.measurement = generator->Run(rate, settings.duration, "measuring");
   }
-  results.interrupted = Interrupted();
   results.peak_memory_bytes = PeakMemoryBytes();
 
+  const absl::Status postponed = generator->CheckPostponed();
+  results.interrupted = Interrupted();
+  for (size_t i = 0; i < results.mix.size(); ++i)
+    results.checks.push_back(generator->check_coverage(i));
   const Measurement& measurement = results.measurement;
   results.verdicts = JudgeQuality(settings, results.mix, measurement);
+  if (!postponed.ok()) {
+    *std::ranges::find(results.verdicts, "check", &Verdict::threshold) = {
+        "check", std::string(postponed.message()), postponed.code()};
+  }
   if (settings.min_rate > 0) {
     results.verdicts.push_back(
         JudgeRate(settings.min_rate, measurement.Goodput(measurement.Total())));

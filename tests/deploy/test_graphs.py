@@ -275,3 +275,5 @@ def test_a_load_finds_a_name_and_follows_it(binary, tmp_path, cleanup, fleet, co
     wait_until(lambda: successes(second) > 20)
     report = interrupt(running)
     assert (report["wrong"], report["checked"] > 20) == (0, True)
+    assert report["mix"][0]["check"] == "reference"
+    assert any("was replaced" in warning for warning in report["warnings"])

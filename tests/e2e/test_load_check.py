@@ -1,10 +1,22 @@
 """`opkiln load --check` passes what is right, by the server and by NumPy, and fails what is not."""
 
+import json
+
 import numpy as np
 import pytest
 
+import opkiln
 from tests.e2e.support import oracle
+from tests.e2e.support.calls import (
+    GENERATORS,
+    WITHOUT_A_TENSOR,
+    random_call,
+    random_call_in_formats,
+)
 from tests.e2e.support.dtypes import ALL, FLOATS, NUMBERS, SIGNED
+from tests.e2e.support.formats import data_of
+from tests.e2e.support.graphs import graph, node, saved_bytes
+from tests.e2e.support.networks import classifier, transformer_block
 from tests.load.harness import NEG, TRANSPORTS, Load
 from tests.load.mock_server import negate
 
@@ -18,7 +30,7 @@ def load(binary, tmp_path, cleanup):
 
 
 def entries(dtype):
-    """A call of each operator that has a reference for this dtype, on x.npy, y.npy and so on."""
+    """Calls of the common operators that take this dtype, on x.npy, y.npy and so on."""
     binary = ["Add", "Sub", "Mul", "Div", "Max", "Min", "Less", "Greater"] * (dtype in NUMBERS)
     binary += ["LessOrEqual", "GreaterOrEqual"] * (dtype in NUMBERS)
     unary = ["Identity"] + ["Abs", "Relu"] * (dtype in NUMBERS) + ["Neg"] * (dtype in SIGNED)
@@ -63,7 +75,68 @@ def test_the_reference_agrees_with_the_server(load, server, dtype, special):
     assert {entry["check"] for entry in report["mix"]} == {"reference"}
 
 
-def test_a_call_without_a_reference_claims_none(load, server):
+def as_entry(folder, name, op, inputs, options):
+    """A scenario's entry for a call as the Python client takes it."""
+
+    def text(value, key):
+        if isinstance(value, opkiln.Tensor | np.ndarray | np.generic):
+            np.save(folder / f"{name}-{key}.npy", data_of(value))
+            suffix = f":{value.format}" if isinstance(value, opkiln.Tensor) else ""
+            if suffix and value.format != value.ori_format:
+                suffix += f":{value.ori_format}{list(value.ori_shape)}"
+            return f"{name}-{key}.npy{suffix}"
+        return value if value is None or isinstance(value, str) else str(value)
+
+    fields = {key: options[key] for key in ("outputs", "out_dtype") if key in options}
+    attrs = {key: text(value, key) for key, value in options.items() if key not in fields}
+    operands = [text(x, i) for i, x in enumerate(inputs)]
+    return {"name": name, "op": op, "inputs": operands, "attrs": attrs} | fields
+
+
+def assert_all_have_a_reference(load, server, mix):
+    report = load.report(server, *load.scenario(mix=mix), "--check", "--duration", "1ns")
+    assert [entry["check"] for entry in report["mix"]] == ["reference"] * len(mix)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, 8))]
+)
+@pytest.mark.parametrize("draw", [random_call, random_call_in_formats])
+def test_every_operator_has_a_reference_that_agrees_with_the_server(load, server, draw, seed):
+    ops = [op for op in GENERATORS if draw is random_call or op not in WITHOUT_A_TENSOR]
+    mix = [as_entry(load.folder, op, op, *draw(op, seed)) for op in ops]
+    assert_all_have_a_reference(load, server, mix)
+
+
+def test_long_sums_and_the_sim_engine_agree_with_the_reference(load, server):
+    mix = [
+        {"op": "ReduceSum", "inputs": ["float32[2,300001]"], "attrs": {"axes": [1]}},
+        {"op": "ReduceSum", "inputs": ["float32[2,4100,70]"], "attrs": {"axes": [1]}},
+        {"op": "MatMul", "inputs": ["float16[70,9001]", "float16[9001,33]"]},
+        {"op": "MatMulInteger", "inputs": ["uint8[70,65]", "int8[65,33]"]},
+        {
+            "op": "Conv",
+            "inputs": ["float32[2,20,9,9]", "float32[17,20,3,3]"],
+            "attrs": {"pads": [1, 1, 1, 1]},
+        },
+        {"op": "Softmax", "inputs": ["float16[3,100]"], "engine": "sim"},
+    ]
+    assert_all_have_a_reference(load, server, mix)
+
+
+def test_whole_networks_agree_with_the_reference(load, server, kiln):
+    networks = {
+        "classifier.kiln": (classifier(), ["float32[2,3,17,23]"]),
+        "block.kiln": (transformer_block(), ["float32[2,9,48]", "int64[2,9]"]),
+    }
+    for name, (network, _) in networks.items():
+        with kiln.load_onnx(network) as model:
+            model.save(load.folder / name)
+    mix = [{"op": name, "inputs": inputs} for name, (_, inputs) in networks.items()]
+    assert_all_have_a_reference(load, server, mix)
+
+
+def test_formats_and_tensor_attributes_have_a_reference(load, server):
     np.save(load.folder / "x.npy", np.ones((1, 2, 3, 4), np.float32))
     blocked = "float16[n,2,4,5,16]:NC1HWC0:NHWC[n,4,5,c]"
     mix = [
@@ -75,7 +148,7 @@ def test_a_call_without_a_reference_claims_none(load, server):
         {"op": "Relu", "inputs": [blocked], "sizes": {"n": [1, 2, 3], "c": [1, 17, 32]}},
     ]
     report = load.report(server, *load.scenario(mix=mix), "--check", "--duration", "100ms")
-    assert [entry["check"] for entry in report["mix"]] == ["repeatable"] * 6
+    assert [entry["check"] for entry in report["mix"]] == ["reference"] * 5 + ["sampled"]
     assert report["errors"] == 0
 
 
@@ -98,17 +171,88 @@ def by_numpy(call):
         name: value.s or (value.i if value.HasField("i") else list(value.ints))
         for name, value in call.header.attrs.items()
     }
-    (low, high), *_ = oracle.expect(call.header.op, *call.inputs, **attributes)
-    if low.dtype.name in FLOATS:
-        return np.asarray((low.astype(np.float64) + high) / 2).astype(low.dtype)
+    (low, _), *_ = oracle.expect(call.header.op, *call.inputs, **attributes)
     return np.asarray(low)
+
+
+def has_one_right_answer(folder, entry):
+    inputs = [np.load(folder / name) for name in entry["inputs"]]
+    (low, high), *_ = oracle.expect(entry["op"], *inputs, **entry["attrs"])
+    return np.asarray(low).tobytes() == np.asarray(high).tobytes()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int16"])
 def test_the_reference_agrees_with_numpy(load, dtype):
+    """Where rounding leaves a choice, the reference has the server's bits, and not NumPy's."""
     save_inputs(load.folder, dtype, special=False)
-    scenario = load.scenario(mix=entries(dtype))
-    assert load.report(load.mock(by_numpy), *scenario, *THREE_CALLS)["checked"] == 3
+    mix = [entry for entry in entries(dtype) if has_one_right_answer(load.folder, entry)]
+    assert len(mix) > 30
+    assert load.report(load.mock(by_numpy), *load.scenario(mix=mix), *THREE_CALLS)["checked"] == 3
+
+
+WEIGHT = np.float32([[1, -2, 3], [4, 5, -6]])
+DENSE = graph("x", [node("p", "MatMul", "x", "w"), node("y", "Relu", "p")], "y", w=WEIGHT)
+# The operands of a call, and how NumPy computes it. Whole numbers make every sum exact.
+PRODUCTS = {
+    "MatMul": (["float32:[[1,2],[3,4]]", "float32:[[5,6,7],[8,9,1]]"], np.matmul),
+    "Conv": (
+        ["float32:[[[1,2,3,5]]]", "float32:[[[2,7]]]"],
+        lambda x, w: np.correlate(x[0, 0], w[0, 0])[None, None],
+    ),
+    "dense": (["float32:[[1,2],[3,4]]"], lambda x: np.maximum(x @ WEIGHT, 0)),
+}
+
+
+@pytest.fixture
+def dense(load):
+    """The hash and the bytes of DENSE, which is also in the file dense.kiln."""
+    saved = saved_bytes(DENSE, WEIGHT)
+    (load.folder / "dense.kiln").write_bytes(saved)
+    return json.loads(load.output("graph", "list", "dense.kiln", "--json"))["hash"], saved
+
+
+@pytest.mark.parametrize("op", PRODUCTS)
+def test_a_product_that_is_always_one_bit_off_is_caught(load, dense, op):
+    operands, compute = PRODUCTS[op]
+    options = {"graph": dense} if op == "dense" else {}
+
+    def one_bit_off(call):
+        result = compute(*call.inputs).copy()
+        result.reshape(-1).view(np.uint32)[1] ^= 1
+        return result
+
+    right = load.mock(lambda call: compute(*call.inputs), **options)
+    assert load.report(right, op, *operands, *THREE_CALLS)["mix"][0]["check"] == "reference"
+    target = ["--target", load.mock(one_bit_off, **options).address]
+    error = load.failure(1, "load", op, *operands, "--check", *target)
+    assert "DATA_LOSS: wrong result: element 1 of" in error
+
+
+@pytest.mark.usefixtures("dense")
+def test_files_and_names_of_graphs_have_a_reference(load, start_server):
+    server = start_server("--graph-dir", load.folder)
+    load.output("graph", "put", "mine", "dense.kiln", "--target", server.address)
+    mix = [{"op": op, "inputs": ["float32[5,2]"]} for op in ["dense.kiln", "dense", "mine"]]
+    mix += [{"op": "mine", "inputs": ["float32[n,2]"], "sizes": {"n": [1, 9]}, "out_dtype": "half"}]
+    report = load.report(server, *load.scenario(mix=mix), "--check", "--duration", "100ms")
+    assert [entry["check"] for entry in report["mix"]] == ["reference"] * 3 + ["sampled"]
+
+
+def test_a_graph_that_cannot_be_downloaded_has_no_reference_and_the_report_says_why(load, dense):
+    report = load.report(load.mock(graph=("sha256:other", dense[1])), "dense", 1, *THREE_CALLS)
+    assert report["mix"][0]["check"] == "repeatable"
+    assert any("not the graph that ran" in warning for warning in report["warnings"])
+
+
+def test_a_call_that_is_slow_to_evaluate_is_caught_after_the_load(load):
+    mock = load.mock(lambda _: np.zeros((1, 1), np.float32))
+    # The inputs fit in a header, but the result has 81 million elements.
+    call = ["Less", "int8[9000,1]", "int8[9000]"]
+    report = load.report(mock, *call, *THREE_CALLS, status=1)
+    assert report["requests"] == 3
+    (check,) = (item for item in report["thresholds"] if item["name"] == "check")
+    assert not check["passed"]
+    assert 'the first call of "Less": wrong result' in check["finding"]
 
 
 def spoil(number):
@@ -138,6 +282,7 @@ def test_one_wrong_bit_fails_the_run_whatever_errors_are_allowed(load, entry, me
     assert (report["checked"], report["wrong"]) == (3, 1)
     assert report["errors_by_code"] == {"DATA_LOSS": 1}
     assert report["mix"][0]["check"] == method
+    assert report["sampled"] == (3 if method == "sampled" else 0)
     assert any("no reference" in warning for warning in report["warnings"]) == (
         method == "repeatable"
     )

@@ -37,16 +37,20 @@ class MockServer:
     """`answer(call)` gives an array, a grpc.StatusCode to fail with, or None to hang.
 
     It knows every operator, and takes only inputs that are small enough to come in the header.
+    `graph` is the hash and the saved bytes of a graph that every call claims to have run.
     """
 
-    def __init__(self, answer, message="scripted"):
+    def __init__(self, answer, message="scripted", graph=("", b"")):
         self.calls = []
         self._answer = answer
         self._message = message
+        self._hash, self._saved = graph
         self._lock = threading.Lock()
         self._closed = threading.Event()
         handlers = {
             "ListOperators": grpc.unary_unary_rpc_method_handler(self._list),
+            "ListGraphs": grpc.unary_unary_rpc_method_handler(self._list_graphs),
+            "SaveGraph": grpc.unary_stream_rpc_method_handler(self._save_graph),
             "Execute": grpc.unary_unary_rpc_method_handler(self._unary),
             "ExecuteStream": grpc.stream_stream_rpc_method_handler(self._stream),
         }
@@ -65,6 +69,13 @@ class MockServer:
     def _list(self, _request, _context):
         return pb.ListOperatorsResponse(operators=[{}]).SerializeToString()
 
+    def _list_graphs(self, _request, _context):
+        return pb.ListGraphsResponse(graphs=[{"hash": self._hash}]).SerializeToString()
+
+    def _save_graph(self, _request, _context):
+        for start in range(0, len(self._saved), 50):
+            yield pb.SaveGraphResponse(data=self._saved[start : start + 50]).SerializeToString()
+
     def _run(self, header, method, context):
         route = dict(context.invocation_metadata()).get("opkiln-route")
         with self._lock:
@@ -79,7 +90,8 @@ class MockServer:
             return b""
         if isinstance(result, grpc.StatusCode):
             context.abort(result, self._message)
-        return pb.ExecuteResponse(outputs=[inline(result)], stats={}).SerializeToString()
+        stats = {"graph": self._hash}
+        return pb.ExecuteResponse(outputs=[inline(result)], stats=stats).SerializeToString()
 
     def _stream(self, messages, context):
         for request in unbatched(messages):
@@ -90,7 +102,8 @@ class MockServer:
                 fields = {"error": {"code": result.value[0], "message": self._message}}
             elif result is not None:
                 output = {"dtype": result.dtype.name, "shape": result.shape}
-                fields = {"outputs": [output], "chunks": [{"data": result.tobytes()}], "stats": {}}
+                fields = {"outputs": [output], "chunks": [{"data": result.tobytes()}]}
+                fields["stats"] = {"graph": self._hash}
             else:
                 continue
             yield pb.StreamResponse(call_id=request.call_id, **fields).SerializeToString()

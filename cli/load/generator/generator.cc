@@ -12,6 +12,7 @@
 #include "cli/load/generator/interrupt.h"
 #include "cli/load/generator/load_progress.h"
 #include "cli/load/generator/worker_plans.h"
+#include "cli/load/verify/find_reference.h"
 #include "kernels/tensor/status.h"
 #include "service/host/limits.h"
 #include "service/host/scheduling.h"
@@ -48,7 +49,8 @@ absl::StatusOr<std::unique_ptr<Generator>> Generator::Start(const Settings& sett
     for (Worker& worker : generator->workers_) {
       if (worker.plan().entry.value_or(entry) != entry) continue;
       for (size_t stream = 0; stream < worker.plan().clients.size(); ++stream) {
-        const absl::Status status = generator->Probe(worker, entry, std::exchange(first, false));
+        const absl::Status status = generator->Probe(worker, entry, std::exchange(first, false),
+                                                     clients[worker.plan().clients[stream]]);
         if (!status.ok())
           return mix.size() == 1 ? status : WithContext(Quote(mix[entry].name), status);
       }
@@ -57,15 +59,18 @@ absl::StatusOr<std::unique_ptr<Generator>> Generator::Start(const Settings& sett
   return generator;
 }
 
-absl::Status Generator::Probe(Worker& worker, size_t entry, bool first) {
+absl::Status Generator::Probe(Worker& worker, size_t entry, bool first, const Client& client) {
   const bool needs_result = first && settings_.check;
   const Duration timeout = std::max<Duration>(settings_.drain_timeout, std::chrono::minutes(1));
   const Clock::time_point deadline = Clock::now() + timeout;
   while (true) {
     absl::StatusOr<Result> result = worker.Probe(entry, deadline);
     if (result.ok() && needs_result) {
-      ASSIGN_OR_RETURN(checkers_[entry], Checker::Create(mix_[entry], std::move(result->outputs),
-                                                         result->stats.graph));
+      const std::string& graph = result->stats.graph;
+      ASSIGN_OR_RETURN(
+          checkers_[entry],
+          Checker::Create(mix_[entry], ReferenceOf(client, mix_[entry].largest.op, graph),
+                          std::move(result->outputs), graph));
       return absl::OkStatus();
     }
     // A refusal that a retry could cure is no error here, since others may be loading the server.
@@ -75,6 +80,22 @@ absl::Status Generator::Probe(Worker& worker, size_t entry, bool first) {
     if (!needs_result) return absl::OkStatus();
     std::this_thread::sleep_for(kPollInterval);
   }
+}
+
+absl::StatusOr<Reference> Generator::ReferenceOf(const Client& client, const std::string& op,
+                                                 const std::string& graph) {
+  const auto [found, is_new] = references_.try_emplace(graph.empty() ? op : graph);
+  if (is_new) found->second = FindReference(client, op, graph);
+  return found->second;
+}
+
+absl::Status Generator::CheckPostponed() {
+  absl::Status first_failure;
+  for (size_t entry = 0; entry < mix_.size(); ++entry) {
+    const absl::Status status = checkers_[entry].CheckPostponed(Interrupted);
+    first_failure.Update(WithContext("the first call of " + Quote(mix_[entry].name), status));
+  }
+  return first_failure;
 }
 
 Measurement Generator::Run(double rate, Duration duration, const std::string& title) {
@@ -90,7 +111,7 @@ Measurement Generator::Run(double rate, Duration duration, const std::string& ti
     threads.emplace_back([&] {
       // By default Linux lets a sleep run 50 us over, which is as long as a small call takes.
       prctl(PR_SET_TIMERSLACK, 1);
-      if (settings_.open_loop()) MarkThreadPrompt("worker");
+      if (settings_.open_loop()) MarkThreadPrompt("load");
       started.wait();
       settings_.open_loop() ? worker.RunOpen(*period, settings_.arrivals, rate)
                             : worker.RunClosed(*period);
@@ -114,6 +135,7 @@ Measurement Generator::Run(double rate, Duration duration, const std::string& ti
   Measurement measurement = std::move(*period).Finish();
   measurement.rate = rate;
   measurement.cpu_time = CpuTime() - cpu_before;
+  for (Checker& checker : checkers_) checker.CheckSamples(measurement);
   return measurement;
 }
 

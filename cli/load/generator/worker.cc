@@ -126,9 +126,11 @@ Outcome Worker::Judge(const Request& request, const Period& period) {
   for (const Tensor& output : request.result->outputs) outcome.bytes += output.data.size();
   const Checker& checker = checkers_[request.entry];
   outcome.checked = checker.method() != CheckMethod::kNone;
-  outcome.status =
-      checker.Check(request.sizes, request.result->outputs, sampling_, request.result->stats.graph);
+  const Result& result = *request.result;
+  outcome.status = checker.Check(request.sizes, result.outputs, result.stats.graph);
   outcome.wrong = !outcome.status.ok();
+  if (!outcome.wrong)
+    checker.OfferSample(outcome, request.sizes, result.outputs, sampling_, result.stats.graph);
   return outcome;
 }
 

@@ -28,6 +28,7 @@ Json WithFigures(Json json, const Measurement& measurement, const Tally& tally) 
                {"errors_by_code", errors},
                {"unsent", tally.unsent},
                {"checked", tally.checked},
+               {"sampled", tally.sampled},
                {"wrong", tally.wrong},
                {"offered_per_second", measurement.OfferedRate(tally)},
                {"per_second", measurement.Goodput(tally)},
@@ -59,7 +60,7 @@ Json EncodeMix(const RunResults& results) {
     mix.push_back(WithFigures({{"name", entry.name},
                                {"op", entry.largest.op},
                                {"share", entry.share},
-                               {"check", std::string(NameOf(results.check_methods[i]))}},
+                               {"check", std::string(NameOf(results.checks[i].method))}},
                               results.measurement, results.measurement.entries[i]));
   }
   return mix;

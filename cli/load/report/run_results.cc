@@ -24,8 +24,16 @@ std::vector<std::string> WarningsOf(const RunResults& results) {
   }
   for (size_t i = 0; i < results.mix.size() && results.settings.check; ++i) {
     const std::string name = absl::StrCat("\"", Printable(results.mix[i].name), "\"");
-    if (results.check_methods[i] == CheckMethod::kRepeatable) {
-      warnings.push_back(name + " has no reference, so its results were only held to its first.");
+    const CheckCoverage& check = results.checks[i];
+    if (check.method == CheckMethod::kRepeatable) {
+      warnings.push_back(absl::StrCat(
+          name, " has no reference, so its results were only compared with its first: ",
+          Printable(check.why_no_reference), "."));
+    }
+    if (check.graph_was_replaced) {
+      warnings.push_back(name +
+                         " was replaced during the run. The new graph has no reference, so its "
+                         "results were only compared with its first.");
     }
   }
   return warnings;

@@ -22,7 +22,7 @@ struct RunResults {
   std::string target;  // Empty for a server in this process.
   Settings settings;
   Mix mix;
-  std::vector<CheckMethod> check_methods;  // Of each entry.
+  std::vector<CheckCoverage> checks;  // Of each entry.
 
   // In a sweep, this is the highest step that passed, or else the last step.
   Measurement measurement;

@@ -21,6 +21,13 @@ std::string DescribeLoad(const RunResults& results) {
                       settings.clients == 1 ? " client" : " clients");
 }
 
+std::string DescribeCheck(const RunResults& results, size_t entry) {
+  const CheckMethod method = results.checks[entry].method;
+  const Tally& tally = results.measurement.entries[entry];
+  if (method != CheckMethod::kSampled) return std::string(NameOf(method));
+  return absl::StrCat(NameOf(method), " ", tally.sampled, " of ", tally.checked);
+}
+
 Table LatencyTable(const RunResults& results, const Tally& total) {
   Table rows{{"latency"}};
   for (const Percentile& percentile : kPercentiles) rows[0].emplace_back(percentile.name);
@@ -54,7 +61,7 @@ Table MixTable(const RunResults& results) {
   for (size_t i = 0; i < results.mix.size(); ++i) {
     std::vector<std::string>& row = rows.emplace_back(1, Printable(results.mix[i].name));
     AddFigures(results.measurement, results.measurement.entries[i], row);
-    if (results.settings.check) row.emplace_back(NameOf(results.check_methods[i]));
+    if (results.settings.check) row.push_back(DescribeCheck(results, i));
   }
   return rows;
 }
@@ -106,7 +113,7 @@ Table SummaryTable(const RunResults& results) {
     rows.push_back({"best rate", results.best_rate ? FormatRate(*results.best_rate) : "none"});
   }
   if (results.settings.check && results.mix.size() == 1) {
-    rows.push_back({"check", std::string(NameOf(results.check_methods[0]))});
+    rows.push_back({"check", DescribeCheck(results, 0)});
   }
   rows.push_back({"load", DescribeLoad(results)});
   rows.push_back(

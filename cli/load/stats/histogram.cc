@@ -30,6 +30,11 @@ void Histogram::Add(std::chrono::nanoseconds duration) {
   max_ = std::max(max_, duration);
 }
 
+void Histogram::Remove(std::chrono::nanoseconds duration) {
+  --buckets_[BucketOf(std::max<int64_t>(duration.count(), 0))];
+  --count_;
+}
+
 void Histogram::Merge(const Histogram& other) {
   buckets_.resize(std::max(buckets_.size(), other.buckets_.size()));
   for (size_t i = 0; i < other.buckets_.size(); ++i) buckets_[i] += other.buckets_[i];

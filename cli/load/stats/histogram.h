@@ -11,6 +11,8 @@ namespace opkiln::cli::load {
 class Histogram {
  public:
   void Add(std::chrono::nanoseconds duration);
+  // Takes back an earlier Add of this duration. max() does not change.
+  void Remove(std::chrono::nanoseconds duration);
   void Merge(const Histogram& other);
 
   int64_t count() const { return count_; }

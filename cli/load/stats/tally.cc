@@ -18,6 +18,12 @@ void Tally::Add(const Outcome& outcome) {
   if (errors.count++ == 0) errors.example = std::string(outcome.status.message());
 }
 
+void Tally::MarkWrong(const Outcome& outcome, const absl::Status& why) {
+  latency.Remove(outcome.latency);
+  bytes -= outcome.bytes;
+  Add({.wrong = true, .status = why});
+}
+
 void Tally::Merge(const Tally& other) {
   latency.Merge(other.latency);
   refusal_latency.Merge(other.refusal_latency);
@@ -29,6 +35,7 @@ void Tally::Merge(const Tally& other) {
     errors.count += others.count;
   }
   checked += other.checked;
+  sampled += other.sampled;
   wrong += other.wrong;
   unsent += other.unsent;
 }
@@ -50,6 +57,15 @@ void Timeline::Add(const Outcome& outcome) {
   const size_t index = outcome.ended / width_;
   if (index >= intervals_.size()) intervals_.resize(index + 1);
   intervals_[index].Add(outcome);
+}
+
+void Timeline::MarkWrong(const Outcome& outcome, const absl::Status& why) {
+  intervals_[outcome.ended / width_].MarkWrong(outcome, why);
+}
+
+void Measurement::MarkWrong(const Outcome& outcome, const absl::Status& why) {
+  entries[outcome.entry].MarkWrong(outcome, why);
+  timeline.MarkWrong(outcome, why);
 }
 
 Tally Measurement::Total() const {

@@ -37,10 +37,13 @@ struct Tally {
   int64_t bytes = 0;  // Of the calls that succeeded.
   std::map<absl::StatusCode, ErrorCount> errors_by_code;
   int64_t checked = 0;
-  int64_t wrong = 0;   // These are also errors, as DATA_LOSS.
-  int64_t unsent = 0;  // These came due, but are neither requests nor errors.
+  int64_t sampled = 0;  // The results of changing shapes that were compared with the reference.
+  int64_t wrong = 0;    // These are also errors, as DATA_LOSS.
+  int64_t unsent = 0;   // These came due, but are neither requests nor errors.
 
   void Add(const Outcome& outcome);
+  // Turns a success that was added earlier into a wrong result.
+  void MarkWrong(const Outcome& outcome, const absl::Status& why);
   void Merge(const Tally& other);
 
   int64_t successes() const { return latency.count(); }
@@ -54,6 +57,7 @@ struct Tally {
 class Timeline {
  public:
   void Add(const Outcome& outcome);
+  void MarkWrong(const Outcome& outcome, const absl::Status& why);
 
   Duration width() const { return width_; }
   const std::vector<Tally>& intervals() const { return intervals_; }
@@ -72,6 +76,8 @@ struct Measurement {
   Seconds cpu_time{};  // Of this whole process.
   std::vector<Tally> entries;
   Timeline timeline;
+
+  void MarkWrong(const Outcome& outcome, const absl::Status& why);
 
   Tally Total() const;
   double Goodput(const Tally& tally) const { return tally.successes() / elapsed.count(); }

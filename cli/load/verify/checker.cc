@@ -2,89 +2,46 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <cstring>
-#include <ranges>
+#include <chrono>
+#include <random>
 
 #include "absl/hash/hash.h"
-#include "cli/load/verify/reference.h"
-#include "kernels/tensor/number.h"
+#include "cli/load/verify/compare.h"
+#include "kernels/tensor/byte_size.h"
 #include "kernels/tensor/status.h"
+#include "service/host/limits.h"
 
 namespace opkiln::cli::load {
 namespace {
 
-struct FloatFormat {
-  long double epsilon;
-  long double least_normal;
-  long double overflow;  // The power of two past the greatest value.
-};
+// In EvaluationCost's units: about a quarter of a second, and about a minute.
+constexpr double kMostWorkAtStart = 0x1p26;
+constexpr double kMostWork = 0x1p34;
 
-FloatFormat FormatOf(DType dtype) {
-  if (dtype == DType::kFloat16) return {0x1p-10L, 0x1p-14L, 0x1p16L};
-  if (dtype == DType::kBfloat16) return {0x1p-7L, 0x1p-126L, 0x1p128L};
-  if (dtype == DType::kFloat32) return {0x1p-23L, 0x1p-126L, 0x1p128L};
-  return {0x1p-52L, 0x1p-1022L, 0x1p1024L};
+ReferenceCall ForReference(const Call& call) {
+  return {call.inputs, call.attrs, call.out_dtype, call.outputs, call.engine};
 }
 
-bool Agrees(long double found, const Expectation& expected, DType dtype) {
-  if (found == expected.value) return true;
-  if (!IsFloat(dtype)) return std::isnan(expected.value);
-  if (std::isnan(found) || std::isnan(expected.value)) {
-    return std::isnan(found) && std::isnan(expected.value);
+absl::StatusOr<double> AffordableWork(const absl::StatusOr<Reference>& reference,
+                                      const Call& call) {
+  RETURN_IF_ERROR(reference.status());
+  ASSIGN_OR_RETURN(const EvaluationCost cost, reference->CostOf(ForReference(call)));
+  if (cost.work > kMostWork) {
+    return absl::ResourceExhaustedError("evaluating it would take over a minute");
   }
-  const FloatFormat format = FormatOf(dtype);
-  const auto bounded = [&](long double x) {
-    return std::clamp(x, -format.overflow, format.overflow);
-  };
-  const long double value = bounded(expected.value);
-  // One rounding to the dtype, and those of the steps before it, which are in float32 at least.
-  constexpr int kStepRoundings = 32;
-  const FloatFormat steps = FormatOf(dtype == DType::kFloat64 ? dtype : DType::kFloat32);
-  long double tolerance = format.epsilon * std::max(std::abs(value), format.least_normal);
-  if (expected.error_scale > 0) {
-    tolerance +=
-        kStepRoundings * steps.epsilon * (bounded(expected.error_scale) + steps.least_normal);
+  static const int64_t memory_limit = UsableMemoryBytes() / 4;
+  if (cost.peak_bytes > static_cast<double>(memory_limit)) {
+    return absl::ResourceExhaustedError("evaluating it would take over a quarter of memory");
   }
-  return std::abs(bounded(found) - value) <= tolerance;
+  return cost.work;
 }
 
-template <typename... Parts>
-absl::Status Wrong(const Parts&... parts) {
-  return absl::DataLossError(absl::StrCat("wrong result: ", parts...));
-}
-
-std::string Format(long double value) { return ToString(Number(static_cast<double>(value))); }
-
-absl::Status Compare(const Tensor& output, const Reference& reference, const auto& parts) {
-  if (output.desc != reference.desc) {
-    return Wrong("it is ", ToString(output.desc), ", not ", ToString(reference.desc));
-  }
-  absl::Status status;
-  const std::function<void(const Expectation&)> expect = [&](const Expectation& expected) {
-    const long double found = ElementOf(output, expected.index);
-    if (!status.ok() || Agrees(found, expected, output.desc.dtype)) return;
-    status = Wrong("element ", expected.index, " of ", ToString(output.desc), " is ", Format(found),
-                   ", not ", Format(expected.value));
-  };
-  for (const int64_t part : parts) {
-    if (status.ok() && reference.parts > 0) reference.compute(part, expect);
-  }
-  return status;
-}
-
-absl::Status CompareBits(const Tensor& output, const Tensor& first) {
-  if (output.desc != first.desc) {
-    return Wrong("it is ", ToString(output.desc), ", but was first ", ToString(first.desc));
-  }
-  const std::byte* const bytes = output.data.data();
-  const int64_t size = output.data.size();
-  if (size == 0 || std::memcmp(bytes, first.data.data(), size) == 0) return absl::OkStatus();
-  const int64_t index = (std::mismatch(bytes, bytes + size, first.data.data()).first - bytes) /
-                        SizeOf(output.desc.dtype);
-  return Wrong("element ", index, " of ", ToString(output.desc), " is ",
-               Format(ElementOf(output, index)), ", but was first ",
-               Format(ElementOf(first, index)));
+int64_t SampleCapacity(const std::vector<Tensor>& largest_outputs) {
+  constexpr int64_t kMostSamples = 512;
+  constexpr int64_t kMostSampleBytes = 32 * kMiB;
+  int64_t bytes = 1;
+  for (const Tensor& output : largest_outputs) bytes += output.data.size();
+  return std::clamp<int64_t>(kMostSampleBytes / bytes, 1, kMostSamples);
 }
 
 }  // namespace
@@ -94,43 +51,82 @@ absl::string_view NameOf(CheckMethod method) {
   return kNames[static_cast<size_t>(method)];
 }
 
-absl::StatusOr<Checker> Checker::Create(const Entry& entry, std::vector<Tensor> first,
-                                        const std::string& graph) {
-  const std::optional<Reference> reference = ReferenceFor(entry.largest);
-  if (reference) {
-    RETURN_IF_ERROR(
-        Compare(first.front(), *reference, std::views::iota(int64_t{0}, reference->parts)));
-  }
+absl::StatusOr<Checker> Checker::Create(const Entry& entry, absl::StatusOr<Reference> reference,
+                                        std::vector<Tensor> first, const std::string& graph) {
   Checker checker;
   checker.entry_ = &entry;
   checker.graph_ = graph;
-  if (entry.has_changing_shapes()) {
-    checker.method_ = reference ? CheckMethod::kSampled : CheckMethod::kRepeatable;
-  } else {
-    checker.method_ = reference ? CheckMethod::kReference : CheckMethod::kRepeatable;
-    checker.first_ = std::move(first);
+  checker.most_samples_ = SampleCapacity(first);
+  checker.first_ = std::move(first);
+  const absl::StatusOr<double> work = AffordableWork(reference, entry.largest);
+  if (!work.ok()) {
+    checker.DropReference(std::string(work.status().message()));
+    return checker;
+  }
+  checker.reference_ = *std::move(reference);
+  checker.coverage_.method =
+      entry.has_changing_shapes() ? CheckMethod::kSampled : CheckMethod::kReference;
+  checker.first_is_postponed_ = *work > kMostWorkAtStart;
+  if (!checker.first_is_postponed_) {
+    RETURN_IF_ERROR(
+        checker.CheckWithReference(entry.largest, checker.first_, [] { return false; }));
   }
   return checker;
 }
 
-absl::Status Checker::Check(const Sizes& sizes, const std::vector<Tensor>& outputs, Random& random,
+CheckCoverage Checker::coverage() const {
+  CheckCoverage coverage = coverage_;
+  coverage.graph_was_replaced = shared_->saw_another_graph;
+  return coverage;
+}
+
+absl::Status Checker::Check(const Sizes& sizes, const std::vector<Tensor>& outputs,
                             const std::string& graph) const {
-  if (method_ == CheckMethod::kNone) return absl::OkStatus();
-  if (method_ == CheckMethod::kSampled) {
-    const Call call = entry_->CallWith(sizes);
-    const std::optional<Reference> reference = ReferenceFor(call);
-    if (!reference) return Wrong("it answers a call whose shapes do not fit together");
-    const int64_t last = std::max<int64_t>(reference->parts - 1, 0);
-    const int64_t any = std::uniform_int_distribution<int64_t>(0, last)(random);
-    return Compare(outputs.front(), *reference,
-                   any == last ? std::vector{last} : std::vector{any, last});
-  }
+  if (method() == CheckMethod::kNone) return absl::OkStatus();
   if (entry_->has_changing_shapes() || graph != graph_) return CheckDigest(sizes, outputs, graph);
-  if (outputs.size() != first_.size()) {
-    return Wrong("it has ", outputs.size(), " outputs, but first had ", first_.size());
+  return CompareWithFirst(outputs, first_);
+}
+
+void Checker::OfferSample(const Outcome& outcome, const Sizes& sizes,
+                          const std::vector<Tensor>& outputs, Random& random,
+                          const std::string& graph) const {
+  if (method() != CheckMethod::kSampled || graph != graph_) return;
+  // This is reservoir sampling. The reservoir is shuffled too, as time may run out part-way through
+  // it.
+  const std::scoped_lock lock(shared_->mutex);
+  std::vector<Sample>& samples = shared_->samples;
+  const int64_t place =
+      std::uniform_int_distribution<int64_t>(0, shared_->samples_offered++)(random);
+  if (std::ssize(samples) < most_samples_) {
+    samples.emplace_back();
+    std::swap(samples.back(), samples[place]);
   }
-  for (size_t i = 0; i < outputs.size(); ++i) RETURN_IF_ERROR(CompareBits(outputs[i], first_[i]));
+  if (place < most_samples_) samples[place] = {outcome, sizes, outputs};
+}
+
+void Checker::CheckSamples(Measurement& measurement) {
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(1);
+  const auto is_late = [deadline] { return Clock::now() >= deadline; };
+  shared_->samples_offered = 0;
+  for (const auto& [outcome, sizes, outputs] : std::exchange(shared_->samples, {})) {
+    const absl::Status status = CheckWithReference(entry_->CallWith(sizes), outputs, is_late);
+    if (absl::IsCancelled(status)) return;
+    ++measurement.entries[outcome.entry].sampled;
+    if (!status.ok()) measurement.MarkWrong(outcome, status);
+  }
+}
+
+absl::Status Checker::CheckPostponed(absl::FunctionRef<bool()> should_stop) {
+  if (!std::exchange(first_is_postponed_, false)) return absl::OkStatus();
+  absl::Status status = CheckWithReference(entry_->largest, first_, should_stop);
+  if (!absl::IsCancelled(status)) return status;
+  DropReference("the run was interrupted before it was evaluated");
   return absl::OkStatus();
+}
+
+void Checker::DropReference(std::string why) {
+  reference_.reset();
+  coverage_ = {CheckMethod::kRepeatable, std::move(why)};
 }
 
 absl::Status Checker::CheckDigest(const Sizes& sizes, const std::vector<Tensor>& outputs,
@@ -142,12 +138,22 @@ absl::Status Checker::CheckDigest(const Sizes& sizes, const std::vector<Tensor>&
                                   output.data.size());
     digest = absl::HashOf(digest, ToString(output.desc), bytes);
   }
-  const std::scoped_lock lock(digests_->mutex);
-  if (digests_->firsts.size() == kMostDigests) digests_->firsts.clear();
-  if (digests_->firsts.try_emplace({graph, sizes}, digest).first->second == digest) {
+  const std::scoped_lock lock(shared_->mutex);
+  shared_->saw_another_graph |= graph != graph_;
+  if (shared_->digests.size() == kMostDigests) shared_->digests.clear();
+  if (shared_->digests.try_emplace({graph, sizes}, digest).first->second == digest) {
     return absl::OkStatus();
   }
-  return Wrong("it differs from an earlier result of the same call");
+  return WrongResult("it differs from an earlier result of the same call");
+}
+
+absl::Status Checker::CheckWithReference(const Call& call, const std::vector<Tensor>& outputs,
+                                         absl::FunctionRef<bool()> should_stop) const {
+  const absl::StatusOr<ReferenceResult> expected =
+      reference_->Evaluate(ForReference(call), should_stop);
+  if (expected.ok()) return CompareWithReference(outputs, *expected);
+  if (absl::IsCancelled(expected.status())) return expected.status();
+  return WrongResult(absl::StrCat("the call should have failed: ", expected.status().message()));
 }
 
 }  // namespace opkiln::cli::load

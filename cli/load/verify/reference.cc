@@ -1,356 +1,303 @@
+// The only file of the load harness that uses the compiler or the service's internals.
 #include "cli/load/verify/reference.h"
 
 #include <algorithm>
-#include <bitset>
-#include <cmath>
-#include <map>
-#include <numeric>
-#include <vector>
+#include <cstring>
 
-#include "kernels/tensor/number.h"
+#include "kernels/eval/evaluate.h"
+#include "kernels/eval/products.h"
+#include "kernels/eval/stages.h"
+#include "kernels/eval/sweeps.h"
+#include "kernels/ops/registry.h"
+#include "kernels/passes/passes.h"
+#include "kernels/tensor/status.h"
+#include "service/rpc/graph_messages.h"
 
 namespace opkiln::cli::load {
 namespace {
 
-using Real = long double;
-using Reals = std::vector<Real>;
-using Axes = std::bitset<kMaxRank>;
-using Expect = std::function<void(const Expectation&)>;
+using ShouldStop = absl::FunctionRef<bool()>;
 
-constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
-
-bool HasOnly(const Call& call, std::initializer_list<absl::string_view> attributes) {
-  return std::ranges::all_of(call.attrs, [&](const auto& attribute) {
-    return std::ranges::count(attributes, attribute.first) > 0;
-  });
-}
-
-// The numbers of an attribute, or `absent`.
-Reals NumbersOf(const Call& call, const char* name, Reals absent) {
-  const auto found = call.attrs.find(name);
-  if (found == call.attrs.end()) return absent;
-  return std::visit(
-      []<typename T>(const T& held) -> Reals {
-        if constexpr (std::is_arithmetic_v<T>) {
-          return {static_cast<Real>(held)};
-        } else if constexpr (std::is_same_v<T, TensorValue>) {
-          return {};
-        } else {
-          return {held.begin(), held.end()};
-        }
-      },
-      found->second);
-}
-
-Real NumberOf(const Call& call, const char* name, Real absent) {
-  const Reals numbers = NumbersOf(call, name, {});
-  return numbers.empty() ? absent : numbers.front();
-}
-
-std::optional<size_t> AxisOf(Real axis, const Shape& shape) {
-  const auto rank = static_cast<Real>(shape.size());
-  if (axis >= -rank && axis < rank) return static_cast<size_t>(axis < 0 ? axis + rank : axis);
-  return std::nullopt;
-}
-
-// The element of `input` that broadcasting puts at `index` of a tensor of this shape.
-Real BroadcastElement(const Tensor& input, const Shape& shape, int64_t index) {
-  const Shape& own = input.desc.shape;
-  if (own == shape) return ElementOf(input, index);
-  int64_t own_index = 0;
-  int64_t stride = 1;
-  for (size_t back = 1; back <= own.size(); ++back) {
-    const int64_t size = shape[shape.size() - back];
-    own_index += index % size % own[own.size() - back] * stride;
-    stride *= own[own.size() - back];
-    index /= size;
+// The offset of the element with this row-major number, in an array with these strides.
+int64_t OffsetOf(int64_t number, const Shape& extents, const Shape& strides) {
+  int64_t offset = 0;
+  for (size_t axis = extents.size(); axis-- > 0; number /= extents[axis]) {
+    offset += number % extents[axis] * strides[axis];
   }
-  return ElementOf(input, own_index);
+  return offset;
 }
 
-// The indices of the elements that differ only along `axes`: the `row`th such set.
-std::vector<int64_t> RowIndices(const Shape& shape, Axes axes, int64_t row) {
-  std::vector<int64_t> indices{0};
-  int64_t stride = 1;
-  for (size_t axis = shape.size(); axis-- > 0; stride *= shape[axis]) {
-    if (axes[axis]) {
-      const size_t inner = indices.size();
-      indices.resize(inner * shape[axis]);
-      for (size_t i = inner; i < indices.size(); ++i) indices[i] = indices[i - inner] + stride;
-    } else {
-      for (int64_t& index : indices) index += row % shape[axis] * stride;
-      row /= shape[axis];
+// Evaluates a contraction, which eval::EvaluateStage does not. It copies up to 64 rows and a block
+// of columns at a time into the dense matrices that eval::AddProducts takes.
+void Contract(const Program& program, const Stage& stage, absl::Span<const Buffer> values,
+              std::byte* out, ShouldStop should_stop) {
+  constexpr int64_t kRows = 16 * eval::kRowsAtOnce;
+  const Contraction& sum = *stage.contraction;
+  const Stage& left = program.stages[stage.operands[0]];
+  const Stage& right = program.stages[stage.operands[1]];
+  const Shape outer(stage.shape.begin(), stage.shape.end() - 1);
+  const int64_t rows = NumElements(outer);
+  const int64_t columns = stage.shape.back();
+  const int64_t terms = NumElements(sum.terms);
+  const int64_t group = TermsAtOnce(left.dtype);
+  const int64_t size = SizeOf(stage.dtype);
+  const auto start_of = [&](const Stage& factor, int64_t row) {
+    return factor.window.offset + OffsetOf(row, outer, factor.window.strides);
+  };
+  std::vector<int64_t> left_offsets(terms);
+  for (int64_t k = 0; k < terms; ++k) left_offsets[k] = OffsetOf(k, sum.terms, sum.left_strides);
+  std::vector<std::byte> gathered(kRows * terms * size);
+  std::vector<std::byte> matrix(kRows * terms * size);
+  std::vector<std::byte> panel(terms * kCubeLanes * size);
+  std::vector<std::byte> sums(kRows * kCubeLanes * size);
+  const auto gather = [&](const Stage& factor, int64_t from, int64_t to, int64_t count) {
+    const int64_t bytes = SizeOf(factor.dtype);
+    std::memcpy(&gathered[to * bytes], values[*factor.source].data() + from * bytes, count * bytes);
+  };
+  const auto widen = [&](const Stage& factor, std::vector<std::byte>& to, int64_t count) {
+    eval::Evaluate(Primitive::kCast, stage.dtype, {{factor.dtype, gathered.data()}}, to.data(),
+                   count);
+  };
+  for (int64_t first = 0, count = 0; first < rows && !should_stop(); first += count) {
+    // These rows share their right factor.
+    const int64_t right_start = start_of(right, first);
+    for (count = 0;
+         count < std::min(kRows, rows - first) && start_of(right, first + count) == right_start;
+         ++count) {
+      const int64_t start = start_of(left, first + count);
+      for (int64_t k = 0; k < terms; ++k)
+        gather(left, start + left_offsets[k], count * terms + k, 1);
+    }
+    widen(left, matrix, count * terms);
+    for (int64_t column = 0; column < columns; column += kCubeLanes) {
+      const int64_t lanes = std::min(kCubeLanes, columns - column);
+      // Bytes lie with a column's four terms together, so their lanes are not neighbours.
+      const int64_t run = group == 1 ? lanes : 1;
+      const int64_t block = right_start + column / kCubeLanes * sum.block_stride;
+      for (int64_t k = 0; k < terms; ++k) {
+        const int64_t term = block + (k - k % group) * sum.right_stride + k % group;
+        for (int64_t lane = 0; lane < lanes; lane += run) {
+          gather(right, term + lane * group, k * kCubeLanes + lane, run);
+        }
+      }
+      widen(right, panel, terms * kCubeLanes);
+      std::ranges::fill(sums, std::byte{});
+      eval::AddProducts({stage.dtype, matrix.data(), panel.data(), count, terms}, sums.data());
+      for (int64_t row = 0; row < count; ++row) {
+        std::memcpy(out + ((first + row) * columns + column) * size, &sums[row * kCubeLanes * size],
+                    lanes * size);
+      }
     }
   }
-  return indices;
 }
 
-// A reference whose parts are the rows of `x` along `axes`.
-template <typename Compute>
-Reference ByRows(const Tensor& x, Axes axes, Shape result, Compute compute) {
-  int64_t rows = 1;
-  for (size_t axis = 0; axis < x.desc.shape.size(); ++axis) {
-    if (!axes[axis]) rows *= x.desc.shape[axis];
+// Evaluates a reduction that the Split pass has cut into segments.
+void ReduceSegments(const Stage& stage, const Shape& shape, const Buffer& terms, std::byte* out) {
+  const eval::AxisRun run = *eval::InnermostRun(shape, stage.axes);
+  const int64_t rows = NumElements({shape.begin(), shape.begin() + run.begin});
+  const int64_t steps = NumElements({shape.begin() + run.begin, shape.begin() + run.end});
+  const int64_t columns = NumElements({shape.begin() + run.end, shape.end()});
+  const int64_t step_bytes = columns * SizeOf(stage.dtype);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t step = 0; step < steps; step += stage.segment, out += step_bytes) {
+      const std::byte* start = terms.data() + (row * steps + step) * step_bytes;
+      eval::Reduce(stage.combiner,
+                   {stage.dtype, start, std::min(stage.segment, steps - step), columns, columns},
+                   out);
+    }
   }
-  // Of an empty input, only the result's dtype and shape are checked.
-  if (x.desc.elements() == 0) rows = 0;
-  return {{x.desc.dtype, std::move(result)},
-          rows,
-          [&x, axes, compute](int64_t row, const Expect& expect) {
-            const std::vector<int64_t> indices = RowIndices(x.desc.shape, axes, row);
-            Reals values(indices.size());
-            std::ranges::transform(indices, values.begin(),
-                                   [&](int64_t index) { return ElementOf(x, index); });
-            compute(row, indices, values, expect);
-          }};
 }
 
-Real Sum(const Reals& x) { return std::accumulate(x.begin(), x.end(), Real{0}); }
-Real Mean(const Reals& x) { return Sum(x) / x.size(); }
-bool HasNan(const Reals& x) {
-  return std::ranges::any_of(x, [](Real value) { return std::isnan(value); });
-}
-Real Greatest(const Reals& x) { return HasNan(x) ? NAN : std::ranges::max(x); }
-Real Least(const Reals& x) { return HasNan(x) ? NAN : std::ranges::min(x); }
-
-Reals Magnitudes(Reals x) {
-  for (Real& value : x) value = std::abs(value);
-  return x;
+// The evaluator needs aligned elements, and bools that are 0 or 1.
+Buffer Normalised(const Buffer& bytes, DType dtype) {
+  const bool is_bool = dtype == DType::kBool;
+  if (!is_bool && reinterpret_cast<uintptr_t>(bytes.data()) % SizeOf(dtype) == 0) return bytes;
+  Buffer copy = Buffer::Allocate(bytes.size());
+  std::transform(bytes.data(), bytes.data() + bytes.size(), copy.data(), [is_bool](std::byte byte) {
+    return is_bool ? std::min(byte, std::byte{1}) : byte;
+  });
+  return copy;
 }
 
-// What an integer dtype makes of a value that may not fit.
-Real Wrap(Real value, DType dtype) {
-  // Past this, an integer is no longer exact here. A NaN among integers is left unchecked.
-  if (std::abs(value) >= 0x1p64L && std::isfinite(value)) return NAN;
-  if (!std::isfinite(value)) return 0;  // Only division by zero gives this.
-  const Real span = std::ldexp(Real{1}, 8 * SizeOf(dtype));
-  Real wrapped = std::fmod(std::trunc(value), span);
-  if (wrapped < 0) wrapped += span;
-  return IsSignedInt(dtype) && wrapped >= span / 2 ? wrapped - span : wrapped;
-}
-
-Real InDType(Real value, DType dtype) {
-  if (dtype == DType::kBool) return value != 0 ? 1 : 0;
-  return IsFloat(dtype) ? value : Wrap(value, dtype);
-}
-
-Real Saturate(Real value, DType dtype) {
-  const Real limit = std::ldexp(Real{1}, 8 * SizeOf(dtype) - (IsSignedInt(dtype) ? 1 : 0));
-  return std::isnan(value) ? 0 : std::clamp(value, IsSignedInt(dtype) ? -limit : 0, limit - 1);
-}
-
-struct Formula {
-  size_t least_inputs;
-  std::function<Real(const Reals&)> value;
-  bool compares = false;
-  bool approximate = false;
+// A stage to evaluate, and the stages whose values can be freed after it.
+struct Step {
+  int id;
+  std::vector<int> last_uses;
 };
 
-// An approximate function of one input.
-Formula Function(Real (*function)(Real)) {
-  return {1, [function](const Reals& x) { return function(x[0]); }, false, true};
-}
-
-const std::map<std::string, Formula>& Formulas() {
-  static const auto& formulas = *new std::map<std::string, Formula>{
-      {"Add", {2, [](const Reals& x) { return x[0] + x[1]; }}},
-      {"Sub", {2, [](const Reals& x) { return x[0] - x[1]; }}},
-      {"Mul", {2, [](const Reals& x) { return x[0] * x[1]; }}},
-      {"Div", {2, [](const Reals& x) { return x[0] / x[1]; }}},
-      {"Max", {1, Greatest}},
-      {"Min", {1, Least}},
-      {"Neg", {1, [](const Reals& x) { return -x[0]; }}},
-      {"Abs", {1, [](const Reals& x) { return std::abs(x[0]); }}},
-      {"Relu", {1, [](const Reals& x) { return x[0] < 0 ? 0 : x[0]; }}},
-      {"Sqrt", {1, [](const Reals& x) { return std::sqrt(x[0]); }}},
-      {"Reciprocal", {1, [](const Reals& x) { return 1 / x[0]; }}},
-      {"Floor", {1, [](const Reals& x) { return std::floor(x[0]); }}},
-      {"Ceil", {1, [](const Reals& x) { return std::ceil(x[0]); }}},
-      {"Round", {1, [](const Reals& x) { return std::nearbyint(x[0]); }}},
-      {"Exp", Function(expl)},
-      {"Log", Function(logl)},
-      {"Erf", Function(erfl)},
-      {"Sin", Function(sinl)},
-      {"Cos", Function(cosl)},
-      {"Tan", Function(tanl)},
-      {"Asin", Function(asinl)},
-      {"Acos", Function(acosl)},
-      {"Atan", Function(atanl)},
-      {"Sinh", Function(sinhl)},
-      {"Cosh", Function(coshl)},
-      {"Tanh", Function(tanhl)},
-      {"Asinh", Function(asinhl)},
-      {"Acosh", Function(acoshl)},
-      {"Atanh", Function(atanhl)},
-      {"Sigmoid", Function([](Real x) { return 1 / (1 + std::exp(-x)); })},
-      {"Identity", {1, [](const Reals& x) { return x[0]; }}},
-      {"Where", {3, [](const Reals& x) { return x[0] != 0 ? x[1] : x[2]; }}},
-      {"Less", {2, [](const Reals& x) { return x[0] < x[1]; }, true}},
-      {"Greater", {2, [](const Reals& x) { return x[0] > x[1]; }, true}},
-      {"LessOrEqual", {2, [](const Reals& x) { return x[0] <= x[1]; }, true}},
-      {"GreaterOrEqual", {2, [](const Reals& x) { return x[0] >= x[1]; }, true}},
-      {"Equal", {2, [](const Reals& x) { return x[0] == x[1]; }, true}},
-  };
-  return formulas;
-}
-
-// The dtype is that of the inputs, unless one is given.
-std::optional<Reference> Elementwise(const Call& call, Formula formula,
-                                     std::optional<DType> dtype) {
-  if (call.inputs.size() < formula.least_inputs) return std::nullopt;
-  Shape shape;
-  DTypeSet dtypes{};
-  for (const std::optional<Tensor>& input : call.inputs) {
-    if (!input) return std::nullopt;
-    const absl::StatusOr<Shape> wider = BroadcastShapes(shape, input->desc.shape);
-    if (!wider.ok()) return std::nullopt;
-    shape = *wider;
-    dtypes = dtypes | DTypeSet{input->desc.dtype};
+// Leaves out stages that are empty or that nothing needs.
+std::vector<Step> StepsOf(const Program& program) {
+  std::vector<bool> is_needed(program.stages.size());
+  for (const int id : program.outputs) is_needed[id] = true;
+  for (const int id : program.checks) is_needed[id] = true;
+  std::vector<Step> steps;
+  for (int id = static_cast<int>(is_needed.size()) - 1; id >= 0; --id) {
+    const Stage& stage = program.stages[id];
+    if (!is_needed[id] || NumElements(stage.shape) == 0) continue;
+    Step& step = steps.emplace_back(Step{id});
+    Stage::ForEachInput(stage, [&](int input) {
+      // A contraction's operands only locate its factors, which it reads in place.
+      if (stage.contraction) input = *program.stages[input].source;
+      if (!is_needed[input]) step.last_uses.push_back(input);
+      is_needed[input] = true;
+    });
   }
-  if (!dtype) dtype = CommonDType(dtypes);
-  if (!dtype || (formula.approximate && !IsFloat(*dtype))) return std::nullopt;
-
-  constexpr int64_t kPart = 64;
-  const TensorDesc desc{*dtype, shape};
-  const auto compute = [&call, desc, formula = std::move(formula)](int64_t part,
-                                                                   const Expect& expect) {
-    Reals x(call.inputs.size());
-    const int64_t end = std::min((part + 1) * kPart, desc.elements());
-    for (int64_t index = part * kPart; index < end; ++index) {
-      for (size_t i = 0; i < x.size(); ++i)
-        x[i] = BroadcastElement(*call.inputs[i], desc.shape, index);
-      const Real value = InDType(formula.value(x), desc.dtype);
-      expect({index, value, formula.approximate ? std::abs(value) : 0});
-    }
-  };
-  return Reference{desc, CeilDiv(desc.elements(), kPart), compute};
-}
-
-std::optional<Reference> Cast(const Call& call) {
-  if (!call.attrs.contains("to") || !HasOnly(call, {"to"})) return std::nullopt;
-  const auto* name = std::get_if<std::string>(&call.attrs.at("to"));
-  const auto* number = std::get_if<int64_t>(&call.attrs.at("to"));
-  const absl::StatusOr<DType> to = name ? ParseDType(*name) : DTypeFromOnnx(number ? *number : 0);
-  if (!to.ok()) return std::nullopt;
-  const bool saturates =
-      IsFloat(call.inputs[0]->desc.dtype) && !IsFloat(*to) && *to != DType::kBool;
-  const auto convert = [saturates, dtype = *to](const Reals& x) {
-    return saturates ? Saturate(x[0], dtype) : x[0];
-  };
-  return Elementwise(call, {1, convert}, *to);
-}
-
-std::optional<Reference> Reduction(const Call& call, Real (*reduce)(const Reals&), bool rounds) {
-  if (!HasOnly(call, {"axes", "keepdims"})) return std::nullopt;
-  const Tensor& x = *call.inputs[0];
-  // An integer mean wraps before it divides, or after, and ONNX does not say which.
-  if (reduce == Mean && !IsFloat(x.desc.dtype)) return std::nullopt;
-  Reals listed = NumbersOf(call, "axes", {});
-  if (call.inputs.size() > 1 && call.inputs[1]) {
-    for (int64_t i = 0; i < call.inputs[1]->desc.elements(); ++i) {
-      listed.push_back(ElementOf(*call.inputs[1], i));
-    }
-  }
-  Axes axes = listed.empty() ? ~Axes() : Axes();
-  for (const Real written : listed) {
-    const std::optional<size_t> axis = AxisOf(written, x.desc.shape);
-    if (!axis) return std::nullopt;
-    axes.set(*axis);
-  }
-  Shape shape;
-  for (size_t axis = 0; axis < x.desc.shape.size(); ++axis) {
-    if (!axes[axis]) shape.push_back(x.desc.shape[axis]);
-    if (axes[axis] && NumberOf(call, "keepdims", 1) != 0) shape.push_back(1);
-  }
-  return ByRows(
-      x, axes, shape,
-      [=, dtype = x.desc.dtype](int64_t row, const auto&, const Reals& values,
-                                const Expect& expect) {
-        expect({row, InDType(reduce(values), dtype), rounds ? reduce(Magnitudes(values)) : 0});
-      });
-}
-
-std::optional<Reference> Softmax(const Call& call) {
-  const Tensor& x = *call.inputs[0];
-  const std::optional<size_t> axis = AxisOf(NumberOf(call, "axis", -1), x.desc.shape);
-  if (!axis || !HasOnly(call, {"axis"})) return std::nullopt;
-  const auto compute = [](int64_t, const auto& indices, const Reals& values, const Expect& expect) {
-    const Real greatest = Greatest(values);
-    Reals weights = values;
-    for (Real& weight : weights) weight = std::exp(weight - greatest);
-    const Real total = Sum(weights);
-    for (size_t i = 0; i < values.size(); ++i) {
-      // The rounding of the shifted input is magnified by its size.
-      const Real shift = values[i] == -kInfinity ? 0 : greatest - values[i];
-      expect({indices[i], weights[i] / total, weights[i] / total * (1 + shift)});
-    }
-  };
-  return ByRows(x, Axes().set(*axis), x.desc.shape, compute);
-}
-
-std::optional<Reference> LayerNormalization(const Call& call) {
-  const Tensor& x = *call.inputs[0];
-  const std::optional<size_t> axis = AxisOf(NumberOf(call, "axis", -1), x.desc.shape);
-  if (!axis || !HasOnly(call, {"axis", "epsilon"})) return std::nullopt;
-  if (call.inputs.size() < 2 || !call.inputs[1]) return std::nullopt;
-  for (const std::optional<Tensor>& input : call.inputs) {
-    if (!input) continue;
-    const absl::StatusOr<Shape> shape = BroadcastShapes(x.desc.shape, input->desc.shape);
-    if (!shape.ok() || TensorDesc{input->desc.dtype, *shape} != x.desc) return std::nullopt;
-  }
-  const auto compute = [&call, &x](int64_t, const auto& indices, const Reals& values,
-                                   const Expect& expect) {
-    const Real mean = Mean(values);
-    Reals squares = values;
-    for (Real& square : squares) square = (square - mean) * (square - mean);
-    const Real deviation = std::sqrt(Mean(squares) + NumberOf(call, "epsilon", 1e-5L));
-    const Real magnitude = Mean(Magnitudes(values));
-    const bool has_bias = call.inputs.size() > 2 && call.inputs[2];
-    for (size_t i = 0; i < values.size(); ++i) {
-      const Real scale = BroadcastElement(*call.inputs[1], x.desc.shape, indices[i]) / deviation;
-      const Real bias = has_bias ? BroadcastElement(*call.inputs[2], x.desc.shape, indices[i]) : 0;
-      expect({indices[i], (values[i] - mean) * scale + bias,
-              (std::abs(values[i]) + magnitude) * std::abs(scale)});
-    }
-  };
-  return ByRows(x, ~Axes() << *axis, x.desc.shape, compute);
+  std::ranges::reverse(steps);
+  return steps;
 }
 
 }  // namespace
 
-std::optional<Reference> ReferenceFor(const Call& call) {
-  // The simulator gives a device's own answer, which may be a rougher one.
-  if (!call.engine.empty() && call.engine != "jit") return std::nullopt;
-  if (call.inputs.empty() || !call.inputs[0]) return std::nullopt;
-  // The formulas know neither formats nor tensor attributes.
-  for (const std::optional<Tensor>& input : call.inputs) {
-    if (input && input->desc.format != Format::kNd) return std::nullopt;
-  }
-  for (const auto& [name, value] : call.attrs) {
-    if (std::holds_alternative<TensorValue>(value)) return std::nullopt;
+struct Reference::Definition {
+  const Operator* op = nullptr;  // Null for a graph.
+  LinkedGraph graph;
+
+  // The call's inputs and then the weights, all with their contents.
+  std::vector<std::optional<Graph::Input>> InputsOf(const ReferenceCall& call) const {
+    std::vector<std::optional<Graph::Input>> inputs;
+    inputs.reserve(call.inputs.size() + graph.weights.size());
+    for (const std::optional<Tensor>& input : call.inputs) {
+      inputs.push_back(input ? std::optional(Graph::Input{input->desc, input->data})
+                             : std::nullopt);
+    }
+    for (const auto& weight : graph.weights)
+      inputs.emplace_back(Graph::Input{weight.desc, weight.contents});
+    return inputs;
   }
 
-  const auto formula = Formulas().find(call.op);
-  const bool is_elementwise = formula != Formulas().end() && call.attrs.empty();
-  if (is_elementwise && formula->second.compares) {
-    return Elementwise(call, formula->second, call.out_dtype.value_or(DType::kBool));
+  absl::StatusOr<Graph> GraphOf(const ReferenceCall& call) const {
+    const std::vector<std::optional<Graph::Input>> inputs = InputsOf(call);
+    if (op == nullptr)
+      return graph.composite->Instantiate(inputs, call.attrs, call.out_dtype, call.outputs);
+    Graph single{.nodes = {{.op = std::string(op->name),
+                            .attributes = call.attrs,
+                            .out_dtype = call.out_dtype,
+                            .outputs = call.outputs}}};
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      single.inputs.push_back(inputs[i].value_or(Graph::Input{{DType::kBool, {0}}}));
+      // The server hides other values from a definition, which might pick another formula for them.
+      const InputDef* def = op->InputAt(i);
+      if (def == nullptr || def->role != InputRole::kDecidesShape)
+        single.inputs[i].contents.reset();
+      single.nodes[0].inputs.push_back(inputs[i] ? std::optional(Graph::Edge{.index = i})
+                                                 : std::nullopt);
+    }
+    return single;
   }
-  if (call.out_dtype) return std::nullopt;
-  if (is_elementwise) return Elementwise(call, formula->second, std::nullopt);
-  if (call.op == "Cast") return Cast(call);
-  if (call.op == "ReduceSum") return Reduction(call, Sum, /*rounds=*/true);
-  if (call.op == "ReduceMean") return Reduction(call, Mean, /*rounds=*/true);
-  if (call.op == "ReduceMax") return Reduction(call, Greatest, /*rounds=*/false);
-  if (call.op == "ReduceMin") return Reduction(call, Least, /*rounds=*/false);
-  if (call.op == "Softmax") return Softmax(call);
-  if (call.op == "LayerNormalization") return LayerNormalization(call);
-  return std::nullopt;
+
+  // Runs the passes that decide a result's bits. Lowering for `sim` gives plain contractions.
+  absl::StatusOr<Compilation> Lower(const ReferenceCall& call) const {
+    ASSIGN_OR_RETURN(Graph nodes, GraphOf(call));
+    ASSIGN_OR_RETURN(const Engine engine, ParseEngine(call.engine));
+    if (engine == Engine::kSim && std::ranges::count(nodes.nodes, "Less", &Graph::Node::op) > 0) {
+      return absl::UnimplementedError("the sim engine's Less follows a recipe that is not exact");
+    }
+    Compilation compilation{std::move(nodes), DefaultSoc(), Engine::kSim};
+    RETURN_IF_ERROR(Convert(compilation));
+    RETURN_IF_ERROR(Check(compilation));
+    RETURN_IF_ERROR(SplitReductions(compilation));
+    return compilation;
+  }
+};
+
+absl::StatusOr<Reference> Reference::OfOperator(const std::string& name) {
+  const Operator* op = OperatorOrNull(name);
+  if (op == nullptr)
+    return absl::NotFoundError("it is a plugin, or an operator of another release");
+  return Reference(std::make_shared<const Definition>(Definition{op}));
 }
 
-long double ElementOf(const Tensor& tensor, int64_t index) {
-  const DType dtype = tensor.desc.dtype;
-  return std::visit([](auto held) { return static_cast<Real>(held); },
-                    LoadNumber(dtype, tensor.data.data() + index * SizeOf(dtype)));
+absl::StatusOr<Reference> Reference::OfSavedGraph(std::deque<Buffer> pieces,
+                                                  const std::string& hash) {
+  SavedGraphReader reader([&pieces](std::byte* to, int64_t size) -> absl::StatusOr<int64_t> {
+    while (!pieces.empty() && pieces.front().size() == 0) pieces.pop_front();
+    if (pieces.empty()) return 0;
+    Buffer& piece = pieces.front();
+    const int64_t count = std::min(size, piece.size());
+    std::memcpy(to, piece.data(), count);
+    piece = piece.Slice(count, piece.size() - count);
+    return count;
+  });
+  ASSIGN_OR_RETURN(const GraphSource source, reader.ReadHeader());
+  ASSIGN_OR_RETURN(LinkedGraph graph, rpc::DecodeSavedGraph(source));
+  if (graph.composite->hash != hash) return absl::AbortedError("it is not the graph that ran");
+  for (GraphSpec::Weight& weight : graph.weights) {
+    if (weight.contents) continue;
+    ASSIGN_OR_RETURN(const Tensor tensor, Tensor::Allocate(weight.desc));
+    RETURN_IF_ERROR(reader.ReadWeight(weight.name, weight.digest, tensor.data));
+    weight.contents = tensor.data;
+  }
+  return Reference(std::make_shared<const Definition>(Definition{nullptr, std::move(graph)}));
+}
+
+absl::StatusOr<EvaluationCost> Reference::CostOf(const ReferenceCall& call) const {
+  // EvaluateStage may hold an index and three broadcast operands for each element.
+  constexpr double kScratchBytes = 20;
+  // A contraction copies each left term once, and multiplies this many in the same time.
+  constexpr double kProductsPerUnit = 64;
+  ASSIGN_OR_RETURN(const Compilation compilation, definition_->Lower(call));
+  const Program& program = compilation.program;
+  const auto bytes_of = [&](int id) {
+    return program.IsGiven(id) ? 0 : static_cast<double>(program.stages[id].desc().bytes());
+  };
+  EvaluationCost cost;
+  double live_bytes = 0;
+  for (const auto& [id, last_uses] : StepsOf(program)) {
+    const Stage& stage = program.stages[id];
+    live_bytes += bytes_of(id);
+    if (!program.IsGiven(id) && stage.primitive != Primitive::kReshape) {
+      const auto elements = static_cast<double>(NumElements(stage.shape));
+      cost.work += elements;
+      if (stage.contraction) {
+        const double products = elements * NumElements(stage.contraction->terms);
+        cost.work += products / kProductsPerUnit + products / stage.shape.back();
+      }
+      cost.peak_bytes = std::max(cost.peak_bytes, live_bytes + kScratchBytes * elements);
+    }
+    for (const int done : last_uses) live_bytes -= bytes_of(done);
+  }
+  return cost;
+}
+
+absl::StatusOr<ReferenceResult> Reference::Evaluate(const ReferenceCall& call,
+                                                    ShouldStop should_stop) const {
+  ASSIGN_OR_RETURN(const Compilation compilation, definition_->Lower(call));
+  const Program& program = compilation.program;
+  const std::vector<std::optional<Graph::Input>> inputs = definition_->InputsOf(call);
+  ReferenceResult expected;
+  std::vector<Buffer> values(program.stages.size());
+  for (const auto& [id, last_uses] : StepsOf(program)) {
+    const Stage& stage = program.stages[id];
+    Buffer& value = values[id];
+    if (stage.primitive == Primitive::kLoad) {
+      value = Normalised(*inputs[stage.slot]->contents, stage.dtype);
+    } else if (stage.primitive == Primitive::kConstant) {
+      value = Normalised(stage.contents, stage.dtype);
+    } else if (stage.primitive == Primitive::kReshape) {
+      value = values[*stage.source];
+    } else if (stage.contraction) {
+      value = Buffer::Allocate(stage.desc().bytes());
+      Contract(program, stage, values, value.data(), should_stop);
+      expected.bfloat16_sums += stage.origin.dtype == DType::kBfloat16;
+    } else if (stage.segment != 0) {
+      value = Buffer::Allocate(stage.desc().bytes());
+      const int terms = stage.operands[0];
+      ReduceSegments(stage, program.stages[terms].shape, values[terms], value.data());
+    } else {
+      value = Buffer::Allocate(stage.desc().bytes());
+      if (const auto fault = eval::EvaluateStage(program, id, values, value.data())) {
+        return compilation.plan.Describe(*fault);
+      }
+      expected.libm_calls +=
+          stage.dtype == DType::kFloat64 && TraitsOf(stage.primitive).library != nullptr;
+    }
+    if (should_stop()) return absl::CancelledError("the evaluation was stopped");
+    for (const int done : last_uses) values[done] = {};
+  }
+  for (size_t i = 0; i < program.outputs.size(); ++i) {
+    expected.outputs.push_back({compilation.plan.outputs[i].desc, values[program.outputs[i]]});
+  }
+  return expected;
 }
 
 }  // namespace opkiln::cli::load
