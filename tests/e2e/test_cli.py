@@ -260,6 +260,20 @@ def test_json_has_numbers_for_64_bit_fields_and_keeps_defaults(local, tmp_path):
     assert (info["weight_bytes"], info["read_only"], info["names"]) == (0, False, [])
 
 
+def test_json_finds_graphs_on_every_replica(local, pytestconfig):
+    dense = [pytestconfig.rootpath / "examples/graphs/dense.json", "--weight", "w=[[1.0],[2]]"]
+    with Fleet(local.binary) as fleet:
+        for name in "ab":
+            fleet.add_replica()
+            local.output("graph", "put", name, *dense, "--target", fleet.replicas[-1].address)
+        flags = ["--json", "--target", fleet.add_proxy().address]
+        listed = json.loads(local.output("graph", "list", *flags))
+        assert sorted(info["names"] for info in listed) == [["a"], ["b"]]
+        for name in "ab":
+            assert json.loads(local.output("graph", "list", name, *flags))["names"] == [name]
+            assert json.loads(local.output("ops", name, *flags))["name"] == name
+
+
 def test_explain_warms_the_replica_that_run_then_reaches(local):
     with Fleet(local.binary) as fleet:
         fleet.add_replica()
