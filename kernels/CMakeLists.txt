@@ -6,16 +6,16 @@ opkiln_library(tensor
   PRIVATE ${icu_library})
 opkiln_library(soc SOURCES soc/soc.cc PUBLIC opkiln_tensor)
 opkiln_library(ir
-  SOURCES ir/composite.cc ir/plan.cc ir/primitive.cc ir/printer.cc ir/routine.cc ir/verifier.cc
-          ir/window.cc
+  SOURCES ir/buffers.cc ir/composite.cc ir/plan.cc ir/primitive.cc ir/printer.cc ir/routine.cc
+          ir/schedule.cc ir/verifier.cc ir/window.cc
   PUBLIC opkiln_tensor)
 opkiln_library(dsl
-  SOURCES dsl/arithmetic.cc dsl/contraction.cc dsl/formats.cc dsl/formula.cc dsl/movement.cc dsl/padding.cc
-          dsl/rounding.cc dsl/statistics.cc dsl/sweeps.cc dsl/value.cc
+  SOURCES dsl/arithmetic.cc dsl/contraction.cc dsl/formats.cc dsl/formula.cc dsl/movement.cc
+          dsl/packing.cc dsl/padding.cc dsl/rounding.cc dsl/statistics.cc dsl/sweeps.cc dsl/value.cc
   PUBLIC opkiln_ir)
 opkiln_library(eval
-  SOURCES eval/cast.cc eval/evaluate.cc eval/instructions.cc eval/products.cc eval/stages.cc
-          eval/sweeps.cc
+  SOURCES eval/cast.cc eval/evaluate.cc eval/instructions.cc eval/products.cc eval/program.cc
+          eval/stages.cc eval/sweeps.cc
   PUBLIC opkiln_dsl)
 # Its loops must become vector code, and round exactly as they are written.
 target_compile_options(opkiln_eval PRIVATE -O3 -funroll-loops -fopenmp-simd -ffp-contract=off
@@ -43,13 +43,16 @@ opkiln_library(ascendc
   SOURCES sim/ascendc/device_memory.cc sim/ascendc/lanes.cc sim/ascendc/launch.cc
           sim/ascendc/transfers.cc sim/ascendc/vector_calls.cc sim/ascendc/vector_table.cc
   PUBLIC opkiln_sim)
-opkiln_library(passes
-  SOURCES passes/allocate.cc passes/bind.cc passes/chain.cc passes/check.cc passes/coerce.cc
-          passes/convert.cc passes/cube_tiles.cc passes/epilogues.cc passes/fold.cc passes/folder.cc
-          passes/fuse.cc passes/legalise.cc passes/lowering.cc passes/partition.cc passes/prepare.cc
-          passes/refine.cc passes/regions.cc passes/schedule.cc passes/shape_inputs.cc
-          passes/preempt.cc passes/split_reductions.cc passes/tile.cc
-  PUBLIC opkiln_ops opkiln_sim)
+opkiln_library(lower
+  SOURCES lower/bind.cc lower/coerce.cc lower/constant_evaluator.cc lower/lowering.cc
+          lower/shape_inputs.cc
+  PUBLIC opkiln_eval opkiln_ops)
+opkiln_library(fusion
+  SOURCES fusion/epilogues.cc fusion/kernel_writer.cc fusion/partition.cc
+  PUBLIC opkiln_ir absl::flat_hash_map)
+opkiln_library(jit_tiling
+  SOURCES jit/cube_tiling.cc jit/launch.cc jit/regions.cc jit/tiling.cc
+  PUBLIC opkiln_ir opkiln_soc)
 opkiln_library(jit
   SOURCES jit/accumulator.cc jit/backend.cc jit/cast.cc jit/cube.cc jit/isa.cc jit/jit.cc jit/loops.cc
           jit/map.cc jit/matrix_cube.cc jit/memory.cc jit/panel.cc jit/primitives.cc
@@ -57,9 +60,17 @@ opkiln_library(jit
   PUBLIC opkiln_ir
   PRIVATE LLVM)
 target_include_directories(opkiln_jit SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-opkiln_library(kernels
-  SOURCES compiler.cc cube_tile.cc engine.cc executable.cc graphviz.cc kernel_map.cc tiles.cc
-  PUBLIC opkiln_passes opkiln_jit)
+opkiln_library(passes
+  SOURCES passes/allocate.cc passes/chain.cc passes/check.cc passes/convert.cc passes/fold.cc
+          passes/fuse.cc passes/legalise.cc passes/pack.cc passes/preempt.cc passes/prepare.cc
+          passes/refine.cc passes/split.cc passes/tile.cc
+  PUBLIC opkiln_fusion opkiln_jit_tiling opkiln_lower opkiln_sim)
+opkiln_library(runtime
+  SOURCES runtime/cube_driver.cc runtime/executable.cc runtime/kernel_step.cc
+          runtime/simulation_step.cc runtime/step.cc runtime/vector_driver.cc
+  PUBLIC opkiln_jit opkiln_sim)
 # That check looks for a signature before each function, which compiled kernels lack.
-set_source_files_properties(cube_tile.cc tiles.cc PROPERTIES
-                            COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>")
+target_compile_options(opkiln_runtime PRIVATE "$<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>")
+opkiln_library(kernels
+  SOURCES compiler.cc engine.cc explain/graphviz.cc explain/kernel_map.cc
+  PUBLIC opkiln_passes opkiln_runtime)

@@ -8,7 +8,8 @@
 #include "kernels/ir/printer.h"
 #include "kernels/ir/verifier.h"
 #include "kernels/passes/passes.h"
-#include "kernels/sim/engine/script.h"
+#include "kernels/runtime/kernel_step.h"
+#include "kernels/runtime/simulation_step.h"
 
 namespace opkiln {
 namespace {
@@ -22,7 +23,7 @@ struct Pass {
   Level level;
   // Set if it is for one engine alone.
   std::optional<Engine> engine;
-  // If so, it is listed only when it has changed something.
+  // A rare pass is listed only when it has changed something.
   bool is_rare = false;
 };
 
@@ -30,11 +31,12 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"Convert", Convert, Level::kGraph},
     {"Check", Check, Level::kProgram},
     {"Fold", Fold, Level::kProgram, {}, true},
-    {"Split", SplitReductions, Level::kProgram},
+    {"Split", Split, Level::kProgram},
     {"Fuse", Fuse, Level::kKernels},
+    {"Pack", Pack, Level::kKernels, {}, true},
     {"Refine", Refine, Level::kKernels},
     {"Legalise", Legalise, Level::kLegalKernels, Engine::kSim},
-    {"Tile", Tile, Level::kLaunches, Engine::kJit},
+    {"Tile", TileForHost, Level::kLaunches, Engine::kJit},
     {"Tile", TileForCores, Level::kLaunches, Engine::kSim},
     {"Chain", Chain, Level::kLaunches, Engine::kJit, true},
     {"Prepare", Prepare, Level::kLaunches, Engine::kJit, true},
@@ -42,11 +44,11 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"Allocate", Allocate, Level::kMemory},
 });
 
-absl::Status Verify(const Compilation& compilation, Level level) {
+absl::Status Verify(Compilation& compilation, Level level) {
   if (level == Level::kProgram) return Verify(compilation.program);
   if (level != Level::kKernels) return absl::OkStatus();
   for (const Kernel& kernel : compilation.kernels)
-    RETURN_IF_ERROR(Verify(kernel, compilation.plan));
+    RETURN_IF_ERROR(Verify(kernel, compilation.plan()));
   return absl::OkStatus();
 }
 
@@ -56,16 +58,33 @@ std::string PrintAll(const Items& items, PrintItem print) {
   return absl::StrJoin(items, "", [&](std::string* out, const auto& item) { *out += print(item); });
 }
 
-std::string Print(const Compilation& compilation, Level level) {
+std::string Print(Compilation& compilation, Level level) {
   if (level == Level::kGraph) return Print(compilation.graph);
   if (level == Level::kProgram) return Print(compilation.program);
-  if (level == Level::kMemory) return PrintMemory(compilation.plan);
+  if (level == Level::kMemory) return PrintMemory(compilation.plan());
   if (level != Level::kLaunches) {
     return PrintAll(compilation.kernels, [](const Kernel& kernel) { return Print(kernel); });
   }
-  return PrintAll(compilation.plan.launches, [](const Launch& launch) {
-    return launch.script ? sim::Print(launch, *launch.script) : Print(launch);
-  });
+  if (compilation.engine == Engine::kJit) return PrintAll(compilation.jit.launches, jit::Print);
+  return PrintAll(compilation.sim.launches,
+                  [](const sim::Launch& launch) { return sim::Print(launch, launch.script); });
+}
+
+absl::Status RunPasses(Compilation& compilation, std::vector<Listing>* listings) {
+  if (listings) listings->push_back({"Graph", Print(compilation.graph)});
+  for (const Pass& pass : kPasses) {
+    if (pass.engine.value_or(compilation.engine) != compilation.engine) continue;
+    RETURN_IF_ERROR(compilation.Checkpoint(0));
+    RETURN_IF_ERROR(pass.run(compilation));
+    if (const absl::Status status = Verify(compilation, pass.level); !status.ok()) {
+      return WithContext(absl::StrCat("the compiler's ", pass.name, " pass went wrong"), status);
+    }
+    if (!listings) continue;
+    std::string text = Print(compilation, pass.level);
+    if (pass.is_rare && text == listings->back().text) continue;
+    listings->push_back({std::string(pass.name), std::move(text)});
+  }
+  return absl::OkStatus();
 }
 
 bool DecidesShape(const PlanRequest& request, size_t input) {
@@ -85,6 +104,12 @@ void AppendInput(const Graph::Input& input, bool decides_shape, std::string& key
     const Number number = LoadNumber(desc.dtype, input.contents->data() + i * SizeOf(desc.dtype));
     absl::StrAppend(&key, i == 0 ? "=" : ",", ToString(number));
   }
+}
+
+template <typename EnginePlan>
+absl::StatusOr<Executable> Wrap(absl::StatusOr<EnginePlan> plan) {
+  if (!plan.ok()) return plan.status();
+  return ToExecutable(std::make_shared<const EnginePlan>(*std::move(plan)));
 }
 
 }  // namespace
@@ -115,35 +140,10 @@ std::string PlanKey(const PlanRequest& request) {
   return key;
 }
 
-absl::StatusOr<Plan> MakePlan(Graph graph, const Soc& soc, std::vector<Listing>* listings,
-                              Engine engine, Multiplier multiplier) {
-  if (listings) listings->push_back({"Graph", Print(graph)});
-  Compilation compilation{std::move(graph), soc, engine, multiplier};
-  for (const Pass& pass : kPasses) {
-    if (pass.engine.value_or(engine) != engine) continue;
-    RETURN_IF_ERROR(pass.run(compilation));
-    if (const absl::Status status = Verify(compilation, pass.level); !status.ok()) {
-      return WithContext(absl::StrCat("the compiler's ", pass.name, " pass went wrong"), status);
-    }
-    if (!listings) continue;
-    std::string text = Print(compilation, pass.level);
-    if (pass.is_rare && text == listings->back().text) continue;
-    listings->push_back({std::string(pass.name), std::move(text)});
-  }
-  return std::move(compilation.plan);
-}
-
-absl::StatusOr<Plan> MakePlan(const PlanRequest& request, std::vector<Listing>* listings) {
+absl::StatusOr<Graph> GraphOf(const PlanRequest& request) {
   if (request.graph) {
-    ASSIGN_OR_RETURN(Graph graph, request.graph->Instantiate(request.inputs, request.attributes,
-                                                             request.out_dtype, request.outputs));
-    ASSIGN_OR_RETURN(Plan plan, MakePlan(std::move(graph), *request.soc, listings, request.engine,
-                                         request.multiplier));
-    std::vector<TensorDesc> results;
-    results.reserve(plan.outputs.size());
-    for (const Plan::Output& output : plan.outputs) results.push_back(output.desc);
-    RETURN_IF_ERROR(request.graph->CheckResults(request.inputs, request.out_dtype, results));
-    return plan;
+    return request.graph->Instantiate(request.inputs, request.attributes, request.out_dtype,
+                                      request.outputs);
   }
   Graph graph;
   graph.inputs.reserve(request.inputs.size());
@@ -159,7 +159,35 @@ absl::StatusOr<Plan> MakePlan(const PlanRequest& request, std::vector<Listing>* 
     node.inputs.push_back(request.inputs[i] ? std::optional(Graph::Edge{.index = i})
                                             : std::nullopt);
   }
-  return MakePlan(std::move(graph), *request.soc, listings, request.engine, request.multiplier);
+  return graph;
+}
+
+absl::StatusOr<jit::Plan> PlanForJit(Graph graph, const Soc& soc, Multiplier multiplier,
+                                     const PlanOptions& options) {
+  Compilation compilation{std::move(graph), soc, Engine::kJit, multiplier, options.keep_going};
+  RETURN_IF_ERROR(RunPasses(compilation, options.listings));
+  return std::move(compilation.jit);
+}
+
+absl::StatusOr<sim::Plan> PlanForSim(Graph graph, const Soc& soc, const PlanOptions& options) {
+  Compilation compilation{std::move(graph), soc, Engine::kSim, Multiplier::kVectors,
+                          options.keep_going};
+  RETURN_IF_ERROR(RunPasses(compilation, options.listings));
+  return std::move(compilation.sim);
+}
+
+absl::StatusOr<Executable> MakeExecutable(const PlanRequest& request, const PlanOptions& options) {
+  ASSIGN_OR_RETURN(Graph graph, GraphOf(request));
+  ASSIGN_OR_RETURN(
+      Executable executable,
+      request.engine == Engine::kJit
+          ? Wrap(PlanForJit(std::move(graph), *request.soc, request.multiplier, options))
+          : Wrap(PlanForSim(std::move(graph), *request.soc, options)));
+  if (!request.graph) return executable;
+  std::vector<TensorDesc> results;
+  for (const auto& output : executable.memory->outputs) results.push_back(output.desc);
+  RETURN_IF_ERROR(request.graph->CheckResults(request.inputs, request.out_dtype, results));
+  return executable;
 }
 
 }  // namespace opkiln

@@ -1,6 +1,9 @@
-// From a request to a plan. This takes microseconds; jit/jit.h then makes the machine code.
+// From a request to an executable. This takes microseconds for each node; jit/jit.h then makes the
+// machine code.
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,8 +13,10 @@
 #include "kernels/engine.h"
 #include "kernels/ir/composite.h"
 #include "kernels/ir/graph.h"
-#include "kernels/ir/plan.h"
+#include "kernels/jit/launch.h"
 #include "kernels/ops/registry.h"
+#include "kernels/runtime/executable.h"
+#include "kernels/sim/engine/launch.h"
 #include "kernels/soc/soc.h"
 
 namespace opkiln {
@@ -28,7 +33,7 @@ struct PlanRequest {
   int64_t outputs = 0;
   const Soc* soc = &DefaultSoc();
   Engine engine = Engine::kJit;
-  // The host's, for the jit engine.
+  // The best that the host has, for the jit engine.
   Multiplier multiplier = Multiplier::kVectors;
   std::shared_ptr<const Composite> graph;
 };
@@ -36,18 +41,32 @@ struct PlanRequest {
 // Requests with the same key have the same plan: "Softmax(float32[4,8]) axis=0 on Ascend910".
 std::string PlanKey(const PlanRequest& request);
 
+// A built-in operator is a graph of one node. Only the inputs that decide a shape, and weights,
+// keep their contents.
+absl::StatusOr<Graph> GraphOf(const PlanRequest& request);
+
 // The program after one pass.
 struct Listing {
   std::string title;
   std::string text;
 };
 
-// Runs the passes. With `listings`, also adds the graph and the program after each pass to it.
-absl::StatusOr<Plan> MakePlan(Graph graph, const Soc& soc, std::vector<Listing>* listings = nullptr,
-                              Engine engine = Engine::kJit,
-                              Multiplier multiplier = Multiplier::kVectors);
+struct PlanOptions {
+  // If this is set, the graph and the program after each pass are added to it.
+  std::vector<Listing>* listings = nullptr;
+  // If this is set, it is called for each node and each kernel with the work since its last call,
+  // in units of about 0.1 µs. It may block. Planning ends as CANCELLED once it gives false.
+  std::function<bool(int64_t work)> keep_going;
+};
 
-// The same for a request. A built-in operator is a graph of one node.
-absl::StatusOr<Plan> MakePlan(const PlanRequest& request, std::vector<Listing>* listings = nullptr);
+// These run the passes of one engine.
+absl::StatusOr<jit::Plan> PlanForJit(Graph graph, const Soc& soc,
+                                     Multiplier multiplier = Multiplier::kVectors,
+                                     const PlanOptions& options = {});
+absl::StatusOr<sim::Plan> PlanForSim(Graph graph, const Soc& soc, const PlanOptions& options = {});
+
+// Plans for the request's engine.
+absl::StatusOr<Executable> MakeExecutable(const PlanRequest& request,
+                                          const PlanOptions& options = {});
 
 }  // namespace opkiln

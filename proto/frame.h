@@ -16,6 +16,7 @@
 #include "grpcpp/support/byte_buffer.h"
 #include "kernels/tensor/buffer.h"
 #include "kernels/tensor/byte_size.h"
+#include "proto/limits.h"
 
 namespace google::protobuf {
 class MessageLite;
@@ -25,9 +26,6 @@ namespace opkiln::wire {
 
 // The payload of one frame that moves fastest.
 inline constexpr int64_t kFrameBytes = kMiB;
-
-// The largest message that the server takes, and the largest unary response that it gives.
-inline constexpr int64_t kMaxMessageBytes = 256 * kMiB;
 
 // Unfinished calls on one stream, and unary calls in flight. The server refuses more.
 inline constexpr int kMostOpenCalls = 1024;

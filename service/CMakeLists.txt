@@ -8,11 +8,11 @@ opkiln_library(json_reader
   PUBLIC opkiln_tensor nlohmann_json::nlohmann_json)
 opkiln_library(net SOURCES net/address.cc net/listener.cc PUBLIC opkiln_host)
 opkiln_library(access
-  SOURCES access/certificates.cc access/tokens.cc
+  SOURCES access/certificates.cc access/gate.cc access/tokens.cc
   PUBLIC opkiln_host
   PRIVATE OpenSSL::SSL)
 opkiln_library(cache
-  SOURCES cache/disk_cache.cc cache/kernel_cache.cc
+  SOURCES cache/code_cache.cc cache/disk_cache.cc cache/kernel_cache.cc
   PUBLIC opkiln_host opkiln_kernels)
 opkiln_library(device
   SOURCES device/budget.cc device/device.cc device/device_pool.cc device/handle_table.cc
@@ -22,36 +22,43 @@ opkiln_library(metrics
   SOURCES metrics/http_port.cc metrics/metrics.cc metrics/readings.cc
   PUBLIC opkiln_cache opkiln_device opkiln_net
   PRIVATE PkgConfig::prometheus PkgConfig::microhttpd)
-opkiln_library(graphs
-  SOURCES graphs/footprint.cc graphs/graph_table.cc graphs/held_graph.cc graphs/link.cc
-          graphs/saved.cc
-  PUBLIC opkiln_device opkiln_kernels)
+opkiln_library(request
+  SOURCES request/checks.cc request/field_limits.cc request/tensor_messages.cc
+  PUBLIC opkiln_device opkiln_wire)
 opkiln_library(plugin
   SOURCES plugin/binding.cc plugin/child.cc plugin/expression.cc plugin/formula.cc
           plugin/memory_file.cc plugin/package.cc plugin/plugin.cc plugin/spec.cc
           plugin/spec_checks.cc plugin/supervisor.cc plugin/worker.cc
   PUBLIC opkiln_host opkiln_kernels
   PRIVATE opkiln_ascendc opkiln_json_reader ${CMAKE_DL_LIBS})
+opkiln_library(models
+  SOURCES models/catalogue.cc models/footprint.cc models/graph_folder.cc models/graph_loader.cc
+          models/graph_messages.cc models/graph_table.cc models/input_patterns.cc models/link.cc
+          models/loaded_graph.cc models/saved.cc
+  PUBLIC opkiln_plugin opkiln_request)
 opkiln_library(exec
-  SOURCES exec/dealing.cc exec/call.cc exec/execution.cc exec/executor.cc exec/preparations.cc
-          exec/transfer_guard.cc
-  PUBLIC opkiln_graphs opkiln_metrics opkiln_plugin)
+  SOURCES exec/admission.cc exec/batching.cc exec/call.cc exec/call_buffers.cc exec/preparations.cc
+          exec/resolve.cc exec/run.cc exec/server_core.cc exec/transfer_guard.cc exec/watchdog.cc
+  PUBLIC opkiln_metrics opkiln_models)
 
 opkiln_library(version SOURCES version.cc)
 target_compile_definitions(opkiln_version PRIVATE OPKILN_VERSION="${PROJECT_VERSION}")
 
+opkiln_library(inference
+  SOURCES inference/model.cc inference/protocol.cc inference/request.cc inference/response.cc
+          inference/statistics.cc
+  PUBLIC opkiln_access opkiln_exec opkiln_inference_proto
+  PRIVATE opkiln_version)
+
 opkiln_proto_library(health_proto ${GRPC_PROTO_DIR} grpc/health/v1/health.proto)
 opkiln_proto_library(reflection_proto ${GRPC_PROTO_DIR} grpc/reflection/v1alpha/reflection.proto)
 opkiln_library(rpc
-  SOURCES rpc/blocking_handler.cc rpc/call_handler.cc rpc/checks.cc rpc/gate.cc
-          rpc/graph_messages.cc rpc/handler.cc rpc/health_service.cc rpc/kiln_handlers.cc
-          rpc/kiln_service.cc rpc/message_limits.cc rpc/messages.cc rpc/poller.cc
-          rpc/reflection_service.cc rpc/rpc_server.cc rpc/saved_graphs.cc rpc/stream_handler.cc
-          rpc/tensor_messages.cc rpc/tls.cc rpc/unary_handler.cc
-          rpc/inference/inference_handlers.cc rpc/inference/inference_service.cc
-          rpc/inference/model.cc rpc/inference/request.cc rpc/inference/statistics.cc
-  PUBLIC opkiln_access opkiln_exec
-  PRIVATE opkiln_health_proto opkiln_inference_proto opkiln_reflection_proto opkiln_version
-          opkiln_transport opkiln_wire ZLIB::ZLIB)
+  SOURCES rpc/blocking_handler.cc rpc/call_handler.cc rpc/call_messages.cc rpc/compile.cc
+          rpc/compression.cc rpc/graph_transfers.cc rpc/handler.cc rpc/health_service.cc
+          rpc/inference_service.cc rpc/kiln_handlers.cc rpc/kiln_service.cc rpc/poller.cc
+          rpc/reflection_service.cc rpc/rpc_server.cc rpc/stream_handler.cc rpc/tls.cc
+          rpc/unary_handler.cc
+  PUBLIC opkiln_inference
+  PRIVATE opkiln_health_proto opkiln_reflection_proto opkiln_transport opkiln_version ZLIB::ZLIB)
 
 opkiln_library(service SOURCES server.cc PUBLIC opkiln_host opkiln_version PRIVATE opkiln_rpc)

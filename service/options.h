@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "kernels/tensor/byte_size.h"
-#include "service/exec/call_spec.h"
 #include "service/host/log.h"
+#include "service/request/call_spec.h"
 
 namespace opkiln {
 

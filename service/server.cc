@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "service/exec/executor.h"
+#include "service/exec/resolve.h"
 #include "service/metrics/http_port.h"
+#include "service/models/graph_folder.h"
 #include "service/net/listener.h"
 #include "service/rpc/rpc_server.h"
-#include "service/rpc/saved_graphs.h"
 
 namespace opkiln {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kMostDescriptors = 16'384;
 constexpr auto kLongestSilence = std::chrono::seconds(20);
 
-absl::StatusOr<ListenAddress> Resolve(absl::string_view flag, const std::string& text) {
+absl::StatusOr<ListenAddress> ResolveAddress(absl::string_view flag, const std::string& text) {
   absl::StatusOr<ListenAddress> address = ListenAddress::Resolve(text);
   return address.ok() ? address : WithContext(flag, address.status());
 }
@@ -45,6 +45,26 @@ absl::StatusOr<rpc::Access> OpenAccess(const ServerOptions& options) {
   return access;
 }
 
+// Loads the folder of graphs, and compiles the calls of the warm-up.
+absl::Status WarmUp(const ServerOptions& options, ServerCore& core,
+                    const std::function<bool()>& is_cancelled) {
+  if (!options.graph_dir.empty()) {
+    RETURN_IF_ERROR(WithContext("--graph-dir", ShareSavedGraphs(options.graph_dir, core.loader(),
+                                                                core.catalogue(), is_cancelled)));
+  }
+  const auto check = [&] {
+    return is_cancelled() ? absl::CancelledError("the warm-up was cancelled") : absl::OkStatus();
+  };
+  for (const auto& [name, spec] : options.warmup) {
+    RETURN_IF_ERROR(check());
+    const absl::StatusOr<ResolvedCall> call = Resolve(core, spec);
+    RETURN_IF_ERROR(WithContext(name, call.status()));
+    RETURN_IF_ERROR(
+        WithContext(name, core.cache().Get(call->request, call->planner, check).status()));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 struct Server::Parts {
@@ -57,11 +77,10 @@ struct Server::Parts {
   }
 
   absl::Status ServeHttp(const std::string& text) {
-    ASSIGN_OR_RETURN(ListenAddress address, Resolve("--metrics", text));
-    const HttpPort::Pages pages{
-        .metrics = [this] { return executor->metrics().Text(); },
-        .healthy = [this] { return ready && executor->CheckServing().ok(); },
-        .replica = executor->handles().replica()};
+    ASSIGN_OR_RETURN(ListenAddress address, ResolveAddress("--metrics", text));
+    const HttpPort::Pages pages{.metrics = [this] { return core->metrics().Text(); },
+                                .healthy = [this] { return ready && core->CheckServing().ok(); },
+                                .replica = core->handles().replica()};
     ASSIGN_OR_RETURN(http, HttpPort::Start(pages));
     absl::StatusOr<std::string> bound = listener.Listen(std::move(address), http->protocol());
     if (!bound.ok()) return WithContext("--metrics", bound.status());
@@ -75,7 +94,7 @@ struct Server::Parts {
   std::string metrics_address;
   // They are destroyed from the last, and each needs those before it until then.
   std::unique_ptr<rpc::RpcServer> rpc;
-  std::unique_ptr<Executor> executor;
+  std::unique_ptr<ServerCore> core;
   std::unique_ptr<HttpPort> http;
   Listener listener;
 };
@@ -86,7 +105,7 @@ Server::~Server() = default;
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options,
                                                       bool (*is_cancelled)()) {
-  ASSIGN_OR_RETURN(const ListenAddress listen, Resolve("--listen", options.listen));
+  ASSIGN_OR_RETURN(const ListenAddress listen, ResolveAddress("--listen", options.listen));
   if (IsOpenToAnyone(options, listen) && !options.allow_anonymous) {
     return InvalidArgument(
         "--listen is ", Quote(options.listen),
@@ -95,18 +114,10 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   }
   ASSIGN_OR_RETURN(rpc::Access access, OpenAccess(options));
   auto parts = std::make_unique<Parts>(options);
-  ASSIGN_OR_RETURN(parts->executor, Executor::Create(options));
+  ASSIGN_OR_RETURN(parts->core, ServerCore::Create(options));
   if (!options.metrics.empty()) RETURN_IF_ERROR(parts->ServeHttp(options.metrics));
-  if (!options.graph_dir.empty()) {
-    RETURN_IF_ERROR(WithContext(
-        "--graph-dir", rpc::ShareSavedGraphs(options.graph_dir, *parts->executor, is_cancelled)));
-  }
-  for (const auto& [name, call] : options.warmup) {
-    if (is_cancelled && is_cancelled()) return absl::CancelledError("the warm-up was cancelled");
-    const absl::Status status = parts->executor->CompileAhead(call).status();
-    if (!status.ok()) return WithContext(name, status);
-  }
-  ASSIGN_OR_RETURN(parts->rpc, rpc::RpcServer::Start(options, std::move(access), *parts->executor));
+  RETURN_IF_ERROR(WarmUp(options, *parts->core, [=] { return is_cancelled && is_cancelled(); }));
+  ASSIGN_OR_RETURN(parts->rpc, rpc::RpcServer::Start(options, std::move(access), *parts->core));
   ASSIGN_OR_RETURN(parts->grpc_address, parts->listener.Listen(listen, parts->rpc->protocol()));
   parts->ready = true;
   if (IsOpenToAnyone(options, listen)) {

@@ -14,12 +14,11 @@
 #include "absl/strings/str_cat.h"
 #include "bench/native/worker.h"
 #include "kernels/compiler.h"
-#include "kernels/executable.h"
 #include "kernels/jit/jit.h"
 #include "kernels/tensor/layout.h"
 #include "kernels/tensor/status.h"
-#include "service/exec/dealing.h"
-#include "service/graphs/link.h"
+#include "service/exec/batching.h"
+#include "service/models/link.h"
 
 namespace opkiln::bench {
 namespace {
@@ -54,12 +53,10 @@ absl::StatusOr<Executable> Compile(const Job& job, absl::string_view isa_name) {
     const Shape original{x.shape[0], job.inputs[1].desc.shape[1], x.shape[2], x.shape[3]};
     ASSIGN_OR_RETURN(x, InFormat({x.dtype, original}, Format::kNc1hwc0));
   }
-  ASSIGN_OR_RETURN(Plan plan, MakePlan(request));
-
-  ASSIGN_OR_RETURN(const auto jit, Jit::Create(isa));
-  Executable executable{.plan = std::make_shared<Plan>(std::move(plan))};
-  for (const Launch& launch : executable.plan->launches) {
-    ASSIGN_OR_RETURN(executable.code.emplace_back(), jit->Compile(launch.routine));
+  ASSIGN_OR_RETURN(Executable executable, MakeExecutable(request));
+  ASSIGN_OR_RETURN(const auto compiler, Jit::Create(isa));
+  for (Executable::Symbol& symbol : executable.symbols) {
+    ASSIGN_OR_RETURN(symbol.code, compiler->Compile(*symbol.routine));
   }
   return executable;
 }
@@ -67,16 +64,15 @@ absl::StatusOr<Executable> Compile(const Job& job, absl::string_view isa_name) {
 // One job makes all of the calls, as it would run the layers of a network. Weights are packed.
 void RunOnWorkers(Workers& workers, const Executable& executable, absl::Span<const Buffer> buffers,
                   int calls) {
-  const std::vector<Launch>& launches = executable.plan->launches;
-  std::vector<size_t> steps;
+  std::vector<const opkiln::Step*> steps;
   for (int call = 0; call < calls; ++call) {
-    for (size_t i = 0; i < launches.size(); i += 1 + launches[i].followers) {
-      if (!launches[i].prepares) steps.push_back(i);
+    for (const auto& step : executable.steps) {
+      if (!step->traits().prepares) steps.push_back(step.get());
     }
   }
   auto step = steps.begin();
   const auto items = [&] {
-    return DealOut(launches[*step], 0, launches[*step].tiles(), workers.threads());
+    return BatchTiles((*step)->traits(), 0, (*step)->traits().tiles, workers.threads());
   };
   const auto ended = std::make_shared<std::promise<void>>();
   workers.Submit(
@@ -84,7 +80,7 @@ void RunOnWorkers(Workers& workers, const Executable& executable, absl::Span<con
        .run =
            [&](int64_t begin, int64_t end) {
              // The same tiles have run once without a fault.
-             executable.RunTiles(*step, buffers, begin, end).IgnoreError();
+             (*step)->Run({buffers}, begin, end).IgnoreError();
            },
        .next = [&] { return ++step < steps.end() ? std::optional(items()) : std::nullopt; },
        .done = [ended] { ended->set_value(); }});
@@ -92,17 +88,18 @@ void RunOnWorkers(Workers& workers, const Executable& executable, absl::Span<con
 }
 
 absl::StatusOr<Runner> Prepare(const Job& job, absl::string_view isa_name, Workers& workers) {
-  ASSIGN_OR_RETURN(const Executable executable, Compile(job, isa_name));
+  ASSIGN_OR_RETURN(Executable compiled, Compile(job, isa_name));
+  const auto executable = std::make_shared<const Executable>(std::move(compiled));
   std::vector<Buffer> buffers;
-  buffers.reserve(executable.plan->buffers.size());
+  buffers.reserve(executable->memory->buffers.size());
   for (const Array& input : job.inputs) buffers.push_back(input.data);
-  AddBuffers(*executable.plan, buffers, AllocateWarm);
-  buffers[executable.plan->outputs.front().buffer] = job.output.data;
-  if (workers.threads() == 0) return [executable, buffers] { return executable.Run(buffers); };
-  RETURN_IF_ERROR(executable.Run(buffers));
+  AddBuffers(*executable->memory, buffers, AllocateWarm);
+  buffers[executable->memory->outputs.front().buffer] = job.output.data;
+  if (workers.threads() == 0) return [executable, buffers] { return executable->Run(buffers); };
+  RETURN_IF_ERROR(executable->Run(buffers));
   std::fill_n(job.output.data.data(), job.output.data.size(), std::byte{});
   return [executable, buffers, &workers, &job] {
-    RunOnWorkers(workers, executable, buffers, job.calls);
+    RunOnWorkers(workers, *executable, buffers, job.calls);
     return absl::OkStatus();
   };
 }

@@ -16,6 +16,7 @@ import opkiln
 from bench import report
 from bench.process import address_of, opkiln_serve, start
 from bench.settings import Settings
+from bench.suites import planning
 
 FACTOR = 10
 ROUNDS = 3
@@ -69,6 +70,10 @@ JOBS = [
 
 
 def run(settings: Settings) -> list[report.Target]:
+    return run_jobs(settings) + planning.run(settings)
+
+
+def run_jobs(settings: Settings) -> list[report.Target]:
     jobs = settings.workloads(JOBS)
     if not jobs:
         return []
@@ -92,12 +97,19 @@ def run(settings: Settings) -> list[report.Target]:
 
 
 def cost(job: Job, amount: int, isa: str | None) -> tuple[float, float]:
-    """Milliseconds of CPU, and MiB at the peak, beyond those of the server once it is ready."""
+    """Milliseconds of CPU, and MiB at the peak, beyond those of a server with the job's code."""
     with start(*opkiln_serve(isa, "--devices", "Ascend910B")) as server:
         address = address_of(server)
-        seconds, resident = cpu_seconds(server.pid), mebibytes(server.pid, "VmRSS")
-        job.run(address, amount)
-        return 1000 * (cpu_seconds(server.pid) - seconds), mebibytes(server.pid, "VmHWM") - resident
+        with opkiln.connect(address) as kiln:
+            # A compile costs the same in both jobs, and would hide how the rest grows.
+            add(kiln, (100,), times=1)
+            compiles = kiln.status().compiles
+            seconds, resident = cpu_seconds(server.pid), mebibytes(server.pid, "VmRSS")
+            job.run(address, amount)
+            seconds, peak = cpu_seconds(server.pid) - seconds, mebibytes(server.pid, "VmHWM")
+            if kiln.status().compiles != compiles:
+                raise RuntimeError(f"{job.name}: the job included a compile")
+        return 1000 * seconds, peak - resident
 
 
 def cpu_seconds(pid: int) -> float:

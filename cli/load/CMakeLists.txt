@@ -2,7 +2,7 @@
 opkiln_library(load_reference
   SOURCES verify/reference.cc
   PUBLIC opkiln_client
-  PRIVATE opkiln_passes opkiln_rpc opkiln_wire)
+  PRIVATE opkiln_passes opkiln_models opkiln_wire)
 
 # Each folder uses only those listed before it.
 opkiln_library(load

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "service/exec/call_spec.h"
+#include "service/request/call_spec.h"
 
 namespace opkiln::cli {
 

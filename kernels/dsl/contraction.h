@@ -24,4 +24,15 @@ bool CanSkipMargins(const Builder& builder, DType dtype, int64_t terms);
 // NumPy's. It refuses shapes that do not fit.
 Value MatMul(Value a, Value b, Chains chains = Chains::kBounded);
 
+// One side of a contraction.
+struct Factor {
+  Value source;
+  // Where its first terms are, over the axes of the result.
+  Window first;
+  Shape term_strides;
+};
+
+// Adds the operand of a contraction with this shape: a view that no other stage uses.
+int FirstTerms(const Factor& factor, const Shape& shape);
+
 }  // namespace opkiln::dsl

@@ -39,7 +39,10 @@ Piece Unwrap(Value x) {
 Value Reshape(Value x, const Shape& shape) {
   if (shape == x.shape()) return x;
   if (const std::optional<Value> fill = AsFill(x, shape)) return *fill;
-  return {x.builder(), Reading(Primitive::kReshape, x, shape, {}), x.dtype()};
+  Stage stage = Reading(Primitive::kReshape, x, shape, {});
+  // Reshapes of reshapes would make finding a stage's memory take ever longer.
+  stage.source = x.builder().program->Owner(x.id());
+  return {x.builder(), std::move(stage), x.dtype()};
 }
 
 Value Squeeze(Value x, AxisSet axes) {

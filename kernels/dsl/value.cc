@@ -3,6 +3,26 @@
 #include <cmath>
 
 namespace opkiln::dsl {
+namespace {
+
+// Ahead of a reshape or an assembly, which only place elements, a cast can fuse with the producer.
+Value CastAheadOfPlacing(Value x, DType dtype, int& placings_left) {
+  Builder& builder = x.builder();
+  const Primitive primitive = x.stage().primitive;
+  const bool only_places = primitive == Primitive::kReshape || primitive == Primitive::kAssemble;
+  if (!only_places || x.stage().dtype == dtype || builder.program->IsGiven(x.id()) ||
+      --placings_left < 0) {
+    return {builder, x.HeldAs(dtype), dtype};
+  }
+  Stage stage = x.stage();
+  stage.dtype = dtype;
+  Stage::ForEachInput(stage, [&](int& id) {
+    id = CastAheadOfPlacing({builder, id, x.dtype()}, dtype, placings_left).id();
+  });
+  return {builder, std::move(stage), dtype};
+}
+
+}  // namespace
 
 int Builder::Add(Stage stage) {
   if (status.ok() && program->stages.size() >= most_stages) {
@@ -54,17 +74,9 @@ DType Working(DType dtype) {
 DType IndexDType(int64_t size) { return size < INT32_MAX / 2 ? DType::kInt32 : DType::kInt64; }
 
 Value Cast(Value x, DType dtype) {
-  Builder& builder = x.builder();
-  const Primitive primitive = x.stage().primitive;
-  const bool only_places = primitive == Primitive::kReshape || primitive == Primitive::kAssemble;
-  if (!only_places || x.stage().dtype == dtype || builder.program->IsGiven(x.id())) {
-    return {builder, x.HeldAs(dtype), dtype};
-  }
-  // Ahead of the placing, the cast can fuse with the producer.
-  Stage stage = x.stage();
-  stage.dtype = dtype;
-  Stage::ForEachInput(stage, [&](int& id) { id = Cast({builder, id, x.dtype()}, dtype).id(); });
-  return {builder, std::move(stage), dtype};
+  // Without a limit, each cast after a long chain of Concats would copy the whole chain.
+  int placings_left = 16;
+  return CastAheadOfPlacing(x, dtype, placings_left);
 }
 
 Value Bitcast(Value x, DType dtype) {

@@ -17,7 +17,6 @@ class Value;
 
 // What the engine can do with a contraction.
 struct Target {
-  Multiplier multiplier = Multiplier::kVectors;
   bool skips_margins = false;
 };
 

@@ -63,24 +63,32 @@ struct Margins {
   int64_t last_columns = kCubeLanes;
 };
 
-// How a sum walks its two factors, from the first term that its operands locate. Strides count
-// elements.
+// How a sum walks its two factors, from the first terms that its operands locate. Strides count
+// elements. The last axis of the result holds its columns, and the left factor is the same along
+// that axis.
 //
-// The last axis of the result holds its columns. The left factor is the same along it. The right
-// one has, in each block, a term's columns side by side; or of bytes, each column's four terms.
+// Until the Pack pass a contraction is logical: its factors are views with any strides, and its
+// only third operand is that of its margins. Pack gives it a layout that the cube unit can run.
 //
 // But for matrices, a sum is one chain of fused multiply-adds from zero, in the order of its terms.
 // So it is the same however it is blocked, and whatever rows are beside it.
 struct Contraction {
+  // The right factor has, in each block of columns, a term's columns side by side; or of bytes,
+  // each column's four terms. Its terms are evenly spaced.
+  struct Layout {
+    int64_t term_stride = 0;
+    int64_t block_stride = 0;
+    // For matrices, zeros fill up the right factor's terms to whole rows.
+    Multiplier multiplier = Multiplier::kVectors;
+  };
+
   // The sizes of the summed axes, outermost first. There is at least one, and none is 0.
   Shape terms;
   Shape left_strides;
-  // The right factor's terms are evenly spaced.
-  int64_t right_stride = 0;
-  int64_t block_stride = 0;
-  // For matrices, zeros fill up the right factor's terms to whole rows.
-  Multiplier multiplier = Multiplier::kVectors;
+  // Empty once there is a layout.
+  Shape right_strides;
   std::optional<Margins> margins;
+  std::optional<Layout> layout;
 };
 
 }  // namespace opkiln

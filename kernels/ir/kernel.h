@@ -51,6 +51,16 @@ struct Kernel {
   // The slots of scalars: each element's bytes, from the lowest.
   std::vector<uint64_t> scalars;
   std::vector<Expr> exprs;
+
+  // Each gives the position of what it has added. Accesses go in the order of their expressions.
+  int Add(Expr expr) {
+    exprs.push_back(std::move(expr));
+    return static_cast<int>(exprs.size()) - 1;
+  }
+  int Add(Access access) {
+    accesses.push_back(std::move(access));
+    return static_cast<int>(accesses.size()) - 1;
+  }
 };
 
 }  // namespace opkiln

@@ -114,6 +114,9 @@ constexpr bool Sweeps(Primitive primitive) {
 // What reducing nothing with `combiner` gives.
 Number IdentityOf(Primitive combiner, DType dtype);
 
+// Stands in for a node's number, on the casts that widen a node's operands to one dtype.
+inline constexpr int kInsertedCast = -1;
+
 // The node that an expression was lowered from. A SoC's recipes and reports go by it.
 struct Origin {
   absl::string_view op;

@@ -37,9 +37,11 @@ std::string Print(const Window& window) {
 }
 
 std::string Print(const Contraction& sum) {
+  const std::string right =
+      sum.layout ? absl::StrCat(sum.layout->term_stride, ", blocks at ", sum.layout->block_stride)
+                 : ToString(sum.right_strides);
   return absl::StrCat("terms ", ToString(sum.terms), " at ", ToString(sum.left_strides), " and ",
-                      sum.right_stride, ", blocks at ", sum.block_stride,
-                      sum.margins ? ", less its margins" : "");
+                      right, sum.margins ? ", less its margins" : "");
 }
 
 void AppendDetails(const Stage& stage, std::string& text) {
@@ -90,7 +92,7 @@ std::string Print(Routine::Walk walk) {
 
 }  // namespace
 
-std::string Print(const Launch::Size& size) {
+std::string Print(const LoopNest::Size& size) {
   return absl::StrCat(size.rows, " rows x ", size.steps, " steps x ", size.columns, " columns");
 }
 
@@ -168,40 +170,21 @@ std::string Print(const Routine& routine) {
   return std::move(text) + "\n";
 }
 
-std::string Print(const Launch& launch) {
-  std::string text =
-      absl::StrCat(Print(launch.routine), "  over ", Print(launch.whole), "\n  ", launch.tiles(),
-                   launch.tiles() == 1 ? " tile of " : " tiles of ", Print(launch.tile), "\n  ");
-  if (launch.cube) {
-    absl::StrAppend(&text, NumElements(launch.cube->contraction->terms), " terms");
-  } else {
-    const int64_t bytes = CeilDiv(launch.tile.elements(), launch.passes) * launch.live_bytes;
-    absl::StrAppend(&text, FormatBytes(bytes), " of unified buffer");
-  }
-  if (launch.passes > 1) absl::StrAppend(&text, ", in ", launch.passes, " passes");
-  if (launch.followers > 0) {
-    absl::StrAppend(&text, "\n  each tile goes on through the next ", launch.followers, " kernels");
-  }
-  if (launch.is_preemptible) text += "\n  each tile lets other calls run at its checkpoints";
-  if (launch.prepares) text += "\n  runs once, for resident inputs";
-  return text + "\n";
-}
-
-std::string PrintMemory(const Plan& plan) {
+std::string PrintMemory(const BufferAssignment& memory) {
+  std::vector<bool> is_prepared(memory.buffers.size());
+  for (const auto& preparation : memory.preparations) is_prepared[preparation.buffer] = true;
   std::string text;
-  for (int i = 0; i < std::ssize(plan.buffers); ++i) {
-    const Plan::Storage& buffer = plan.buffers[i];
+  for (int i = 0; i < std::ssize(memory.buffers); ++i) {
+    const BufferAssignment::Storage& buffer = memory.buffers[i];
     absl::StrAppend(&text, "buffer", i, " : ", FormatBytes(buffer.bytes));
-    if (i < plan.inputs) absl::StrAppend(&text, ", input ", i);
+    if (i < memory.inputs) absl::StrAppend(&text, ", input ", i);
     if (buffer.contents) text += ", constant";
     if (buffer.rows) text += ", never whole: a tile holds its own rows";
-    if (std::ranges::count(plan.preparations, i, &Plan::Preparation::buffer) > 0) {
-      text += ", made once";
-    }
+    if (is_prepared[i]) text += ", made once";
     if (buffer.arena_offset) absl::StrAppend(&text, ", at ", *buffer.arena_offset, " in the arena");
     text += "\n";
   }
-  for (const Plan::Output& output : plan.outputs) {
+  for (const BufferAssignment::Output& output : memory.outputs) {
     absl::StrAppend(&text, "return buffer", output.buffer, " : ", ToString(output.desc), "\n");
   }
   return text;

@@ -5,7 +5,7 @@
 
 #include "kernels/ir/graph.h"
 #include "kernels/ir/kernel.h"
-#include "kernels/ir/plan.h"
+#include "kernels/ir/loop_nest.h"
 #include "kernels/ir/program.h"
 #include "kernels/ir/routine.h"
 
@@ -16,9 +16,7 @@ std::string Print(const Program& program);
 std::string Print(const Kernel& kernel);
 // Says all that the machine code depends on, so it serves as the code's key.
 std::string Print(const Routine& routine);
-std::string Print(const Launch& launch);
-std::string Print(const Launch::Size& size);
-// The buffers and the outputs; not the launches.
-std::string PrintMemory(const Plan& plan);
+std::string Print(const LoopNest::Size& size);
+std::string PrintMemory(const BufferAssignment& memory);
 
 }  // namespace opkiln

@@ -45,9 +45,8 @@ struct Stage : Expr {
   std::optional<int> source;
   Window window;
   std::vector<Piece> pieces;
+  // The elements of a constant, and those of a load if they are known while planning.
   Buffer contents;
-  // Of a load: as in Graph::Input.
-  bool is_resident = false;
   std::shared_ptr<const Contraction> contraction;
 
   TensorDesc desc() const { return {dtype, shape}; }

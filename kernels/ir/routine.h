@@ -163,7 +163,7 @@ struct CubeArguments {
 // How a long tile gives way. Each checkpoint takes its cost from the fuel, and calls `refuel` once
 // that is below zero. The call may block while others run, and gives false if the tile must stop.
 struct Preemption {
-  // In the units of Launch::tile_cost.
+  // In the units of jit::Launch::tile_cost.
   static constexpr int64_t kFullTank = 250'000;
 
   int64_t fuel;

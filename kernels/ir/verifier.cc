@@ -24,7 +24,15 @@ bool ResultFollows(const Expr& expr, DType operand) {
   return expr.dtype == (Compares(expr.primitive) ? DType::kBool : operand);
 }
 
-bool Contracts(DType left, DType right, DType result) {
+bool ContractsLogically(DType left, DType right, DType result) {
+  if (left == DType::kUint8) return right == DType::kInt8 && result == DType::kInt32;
+  const auto widens = [&](DType factor) {
+    return factor == result || (kHalfFloats.Contains(factor) && result == DType::kFloat32);
+  };
+  return widens(left) && widens(right);
+}
+
+bool ContractsOnCube(DType left, DType right, DType result) {
   if (left == DType::kUint8) {
     return (right == DType::kInt8 || right == DType::kUint32) && result == DType::kInt32;
   }
@@ -34,7 +42,7 @@ bool Contracts(DType left, DType right, DType result) {
 }
 
 template <typename Exprs>
-absl::Status VerifyOperands(const Exprs& exprs, int id) {
+absl::Status VerifyOperands(const Exprs& exprs, int id, bool is_packed = false) {
   const Expr& expr = exprs[id];
   const PrimitiveTraits& traits = TraitsOf(expr.primitive);
   const bool is_guarded = expr.primitive == Primitive::kContract && expr.operands.size() == 3;
@@ -49,8 +57,10 @@ absl::Status VerifyOperands(const Exprs& exprs, int id) {
   const DType dtype = exprs[expr.operands.back()].dtype;
   if (expr.primitive == Primitive::kContract) {
     const DType left = exprs[expr.operands[0]].dtype;
-    const bool agree = Contracts(left, exprs[expr.operands[1]].dtype, expr.dtype) &&
-                       (is_guarded || left != DType::kBfloat16);
+    const DType right = exprs[expr.operands[1]].dtype;
+    const bool agree = is_packed ? ContractsOnCube(left, right, expr.dtype) &&
+                                       (is_guarded || left != DType::kBfloat16)
+                                 : ContractsLogically(left, right, expr.dtype);
     return agree ? absl::OkStatus() : Broken(id, "mixes dtypes");
   }
   if (!traits.dtypes.Contains(dtype)) return Broken(id, absl::StrCat("cannot take ", Name(dtype)));
@@ -94,9 +104,9 @@ bool MovesWhole(const Stage& stage, const Program& program) {
 }
 
 // A displacement is not covered: it comes from checked indices.
-bool StaysInside(Access access, Loop loop, const Plan& plan) {
+bool StaysInside(Access access, Loop loop, const BufferAssignment& memory) {
   if (!access.buffer) return true;
-  if (*access.buffer >= std::ssize(plan.buffers)) return false;
+  if (*access.buffer >= std::ssize(memory.buffers)) return false;
   if (loop.sweep == Primitive::kSort && access.is_store) loop.extents[loop.swept_begin] = loop.kept;
   if (loop.segment != 0) {
     const auto* extents = loop.extents.begin();
@@ -104,32 +114,38 @@ bool StaysInside(Access access, Loop loop, const Plan& plan) {
     access.offset += (terms - 1) / loop.segment * access.segment_stride;
   }
   return access.StaysInside(loop.extents,
-                            plan.buffers[*access.buffer].bytes / SizeOf(access.dtype));
+                            memory.buffers[*access.buffer].bytes / SizeOf(access.dtype));
 }
 
 // Each factor is checked over a loop that has the terms as further axes.
-bool FactorsStayInside(const Kernel& kernel, const Expr& sum, const Plan& plan) {
+bool FactorsStayInside(const Kernel& kernel, const Expr& sum, const BufferAssignment& memory) {
   const Contraction& contraction = *kernel.loop.contraction;
   Access left = kernel.accesses[kernel.exprs[sum.operands[0]].slot];
   Shape extents = kernel.loop.extents;
   extents.insert(extents.end(), contraction.terms.begin(), contraction.terms.end());
   left.strides.insert(left.strides.end(), contraction.left_strides.begin(),
                       contraction.left_strides.end());
-  if (!contraction.margins && !StaysInside(left, {extents}, plan)) return false;
+  if (!contraction.margins && !StaysInside(left, {extents}, memory)) return false;
 
   Access right = kernel.accesses[kernel.exprs[sum.operands[1]].slot];
+  if (!contraction.layout) {
+    right.strides.insert(right.strides.end(), contraction.right_strides.begin(),
+                         contraction.right_strides.end());
+    return StaysInside(right, {extents}, memory);
+  }
+  const Contraction::Layout& layout = *contraction.layout;
   const int64_t group = TermsAtOnce(left.dtype);
   extents = kernel.loop.extents;
   const int64_t last_block = (extents.back() - 1) / kCubeLanes;
-  right.offset += last_block * contraction.block_stride;
+  right.offset += last_block * layout.block_stride;
   right.strides.back() = 1;
-  right.strides.push_back(contraction.right_stride * group);
+  right.strides.push_back(layout.term_stride * group);
   extents.back() =
       (extents.back() - last_block * kCubeLanes) * (right.dtype == DType::kUint32 ? 1 : group);
-  const bool is_filled = contraction.multiplier == Multiplier::kMatrices;
+  const bool is_filled = layout.multiplier == Multiplier::kMatrices;
   const int64_t grain = is_filled ? kMatrixRowBytes / SizeOf(left.dtype) : 1;
   extents.push_back(RoundUp(NumElements(contraction.terms), grain) / group);
-  return StaysInside(right, {extents}, plan);
+  return StaysInside(right, {extents}, memory);
 }
 
 }  // namespace
@@ -151,21 +167,22 @@ absl::Status Verify(const Program& program) {
   return absl::OkStatus();
 }
 
-absl::Status Verify(const Kernel& kernel, const Plan& plan) {
+absl::Status Verify(const Kernel& kernel, const BufferAssignment& memory) {
   const auto sum = std::ranges::find(kernel.exprs, Primitive::kContract, &Expr::primitive);
   // The left factor's first term may lie in a margin.
   const int left = sum == kernel.exprs.end() ? -1 : sum->operands.front();
+  const bool is_packed = kernel.loop.contraction && kernel.loop.contraction->layout;
   for (int id = 0; id < std::ssize(kernel.exprs); ++id) {
-    RETURN_IF_ERROR(VerifyOperands(kernel.exprs, id));
+    RETURN_IF_ERROR(VerifyOperands(kernel.exprs, id, is_packed));
     const Expr& expr = kernel.exprs[id];
     if (Sweeps(expr.primitive) && kernel.loop.sweep != expr.primitive) {
       return Broken(id, "is in the wrong loop");
     }
     if (expr.has_access() && id != left &&
-        !StaysInside(kernel.accesses[expr.slot], kernel.loop, plan)) {
+        !StaysInside(kernel.accesses[expr.slot], kernel.loop, memory)) {
       return Broken(id, "reaches outside its buffer");
     }
-    if (expr.primitive == Primitive::kContract && !FactorsStayInside(kernel, expr, plan)) {
+    if (expr.primitive == Primitive::kContract && !FactorsStayInside(kernel, expr, memory)) {
       return Broken(id, "reaches outside its factors");
     }
   }

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "absl/status/status.h"
+#include "kernels/ir/buffers.h"
 #include "kernels/ir/kernel.h"
-#include "kernels/ir/plan.h"
 #include "kernels/ir/program.h"
 
 namespace opkiln {
@@ -13,6 +13,6 @@ namespace opkiln {
 absl::Status Verify(const Program& program);
 
 // The same for dtypes, and every access stays inside its buffer of `plan`.
-absl::Status Verify(const Kernel& kernel, const Plan& plan);
+absl::Status Verify(const Kernel& kernel, const BufferAssignment& memory);
 
 }  // namespace opkiln

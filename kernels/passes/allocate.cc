@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <map>
+#include <set>
+#include <utility>
 
 #include "kernels/passes/passes.h"
 
@@ -8,44 +10,97 @@ namespace {
 
 constexpr int64_t kAlignment = 64;
 
-// The live intermediates, by their offset in the arena.
-using Occupied = std::map<int64_t, int>;
-
-int64_t FirstFit(const Occupied& occupied, const Plan& plan, int64_t bytes) {
-  int64_t offset = 0;
-  for (const auto& [start, buffer] : occupied) {
-    if (offset + bytes <= start) break;
-    offset = RoundUp(start + plan.buffers[buffer].bytes, kAlignment);
+// A best-fit allocator of offsets, whose end moves up when no gap is large enough.
+class Arena {
+ public:
+  int64_t Take(int64_t bytes) {
+    const auto best = by_size_.lower_bound({bytes, 0});
+    if (best == by_size_.end()) return std::exchange(end_, end_ + bytes);
+    const auto [size, offset] = *best;
+    EraseGap(by_offset_.find(offset));
+    if (size > bytes) AddGap(offset + bytes, size - bytes);
+    return offset;
   }
-  return offset;
+
+  void Free(int64_t offset, int64_t bytes) {
+    if (const auto next = by_offset_.find(offset + bytes); next != by_offset_.end()) {
+      bytes += EraseGap(next);
+    }
+    if (auto last = by_offset_.lower_bound(offset);
+        last != by_offset_.begin() && (--last, last->first + last->second == offset)) {
+      offset = last->first;
+      bytes += EraseGap(last);
+    }
+    if (offset + bytes == end_) {
+      end_ = offset;
+    } else {
+      AddGap(offset, bytes);
+    }
+  }
+
+ private:
+  using Gaps = std::map<int64_t, int64_t>;
+
+  void AddGap(int64_t offset, int64_t bytes) {
+    by_offset_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+
+  // Gives the gap's size.
+  int64_t EraseGap(Gaps::iterator gap) {
+    const auto [offset, bytes] = *gap;
+    by_offset_.erase(gap);
+    by_size_.erase({bytes, offset});
+    return bytes;
+  }
+
+  Gaps by_offset_;
+  std::set<std::pair<int64_t, int64_t>> by_size_;
+  int64_t end_ = 0;
+};
+
+size_t ChainedTo(const jit::Launch& launch) { return launch.chained; }
+size_t ChainedTo(const sim::Launch& /*launch*/) { return 0; }
+
+template <typename Launch>
+void PlaceIntermediates(const std::vector<Launch>& launches, BufferAssignment& memory) {
+  std::vector<size_t> last_use(memory.buffers.size());
+  // The launches of a chain run side by side, so all that they use lives until the chain's end.
+  for (size_t i = 0, last = 0; i < launches.size(); ++i) {
+    last = std::max(last, i + ChainedTo(launches[i]));
+    for (const LoopNest::Operand& operand : launches[i].operands) {
+      if (operand.buffer) last_use[*operand.buffer] = last;
+    }
+  }
+  std::vector<bool> outlives_run(memory.buffers.size());
+  for (const auto& output : memory.outputs) outlives_run[output.buffer] = true;
+  for (const auto& preparation : memory.preparations) outlives_run[preparation.buffer] = true;
+  Arena arena;
+  // The intermediates that are live, by their last use.
+  std::multimap<size_t, const BufferAssignment::Storage*> live;
+  for (size_t i = 0; i < launches.size(); ++i) {
+    for (const LoopNest::Operand& operand : launches[i].operands) {
+      if (!operand.is_store) continue;
+      BufferAssignment::Storage& buffer = memory.buffers[*operand.buffer];
+      if (outlives_run[*operand.buffer] || buffer.arena_offset || buffer.rows) continue;
+      buffer.arena_offset = arena.Take(RoundUp(buffer.bytes, kAlignment));
+      memory.arena_bytes = std::max(memory.arena_bytes, *buffer.arena_offset + buffer.bytes);
+      live.emplace(last_use[*operand.buffer], &buffer);
+    }
+    for (auto dead = live.begin(); dead != live.end() && dead->first == i;
+         dead = live.erase(dead)) {
+      arena.Free(*dead->second->arena_offset, RoundUp(dead->second->bytes, kAlignment));
+    }
+  }
 }
 
 }  // namespace
 
 absl::Status Allocate(Compilation& compilation) {
-  Plan& plan = compilation.plan;
-  std::vector<size_t> last_use(plan.buffers.size());
-  // A launch and its followers run side by side.
-  for (size_t i = 0, last = 0; i < plan.launches.size(); ++i) {
-    last = std::max(last, i + plan.launches[i].followers);
-    for (const Launch::Operand& operand : plan.launches[i].operands) {
-      if (operand.buffer) last_use[*operand.buffer] = last;
-    }
-  }
-  std::vector<bool> outlives_run(plan.buffers.size());
-  for (const Plan::Output& output : plan.outputs) outlives_run[output.buffer] = true;
-  for (const Plan::Preparation& kept : plan.preparations) outlives_run[kept.buffer] = true;
-  Occupied occupied;
-  for (size_t i = 0; i < plan.launches.size(); ++i) {
-    for (const Launch::Operand& operand : plan.launches[i].operands) {
-      if (!operand.is_store) continue;
-      Plan::Storage& buffer = plan.buffers[*operand.buffer];
-      if (outlives_run[*operand.buffer] || buffer.arena_offset || buffer.rows) continue;
-      buffer.arena_offset = FirstFit(occupied, plan, buffer.bytes);
-      occupied[*buffer.arena_offset] = *operand.buffer;
-      plan.arena_bytes = std::max(plan.arena_bytes, *buffer.arena_offset + buffer.bytes);
-    }
-    std::erase_if(occupied, [&](const auto& entry) { return last_use[entry.second] == i; });
+  if (compilation.engine == Engine::kJit) {
+    PlaceIntermediates(compilation.jit.launches, compilation.jit);
+  } else {
+    PlaceIntermediates(compilation.sim.launches, compilation.sim);
   }
   return absl::OkStatus();
 }

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <set>
 
-#include "kernels/passes/cube_tiles.h"
+#include "kernels/jit/cube_tiling.h"
 #include "kernels/passes/passes.h"
 
 namespace opkiln {
@@ -16,10 +16,10 @@ constexpr int64_t kLeastRows = 4 * kCubeRows;
 constexpr int64_t kMostChainedRows = 16 * kCubeRows;
 
 // Whether the launch's row r touches only the r-th of that many equal parts of the buffer.
-bool KeepsToItsRow(const Launch& launch, const Expr& expr, const Plan& plan) {
+bool KeepsToItsRow(const jit::Launch& launch, const Expr& expr, const jit::Plan& plan) {
   if (expr.primitive != Primitive::kLoad && expr.primitive != Primitive::kStore) return false;
   if (launch.cube && &expr == &launch.routine.Factor(1)) return false;
-  const Launch::Operand& operand = launch.operands[expr.slot];
+  const jit::Launch::Operand& operand = launch.operands[expr.slot];
   int64_t stride = plan.buffers[*operand.buffer].bytes;
   for (size_t axis = 0; axis < launch.row_extents.size(); ++axis) {
     if (stride % launch.row_extents[axis] != 0) return false;
@@ -31,18 +31,18 @@ bool KeepsToItsRow(const Launch& launch, const Expr& expr, const Plan& plan) {
 
 class Chainer {
  public:
-  explicit Chainer(Plan& plan) : plan_(plan), accesses_(plan.buffers.size()) {
-    for (const Launch& launch : plan.launches) {
-      for (const Launch::Operand& operand : launch.operands) {
+  explicit Chainer(jit::Plan& plan) : plan_(plan), accesses_(plan.buffers.size()) {
+    for (const jit::Launch& launch : plan.launches) {
+      for (const jit::Launch::Operand& operand : launch.operands) {
         if (operand.buffer) ++accesses_[*operand.buffer];
       }
     }
-    for (const Plan::Output& output : plan.outputs) ++accesses_[output.buffer];
+    for (const jit::Plan::Output& output : plan.outputs) ++accesses_[output.buffer];
   }
 
-  // Gives the launch to try next.
+  // Makes a chain that starts at this contraction, if it can. Gives the launch to try next.
   size_t TryFrom(size_t first) {
-    std::vector<Launch>& launches = plan_.launches;
+    std::vector<jit::Launch>& launches = plan_.launches;
     members_ = {first};
     passed_.clear();
     AddStores(launches[first]);
@@ -58,12 +58,12 @@ class Chainer {
   }
 
  private:
-  bool IsPassed(const Launch::Operand& operand) const {
+  bool IsPassed(const jit::Launch::Operand& operand) const {
     return operand.buffer && passed_.contains(*operand.buffer);
   }
 
-  void AddStores(const Launch& launch) {
-    for (const Launch::Operand& operand : launch.operands) {
+  void AddStores(const jit::Launch& launch) {
+    for (const jit::Launch::Operand& operand : launch.operands) {
       if (operand.is_store) passed_.insert(*operand.buffer);
     }
   }
@@ -82,7 +82,7 @@ class Chainer {
     int elsewhere = 0;
     for (int buffer : passed_) elsewhere += accesses_[buffer];
     for (size_t member : members_) {
-      const Launch& launch = plan_.launches[member];
+      const jit::Launch& launch = plan_.launches[member];
       if (launch.whole.rows != plan_.launches[members_[0]].whole.rows) return false;
       if (launch.tile.steps != launch.whole.steps) return false;
       if (launch.cube && launch.cube->contraction->margins) return false;
@@ -97,13 +97,15 @@ class Chainer {
   }
 
   int64_t ChooseRows() const {
-    const Launch& head = plan_.launches[members_[0]];
+    const jit::Launch& head = plan_.launches[members_[0]];
     const int64_t most = std::min(std::clamp(kRowsBytes / RowBytes(), kLeastRows, kMostChainedRows),
                                   kThreadScratchBytes / RowBytes());
-    const int64_t alike = head.cube->rows_alike;
+    const int64_t batch_rows = head.cube->batch_rows;
     // Few rows read a whole factor each, which is work enough for a tile.
-    if (alike <= most) return std::min(alike * std::max<int64_t>(kLeastRows / alike, 1), most);
-    return RoundUp(CeilDiv(alike, CeilDiv(alike, most / kCubeRows * kCubeRows)), kCubeRows);
+    if (batch_rows <= most)
+      return std::min(batch_rows * std::max<int64_t>(kLeastRows / batch_rows, 1), most);
+    return RoundUp(CeilDiv(batch_rows, CeilDiv(batch_rows, most / kCubeRows * kCubeRows)),
+                   kCubeRows);
   }
 
   // The launches between the members need nothing of them, and go first.
@@ -125,7 +127,7 @@ class Chainer {
     for (auto launch = head; launch != end; ++launch) {
       SetRows(*launch, rows);
       if (launch == head) continue;
-      ++head->followers;
+      ++head->chained;
       head->tile_cost += launch->tile_cost;
       std::set nodes(head->nodes.begin(), head->nodes.end());
       nodes.insert(launch->nodes.begin(), launch->nodes.end());
@@ -134,9 +136,9 @@ class Chainer {
     return members_.back() + 1;
   }
 
-  static void SetRows(Launch& launch, int64_t rows) {
+  static void SetRows(jit::Launch& launch, int64_t rows) {
     if (launch.cube) {
-      SetCubeTile(launch, {rows, 1, launch.whole.columns});
+      jit::SetCubeTile(launch, {rows, 1, launch.whole.columns});
       return;
     }
     launch.tile_cost = CeilDiv(launch.tile_cost * rows, launch.tile.rows);
@@ -144,9 +146,9 @@ class Chainer {
     launch.tile.rows = rows;
   }
 
-  Plan& plan_;
+  jit::Plan& plan_;
   std::vector<int> accesses_;
-  // Of the chain that is being tried: its launches, and what all but the last one store.
+  // The launches of the chain that is being tried, and the buffers that all but the last one store.
   std::vector<size_t> members_;
   std::set<int> passed_;
 };
@@ -154,9 +156,9 @@ class Chainer {
 }  // namespace
 
 absl::Status Chain(Compilation& compilation) {
-  std::vector<Launch>& launches = compilation.plan.launches;
+  std::vector<jit::Launch>& launches = compilation.jit.launches;
   if (launches.size() < 3) return absl::OkStatus();
-  Chainer chainer(compilation.plan);
+  Chainer chainer(compilation.jit);
   for (size_t i = 0; i < launches.size();) i = launches[i].cube ? chainer.TryFrom(i) : i + 1;
   return absl::OkStatus();
 }

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <map>
 
+#include "kernels/lower/lowering.h"
 #include "kernels/ops/registry.h"
-#include "kernels/passes/lowering.h"
 #include "kernels/passes/passes.h"
 #include "kernels/tensor/layout.h"
 
@@ -67,8 +67,8 @@ Graph Prune(Graph graph) {
 // Builds the new graph. It lowers each node on trial, to check it and to learn its results.
 class Converter {
  public:
-  explicit Converter(const std::vector<Graph::Input>& inputs)
-      : graph_{inputs}, trial_(graph_.inputs, program_) {
+  explicit Converter(const Graph& graph) : graph_{graph.inputs}, trial_(graph, program_) {
+    const std::vector<Graph::Input>& inputs = graph.inputs;
     for (int i = 0; i < std::ssize(inputs); ++i)
       tensors_[{.index = i}] = {inputs[i].desc, {{.index = i}}};
   }
@@ -122,7 +122,8 @@ class Converter {
       for (const Edge& form : inputs[0]->forms) {
         if (form.node && DescOf(form) == results[0].desc) forms = {form};
       }
-      std::ranges::copy(inputs[0]->forms, std::back_inserter(forms));
+      const Edge own = forms.front();
+      std::ranges::remove_copy(inputs[0]->forms, std::back_inserter(forms), own);
     }
     return results;
   }
@@ -309,9 +310,11 @@ absl::Status Convert(Compilation& compilation) {
     if (!IsBlocked(input.desc.format)) input.desc = Original(input.desc);
   }
   if (!HasFormats(graph)) return absl::OkStatus();
-  Converter converter(graph.inputs);
-  for (int i = 0; i < std::ssize(graph.nodes); ++i)
+  Converter converter(graph);
+  for (int i = 0; i < std::ssize(graph.nodes); ++i) {
+    RETURN_IF_ERROR(compilation.Checkpoint(1));
     RETURN_IF_ERROR(converter.AddNode(graph.nodes[i], i));
+  }
   ASSIGN_OR_RETURN(graph, std::move(converter).Finish(graph.outputs));
   return absl::OkStatus();
 }

@@ -2,17 +2,17 @@
 #include <utility>
 
 #include "kernels/dsl/value.h"
-#include "kernels/passes/folder.h"
-#include "kernels/passes/lowering.h"
+#include "kernels/lower/constant_evaluator.h"
+#include "kernels/lower/lowering.h"
 #include "kernels/passes/passes.h"
 
 namespace opkiln {
 namespace {
 
 // None where a bad index is in the way: the kernel then stays, and reports it.
-std::optional<TensorValue> Folded(Folder& folder, const Program& program, int id) {
-  if (folder.ObstacleTo(id) != Folder::Obstacle::kNone) return std::nullopt;
-  const std::variant<Buffer, Fault> result = folder.Compute(id);
+std::optional<TensorValue> Folded(ConstantEvaluator& constants, const Program& program, int id) {
+  if (constants.ObstacleTo(id) != ConstantEvaluator::Obstacle::kNone) return std::nullopt;
+  const std::variant<Buffer, Fault> result = constants.Compute(id);
   const Buffer* values = std::get_if<Buffer>(&result);
   if (values == nullptr || values->size() == 0) return std::nullopt;
   return ValueOf(program.stages[id].desc(), *values);
@@ -38,11 +38,10 @@ std::vector<bool> WorthFolding(const Program& program) {
 
 }  // namespace
 
-absl::Status Fold(Compilation& compilation) {
+void FoldConstants(Program& program, Compilation& compilation) {
   // What one definition leaves to its kernel is meant to be there.
-  if (compilation.graph.nodes.size() < 2) return absl::OkStatus();
-  Program& program = compilation.program;
-  Folder folder(compilation.graph.inputs, program);
+  if (compilation.graph.nodes.size() < 2) return;
+  ConstantEvaluator constants(program, compilation.folding_budget);
   const std::vector<bool> is_worth = WorthFolding(program);
   std::vector<bool> is_live(program.stages.size());
   std::vector<std::optional<TensorValue>> values(is_live.size());
@@ -50,13 +49,14 @@ absl::Status Fold(Compilation& compilation) {
   for (int id : program.checks) is_live[id] = true;
   for (int id = static_cast<int>(is_live.size()) - 1; id >= 0; --id) {
     if (!is_live[id]) continue;
-    if (is_worth[id]) values[id] = Folded(folder, program, id);
+    if (is_worth[id]) values[id] = Folded(constants, program, id);
     if (!values[id]) Stage::ForEachInput(program.stages[id], [&](int i) { is_live[i] = true; });
   }
   const auto is_folded = [](const auto& value) { return value.has_value(); };
-  if (std::ranges::none_of(values, is_folded)) return absl::OkStatus();
+  if (std::ranges::none_of(values, is_folded)) return;
 
   Program rest;
+  rest.stages.reserve(program.stages.size());
   dsl::Builder builder{&rest};
   std::vector<int> renamed(is_live.size());
   for (size_t id = 0; id < renamed.size(); ++id) {
@@ -75,6 +75,10 @@ absl::Status Fold(Compilation& compilation) {
     if (!values[id]) rest.checks.push_back(renamed[id]);
   }
   program = std::move(rest);
+}
+
+absl::Status Fold(Compilation& compilation) {
+  FoldConstants(compilation.program, compilation);
   return absl::OkStatus();
 }
 

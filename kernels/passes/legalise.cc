@@ -7,6 +7,7 @@
 #include "kernels/passes/passes.h"
 #include "kernels/sim/engine/instruction_set.h"
 #include "kernels/sim/engine/rules.h"
+#include "kernels/tensor/status.h"
 
 namespace opkiln {
 namespace {
@@ -206,6 +207,7 @@ class Legaliser {
 
 absl::Status Legalise(Compilation& compilation) {
   for (Kernel& kernel : compilation.kernels) {
+    RETURN_IF_ERROR(compilation.Checkpoint(std::ssize(kernel.exprs)));
     if (kernel.loop.contraction) continue;
     kernel.exprs =
         Legaliser(compilation.soc.vector_unit, kernel.scalars).Rewrite(std::move(kernel.exprs));

@@ -1,28 +1,47 @@
 // The passes from a graph to a plan. Each has a file of its own, and compiler.cc runs them.
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "kernels/engine.h"
 #include "kernels/ir/graph.h"
 #include "kernels/ir/kernel.h"
-#include "kernels/ir/plan.h"
 #include "kernels/ir/program.h"
+#include "kernels/jit/launch.h"
+#include "kernels/lower/constant_evaluator.h"
+#include "kernels/sim/engine/launch.h"
 #include "kernels/soc/soc.h"
 
 namespace opkiln {
 
-// What the passes work on. Each fills or rewrites one of the levels.
+// What the passes work on. Each fills or rewrites one level: the graph, the program, the kernels,
+// or the plan of the engine.
 struct Compilation {
+  Plan& plan() { return engine == Engine::kJit ? static_cast<Plan&>(jit) : sim; }
+
+  // A pass calls this for each node or kernel, with the number of stages that it has handled since
+  // the last time. It gives CANCELLED if planning must stop.
+  absl::Status Checkpoint(int64_t work) const {
+    return !keep_going || keep_going(work) ? absl::OkStatus()
+                                           : absl::CancelledError("planning was stopped");
+  }
+
   Graph graph;
   const Soc& soc;
   Engine engine = Engine::kJit;
-  // As in a PlanRequest.
+  // The best that the engine has.
   Multiplier multiplier = Multiplier::kVectors;
+  // As in PlanOptions.
+  std::function<bool(int64_t)> keep_going;
+
   Program program;
+  int64_t folding_budget = kFoldingBudget;
   std::vector<Kernel> kernels;
-  Plan plan;
+  jit::Plan jit;
+  sim::Plan sim;
 };
 
 // Inserts TransData where a node cannot take a tensor in the format that it has, and where a result
@@ -44,13 +63,17 @@ absl::Status Check(Compilation& compilation);
 //   before: x * Sqrt(Cast(Gather(Shape(x), 2)))
 //   after:  x * 8
 absl::Status Fold(Compilation& compilation);
+// The same for a program that a later pass has written.
+void FoldConstants(Program& program, Compilation& compilation);
 
 // Rewrites reductions until each runs along neighbouring axes, and over neither too many terms for
 // one thread nor fewer than two. Only the shape decides, so every SoC sums in the same order.
 //
 //   before: sum of [4,5,6] along 0 and 2      sum of [1000000]
 //   after:  sum along 2, then along 0         sums of 62 segments, then their sum
-absl::Status SplitReductions(Compilation& compilation);
+absl::Status Split(Compilation& compilation);
+// The same for a program that a later pass has written.
+void SplitReductions(Program& program);
 
 // Gathers stages into kernels, and gives a buffer only to what passes between kernels.
 // Elementwise stages join each other, and the reductions or scans along one set of axes beside
@@ -59,6 +82,14 @@ absl::Status SplitReductions(Compilation& compilation);
 //   before: max, sub, exp, sum, div, mul
 //   after:  one kernel that reads x and writes the softmax
 absl::Status Fuse(Compilation& compilation);
+
+// Chooses each contraction's multiplier, and lays out its factors as that needs them or runs
+// fastest on. Copies and checks of the factors become kernels of their own, ahead of the
+// contraction's.
+//
+//   before: a kernel that multiplies A by the transpose of B, and adds a bias
+//   after:  one that copies B into blocks of 16 columns, then that kernel over the copy
+absl::Status Pack(Compilation& compilation);
 
 // Orders a map's axes as its result's. Drops axes of size 1, and merges neighbours that every
 // operand walks alike, so that inner loops are long.
@@ -74,12 +105,11 @@ absl::Status Refine(Compilation& compilation);
 //   after:  casts to int32, add, casts back     add of float16
 absl::Status Legalise(Compilation& compilation);
 
-// Picks each kernel's schedule, and tiles whose live buffers, doubled for the pipeline, fit the
-// SoC's unified buffer. A contraction's suit the host's caches instead.
+// Picks each kernel's schedule, and cuts it into the tiles of jit/tiling.h.
 //
 //   before: float32[100000] + float32[100000], with 192 KiB
 //   after:  a map of 13 tiles of 8192 columns
-absl::Status Tile(Compilation& compilation);
+absl::Status TileForHost(Compilation& compilation);
 
 // The same for the sim engine, whose launches are lists of instructions for the SoC's cores.
 //

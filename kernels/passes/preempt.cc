@@ -8,7 +8,7 @@
 namespace opkiln {
 namespace {
 
-// Costs are in the units of Launch::tile_cost, which are about a nanosecond.
+// Costs are in the units of jit::Launch::tile_cost, which are about a nanosecond.
 constexpr double kLongestTile = 3e6;
 // The C library takes one bit of a float64 quotient at a time, and there can be 2,000 of them.
 constexpr double kLongestFmod = 4000;
@@ -19,7 +19,7 @@ constexpr double kCacheMiss = 20;
 constexpr double kHugePage = 2 * kMiB;
 constexpr double kPageFault = 100'000;
 
-double HugePagesOf(const Launch::Operand& store, const Launch::Size& tile) {
+double HugePagesOf(const jit::Launch::Operand& store, const jit::Launch::Size& tile) {
   const auto along = [](int64_t count, int64_t stride) {
     return static_cast<double>(count) *
            std::min(static_cast<double>(std::abs(stride)) / kHugePage, 1.0);
@@ -29,13 +29,13 @@ double HugePagesOf(const Launch::Operand& store, const Launch::Size& tile) {
 }
 
 // What a tile can take beyond its usual cost, on the worst data and in fresh memory.
-double WorstExtraCost(const Launch& launch, const Plan& plan) {
+double WorstExtraCost(const jit::Launch& launch, const jit::Plan& plan) {
   const auto elements = static_cast<double>(launch.tile.elements());
   double cost = 0;
   for (const Expr& expr : launch.routine.exprs) {
     if (expr.primitive == Primitive::kFmod && expr.calls_library()) cost += elements * kLongestFmod;
     if (!expr.reads() && !expr.writes()) continue;
-    const Launch::Operand& operand = launch.operands[expr.slot];
+    const jit::Launch::Operand& operand = launch.operands[expr.slot];
     const bool jumps = expr.primitive == Primitive::kGather ||
                        expr.primitive == Primitive::kScatter ||
                        launch.routine.walks[expr.slot].pace == Routine::Pace::kStrided;
@@ -45,23 +45,22 @@ double WorstExtraCost(const Launch& launch, const Plan& plan) {
   return cost;
 }
 
-void AddCheckpoints(Launch& launch) {
+void AddCheckpoints(jit::Launch& launch) {
   launch.is_preemptible = true;
   // The cube's driver has checkpoints between its calls, where no sums are in registers.
   if (launch.cube) return;
   launch.routine.has_checkpoints = true;
-  launch.code_key = Print(launch.routine);
+  launch.code_key = opkiln::Print(launch.routine);
 }
 
 }  // namespace
 
 absl::Status Preempt(Compilation& compilation) {
-  Plan& plan = compilation.plan;
-  for (size_t head = 0; head < plan.launches.size(); head += 1 + plan.launches[head].followers) {
-    const auto chain =
-        absl::MakeSpan(plan.launches).subspan(head, 1 + plan.launches[head].followers);
+  jit::Plan& plan = compilation.jit;
+  for (size_t head = 0; head < plan.launches.size(); head += 1 + plan.launches[head].chained) {
+    const auto chain = absl::MakeSpan(plan.launches).subspan(head, 1 + plan.launches[head].chained);
     auto cost = static_cast<double>(chain.front().tile_cost);
-    for (const Launch& launch : chain) cost += WorstExtraCost(launch, plan);
+    for (const jit::Launch& launch : chain) cost += WorstExtraCost(launch, plan);
     if (cost > kLongestTile) std::ranges::for_each(chain, AddCheckpoints);
   }
   return absl::OkStatus();

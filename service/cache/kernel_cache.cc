@@ -2,196 +2,237 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <future>
+#include <utility>
 
-#include "kernels/sim/engine/script.h"
-#include "kernels/sim/engine/simulate.h"
+#include "kernels/tensor/status.h"
 
 namespace opkiln {
 namespace {
 
-template <typename T>
-int64_t HeapBytes(const std::vector<T>& items) {
-  return static_cast<int64_t>(items.capacity() * sizeof(T));
-}
+// A plan is tiny if its graph has no more nodes and inputs than this, and planning ends within this
+// much of PlanOptions' work. Handing such a plan to another thread would take about as long.
+constexpr size_t kMostPartsOfTinyGraph = 32;
+constexpr int64_t kWorkOfTinyPlan = 4000;
 
-int64_t BytesOf(const sim::Script& script) {
-  int64_t bytes = int64_t{sizeof(script)} + HeapBytes(script.places) + HeapBytes(script.passes);
-  for (const sim::Script::Pass& pass : script.passes) {
-    bytes += HeapBytes(pass.copy_in) + HeapBytes(pass.compute) + HeapBytes(pass.copy_out);
-  }
-  return bytes;
-}
-
-int64_t BytesOf(const Launch::Cube& cube) {
-  int64_t bytes = HeapBytes(cube.regions);
-  for (const Launch::Region& region : cube.regions) bytes += HeapBytes(region.runs);
-  return bytes;
-}
-
-int64_t BytesOf(const Plan& plan) {
-  int64_t bytes = int64_t{sizeof(plan)} + HeapBytes(plan.buffers) + HeapBytes(plan.outputs) +
-                  HeapBytes(plan.launches);
-  for (const Plan::Storage& buffer : plan.buffers) bytes += buffer.contents ? buffer.bytes : 0;
-  for (const Plan::Preparation& kept : plan.preparations) bytes += std::ssize(kept.key);
-  for (const Launch& launch : plan.launches) {
-    bytes += HeapBytes(launch.operands) + HeapBytes(launch.scalars) +
-             HeapBytes(launch.routine.exprs) + static_cast<int64_t>(launch.code_key.capacity());
-    if (launch.cube) bytes += BytesOf(*launch.cube);
-    if (launch.script) bytes += BytesOf(*launch.script);
-  }
-  return bytes;
-}
+// Each paused plan holds its memory.
+constexpr int kMostPausedPlans = 3;
 
 }  // namespace
 
-absl::string_view Name(CacheOutcome outcome) {
-  constexpr std::array kNames{"plan", "code", "disk", "miss"};
-  return kNames[static_cast<size_t>(outcome)];
-}
-
-// Code costs a thousand times more to make again, so it gets most of the room.
-KernelCache::KernelCache(std::unique_ptr<Jit> jit, int64_t capacity_bytes, int compile_threads,
-                         std::unique_ptr<DiskCache> disk)
-    : jit_(std::move(jit)),
-      disk_(std::move(disk)),
-      plans_(capacity_bytes / 4),
-      code_(capacity_bytes - plans_.capacity()),
-      compilers_(compile_threads) {}
-
-absl::StatusOr<KernelCache::Found> KernelCache::Find(const PlanRequest& request) {
-  std::string key = PlanKey(request);
-  {
-    const std::lock_guard lock(mutex_);
-    if (auto plan = plans_.Find(key)) {
-      ++plan_lookups_.hits;
-      return FindCode(std::move(plan), CacheOutcome::kPlan);
-    }
-    ++plan_lookups_.misses;
+// The cache's lock guards it. But until it is complete, the outcome and the executable's symbols
+// belong to the one thread that is working on it.
+struct KernelCache::Build {
+  absl::StatusOr<Found> State() const {
+    RETURN_IF_ERROR(status);
+    return Found{executable, is_complete, is_complete ? outcome : CacheOutcome::kMiss};
   }
-  ASSIGN_OR_RETURN(Plan made, MakePlan(request));
-  auto plan = std::make_shared<const Plan>(std::move(made));
-  std::list<Lru<Plan>::Entry> evicted;
-  const std::lock_guard lock(mutex_);
-  evicted = plans_.Insert(std::move(key), plan, BytesOf(*plan));
-  return FindCode(std::move(plan), CacheOutcome::kCode);
+
+  const std::string key;
+  int tickets = 0;
+  std::atomic<bool> is_abandoned = false;
+  std::shared_ptr<Executable> executable;
+  bool wants_code = false;
+  bool is_complete = false;
+  absl::Status status;
+  CacheOutcome outcome = CacheOutcome::kCode;
+  std::vector<Ticket::Listener> plan_listeners;
+  std::vector<Ticket::Listener> code_listeners;
+};
+
+KernelCache::Ticket::Ticket(KernelCache& cache, std::shared_ptr<Build> build)
+    : cache_(cache), build_(std::move(build)) {
+  ++build_->tickets;
 }
 
-KernelCache::Found KernelCache::FindCode(std::shared_ptr<const Plan> plan, CacheOutcome best) {
-  Found found{{std::move(plan)}, best};
-  if (const auto& simulated = found.executable.plan; simulated->simulated_soc != nullptr) {
-    found.executable.simulate = [simulated](auto buffers, bool trace, const auto& cancelled) {
-      return sim::Simulate(*simulated, buffers, trace,
-                           [&] { return !cancelled && Workers::Yield(); });
-    };
-    return found;
-  }
-  for (const Launch& launch : found.executable.plan->launches) {
-    if (found.executable.code.emplace_back(code_.Find(launch.code_key)) == nullptr) {
-      ++code_lookups_.misses;
-      found.outcome = CacheOutcome::kMiss;
-    } else if (best == CacheOutcome::kCode) {
-      ++code_lookups_.hits;
-    }
-  }
-  return found;
+KernelCache::Ticket::~Ticket() {
+  const std::lock_guard lock(cache_.mutex_);
+  if (--build_->tickets > 0) return;
+  build_->is_abandoned = true;
+  cache_.Forget(*build_);
 }
 
-void KernelCache::Complete(Executable executable, Done done) {
-  CompleteFrom({std::move(executable), CacheOutcome::kDisk}, std::move(done));
-}
-
-absl::StatusOr<KernelCache::Found> KernelCache::Get(const PlanRequest& request) {
-  ASSIGN_OR_RETURN(Found found, Find(request));
-  if (found.outcome != CacheOutcome::kMiss) return found;
-  const auto promise = std::make_shared<std::promise<absl::StatusOr<Found>>>();
-  auto complete = promise->get_future();
-  Complete(std::move(found.executable),
-           [promise](absl::StatusOr<Found> result) { promise->set_value(std::move(result)); });
-  return complete.get();
-}
-
-void KernelCache::CompleteFrom(Found found, Done done) {
-  const auto& code = found.executable.code;
-  const size_t missing = std::ranges::find(code, nullptr) - code.begin();
-  if (missing == code.size()) {
-    done(std::move(found));
+void KernelCache::Ticket::AwaitPlan(Listener listener) {
+  std::unique_lock lock(cache_.mutex_);
+  if (build_->executable == nullptr && !build_->is_complete) {
+    build_->plan_listeners.push_back(std::move(listener));
     return;
   }
-  MakeOnce(found.executable.plan, missing,
-           [this, found, missing, done = std::move(done)](const auto& made) mutable {
-             if (!made.ok()) {
-               done(made.status());
-               return;
-             }
-             // The pieces of one result often share their code.
-             const std::vector<Launch>& launches = found.executable.plan->launches;
-             for (size_t i = missing; i < launches.size(); ++i) {
-               if (launches[i].code_key == launches[missing].code_key)
-                 found.executable.code[i] = made->code;
-             }
-             found.outcome = std::max(found.outcome, made->outcome);
-             CompleteFrom(std::move(found), std::move(done));
-           });
+  absl::StatusOr<Found> state = build_->State();
+  lock.unlock();
+  listener(std::move(state));
 }
 
-void KernelCache::MakeOnce(const std::shared_ptr<const Plan>& plan, size_t launch, Waiter waiter) {
-  const std::string& key = plan->launches[launch].code_key;
-  std::unique_lock lock(mutex_);
-  // Another call may have compiled it since the lookup.
-  if (std::shared_ptr<const Code> code = code_.Find(key)) {
+void KernelCache::Ticket::AwaitCode(Listener listener) {
+  std::unique_lock lock(cache_.mutex_);
+  if (build_->is_complete) {
+    absl::StatusOr<Found> state = build_->State();
     lock.unlock();
-    waiter(Made{std::move(code), CacheOutcome::kMiss});
+    listener(std::move(state));
     return;
   }
-  std::vector<Waiter>& waiters = compiling_[key];
-  waiters.push_back(std::move(waiter));
-  if (waiters.size() > 1) return;
-  compilers_.Submit(
-      {.run = [this, plan, launch](int64_t, int64_t) { MakeForWaiters(plan->launches[launch]); }});
+  build_->code_listeners.push_back(std::move(listener));
+  const bool starts = !std::exchange(build_->wants_code, true) && build_->executable != nullptr;
+  lock.unlock();
+  if (starts) cache_.CompileFrom(build_, 0);
 }
 
-void KernelCache::MakeForWaiters(const Launch& launch) {
-  const absl::StatusOr<Made> made = Make(launch);
-  std::list<Lru<Code>::Entry> evicted;
-  std::vector<Waiter> waiters;
-  {
-    const std::lock_guard lock(mutex_);
-    if (made.ok()) evicted = code_.Insert(launch.code_key, made->code, made->code->bytes());
-    waiters = std::move(compiling_.extract(launch.code_key).mapped());
-  }
-  for (const Waiter& waiter : waiters) waiter(made);
+// Code costs a thousand times more to make again than a plan, so it gets most of the room.
+KernelCache::KernelCache(std::unique_ptr<Jit> jit, int64_t capacity_bytes, int threads,
+                         std::unique_ptr<DiskCache> disk)
+    : executables_(capacity_bytes / 4),
+      code_(std::move(jit), capacity_bytes - executables_.capacity(), threads, std::move(disk)),
+      planners_(threads, kMostPausedPlans) {}
+
+KernelCache::~KernelCache() {
+  planners_.Finish();
+  code_.Finish();
 }
 
-absl::StatusOr<KernelCache::Made> KernelCache::Make(const Launch& launch) {
-  std::optional<std::string> object = disk_ ? disk_->Find(launch.code_key) : std::nullopt;
-  Made made{.outcome = object ? CacheOutcome::kDisk : CacheOutcome::kMiss};
-  if (!object) {
-    ++compiles_;
-    ASSIGN_OR_RETURN(object, jit_->Generate(launch.routine));
-    if (disk_) disk_->Insert(launch.code_key, *object);
+absl::StatusOr<KernelCache::Lookup> KernelCache::Find(const PlanRequest& request,
+                                                      const Planner& planner) {
+  std::string key = PlanKey(request);
+  std::unique_ptr<Ticket> ticket;  // Its destructor takes the lock.
+  std::unique_lock lock(mutex_);
+  if (auto executable = executables_.Find(key)) {
+    ++hits_;
+    return Lookup{{std::move(executable), true, CacheOutcome::kPlan}};
   }
-  ASSIGN_OR_RETURN(made.code, jit_->Load(*object));
-  return made;
+  ++misses_;
+  const auto under_way = builds_.find(key);
+  const bool is_first = under_way == builds_.end();
+  const auto build = is_first ? std::make_shared<Build>(std::move(key)) : under_way->second;
+  ticket = std::make_unique<Ticket>(*this, build);
+  if (is_first) {
+    builds_.emplace(build->key, build);
+    lock.unlock();
+    StartPlanning(build, request, planner);
+    lock.lock();
+  }
+  ASSIGN_OR_RETURN(Found found, build->State());
+  return Lookup{std::move(found), build->is_complete ? nullptr : std::move(ticket)};
+}
+
+absl::StatusOr<KernelCache::Found> KernelCache::Get(const PlanRequest& request,
+                                                    const Planner& planner,
+                                                    absl::FunctionRef<absl::Status()> check) {
+  ASSIGN_OR_RETURN(const Lookup lookup, Find(request, planner));
+  if (lookup.ticket == nullptr) return lookup.found;
+  const auto promise = std::make_shared<std::promise<absl::StatusOr<Found>>>();
+  auto found = promise->get_future();
+  lookup.ticket->AwaitCode(
+      [promise](absl::StatusOr<Found> result) { promise->set_value(std::move(result)); });
+  while (found.wait_for(std::chrono::milliseconds(5)) != std::future_status::ready) {
+    RETURN_IF_ERROR(check());
+  }
+  return found.get();
+}
+
+void KernelCache::StartPlanning(const std::shared_ptr<Build>& build, const PlanRequest& request,
+                                const Planner& planner) {
+  const auto& graph = request.graph;
+  if (!graph || graph->nodes.size() + request.inputs.size() <= kMostPartsOfTinyGraph) {
+    int64_t work_left = kWorkOfTinyPlan;
+    const auto is_tiny = [&work_left](int64_t work) { return (work_left -= work) >= 0; };
+    absl::StatusOr<Executable> planned = planner(request, {.keep_going = is_tiny});
+    if (work_left >= 0) {
+      OnPlanned(build, std::move(planned));
+      return;
+    }
+  }
+  const auto plan = [this, build, request, planner](int64_t, int64_t) {
+    OnPlanned(build, planner(request, {.keep_going = [](int64_t) { return Workers::Yield(); }}));
+  };
+  planners_.Submit({.items = {.yields = true}, .run = plan, .cancelled = &build->is_abandoned});
+}
+
+void KernelCache::OnPlanned(const std::shared_ptr<Build>& build,
+                            absl::StatusOr<Executable> planned) {
+  if (!planned.ok()) {
+    Complete(build, planned.status());
+    return;
+  }
+  auto executable = std::make_shared<Executable>(*std::move(planned));
+  const bool has_code = code_.FindAll(executable->symbols);
+  std::unique_lock lock(mutex_);
+  build->executable = std::move(executable);
+  build->wants_code |= has_code;
+  const bool goes_on = build->wants_code;
+  // With all its code, it completes at once, and its listeners then hear of both phases.
+  std::vector<Ticket::Listener> listeners;
+  if (!has_code) listeners.swap(build->plan_listeners);
+  const absl::StatusOr<Found> state = build->State();
+  lock.unlock();
+  for (const Ticket::Listener& listener : listeners) listener(state);
+  if (goes_on) CompileFrom(build, 0);
+}
+
+void KernelCache::CompileFrom(const std::shared_ptr<Build>& build, size_t symbol) {
+  std::vector<Executable::Symbol>& symbols = build->executable->symbols;
+  while (symbol < symbols.size() && symbols[symbol].code != nullptr) ++symbol;
+  if (symbol == symbols.size()) {
+    Complete(build, absl::OkStatus());
+    return;
+  }
+  if (build->is_abandoned) return;
+  code_.Make({build->executable, &symbols[symbol]}, [this, build, symbol](const auto& made) {
+    if (!made.ok()) {
+      Complete(build, made.status());
+      return;
+    }
+    build->executable->symbols[symbol].code = made->code;
+    build->outcome = std::max(build->outcome, made->outcome);
+    CompileFrom(build, symbol + 1);
+  });
+}
+
+void KernelCache::Complete(const std::shared_ptr<Build>& build, const absl::Status& status) {
+  CodeCache::Evicted evicted_code;
+  std::list<Lru<Executable>::Entry> evicted;
+  std::unique_lock lock(mutex_);
+  if (status.ok()) evicted = Insert(*build, evicted_code);
+  build->status = status;
+  build->is_complete = true;
+  Forget(*build);
+  const absl::StatusOr<Found> state = build->State();
+  const std::array all{std::move(build->plan_listeners), std::move(build->code_listeners)};
+  lock.unlock();
+  for (const std::vector<Ticket::Listener>& listeners : all) {
+    for (const Ticket::Listener& listener : listeners) listener(state);
+  }
+}
+
+void KernelCache::Forget(const Build& build) {
+  // An abandoned build's key may belong to a later one by now.
+  const auto found = builds_.find(build.key);
+  if (found != builds_.end() && found->second.get() == &build) builds_.erase(found);
+}
+
+// An executable keeps its code mapped, so the oldest executables go when their code takes too much.
+std::list<Lru<Executable>::Entry> KernelCache::Insert(Build& build,
+                                                      CodeCache::Evicted& evicted_code) {
+  Executable& executable = *build.executable;
+  if (executables_.Contains(build.key) || !code_.Pin(executable.symbols)) return {};
+  auto evicted = executables_.Insert(build.key, build.executable, executable.host_bytes);
+  for (const auto& entry : evicted) code_.Unpin(entry.value->symbols);
+  while (!code_.Trim(evicted_code)) {
+    evicted.splice(evicted.end(), executables_.EvictOldest());
+    code_.Unpin(evicted.back().value->symbols);
+  }
+  return evicted;
 }
 
 KernelCache::Usage KernelCache::usage() const {
-  const auto describe = [](absl::string_view name, const auto& lru, const Lookups& lookups) {
-    return CacheLevel{name,           std::ssize(lru.entries()),
-                      lru.bytes(),    lru.capacity(),
-                      lookups.hits,   lookups.misses,
-                      lru.evictions()};
-  };
   const std::lock_guard lock(mutex_);
-  Usage usage{{describe("plan", plans_, plan_lookups_), describe("code", code_, code_lookups_)},
-              compiles_};
-  if (disk_) usage.levels.push_back(disk_->usage());
+  Usage usage{code_.levels(), code_.compiles()};
+  usage.levels.insert(usage.levels.begin(), executables_.Describe("plan", hits_, misses_));
   return usage;
 }
 
-std::vector<Lru<Plan>::Entry> KernelCache::Plans(size_t most) const {
+std::vector<Lru<Executable>::Entry> KernelCache::Plans(size_t most) const {
   const std::lock_guard lock(mutex_);
-  const auto& entries = plans_.entries();
+  const auto& entries = executables_.entries();
   return {entries.begin(), std::next(entries.begin(), std::min(most, entries.size()))};
 }
 

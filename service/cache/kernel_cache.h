@@ -1,7 +1,6 @@
-// Finds or compiles the kernels of a request.
+// Finds or makes the executable of a request.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -10,30 +9,59 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "kernels/compiler.h"
-#include "kernels/executable.h"
-#include "service/cache/disk_cache.h"
-#include "service/cache/lru.h"
-#include "service/host/workers.h"
+#include "service/cache/code_cache.h"
 
 namespace opkiln {
 
-// Where a request's kernels were found, from the fastest.
-enum class CacheOutcome : uint8_t { kPlan, kCode, kDisk, kMiss };
-
-absl::string_view Name(CacheOutcome outcome);
-
-// Two levels: plans by (operator, shapes, dtypes, attributes, SoC), and machine code by routine,
-// which holds no shape. A plan names its code but does not hold it, so evicted code is unmapped as
-// soon as its running calls end. Behind the code there may be a disk.
+// Keeps executables by (operator, shapes, dtypes, attributes, SoC), each with all of its machine
+// code. So a warm call is one look-up, however many kernels it has. Behind that level is the
+// CodeCache, whose routines hold no shape.
 //
-// Thread-safe. Concurrent misses on one routine share one compile, which blocks no lookup.
+// A miss starts a build in two phases: planning, and then compiling the routines that have no code.
+// Between the two, a call knows its memory and can be admitted. Concurrent misses on one key share
+// one build, which stops when nobody waits for it any more. A tiny plan is made on the thread that
+// asked. Any other is made on the cache's own threads, where plans take turns.
+//
+// Thread-safe.
 class KernelCache {
+  struct Build;
+
  public:
+  using Planner = std::function<absl::StatusOr<Executable>(const PlanRequest&, const PlanOptions&)>;
+
   struct Found {
-    // After a miss, some of its code is null.
-    Executable executable;
-    CacheOutcome outcome = CacheOutcome::kPlan;
+    // Null while it is being planned. It cannot run until it has its code.
+    std::shared_ptr<const Executable> executable;
+    bool has_code = false;
+    CacheOutcome outcome = CacheOutcome::kMiss;
+  };
+
+  // Keeps a build going. It must not outlive the cache.
+  class Ticket {
+   public:
+    // It is called at most once, from any thread, and perhaps after the ticket is gone.
+    using Listener = std::function<void(absl::StatusOr<Found>)>;
+
+    Ticket(KernelCache& cache, std::shared_ptr<Build> build);
+    Ticket(const Ticket&) = delete;
+    Ticket& operator=(const Ticket&) = delete;
+    ~Ticket();
+
+    void AwaitPlan(Listener listener);
+    // Nothing is compiled until somebody asks for this.
+    void AwaitCode(Listener listener);
+
+   private:
+    KernelCache& cache_;
+    const std::shared_ptr<Build> build_;
+  };
+
+  struct Lookup {
+    Found found;
+    // Null once the executable has its code.
+    std::unique_ptr<Ticket> ticket;
   };
 
   struct Usage {
@@ -41,56 +69,43 @@ class KernelCache {
     int64_t compiles = 0;
   };
 
-  using Done = std::function<void(absl::StatusOr<Found>)>;
-
-  // `disk` may be null.
-  KernelCache(std::unique_ptr<Jit> jit, int64_t capacity_bytes, int compile_threads,
+  // It has this many threads for planning, and as many for compiling. `disk` may be null.
+  KernelCache(std::unique_ptr<Jit> jit, int64_t capacity_bytes, int threads,
               std::unique_ptr<DiskCache> disk = nullptr);
+  ~KernelCache();
 
-  // Takes microseconds: it plans on a miss, but never compiles.
-  absl::StatusOr<Found> Find(const PlanRequest& request);
+  // Never waits, and works for under a millisecond.
+  absl::StatusOr<Lookup> Find(const PlanRequest& request, const Planner& planner = MakeExecutable);
 
-  // Fills in the code that a miss lacks, and calls `done` from any thread.
-  void Complete(Executable executable, Done done);
-
-  // Find and Complete, for a thread that may wait.
-  absl::StatusOr<Found> Get(const PlanRequest& request);
+  // Waits for the code. Meanwhile it calls `check` every few milliseconds, and gives up if that
+  // fails.
+  absl::StatusOr<Found> Get(const PlanRequest& request, const Planner& planner = MakeExecutable,
+                            absl::FunctionRef<absl::Status()> check = absl::OkStatus);
 
   Usage usage() const;
   // The most recently used first.
-  std::vector<Lru<Plan>::Entry> Plans(size_t most) const;
-  Isa isa() const { return jit_->isa(); }
+  std::vector<Lru<Executable>::Entry> Plans(size_t most) const;
+  Isa isa() const { return code_.isa(); }
 
  private:
-  struct Made {
-    std::shared_ptr<const Code> code;
-    CacheOutcome outcome;
-  };
-  using Waiter = std::function<void(const absl::StatusOr<Made>&)>;
+  void StartPlanning(const std::shared_ptr<Build>& build, const PlanRequest& request,
+                     const Planner& planner);
+  void OnPlanned(const std::shared_ptr<Build>& build, absl::StatusOr<Executable> planned);
+  // Compiles the missing routines from this one on, one at a time, so that builds take turns.
+  void CompileFrom(const std::shared_ptr<Build>& build, size_t symbol);
+  void Complete(const std::shared_ptr<Build>& build, const absl::Status& status);
+  // These need the lock.
+  void Forget(const Build& build);
+  std::list<Lru<Executable>::Entry> Insert(Build& build, CodeCache::Evicted& evicted_code);
 
-  struct Lookups {
-    int64_t hits = 0;
-    int64_t misses = 0;
-  };
-
-  // With the lock held.
-  Found FindCode(std::shared_ptr<const Plan> plan, CacheOutcome best);
-  void CompleteFrom(Found found, Done done);
-  void MakeOnce(const std::shared_ptr<const Plan>& plan, size_t launch, Waiter waiter);
-  void MakeForWaiters(const Launch& launch);
-  absl::StatusOr<Made> Make(const Launch& launch);
-
-  const std::unique_ptr<Jit> jit_;
-  const std::unique_ptr<DiskCache> disk_;
   mutable std::mutex mutex_;
-  Lru<Plan> plans_;
-  Lru<Code> code_;
-  Lookups plan_lookups_;
-  Lookups code_lookups_;
-  std::atomic<int64_t> compiles_ = 0;
-  absl::flat_hash_map<std::string, std::vector<Waiter>> compiling_;
-  // Last, so that its threads stop first.
-  Workers compilers_;
+  Lru<Executable> executables_;
+  int64_t hits_ = 0;
+  int64_t misses_ = 0;
+  // The builds that are under way, by their keys.
+  absl::flat_hash_map<absl::string_view, std::shared_ptr<Build>> builds_;
+  CodeCache code_;
+  Workers planners_;
 };
 
 }  // namespace opkiln

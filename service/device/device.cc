@@ -36,13 +36,18 @@ absl::StatusOr<std::unique_ptr<Device::Reservation>> Device::AwaitRoom(const Dem
   }
 }
 
-void Device::Run(absl::FunctionRef<void()> tiles) {
-  std::unique_lock lock(mutex_);
-  if (running_++ == 0) busy_since_ = Clock::now();
-  lock.unlock();
-  tiles();
-  lock.lock();
-  if (--running_ == 0) busy_ += Clock::now() - busy_since_;
+Time Device::StartWork() {
+  const std::lock_guard lock(mutex_);
+  const Time now = Clock::now();
+  if (running_++ == 0) busy_since_ = now;
+  return now;
+}
+
+Time Device::EndWork() {
+  const std::lock_guard lock(mutex_);
+  const Time now = Clock::now();
+  if (--running_ == 0) busy_ += now - busy_since_;
+  return now;
 }
 
 Device::Usage Device::usage() const {

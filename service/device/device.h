@@ -54,8 +54,9 @@ class Device {
 
   // Counts jobs that were handed to the workers and are not done.
   void AddJobs(int count) { account_.jobs += count; }
-  // Calls `tiles`, and counts the device as busy meanwhile.
-  void Run(absl::FunctionRef<void()> tiles);
+  // The device counts as busy while any work that has started has not ended. Both give the time.
+  Time StartWork();
+  Time EndWork();
 
   // If so, what is resident on either is there for both, and is charged once.
   bool SharesMemoryWith(const Device& other) const { return &budget_ == &other.budget_; }

@@ -33,6 +33,10 @@ class DevicePool {
 
   // DefaultSoc() if the pool has it, and otherwise the first device's.
   const Soc& default_soc() const { return *default_soc_; }
+  // Empty means the default.
+  absl::StatusOr<const Soc*> SocOrDefault(const std::string& name) const {
+    return name.empty() ? default_soc_ : FindSoc(name);
+  }
   const std::vector<std::unique_ptr<Device>>& devices() const { return devices_; }
   // Of all devices together, with shared memory counted once.
   Budget::Ledger total() const;

@@ -7,13 +7,25 @@
 #include <mutex>
 #include <string>
 
+#include "absl/container/inlined_vector.h"
 #include "kernels/tensor/buffer.h"
 #include "service/device/device.h"
 
 namespace opkiln {
 
 struct PreparedCopy {
-  std::string key;
+  // What a copy was made of, and where it is.
+  struct Origin {
+    // The ids of the resident tensors that went into it.
+    absl::InlinedVector<uint64_t, 3> inputs;
+    const Budget* budget = nullptr;
+
+    bool operator==(const Origin&) const = default;
+  };
+
+  Origin origin;
+  // As in BufferAssignment::Preparation.
+  std::string recipe;
   Buffer contents;
   std::unique_ptr<Device::Reservation> reservation;
 };
@@ -22,22 +34,29 @@ struct PreparedCopy {
 // charged to its device, while a call holds it. Thread-safe. Use make_shared.
 class PreparedCopies : public std::enable_shared_from_this<PreparedCopies> {
  public:
+  using Origin = PreparedCopy::Origin;
+
   PreparedCopies();
 
   // Null if there is none.
-  std::shared_ptr<const PreparedCopy> Find(const std::string& key);
-  // Takes its memory out of `room`. Of two with one key, the first stays.
-  void Add(const std::string& key, const Buffer& contents, Device::Reservation& room);
+  std::shared_ptr<const PreparedCopy> Find(const Origin& origin, const std::string& recipe);
+  // Takes its memory out of `room`. Of two equal copies, the first stays.
+  void Add(const Origin& origin, const std::string& recipe, const Buffer& contents,
+           Device::Reservation& room);
 
-  // No other tensor has had it, so that a key can name this one.
+  // No other tensor has had it, so that an origin can name this one.
   uint64_t id() const { return id_; }
 
  private:
-  void EvictIfIdle(const std::string& key);
+  using Copies = std::list<std::shared_ptr<const PreparedCopy>>;
+
+  // It needs the lock.
+  Copies::iterator Position(const Origin& origin, const std::string& recipe);
+  void EvictIfIdle(const Origin& origin, const std::string& recipe);
 
   const uint64_t id_;
   std::mutex mutex_;
-  std::list<std::shared_ptr<const PreparedCopy>> copies_;  // The most recently used first.
+  Copies copies_;  // The most recently used first.
 };
 
 }  // namespace opkiln

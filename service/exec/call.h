@@ -1,18 +1,18 @@
 // One call, from its header to its last byte.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "kernels/sim/profile.h"
-#include "service/exec/execution.h"
-#include "service/exec/executor.h"
-#include "service/exec/preparations.h"
+#include "service/exec/admission.h"
+#include "service/exec/call_buffers.h"
+#include "service/exec/run.h"
+#include "service/exec/server_core.h"
+#include "service/exec/watchdog.h"
 #include "service/host/event_loop.h"
 
 namespace opkiln {
@@ -24,18 +24,19 @@ struct CallStats {
   Duration queue{};
   Duration compile{};
   Duration execute{};
-  // Of a simulated call.
+  // A simulated call has one.
   std::optional<sim::Profile> profile;
-  // If they were asked for: the wall time of each of the plan's launches. That of one with
-  // followers includes theirs, and one that was skipped has none.
-  std::shared_ptr<const Plan> plan;
-  std::vector<Duration> kernel_times;
+  // If kernel times were asked for: the executable, and the wall time of each of its steps.
+  std::shared_ptr<const Executable> executable;
+  std::vector<Duration> step_times;
   // Null unless the call is a graph's.
   std::shared_ptr<const Composite> graph;
 };
 
 // A transport starts a call, pushes its input in, pulls its output out, and closes it. Meanwhile
-// the call waits for its code and its memory, and runs tiles as their inputs land.
+// the call goes through these stages, and waits at each only if it must:
+//
+//   resolve its names → find its executable → be admitted → run its steps as their inputs land
 //
 // Every method is for the thread of its loop, and none blocks.
 class Call : public std::enable_shared_from_this<Call> {
@@ -47,6 +48,8 @@ class Call : public std::enable_shared_from_this<Call> {
     // The call moved on by itself, and may have more output or have ended. The owner checks for
     // that too after each method that it calls.
     virtual void OnProgress(Call& call) = 0;
+    // Refuses a call whose outputs the transport could not carry. It is asked once they are known.
+    virtual absl::Status CheckOutputs(const Call& /*call*/) const { return absl::OkStatus(); }
     // The memory that its other calls hold, or wait for, until its client reads their results.
     virtual int64_t ReservedOn(const Device& /*device*/) const { return 0; }
     // When bytes last moved that the call's own must wait behind. Such waiting is no stall.
@@ -61,7 +64,7 @@ class Call : public std::enable_shared_from_this<Call> {
 
    private:
     friend class Call;
-    // Over all its calls: what has come and gone, and the memory that they hold.
+    // The bytes that have come and gone for all its calls, and the memory that those hold.
     int64_t moved_bytes_ = 0;
     int64_t held_bytes_ = 0;
   };
@@ -73,9 +76,9 @@ class Call : public std::enable_shared_from_this<Call> {
   };
 
   // Use make_shared. `id` is the owner's own name for it.
-  Call(Executor& executor, EventLoop& loop, Owner& owner, uint64_t id = 0);
+  Call(ServerCore& core, EventLoop& loop, Owner& owner, uint64_t id = 0);
 
-  // Plans the call and reserves its memory. If `checked` is a failure, the call only reports that.
+  // If `checked` is a failure, the call only reports that.
   void Start(const CallSpec& spec, const absl::Status& checked = absl::OkStatus());
 
   // Where to copy the next bytes of an input, or null to drop them. Advance after copying.
@@ -84,7 +87,7 @@ class Call : public std::enable_shared_from_this<Call> {
   void Advance();
   // No more input will come, so a call that lacks some fails.
   void EndInput();
-  // Stops its kernel between tiles, and frees its memory. The first failure stands.
+  // Stops its planning or its tiles, and frees its memory. The first failure stands.
   void Fail(const absl::Status& status);
 
   // Whether TakeOutput has something to give.
@@ -105,99 +108,80 @@ class Call : public std::enable_shared_from_this<Call> {
   void Close();
 
   bool closed() const { return owner_ == nullptr; }
-  // Whether it waits for its device's memory.
-  bool is_queued() const { return !admitted_ && !ended(); }
+  // Whether its outputs are known. If so, it has its memory or a place in the queue, or has failed.
+  bool is_planned() const { return executable_ != nullptr; }
+  // Whether it has yet to get its device's memory.
+  bool is_queued() const { return !run_ && !ended(); }
   uint64_t id() const { return id_; }
   const CallRecord& record() const { return record_; }
   const absl::Status& status() const { return record_.status; }
-  // For a call that has not failed.
-  const std::vector<Plan::Output>& outputs() const { return executable_.plan->outputs; }
+  // For a call that is planned.
+  const std::vector<BufferAssignment::Output>& outputs() const {
+    return executable_->memory->outputs;
+  }
   bool keeps_outputs() const { return lease_.has_value(); }
   const CallStats& stats() const { return stats_; }
   int64_t ReservedOn(const Device& device) const;
 
  private:
+  // The stages, in their order.
   absl::Status Begin(const CallSpec& spec);
+  void Take(const KernelCache::Found& found);
+  absl::Status OnPlanned(const absl::StatusOr<KernelCache::Found>& planned);
   absl::Status Reserve();
+  absl::Status OnReserved();
+  absl::Status OnCompiled(const absl::StatusOr<KernelCache::Found>& compiled);
   absl::Status OnTurn(const absl::Status& turn);
   absl::Status OnAdmitted();
-  absl::Status OnCompiled(const absl::StatusOr<KernelCache::Found>& compiled);
-  void OnTimer();
-  void SetTimer(Time now);
+  void SubmitRound();
+  void OnRoundEnded();
+  void Succeed();
 
-  // Whether only its client's sending or reading can move it on.
-  bool WaitsOnClient() const;
-  // From now on, this is its part of what its owner holds.
-  void CountAsHeld(int64_t bytes);
-  void SettlePace(Time now, bool waited_on_client);
-  // The resident memory that nothing but calls keeps alive: released handles, and a deleted graph.
-  int64_t OrphanedBytes() const;
-  // Fails if its client is too slow for the memory that others need.
-  absl::Status CheckPace(Time now);
+  // Makes a callback for any thread. It runs `next` on the loop if the call still goes on.
+  template <typename Argument>
+  auto Resume(absl::Status (Call::*next)(const Argument&));
+  void ContinueAfter(const absl::Status& status);
 
-  // Makes a callback for any thread. It runs `step` on the loop if the call still goes on.
-  template <typename Argument, typename Step>
-  auto Resume(Step step);
-  void ContinueAfter(const absl::Status& step);
-
-  void RunTiles(const Execution::Span& span);
-  void SubmitSpans();
-  void StartSpan();
-  // Says whether another follows.
-  bool EndSpan();
-  void Simulate();
-  // Unless the call has ended by then, `step` runs on the loop after the job.
-  void Submit(Workers& workers, Workers::Job job, std::function<absl::Status()> step);
-  absl::Status OnSpansRun();
-  absl::Status OnSimulated(absl::StatusOr<sim::Profile> profile);
-  void RecordExecuteTime();
+  Buffer FinalPart(size_t output) const;
   void FreeMemory();
   void DiscardOutputs();
 
-  Executor& executor_;
+  // From now on, this is its part of what its owner holds.
+  void CountAsHeld(int64_t bytes);
+  Watchdog::Observation Observe() const;
+  void SetTimer(Time now);
+  void OnTimer();
+
+  ServerCore& core_;
   EventLoop& loop_;
   Owner* owner_;
   const uint64_t id_;
+  const Time started_ = Clock::now();
 
+  // For outputs that are kept.
   std::string caller_;
   std::optional<Duration> lease_;
-  std::optional<Duration> timeout_;
-  bool trace_ = false;
-  Executable executable_;
+  Run::Options run_options_;
   Device* device_ = nullptr;
-  std::unique_ptr<Device::Reservation> reservation_;
-  std::vector<std::shared_ptr<const ResidentTensor>> residents_;
-  // For the first of those, the handle of each; the rest are the graph's weights.
-  std::vector<std::string> handles_;
-  std::weak_ptr<const HeldGraph> graph_;
-  int64_t held_bytes_ = 0;
-  int64_t orphaned_bytes_ = 0;
-  Preparations preparations_;
-  std::optional<Execution> execution_;
-  // Those that are running, and the one whose turn it is.
-  Execution::Spans spans_;
-  size_t span_ = 0;
-  Time span_started_;
-  std::vector<int64_t> taken_;  // Bytes of each output.
-  int64_t largest_piece_ = 0;
 
-  bool compiled_ = false;
-  bool admitted_ = false;
+  // It has a ticket until its executable has code.
+  std::unique_ptr<KernelCache::Ticket> ticket_;
+  std::shared_ptr<const Executable> executable_;
+  bool has_code_ = false;
+  std::optional<Admission> admission_;
+  std::optional<CallBuffers> buffers_;
+  // It has a run once it is admitted.
+  std::optional<Run> run_;
   bool on_workers_ = false;
   bool succeeded_ = false;
-  std::atomic<bool> cancelled_ = false;
-  // That of the earliest tile, so that no timing decides which. It is read once no tile runs.
-  std::mutex fault_mutex_;
-  std::atomic<int64_t> faulty_tile_ = INT64_MAX;
-  absl::Status fault_;
 
-  const Time started_ = Clock::now();
-  Time last_moved_ = started_;
-  std::atomic<Time> first_tile_{};
-  Time last_tile_;
+  // The bytes of each output that the transport has taken.
+  std::vector<int64_t> taken_;
+  int64_t largest_piece_ = 0;
   std::optional<Time> first_output_;
-  Pace pace_;
-  Time timer_due_;
+  int64_t held_bytes_ = 0;
+
+  Watchdog watchdog_;
   EventLoop::Timer timer_;
   CallStats stats_;
   CallRecord record_;

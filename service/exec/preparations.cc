@@ -2,22 +2,20 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
-
 namespace opkiln {
 
-Preparations::Preparations(const Plan& plan,
+Preparations::Preparations(const BufferAssignment& memory,
                            absl::Span<const std::shared_ptr<const ResidentTensor>> residents,
                            const Device& device) {
-  for (const Plan::Preparation& preparation : plan.preparations) {
+  entries_.reserve(memory.preparations.size());
+  for (const BufferAssignment::Preparation& preparation : memory.preparations) {
     const int largest =
-        std::ranges::max(preparation.inputs, {}, [&](int i) { return plan.buffers[i].bytes; });
-    Entry& entry =
-        entries_.emplace_back(Entry{preparation.buffer, residents[largest], preparation.key});
-    absl::StrAppend(&entry.key, " in ", absl::Hex(&device.budget()));
-    for (int i : preparation.inputs) absl::StrAppend(&entry.key, " ", residents[i]->copies->id());
-    entry.found = entry.input->copies->Find(entry.key);
-    (entry.found ? found_bytes_ : missing_bytes_) += plan.buffers[preparation.buffer].bytes;
+        std::ranges::max(preparation.inputs, {}, [&](int i) { return memory.buffers[i].bytes; });
+    Entry entry{&preparation, residents[largest]->copies.get(), {.budget = &device.budget()}};
+    for (int i : preparation.inputs) entry.origin.inputs.push_back(residents[i]->copies->id());
+    entry.found = entry.home->Find(entry.origin, preparation.recipe);
+    (entry.found ? found_bytes_ : missing_bytes_) += memory.buffers[preparation.buffer].bytes;
+    entries_.push_back(std::move(entry));
   }
 }
 
@@ -32,8 +30,8 @@ std::vector<Buffer> Preparations::Found() const {
 void Preparations::Keep(absl::Span<const Buffer> buffers, Device::Reservation& reservation) {
   for (Entry& entry : entries_) {
     if (entry.found) continue;
-    const Buffer& made = buffers[entry.buffer];
-    entry.input->copies->Add(entry.key, made, reservation);
+    const auto& [buffer, inputs, recipe] = *entry.preparation;
+    entry.home->Add(entry.origin, recipe, buffers[buffer], reservation);
   }
 }
 

@@ -1,12 +1,11 @@
-// One call's share in what is made only once of its resident inputs.
+// What one call finds, and leaves, of the buffers that follow from resident inputs alone.
 #pragma once
 
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "absl/types/span.h"
-#include "kernels/ir/plan.h"
+#include "kernels/ir/buffers.h"
 #include "service/device/handle_table.h"
 
 namespace opkiln {
@@ -15,11 +14,12 @@ class Preparations {
  public:
   Preparations() = default;
   // Takes what earlier calls have left in this device's memory. `residents` has an entry for each
-  // input.
-  Preparations(const Plan& plan, absl::Span<const std::shared_ptr<const ResidentTensor>> residents,
+  // input. They and `memory` must outlive this.
+  Preparations(const BufferAssignment& memory,
+               absl::Span<const std::shared_ptr<const ResidentTensor>> residents,
                const Device& device);
 
-  // For each of the plan's preparations. It is empty if the call must make it.
+  // A buffer for each preparation, which is empty if the call must make it.
   std::vector<Buffer> Found() const;
   int64_t found_bytes() const { return found_bytes_; }
   int64_t missing_bytes() const { return missing_bytes_; }
@@ -29,10 +29,10 @@ class Preparations {
 
  private:
   struct Entry {
-    int buffer = 0;
-    // The one that holds the copy.
-    std::shared_ptr<const ResidentTensor> input;
-    std::string key;
+    const BufferAssignment::Preparation* preparation;
+    // The copies of its largest input, among which it is kept.
+    PreparedCopies* home;
+    PreparedCopy::Origin origin;
     std::shared_ptr<const PreparedCopy> found;
   };
 

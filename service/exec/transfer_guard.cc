@@ -29,7 +29,7 @@ void TransferGuard::Reserve(const Device& device, int64_t bytes) {
   Start(device, bytes);
 }
 
-void TransferGuard::Pin(const std::shared_ptr<const HeldGraph>& graph) {
+void TransferGuard::Pin(const std::shared_ptr<const LoadedGraph>& graph) {
   const std::lock_guard lock(mutex_);
   pinned_ = graph;
   Start(*graph->devices.front(), graph->weight_bytes());

@@ -7,7 +7,9 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
-#include "service/exec/executor.h"
+#include "service/device/pace.h"
+#include "service/host/periodic.h"
+#include "service/models/loaded_graph.h"
 
 namespace opkiln {
 
@@ -25,7 +27,7 @@ class TransferGuard {
   // From now on, the transfer holds a reservation.
   void Reserve(const Device& device, int64_t bytes);
   // From now on, it keeps a graph's weights alive. They are in nobody's way until the graph goes.
-  void Pin(const std::shared_ptr<const HeldGraph>& graph);
+  void Pin(const std::shared_ptr<const LoadedGraph>& graph);
 
  private:
   // These need the lock.
@@ -42,7 +44,7 @@ class TransferGuard {
   int64_t moved_bytes_ = 0;
   const Device* device_ = nullptr;
   int64_t held_bytes_ = 0;
-  std::optional<std::weak_ptr<const HeldGraph>> pinned_;
+  std::optional<std::weak_ptr<const LoadedGraph>> pinned_;
   std::optional<Pace> pace_;
   // Last, so that it stops first.
   Periodic watcher_;

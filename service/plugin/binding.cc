@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "kernels/passes/coerce.h"
+#include "kernels/lower/coerce.h"
 #include "kernels/tensor/status.h"
 
 namespace opkiln::plugin {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "absl/strings/str_join.h"
 #include "kernels/tensor/status.h"
 #include "service/plugin/package.h"
 #include "service/plugin/supervisor.h"
@@ -15,19 +14,44 @@ using plugin::Binding;
 using plugin::MemoryFile;
 using plugin::Spec;
 
-Plan PlanOf(const Binding& binding, int64_t outputs) {
-  Plan plan;
-  plan.inputs = static_cast<int>(binding.inputs.size());
-  for (const TensorDesc& input : binding.inputs) plan.buffers.push_back({input.bytes()});
+// The inputs, and then every output of the kernel, even those that the call does not ask for.
+BufferAssignment BuffersOf(const Binding& binding, int64_t outputs) {
+  BufferAssignment memory{.inputs = static_cast<int>(binding.inputs.size())};
+  for (const TensorDesc& input : binding.inputs) memory.buffers.push_back({input.bytes()});
   for (const TensorDesc& output : binding.outputs) {
-    plan.outputs.push_back({output, static_cast<int>(plan.buffers.size())});
-    plan.buffers.push_back({output.bytes()});
+    memory.outputs.push_back({output, static_cast<int>(memory.buffers.size())});
+    memory.buffers.push_back({output.bytes()});
   }
-  if (outputs > 0) plan.outputs.resize(outputs);
-  // Reserves what the worker holds: the workspace, and its own copy of each tensor.
-  plan.arena_bytes = plan.memory_bytes() + binding.workspace_bytes;
-  return plan;
+  if (outputs > 0) memory.outputs.resize(outputs);
+  return memory;
 }
+
+// Runs the kernel in a worker process.
+class PluginStep final : public Step {
+ public:
+  // That process has the workspace, and its own copy of the tensors, which take `tensor_bytes`.
+  PluginStep(const Spec& spec, Binding binding, const MemoryFile& library, Duration timeout,
+             int64_t tensor_bytes)
+      : Step({.scratch_bytes = tensor_bytes + binding.workspace_bytes, .simulates = true}),
+        spec_(spec),
+        binding_(std::move(binding)),
+        library_(library),
+        timeout_(timeout) {}
+
+  absl::Status Run(const Context& context, int64_t /*begin*/, int64_t /*end*/) const override {
+    ASSIGN_OR_RETURN(sim::Profile profile,
+                     plugin::RunInWorker({spec_, binding_, library_, context.buffers, context.trace,
+                                          timeout_, context.cancelled}));
+    if (context.profile != nullptr) *context.profile = std::move(profile);
+    return absl::OkStatus();
+  }
+
+ private:
+  const Spec& spec_;
+  const Binding binding_;
+  const MemoryFile& library_;
+  const Duration timeout_;
+};
 
 }  // namespace
 
@@ -81,17 +105,18 @@ DType Plugin::OutputDType(size_t output, DType dtype) const {
   return spec.outputs[output].dtypes.front();
 }
 
-absl::StatusOr<Executable> Plugin::Prepare(const PlanRequest& request,
-                                           std::vector<Listing>* listings) const {
-  ASSIGN_OR_RETURN(Binding binding, Binding::Create(parts_->spec, request));
-  if (listings != nullptr) listings->push_back({"Launch of " + parts_->spec.entry, binding.text});
-  Executable executable{std::make_shared<const Plan>(PlanOf(binding, request.outputs))};
-  executable.simulate = [&parts = *parts_, binding = std::move(binding)](
-                            absl::Span<const Buffer> buffers, bool trace,
-                            const std::atomic<bool>& cancelled) {
-    return plugin::RunInWorker({parts.spec, binding, parts.libraries[binding.variant], buffers,
-                                trace, parts.timeout, cancelled});
-  };
+absl::StatusOr<Executable> Plugin::MakeExecutable(const PlanRequest& request,
+                                                  const PlanOptions& options) const {
+  const Spec& spec = parts_->spec;
+  ASSIGN_OR_RETURN(Binding binding, Binding::Create(spec, request));
+  if (options.listings) options.listings->push_back({"Launch of " + spec.entry, binding.text});
+  const auto memory = std::make_shared<const BufferAssignment>(BuffersOf(binding, request.outputs));
+  Executable executable{.memory = memory,
+                        .host_bytes = memory->HostBytes() + int64_t{sizeof(PluginStep)} +
+                                      std::ssize(binding.text) + std::ssize(binding.tiling)};
+  const MemoryFile& library = parts_->libraries[binding.variant];
+  executable.steps.push_back(std::make_unique<PluginStep>(spec, std::move(binding), library,
+                                                          parts_->timeout, memory->DeviceBytes()));
   return executable;
 }
 
@@ -120,24 +145,6 @@ absl::StatusOr<PluginTable> PluginTable::Load(const std::string& folder, Duratio
 const Plugin* PluginTable::PluginOrNull(absl::string_view name) const {
   const auto found = plugins_.find(name);
   return found == plugins_.end() ? nullptr : found->second.get();
-}
-
-const Operator* PluginTable::OperatorOrNull(absl::string_view name) const {
-  const Plugin* const found = PluginOrNull(name);
-  return found != nullptr ? &found->op() : opkiln::OperatorOrNull(name);
-}
-
-absl::StatusOr<const Operator*> PluginTable::FindOperator(absl::string_view name) const {
-  if (const Operator* op = OperatorOrNull(name)) return op;
-  absl::Status unknown = opkiln::FindOperator(name).status();
-  if (plugins_.empty() || !absl::IsNotFound(unknown)) return unknown;
-  constexpr size_t kLongestNames = 300;
-  const auto append = [](std::string* out, const auto& entry) {
-    absl::StrAppend(out, entry.first);
-  };
-  const std::string names = absl::StrJoin(plugins_, ", ", append);
-  if (names.size() > kLongestNames) return unknown;
-  return absl::NotFoundError(absl::StrCat(unknown.message(), " (the plugins are ", names, ")"));
 }
 
 std::vector<const Operator*> PluginTable::Operators() const {

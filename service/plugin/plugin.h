@@ -8,7 +8,6 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/compiler.h"
-#include "kernels/executable.h"
 #include "service/host/clock.h"
 
 namespace opkiln {
@@ -25,10 +24,10 @@ class Plugin {
   // For a first input of `dtype`, if it takes that.
   DType OutputDType(size_t output, DType dtype) const;
 
-  // Checks the call. The result has no launches, only `simulate`, and must not outlive the plugin.
-  // With `listings`, also adds the kernel's arguments to it.
-  absl::StatusOr<Executable> Prepare(const PlanRequest& request,
-                                     std::vector<Listing>* listings = nullptr) const;
+  // Checks the call, and gives an executable of one step, which must not outlive the plugin. Its
+  // one listing has the kernel's arguments.
+  absl::StatusOr<Executable> MakeExecutable(const PlanRequest& request,
+                                            const PlanOptions& options) const;
 
  private:
   struct Parts;
@@ -45,9 +44,6 @@ class PluginTable {
   static absl::StatusOr<PluginTable> Load(const std::string& folder, Duration timeout);
 
   const Plugin* PluginOrNull(absl::string_view name) const;
-  // These two look among the built-in operators too.
-  const Operator* OperatorOrNull(absl::string_view name) const;
-  absl::StatusOr<const Operator*> FindOperator(absl::string_view name) const;
 
   // In the order of their names.
   std::vector<const Operator*> Operators() const;

@@ -14,6 +14,7 @@ constexpr int kMostThreads = 512;
 
 void BlockingHandler::OnMessage(grpc::ByteBuffer& message) {
   unread_.Swap(&message);
+  info().cancelled = &cancelled_;
   Await(on_served_);
   const auto serve = [this] {
     MarkThreadBulk("rpc");

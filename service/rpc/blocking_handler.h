@@ -21,7 +21,7 @@ class BlockingHandler final : public Handler {
   BlockingHandler(const Endpoint& endpoint, Method& method, Body body)
       : Handler(endpoint, method), body_(std::move(body)) {}
 
-  using Handler::visit;
+  using Handler::info;
   // Says whether a message came. The first always has.
   absl::StatusOr<bool> ReadMessage(google::protobuf::MessageLite& message);
   // False if the client has gone.
@@ -60,13 +60,13 @@ class BlockingHandler final : public Handler {
 
 // A method's factory for an RPC of one request and one response, which `answer` fills in.
 template <typename Service, typename Request, typename Response>
-Method::Factory AnsweredBy(Service* service,
-                           absl::Status (Service::*answer)(const Visit&, Request&, Response&)) {
+Method::Factory AnsweredBy(Service* service, absl::Status (Service::*answer)(const RequestInfo&,
+                                                                             Request&, Response&)) {
   return HandledBy<BlockingHandler>([=](BlockingHandler& rpc) -> absl::Status {
     std::remove_const_t<Request> request;
     RETURN_IF_ERROR(rpc.ReadMessage(request).status());
     Response response;
-    RETURN_IF_ERROR((service->*answer)(rpc.visit(), request, response));
+    RETURN_IF_ERROR((service->*answer)(rpc.info(), request, response));
     rpc.WriteLast(response);
     return absl::OkStatus();
   });

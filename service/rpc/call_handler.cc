@@ -6,8 +6,8 @@ namespace opkiln::rpc {
 
 std::shared_ptr<Call> CallHandler::StartCall(CallSpec spec, const absl::Status& checked,
                                              uint64_t id) {
-  auto call = std::make_shared<Call>(endpoint().executor, endpoint().poller.loop(), *this, id);
-  spec.caller = visit().caller;
+  auto call = std::make_shared<Call>(endpoint().core, endpoint().poller.loop(), *this, id);
+  spec.caller = info().caller;
   call->Start(spec, checked);
   return call;
 }
@@ -22,21 +22,21 @@ void CallHandler::CloseCall(Call& call, absl::string_view name) {
     return;
   }
   const Operator* op = call.record().op;
-  endpoint().gate.Report(visit(), call.status(), op != nullptr ? op->name : "", name);
+  Report(call.status(), op != nullptr ? op->name : "", name);
 }
 
-void LimitToOneMessage(Call& call, bool typed) {
-  if (!call.status().ok() || call.keeps_outputs()) return;
+absl::Status CheckFitsOneMessage(const Call& call, bool typed) {
+  if (call.keeps_outputs()) return absl::OkStatus();
   constexpr int64_t kLongestTypedValue = 10;
   int64_t bytes = 0;
-  for (const Plan::Output& output : call.outputs()) {
+  for (const auto& output : call.outputs()) {
     bytes += typed ? output.desc.elements() * kLongestTypedValue : output.desc.bytes();
   }
-  if (bytes <= wire::kMaxMessageBytes) return;
-  call.Fail(Reject(
+  if (bytes <= wire::kMaxMessageBytes) return absl::OkStatus();
+  return Reject(
       Rejection::kTooLarge,
       absl::StrCat("the result takes ", FormatBytes(bytes), ", but one message holds at most ",
-                   FormatBytes(wire::kMaxMessageBytes), ", so use ExecuteStream")));
+                   FormatBytes(wire::kMaxMessageBytes), ", so use ExecuteStream"));
 }
 
 }  // namespace opkiln::rpc

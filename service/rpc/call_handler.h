@@ -26,7 +26,7 @@ class CallHandler : public Handler, public Call::Owner {
   void CloseCall(Call& call, absl::string_view name = {});
 };
 
-// Fails a call whose result would not fit one message. A typed value counts as its longest.
-void LimitToOneMessage(Call& call, bool typed = false);
+// Refuses a call whose result would not fit one message. A typed value counts as its longest.
+absl::Status CheckFitsOneMessage(const Call& call, bool typed = false);
 
 }  // namespace opkiln::rpc

@@ -2,7 +2,9 @@
 
 #include "google/protobuf/descriptor.h"
 #include "google/protobuf/message_lite.h"
-#include "service/rpc/message_limits.h"
+#include "grpcpp/support/proto_buffer_reader.h"
+#include "service/request/field_limits.h"
+#include "service/rpc/compression.h"
 
 namespace opkiln::rpc {
 namespace {
@@ -11,6 +13,14 @@ namespace {
 // to send one. That is counted in ticks, so that a poller which was busy meanwhile is not to blame.
 constexpr auto kPatienceTick = std::chrono::milliseconds(100);
 constexpr int kPatienceTicks = 10;
+
+constexpr const char* kRequestIdHeader = "x-request-id";
+
+absl::string_view Header(const grpc::ServerContext& context, const char* name) {
+  const auto found = context.client_metadata().find(name);
+  if (found == context.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
+}
 
 }  // namespace
 
@@ -44,9 +54,13 @@ Handler::Handler(const Endpoint& endpoint, Method& method) : endpoint_(endpoint)
 void Handler::Arrive() {
   method_.AwaitRpc(endpoint_);
   endpoint_.poller.Add(this);
-  visit_ = endpoint_.gate.Enter(context_, method_.descriptor().name());
+  info_ = endpoint_.gate.Enter(method_.descriptor().name(), {Header(context_, "authorization"),
+                                                             Header(context_, kRequestIdHeader)});
+  context_.AddInitialMetadata(kRequestIdHeader, info_.request_id);
+  // A proxy learns from this where each handle lives.
+  context_.AddInitialMetadata("opkiln-replica", endpoint_.core.handles().replica());
   const absl::Status allowed =
-      method_.rules().needs_token ? endpoint_.gate.Check(visit_) : absl::OkStatus();
+      method_.rules().needs_token ? endpoint_.gate.Check(info_) : absl::OkStatus();
   allowed.ok() ? OnArrival() : Refuse(allowed);
 }
 
@@ -81,7 +95,10 @@ void Handler::OnRead(bool ok) {
 
 absl::Status Handler::CheckMessage(grpc::ByteBuffer& message) const {
   RETURN_IF_ERROR(Unpack(message, method_.rules().largest_message));
-  return CheckFields(message, *method_.descriptor().input_type());
+  const auto size = static_cast<int64_t>(message.Length());
+  if (IsTooShortToCheck(size)) return absl::OkStatus();
+  grpc::ProtoBufferReader reader(&message);
+  return CheckFields(reader, size, *method_.descriptor().input_type());
 }
 
 void Handler::OnEndOfInput() {
@@ -89,8 +106,12 @@ void Handler::OnEndOfInput() {
 }
 
 void Handler::Refuse(const absl::Status& failure) {
-  endpoint_.gate.Report(visit_, failure);
+  Report(failure);
   Finish(failure);
+}
+
+void Handler::Report(const absl::Status& failure, absl::string_view op, absl::string_view call) {
+  endpoint_.gate.Report(info_, failure, {context_.peer(), op, call});
 }
 
 void Handler::Finish(const absl::Status& status) {

@@ -11,8 +11,8 @@
 #include "grpcpp/support/async_stream.h"
 #include "kernels/tensor/byte_size.h"
 #include "proto/frame.h"
-#include "service/exec/executor.h"
-#include "service/rpc/gate.h"
+#include "service/access/gate.h"
+#include "service/exec/server_core.h"
 #include "service/rpc/poller.h"
 
 namespace google::protobuf {
@@ -31,7 +31,7 @@ struct OpenRpcs {
 
 // What a handler works with. It all outlives the handler.
 struct Endpoint {
-  Executor& executor;
+  ServerCore& core;
   Gate& gate;
   Poller& poller;
   OpenRpcs& open;
@@ -104,6 +104,8 @@ class Handler : public Poller::Client {
   bool reading() const { return reading_; }
   // Holds a message to the method's limits, and leaves it decompressed.
   absl::Status CheckMessage(grpc::ByteBuffer& message) const;
+  // Logs a failure. `call` is its id on a stream.
+  void Report(const absl::Status& failure, absl::string_view op = {}, absl::string_view call = {});
   void Finish(const absl::Status& status);
   // Ends the RPC in success.
   void FinishWith(const grpc::ByteBuffer& last_message);
@@ -115,7 +117,8 @@ class Handler : public Poller::Client {
   const Endpoint& endpoint() const { return endpoint_; }
   grpc::ServerContext& context() { return context_; }
   ByteStream& stream() { return stream_; }
-  const Visit& visit() const { return visit_; }
+  const RequestInfo& info() const { return info_; }
+  RequestInfo& info() { return info_; }
 
  private:
   void Arrive();
@@ -126,7 +129,7 @@ class Handler : public Poller::Client {
   Method& method_;
   grpc::ServerContext context_;
   ByteStream stream_{&context_};
-  Visit visit_;
+  RequestInfo info_;
   grpc::ByteBuffer incoming_;
   int pending_ = 0;
   bool reading_ = false;

@@ -53,7 +53,7 @@ class ProbeHandler final : public Handler {
 
  private:
   void OnMessage(grpc::ByteBuffer& request) override {
-    const auto response = probe_(request, endpoint().executor.CheckServing().ok());
+    const auto response = probe_(request, endpoint().core.CheckServing().ok());
     response.ok() ? FinishWith(*response) : Refuse(response.status());
   }
 
@@ -81,13 +81,13 @@ class WatchHandler final : public Handler {
       Refuse(absl::ResourceExhaustedError("too many clients watch health; use Check"));
     } else {
       ++endpoint().open.watchers;
-      sent_ = StatusOf(request_->service(), endpoint().executor.CheckServing().ok());
+      sent_ = StatusOf(request_->service(), endpoint().core.CheckServing().ok());
       stream().Write(Serialize(*sent_), Await(on_written_));
     }
   }
 
   void OnDrain() override {
-    if (!is_idle_ || endpoint().executor.CheckServing().ok()) return;
+    if (!is_idle_ || endpoint().core.CheckServing().ok()) return;
     is_idle_ = false;
     const HealthCheckResponse last = StatusOf(request_->service(), false);
     last.status() != sent_->status() ? FinishWith(Serialize(last)) : Finish(absl::OkStatus());

@@ -2,8 +2,8 @@
 #include "absl/container/flat_hash_set.h"
 #include "proto/convert.h"
 #include "proto/scratch_message.h"
+#include "service/rpc/call_messages.h"
 #include "service/rpc/kiln_service.h"
-#include "service/rpc/messages.h"
 #include "service/rpc/stream_handler.h"
 #include "service/rpc/unary_handler.h"
 
@@ -21,7 +21,7 @@ class ExecuteHandler final : public UnaryHandler {
     v1::ExecuteRequest message;
     RETURN_IF_ERROR(wire::Parse(bytes, message));
     typed_ = UsesTypedValues(message);
-    return DecodeCall(endpoint().executor.plugins(), message, spec);
+    return DecodeCall(endpoint().core.catalogue(), message, spec);
   }
 
   grpc::ByteBuffer Encode(Call& call) override {
@@ -51,7 +51,8 @@ class ExecuteStreamHandler final : public StreamHandler {
 
  private:
   bool HasPartialAnswer(const Call& call) const override {
-    return (call.has_output() && !half_duplex_) || to_confirm_.contains(call.id());
+    return (call.has_output() && !half_duplex_) ||
+           (call.is_planned() && to_confirm_.contains(call.id()));
   }
 
   absl::Status Dispatch(grpc::ByteBuffer& bytes) override {
@@ -108,7 +109,7 @@ class ExecuteStreamHandler final : public StreamHandler {
     if (!highest_id_) half_duplex_ = context().client_metadata().contains("opkiln-half-duplex");
     highest_id_ = std::max(highest_id_.value_or(0), id);
     CallSpec spec;
-    const absl::Status checked = DecodeCall(endpoint().executor.plugins(), header, spec);
+    const absl::Status checked = DecodeCall(endpoint().core.catalogue(), header, spec);
     return Open(id, std::move(spec), checked).status();
   }
 

@@ -1,62 +1,13 @@
 #include "service/rpc/kiln_service.h"
 
-#include "kernels/graphviz.h"
-#include "service/graphs/link.h"
-#include "service/rpc/graph_messages.h"
-#include "service/rpc/messages.h"
+#include "service/models/graph_messages.h"
+#include "service/models/link.h"
 #include "service/version.h"
 
 namespace opkiln::rpc {
 namespace {
 
 constexpr size_t kMostListedPlans = 10'000;
-
-absl::Status CompileAhead(Executor& executor, const Visit& visit, v1::CompileRequest& request,
-                          v1::CompileResponse& response) {
-  CallSpec spec{.caller = visit.caller};
-  RETURN_IF_ERROR(DecodeCall(executor.plugins(), *request.mutable_call(), spec));
-  const Time start = Clock::now();
-  ASSIGN_OR_RETURN(const CompiledCall call,
-                   request.plan_only() ? executor.PlanOnly(spec) : executor.CompileAhead(spec));
-
-  const KernelCache::Found& found = call.found;
-  const Plan& plan = *found.executable.plan;
-  CallStats stats{.cache = found.outcome, .tiles = plan.tiles(), .graph = call.request.graph};
-  if (found.outcome != CacheOutcome::kPlan) stats.compile = Clock::now() - start;
-  EncodeStats(stats, *response.mutable_stats());
-  if (request.plan_only()) response.mutable_stats()->clear_cache();
-  response.mutable_stats()->set_soc(std::string(call.request.soc->name));
-  DescribeOutputs(plan.outputs, {}, *response.mutable_outputs());
-  response.set_memory_bytes(plan.memory_bytes(executor.workers().threads()));
-
-  std::vector<Listing> listings;
-  if (request.explain()) {
-    RETURN_IF_ERROR(call.plugin != nullptr ? call.plugin->Prepare(call.request, &listings).status()
-                                           : MakePlan(call.request, &listings).status());
-  }
-  if (request.explain() && call.request.graph) {
-    listings.push_back({"Kernels", Print(MapKernels(call.request, plan))});
-  }
-  if (request.graphviz()) {
-    if (call.plugin != nullptr)
-      return InvalidArgument("a plugin is one kernel, and has no drawing");
-    response.set_graphviz(PrintGraphviz(MapKernels(call.request, plan)));
-  }
-  if (request.assembly() && call.request.engine == Engine::kSim) {
-    listings.push_back({"Assembly", "none: only the jit engine makes machine code\n"});
-  }
-  const bool has_assembly = request.assembly() && call.request.engine == Engine::kJit;
-  for (size_t i = 0; has_assembly && i < plan.launches.size(); ++i) {
-    ASSIGN_OR_RETURN(std::string text, Assemble(plan.launches[i].routine, executor.cache().isa()));
-    listings.push_back({"Assembly", std::move(text)});
-  }
-  for (const Listing& listing : listings) {
-    v1::Listing& message = *response.add_listings();
-    message.set_title(listing.title);
-    message.set_text(listing.text);
-  }
-  return absl::OkStatus();
-}
 
 void Describe(const Operator& op, v1::OperatorInfo& info) {
   info.set_name(std::string(op.name));
@@ -115,20 +66,19 @@ void Describe(const CacheLevel& level, v1::CacheStatus& status) {
   status.set_evictions(level.evictions);
 }
 
-void Describe(Executor& executor, bool with_plans, v1::GetStatusResponse& response) {
+void Describe(ServerCore& core, bool with_plans, v1::GetStatusResponse& response) {
   response.set_version(Version());
-  response.set_replica(executor.handles().replica());
-  response.set_uptime_seconds(ToSeconds(executor.uptime()));
-  response.set_isa(std::string(TraitsOf(executor.cache().isa()).name));
-  response.set_threads(executor.workers().threads());
-  response.set_default_soc(std::string(executor.devices().default_soc().name));
-  response.set_handles(executor.handles().size());
-  for (const auto& device : executor.devices().devices())
-    Describe(*device, *response.add_devices());
-  const KernelCache::Usage cache = executor.cache().usage();
+  response.set_replica(core.handles().replica());
+  response.set_uptime_seconds(ToSeconds(core.uptime()));
+  response.set_isa(std::string(TraitsOf(core.cache().isa()).name));
+  response.set_threads(core.workers().threads());
+  response.set_default_soc(std::string(core.devices().default_soc().name));
+  response.set_handles(core.handles().size());
+  for (const auto& device : core.devices().devices()) Describe(*device, *response.add_devices());
+  const KernelCache::Usage cache = core.cache().usage();
   response.set_compiles(cache.compiles);
   for (const CacheLevel& level : cache.levels) Describe(level, *response.add_caches());
-  for (const auto& entry : executor.cache().Plans(with_plans ? kMostListedPlans : 0)) {
+  for (const auto& entry : core.cache().Plans(with_plans ? kMostListedPlans : 0)) {
     v1::PlanStatus& plan = *response.add_plans();
     plan.set_key(entry.key);
     plan.set_hits(entry.hits);
@@ -159,84 +109,85 @@ void KilnService::AddMethods(Methods& methods) {
   add("GetStatus", AnsweredBy(this, &KilnService::GetStatus));
 }
 
-absl::Status KilnService::Compile(const Visit& visit, v1::CompileRequest& request,
-                                  v1::CompileResponse& response) {
-  return CompileAhead(executor_, visit, request, response);
-}
-
-absl::Status KilnService::Release(const Visit& visit, const v1::ReleaseRequest& request,
+absl::Status KilnService::Release(const RequestInfo& info, const v1::ReleaseRequest& request,
                                   v1::ReleaseResponse& response) {
-  executor_.handles().Expire(Clock::now());
+  core_.handles().Expire(Clock::now());
   int released = 0;
   for (const std::string& handle : request.handles()) {
-    released += executor_.handles().Release(handle, visit.caller) ? 1 : 0;
+    released += core_.handles().Release(handle, info.caller) ? 1 : 0;
   }
   response.set_released(released);
   return absl::OkStatus();
 }
 
-absl::Status KilnService::Register(const Visit& visit, std::shared_ptr<const HeldGraph> graph,
+absl::Status KilnService::Register(const RequestInfo& info,
+                                   std::shared_ptr<const LoadedGraph> graph,
                                    const std::string& name, v1::PutGraphResponse& response) {
   ASSIGN_OR_RETURN(const GraphTable::Listed listed,
-                   executor_.graphs().Put(visit.caller, std::move(graph), name, Clock::now()));
+                   core_.graphs().Put(info.caller, std::move(graph), name, Clock::now()));
   DescribeGraph(listed, *response.mutable_graph());
-  response.set_replica(executor_.handles().replica());
+  response.set_replica(core_.handles().replica());
   return absl::OkStatus();
 }
 
-absl::Status KilnService::PutGraph(const Visit& visit, v1::PutGraphRequest& request,
+absl::Status KilnService::PutGraph(const RequestInfo& info, v1::PutGraphRequest& request,
                                    v1::PutGraphResponse& response) {
-  RETURN_IF_ERROR(executor_.CheckGraphName(request.name()));
+  RETURN_IF_ERROR(core_.catalogue().CheckGraphName(request.name()));
   const auto find_handle = [&](const std::string& handle) {
-    return executor_.handles().Use(handle, visit.caller, Clock::now());
+    return core_.handles().Use(handle, info.caller, Clock::now());
   };
   ASSIGN_OR_RETURN(const LinkedGraph linked, DecodeGraph(*request.mutable_graph(), find_handle));
-  ASSIGN_OR_RETURN(auto graph, executor_.FindOrHoldGraph(visit.caller, linked, request.soc()));
-  return Register(visit, std::move(graph), request.name(), response);
+  RETURN_IF_ERROR(core_.CheckServing());
+  const GraphLoader::Request load{.soc = request.soc(),
+                                  .is_cancelled = [&] { return info.is_cancelled(); }};
+  ASSIGN_OR_RETURN(auto graph, core_.loader().FindOrLoad(info.caller, linked, load));
+  return Register(info, std::move(graph), request.name(), response);
 }
 
-absl::Status KilnService::ListGraphs(const Visit& visit, const v1::ListGraphsRequest& request,
+absl::Status KilnService::ListGraphs(const RequestInfo& info, const v1::ListGraphsRequest& request,
                                      v1::ListGraphsResponse& response) {
   if (!request.name().empty()) {
-    ASSIGN_OR_RETURN(const auto listed, executor_.graphs().Describe(visit.caller, request.name()));
+    ASSIGN_OR_RETURN(const auto listed, core_.graphs().Describe(info.caller, request.name()));
     DescribeGraph(listed, *response.add_graphs());
     return absl::OkStatus();
   }
-  for (const GraphTable::Listed& listed : executor_.graphs().List(visit.caller)) {
+  for (const GraphTable::Listed& listed : core_.graphs().List(info.caller)) {
     DescribeGraph(listed, *response.add_graphs());
   }
   return absl::OkStatus();
 }
 
-absl::Status KilnService::DeleteGraph(const Visit& visit, const v1::DeleteGraphRequest& request,
+absl::Status KilnService::DeleteGraph(const RequestInfo& info,
+                                      const v1::DeleteGraphRequest& request,
                                       v1::DeleteGraphResponse& /*response*/) {
-  return executor_.graphs().Delete(visit.caller, request.name());
+  return core_.graphs().Delete(info.caller, request.name());
 }
 
-absl::Status KilnService::ListOperators(const Visit& visit, const v1::ListOperatorsRequest& request,
+absl::Status KilnService::ListOperators(const RequestInfo& info,
+                                        const v1::ListOperatorsRequest& request,
                                         v1::ListOperatorsResponse& response) {
   const std::string& name = request.name();
-  if (const auto graph = executor_.graphs().Use(visit.caller, name, Clock::now())) {
-    DescribeAsOperator(*graph->composite, name, *response.add_operators());
-    return absl::OkStatus();
+  if (!name.empty()) {
+    ASSIGN_OR_RETURN(const Callee callee, core_.catalogue().Find(info.caller, name));
+    if (callee.graph) DescribeAsOperator(*callee.graph->composite, name, *response.add_operators());
   }
-  if (IsGraphHash(name)) return UnknownGraph(name);
   const auto list = [&](absl::string_view family, const Operator& op) {
     if (!name.empty() && name != op.name) return;
-    v1::OperatorInfo& info = *response.add_operators();
-    info.set_family(std::string(family));
-    Describe(op, info);
+    v1::OperatorInfo& listed = *response.add_operators();
+    listed.set_family(std::string(family));
+    Describe(op, listed);
   };
   for (const Family& family : AllFamilies()) {
     for (const Operator& op : family.operators) list(family.name, op);
   }
-  for (const Operator* op : executor_.plugins().Operators()) list("Plugins", *op);
-  return name.empty() ? absl::OkStatus() : executor_.plugins().FindOperator(name).status();
+  for (const Operator* op : core_.catalogue().plugins().Operators()) list("Plugins", *op);
+  return absl::OkStatus();
 }
 
-absl::Status KilnService::GetStatus(const Visit& /*visit*/, const v1::GetStatusRequest& request,
+absl::Status KilnService::GetStatus(const RequestInfo& /*info*/,
+                                    const v1::GetStatusRequest& request,
                                     v1::GetStatusResponse& response) {
-  Describe(executor_, request.plans(), response);
+  Describe(core_, request.plans(), response);
   return absl::OkStatus();
 }
 

@@ -9,7 +9,7 @@ namespace opkiln::rpc {
 // Pollers serve the two RPCs that run calls. The rest are rare and may block.
 class KilnService {
  public:
-  explicit KilnService(Executor& executor) : executor_(executor) {}
+  explicit KilnService(ServerCore& core) : core_(core) {}
 
   // It must outlive the methods' handlers.
   void AddMethods(Methods& methods);
@@ -17,27 +17,27 @@ class KilnService {
  private:
   static void AddCallMethods(Methods& methods);
 
-  absl::Status Compile(const Visit& visit, v1::CompileRequest& request,
+  absl::Status Compile(const RequestInfo& info, v1::CompileRequest& request,
                        v1::CompileResponse& response);
-  absl::Status Release(const Visit& visit, const v1::ReleaseRequest& request,
+  absl::Status Release(const RequestInfo& info, const v1::ReleaseRequest& request,
                        v1::ReleaseResponse& response);
-  absl::Status PutGraph(const Visit& visit, v1::PutGraphRequest& request,
+  absl::Status PutGraph(const RequestInfo& info, v1::PutGraphRequest& request,
                         v1::PutGraphResponse& response);
-  absl::Status ListGraphs(const Visit& visit, const v1::ListGraphsRequest& request,
+  absl::Status ListGraphs(const RequestInfo& info, const v1::ListGraphsRequest& request,
                           v1::ListGraphsResponse& response);
-  absl::Status DeleteGraph(const Visit& visit, const v1::DeleteGraphRequest& request,
+  absl::Status DeleteGraph(const RequestInfo& info, const v1::DeleteGraphRequest& request,
                            v1::DeleteGraphResponse& response);
-  absl::Status ListOperators(const Visit& visit, const v1::ListOperatorsRequest& request,
+  absl::Status ListOperators(const RequestInfo& info, const v1::ListOperatorsRequest& request,
                              v1::ListOperatorsResponse& response);
-  absl::Status GetStatus(const Visit& visit, const v1::GetStatusRequest& request,
+  absl::Status GetStatus(const RequestInfo& info, const v1::GetStatusRequest& request,
                          v1::GetStatusResponse& response);
   absl::Status SaveGraph(BlockingHandler& rpc);
   absl::Status LoadGraph(BlockingHandler& rpc);
 
-  absl::Status Register(const Visit& visit, std::shared_ptr<const HeldGraph> graph,
+  absl::Status Register(const RequestInfo& info, std::shared_ptr<const LoadedGraph> graph,
                         const std::string& name, v1::PutGraphResponse& response);
 
-  Executor& executor_;
+  ServerCore& core_;
 };
 
 }  // namespace opkiln::rpc

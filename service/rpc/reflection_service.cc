@@ -63,7 +63,7 @@ class ReflectionHandler final : public Handler {
  private:
   void OnMessage(grpc::ByteBuffer& bytes) override {
     Request request;
-    absl::Status status = endpoint().gate.Check(visit());
+    absl::Status status = endpoint().gate.Check(info());
     if (status.ok()) status = wire::Parse(bytes, request);
     if (status.ok()) {
       stream().Write(Serialize(Answer(methods_, request)), Await(on_written_));

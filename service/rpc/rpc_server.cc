@@ -7,7 +7,7 @@
 #include "grpcpp/server_builder.h"
 #include "proto/frame.h"
 #include "service/rpc/health_service.h"
-#include "service/rpc/inference/inference_service.h"
+#include "service/rpc/inference_service.h"
 #include "service/rpc/kiln_service.h"
 #include "service/rpc/reflection_service.h"
 #include "service/rpc/tls.h"
@@ -34,11 +34,11 @@ void SetTransportOptions(const ServerOptions& options, grpc::ServerBuilder& buil
 }  // namespace
 
 struct RpcServer::Parts {
-  Executor& executor;
+  ServerCore& core;
   Gate gate;
   std::shared_ptr<grpc::ServerCredentials> credentials;
-  KilnService kiln{executor};
-  InferenceService inference{executor};
+  KilnService kiln{core};
+  InferenceProtocol inference{core};
   Methods methods;
   OpenRpcs open;
   std::vector<std::unique_ptr<Poller>> pollers;
@@ -51,9 +51,9 @@ RpcServer::RpcServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 RpcServer::~RpcServer() = default;
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const ServerOptions& options,
-                                                            Access access, Executor& executor) {
+                                                            Access access, ServerCore& core) {
   std::unique_ptr<Parts> parts(
-      new Parts{executor, Gate(std::move(access.tokens), executor.handles().replica(), options.log),
+      new Parts{core, Gate(std::move(access.tokens), core.handles().replica(), options.log),
                 access.certificates ? TlsCredentials(std::move(access.certificates))
                                     : grpc::InsecureServerCredentials()});
   grpc::ServerBuilder builder;
@@ -62,19 +62,19 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const ServerOptions&
   parts->acceptor = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, parts->credentials);
   parts->kiln.AddMethods(parts->methods);
-  parts->inference.AddMethods(parts->methods);
+  AddInferenceMethods(parts->inference, parts->methods);
   AddHealthMethods(parts->methods);
   AddReflectionMethod(parts->methods);
   for (Method& method : parts->methods) builder.RegisterService(&method);
   // Pollers take turns at the sockets, and each hand-over wakes a thread, so few are faster.
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues(
-      std::max(executor.workers().threads() / 2, 1));
+      std::max(core.workers().threads() / 2, 1));
   for (auto& queue : queues) queue = builder.AddCompletionQueue();
   parts->server = builder.BuildAndStart();
   for (auto& queue : queues) parts->pollers.push_back(std::make_unique<Poller>(std::move(queue)));
   if (parts->server == nullptr) return absl::InternalError("gRPC could not start its server");
   for (const auto& poller : parts->pollers) {
-    const Endpoint endpoint{executor, parts->gate, *poller, parts->open};
+    const Endpoint endpoint{core, parts->gate, *poller, parts->open};
     poller->loop().Post([endpoint, &methods = parts->methods] {
       for (Method& method : methods) method.AwaitRpc(endpoint);
     });
@@ -83,7 +83,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const ServerOptions&
 }
 
 void RpcServer::Stop(Duration timeout) {
-  parts_->executor.Drain();
+  parts_->core.Drain();
   for (const auto& poller : parts_->pollers) poller->Drain();
   // The port stays open meanwhile, so that health checks see the drain.
   const Time deadline = Clock::now() + timeout;
@@ -95,8 +95,8 @@ void RpcServer::Stop(Duration timeout) {
   parts_->server->Shutdown(std::chrono::system_clock::now() + kFarewell);
   for (const auto& poller : parts_->pollers) poller->Stop();
   // A job that was cut off still hands its call back, and that must die before its device.
-  parts_->executor.workers().Finish();
-  parts_->executor.simulators().Finish();
+  parts_->core.workers().Finish();
+  parts_->core.simulators().Finish();
   for (const auto& poller : parts_->pollers) poller->loop().RunPosted();
 }
 

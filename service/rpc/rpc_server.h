@@ -8,7 +8,7 @@
 #include "service/access/certificates.h"
 #include "service/access/tokens.h"
 #include "service/access/watched_files.h"
-#include "service/exec/executor.h"
+#include "service/exec/server_core.h"
 #include "service/net/listener.h"
 
 namespace opkiln::rpc {
@@ -20,11 +20,11 @@ struct Access {
 };
 
 // Serves Kiln, the Open Inference Protocol, health and reflection. Stop it, then destroy the
-// executor, then destroy it: the executor's threads post to its loops until they end.
+// core, then destroy it: the core's threads post to its loops until they end.
 class RpcServer {
  public:
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const ServerOptions& options,
-                                                          Access access, Executor& executor);
+                                                          Access access, ServerCore& core);
   ~RpcServer();
 
   // Refuses new calls, and gives open ones `timeout` to finish.

@@ -49,7 +49,7 @@ int64_t StreamHandler::ReservedOn(const Device& device) const {
 }
 
 absl::StatusOr<Call*> StreamHandler::Open(uint64_t id, CallSpec spec, absl::Status checked) {
-  RETURN_IF_ERROR(endpoint().gate.Check(visit()));
+  RETURN_IF_ERROR(endpoint().gate.Check(info()));
   if (std::ssize(calls_) - std::ssize(turns_) >= wire::kMostOpenCalls) {
     checked.Update(
         Reject(Rejection::kTooManyCalls,
@@ -89,7 +89,7 @@ void StreamHandler::Pump() {
   while (!finished_ && !writing_ && !holding_ && !turns_.empty()) WriteNext();
   if (finished_) return;
   if (calls_.empty() && !ending_) {
-    const absl::Status serving = endpoint().executor.CheckServing();
+    const absl::Status serving = endpoint().core.CheckServing();
     if (input_end_ || !serving.ok()) ending_ = input_end_.value_or(serving);
   }
   if (ending_) {
@@ -156,7 +156,7 @@ bool StreamHandler::CanBatchNextTurn() const {
   const Call& call = *Find(turns_.front());
   if (!call.status().ok()) return true;
   int64_t bytes = 0;
-  for (const Plan::Output& output : call.outputs()) bytes += output.desc.bytes();
+  for (const auto& output : call.outputs()) bytes += output.desc.bytes();
   return bytes <= wire::kLargestBatchedPayload;
 }
 

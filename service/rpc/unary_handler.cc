@@ -8,7 +8,7 @@ namespace opkiln::rpc {
 void UnaryHandler::OnMessage(grpc::ByteBuffer& request) {
   CallSpec spec;
   // The token may have been revoked while the request was on its way.
-  absl::Status checked = endpoint().gate.Check(visit());
+  absl::Status checked = endpoint().gate.Check(info());
   if (checked.ok()) checked = Decode(request, spec);
   Start(std::move(spec), checked);
 }
@@ -20,7 +20,6 @@ void UnaryHandler::Start(CallSpec spec, absl::Status checked) {
   }
   call_ = StartCall(std::move(spec), checked);
   call_->EndInput();
-  LimitToOneMessage(*call_, AnswersInNumbers());
   call_->Advance();
   OnProgress(*call_);
 }

@@ -21,6 +21,9 @@ class UnaryHandler : public CallHandler {
  private:
   void OnMessage(grpc::ByteBuffer& request) final;
   void Refuse(const absl::Status& failure) final { Start({}, failure); }
+  absl::Status CheckOutputs(const Call& call) const final {
+    return CheckFitsOneMessage(call, AnswersInNumbers());
+  }
   void OnProgress(Call& call) final;
   void OnDone() final;
 

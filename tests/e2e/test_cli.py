@@ -268,7 +268,7 @@ def test_json_finds_graphs_on_every_replica(local, pytestconfig):
             local.output("graph", "put", name, *dense, "--target", fleet.replicas[-1].address)
         flags = ["--json", "--target", fleet.add_proxy().address]
         listed = json.loads(local.output("graph", "list", *flags))
-        assert sorted(info["names"] for info in listed) == [["a"], ["b"]]
+        assert sorted(info["names"] for info in listed) == [["a", "b"]]
         for name in "ab":
             assert json.loads(local.output("graph", "list", name, *flags))["names"] == [name]
             assert json.loads(local.output("ops", name, *flags))["name"] == name

@@ -8,7 +8,7 @@ import pytest
 
 from opkiln.v1 import kiln_pb2 as pb
 from tests.e2e.support.asserts import assert_same, fails
-from tests.e2e.support.graphs import declared, graph, node, shift
+from tests.e2e.support.graphs import declared, graph, lookup, node, shift
 from tests.e2e.support.server import wait_until
 from tests.e2e.support.wire import MIB, described, header, inline
 
@@ -135,7 +135,7 @@ def test_a_failed_put_leaves_the_old_graph_the_handles_and_the_memory(start_grap
         graphs.put(shift(handle), "shift", soc="Ascend310")
     assert graphs.resident_bytes() == [MIB + W.nbytes]
     assert_same(graphs.run("shift", ONE), W + 1)
-    assert graphs.put(shift(handle), "shift").weight_bytes == MIB
+    assert graphs.put(lookup(handle), "shift").weight_bytes == MIB
 
 
 def test_a_put_waits_for_running_calls_and_an_equal_graph_needs_no_room(start_graphs):
@@ -144,11 +144,11 @@ def test_a_put_waits_for_running_calls_and_an_equal_graph_needs_no_room(start_gr
     stream.open(1, "ReduceMax", LARGE)
     stream.sync()
     with ThreadPoolExecutor() as pool:
-        put = pool.submit(graphs.put, shift(LARGE), "first")
+        put = pool.submit(graphs.put, lookup(LARGE), "first")
         wait_until(lambda: graphs.wire.device().queue_depth == 1)
         stream.send_contents(1, LARGE)
         assert put.result().weight_bytes == MIB
-    assert list(graphs.put(shift(LARGE), "second").names) == ["first", "second"]
+    assert list(graphs.put(lookup(LARGE), "second").names) == ["first", "second"]
 
 
 def test_calls_run_where_the_weights_are_and_elsewhere_are_charged_for_them(start_graphs):

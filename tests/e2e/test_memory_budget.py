@@ -1,13 +1,15 @@
 """Devices share one budget by default, and a graph that loads has room for its packed weights."""
 
+from bisect import bisect_left
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import opkiln
 from opkiln.v1 import kiln_pb2 as pb
 from tests.e2e.support.asserts import assert_error, assert_same, fails
-from tests.e2e.support.graphs import Graphs, declared, graph, node, saved_bytes, shift
+from tests.e2e.support.graphs import Graphs, declared, graph, lookup, node, saved_bytes, shift
 from tests.e2e.support.server import wait_until
 from tests.e2e.support.wire import MIB, header, inline, outer_sum
 
@@ -91,6 +93,80 @@ def test_a_graph_is_refused_at_load_unless_its_packed_weights_fit(start_graphs, 
         assert_same(graphs.run("dense", x[:rows]), w[:rows])
 
 
+def ones(*shape, dtype=np.float32):
+    return np.ones(shape, dtype)
+
+
+# No call with 1 for each free size is valid, or the input is not declared at all.
+UNOBVIOUS_INPUTS = {
+    "window": (
+        declared("x", "float32", "n", 64, "h", "w"),
+        [node("y", "Conv", "x", "w")],
+        {"w": ones(128, 64, 3, 3)},
+        ones(1, 64, 3, 3),
+    ),
+    "groups": (
+        "x",
+        [node("y", "Conv", "x", "w", attrs={"group": {"i": 64}})],
+        {"w": ones(128, 32, 3, 3)},
+        ones(1, 64 * 32, 3, 3),
+    ),
+    "transposed": (
+        "x",
+        [node("t", "Transpose", "w"), node("y", "MatMul", "x", "t")],
+        {"w": ones(512, 256)},
+        ones(1, 256),
+    ),
+    "quantised": (
+        "x",
+        [node("t", "DequantizeLinear", "w", "s"), node("y", "MatMul", "x", "t")],
+        {"w": ones(256, 512, dtype=np.int8), "s": ones()},
+        ones(1, 256),
+    ),
+    "narrow": ("x", [node("y", "MatMul", "x", "w")], {"w": ones(1 << 16, 2)}, ones(1, 1 << 16)),
+    "elementwise": ("x", [node("y", "Add", "x", "w")], {"w": ones(1 << 17)}, ones(1)),
+    # Nothing in the graph says that this needs 1,001 elements.
+    "unguessable": (
+        "x",
+        [
+            node("r", "Reshape", "x", attrs={"shape": {"ints": [7, 143]}}),
+            node("y", "MatMul", "r", "w"),
+        ],
+        {"w": ones(143, 1024)},
+        ones(1001),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", UNOBVIOUS_INPUTS)
+def test_a_graph_runs_in_the_least_room_that_it_loads_in(start_graphs, case):
+    declaration, nodes, weights, x = UNOBVIOUS_INPUTS[case]
+    message = graph([declaration], nodes, "y", **weights)
+    graphs = start_graphs("--device-memory", "8MiB")
+
+    def fill(pages):
+        size = inline(np.int64([pages * 4096]))
+        return graphs.wire.execute("Expand", inline(np.int8([1])), size, keep=True).outputs[0]
+
+    def is_refused_beside(pages):
+        filler = fill(pages)
+        try:
+            graphs.put(message, "m")
+            graphs.delete("m")
+        except opkiln.Error as error:
+            assert_error(error, "RESOURCE_EXHAUSTED")
+            return True
+        finally:
+            graphs.release(filler)
+        return False
+
+    most = bisect_left(range(2040), True, lo=1, key=is_refused_beside) - 1
+    assert most > 1024
+    fill(most)
+    graphs.put(message, "m")
+    assert graphs.run("m", x).min() >= 2
+
+
 def test_a_graph_whose_only_call_cannot_fit_is_refused_at_load(start_graphs):
     graphs = start_graphs("--device-memory", "8MiB")
     add = [node("y", "Add", "x", "w")]
@@ -102,13 +178,13 @@ def test_a_graph_whose_only_call_cannot_fit_is_refused_at_load(start_graphs):
 def test_nothing_that_comes_later_takes_the_room_for_packed_weights(start_graphs):
     graphs = start_graphs("--device-memory", "10MiB")
     graphs.put(dense(), "dense")
-    with fails("RESOURCE_EXHAUSTED", "4 MiB for packed copies"):
+    with fails("RESOURCE_EXHAUSTED", "4.008 MiB for packed copies"):
         graphs.wire.unary("Execute", outer_sum(3 * MIB, keep=True)[0])
-    with fails("RESOURCE_EXHAUSTED", "4 MiB for packed copies"):
+    with fails("RESOURCE_EXHAUSTED", "4.008 MiB for packed copies"):
         graphs.put(shift(W[:768]))
     assert_same(graphs.run("dense", X), W[:8])
     graphs.delete("dense")
-    graphs.put(shift(np.tile(W, 2)))
+    graphs.put(lookup(np.tile(W, 2)))
 
 
 def test_nothing_that_comes_later_takes_the_room_for_a_graphs_smallest_call(start_graphs):

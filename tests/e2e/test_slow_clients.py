@@ -12,7 +12,7 @@ import pytest
 import opkiln
 from opkiln.v1 import kiln_pb2 as pb
 from tests.e2e.support.asserts import assert_error, assert_same
-from tests.e2e.support.graphs import Graphs, graph, node, saved_bytes, shift
+from tests.e2e.support.graphs import Graphs, lookup, saved_bytes, shift
 from tests.e2e.support.samples import ramp
 from tests.e2e.support.server import PATIENCE_SECONDS, holds_for_some_period, wait_until
 from tests.e2e.support.wire import MIB, chunks_of, described, header, inline, outer_sum
@@ -192,7 +192,7 @@ def test_a_slow_load_makes_others_wait_and_then_gives_way(start):
 def test_a_slow_save_goes_on_until_it_alone_keeps_weights_that_are_in_the_way(start):
     slow, other = start()
     graphs = Graphs(other)
-    graphs.load(saved_bytes(shift(TABLE), TABLE), "table")
+    graphs.load(saved_bytes(lookup(TABLE), TABLE), "table")
     save, sizes = Graphs(slow).saver(pb.SaveGraphRequest(name="table")), []
 
     def read(_):
@@ -215,8 +215,7 @@ def test_a_slow_call_does_not_keep_what_was_freed_from_others(start, kind):
     if kind == "handle":
         stream.send(1, header=header("Gather", handle, x))
     else:
-        pick = graph("i", [node("y", "Gather", "w", "i")], "y", w=handle)
-        graphs.put(pick, "pick")
+        graphs.put(lookup(handle), "pick")
         stream.send(1, header=header("pick", x))
     stream.sync()
     with trickling(stream, tensor=int(kind == "handle")):

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "absl/strings/match.h"
-#include "service/exec/executor.h"
-#include "service/rpc/inference/request.h"
-#include "service/rpc/messages.h"
+#include "service/exec/resolve.h"
+#include "service/inference/request.h"
+#include "service/rpc/call_messages.h"
 #include "tests/fuzz/bytes.h"
 #include "tests/kernels/calls.h"
 #include "tests/support/fenced.h"
@@ -93,42 +93,44 @@ PlanRequest CoherentRequest(Bytes& input) {
   return request;
 }
 
-absl::StatusOr<Plan> CheckedPlan(const PlanRequest& request) {
-  ASSIGN_OR_RETURN(Plan plan, MakePlan(request));
-  Require(plan.memory_bytes() >= 0 && plan.tiles() >= 0);
+absl::StatusOr<Executable> CheckedPlan(const PlanRequest& request) {
+  ASSIGN_OR_RETURN(Executable plan, MakeExecutable(request));
+  Require(plan.DeviceBytes() >= 0 && plan.tiles >= 0);
   return plan;
 }
 
-absl::Status Decode(Executor& executor, Bytes& input, CallSpec& spec) {
+absl::Status Decode(ServerCore& core, Bytes& input, CallSpec& spec) {
   const size_t form = input.Below(4);
   if (form == 0) {
     inference::ModelInferRequest request;
-    rpc::InferEcho echo;
+    InferEcho echo;
     request.ParsePartialFromString(input.Rest());
-    return rpc::DecodeInference(executor, "", request, spec, echo);
+    return DecodeInference(core.catalogue(), "", request, spec, echo);
   }
   v1::ExecuteRequest request = form == 1 ? v1::ExecuteRequest() : PlausibleRequest(input);
   if (form == 1) request.ParsePartialFromString(input.Rest());
-  return rpc::DecodeCall({}, request, spec);
+  return rpc::DecodeCall(core.catalogue(), request, spec);
 }
 
 absl::Status Serve(Bytes input) {
-  static Executor& executor = *Executor::Create({.threads = 1, .cache_size = 64 * kMiB})->release();
+  static ServerCore& core = *ServerCore::Create({.threads = 1, .cache_size = 64 * kMiB})->release();
   if (input.Below(3) == 0) return CheckedPlan(CoherentRequest(input)).status();
   CallSpec spec;
-  RETURN_IF_ERROR(Decode(executor, input, spec));
-  ASSIGN_OR_RETURN(const ResolvedCall call, executor.Resolve(spec));
-  ASSIGN_OR_RETURN(const Plan plan, CheckedPlan(call.request));
-  if (plan.memory_bytes() > kLargestRun) return absl::OkStatus();
+  RETURN_IF_ERROR(Decode(core, input, spec));
+  ASSIGN_OR_RETURN(const ResolvedCall call, Resolve(core, spec));
+  ASSIGN_OR_RETURN(const Executable plan, CheckedPlan(call.request));
+  if (plan.DeviceBytes() > kLargestRun) return absl::OkStatus();
 
-  ASSIGN_OR_RETURN(const KernelCache::Found found, executor.cache().Get(call.request));
+  ASSIGN_OR_RETURN(const KernelCache::Found found, core.cache().Get(call.request));
   std::vector<Buffer> buffers;
-  buffers.reserve(plan.buffers.size());
-  for (int i = 0; i < plan.inputs; ++i) buffers.push_back(Fenced(plan.buffers[i].bytes));
-  AddBuffers(plan, buffers, Fenced);
-  if (found.executable.simulate)
-    return found.executable.simulate(buffers, spec.trace, false).status();
-  return found.executable.Run(buffers);
+  const BufferAssignment& memory = *found.executable->memory;
+  buffers.reserve(memory.buffers.size());
+  for (int i = 0; i < memory.inputs; ++i) buffers.push_back(Fenced(memory.buffers[i].bytes));
+  AddBuffers(memory, buffers, Fenced);
+  for (const auto& step : found.executable->steps) {
+    RETURN_IF_ERROR(step->Run({.buffers = buffers, .trace = spec.trace}, 0, step->traits().tiles));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace

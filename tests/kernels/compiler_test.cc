@@ -12,14 +12,14 @@ using testing::HasSubstr;
 using testing::SizeIs;
 using Ints = std::vector<int64_t>;
 
-Plan PlanOf(const std::string& op, const std::vector<TensorDesc>& inputs,
-            const Attributes& attributes = {}, const Soc& soc = DefaultSoc()) {
-  return Must(MakePlan(OneNode(op, inputs, attributes), soc));
+jit::Plan PlanOf(const std::string& op, const std::vector<TensorDesc>& inputs,
+                 const Attributes& attributes = {}, const Soc& soc = DefaultSoc()) {
+  return Must(PlanForJit(OneNode(op, inputs, attributes), soc));
 }
 
 absl::Status Refusal(const std::string& op, const std::vector<TensorDesc>& inputs,
                      const Attributes& attributes = {}) {
-  return MakePlan(OneNode(op, inputs, attributes), DefaultSoc()).status();
+  return PlanForJit(OneNode(op, inputs, attributes), DefaultSoc()).status();
 }
 
 Graph::Edge Input(int index) { return {.index = index}; }
@@ -46,15 +46,16 @@ TEST(Check, SuggestsNearNames) {
 TEST(Check, NamesTheNodeOfAGraph) {
   const Graph graph{.inputs = {{{kInt8, {2}}}},
                     .nodes = {{.name = "gate", .op = "Exp", .inputs = {Input(0)}}}};
-  EXPECT_THAT(MakePlan(graph, DefaultSoc()), IsInvalid(R"(Exp "gate": input 0)"));
+  EXPECT_THAT(PlanForJit(graph, DefaultSoc()), IsInvalid(R"(Exp "gate": input 0)"));
 }
 
 TEST(Fuse, MakesOneKernelOfSoftmaxAndOfLayerNormalization) {
   const TensorDesc x{kFloat16, {6, 50, 70}};
   for (int64_t axis = 0; axis < 3; ++axis) {
     const TensorDesc scale{kFloat16, Shape(x.shape.begin() + axis, x.shape.end())};
-    for (const Plan& plan : {PlanOf("Softmax", {x}, {{"axis", axis}}),
-                             PlanOf("LayerNormalization", {x, scale, scale}, {{"axis", axis}})}) {
+    for (const jit::Plan& plan :
+         {PlanOf("Softmax", {x}, {{"axis", axis}}),
+          PlanOf("LayerNormalization", {x, scale, scale}, {{"axis", axis}})}) {
       EXPECT_THAT(plan.launches, SizeIs(1));
       EXPECT_EQ(plan.arena_bytes, 0);
     }
@@ -65,23 +66,24 @@ TEST(Fuse, KeepsEachNodesRounding) {
   // 2048 + 1 is 2048 in float16, so a chain that stayed in float32 would give 1.
   const Array x = MakeArray({kFloat16, {2}}, {2048, 4});
   const Array one = MakeArray({kFloat16, {}}, {1});
-  const Executable chain = Build({.inputs = {{x.desc}, {one.desc}},
-                                  .nodes = {{.op = "Add", .inputs = {Input(0), Input(1)}},
-                                            {.op = "Sub", .inputs = {From(0), Input(0)}}},
-                                  .outputs = {From(1)}});
+  const Compiled chain = Build({.inputs = {{x.desc}, {one.desc}},
+                                .nodes = {{.op = "Add", .inputs = {Input(0), Input(1)}},
+                                          {.op = "Sub", .inputs = {From(0), Input(0)}}},
+                                .outputs = {From(1)}});
   EXPECT_THAT(chain.plan->launches, SizeIs(1));
   EXPECT_THAT(test::Run(chain, {x, one})[0].Values(), ElementsAre(0, 1));
 }
 
 TEST(Refine, MergesAxesThatAreWalkedAlike) {
-  const Launch launch = PlanOf("Add", {{kInt32, {2, 3, 4, 5}}, {kInt32, {1, 1, 4, 5}}}).launches[0];
+  const jit::Launch launch =
+      PlanOf("Add", {{kInt32, {2, 3, 4, 5}}, {kInt32, {1, 1, 4, 5}}}).launches[0];
   EXPECT_EQ(launch.row_extents, Shape{6});
   EXPECT_EQ(launch.whole.columns, 20);
 }
 
 TEST(Tile, PicksTheScheduleByTheAxis) {
   const TensorDesc x{kFloat32, {30, 40}};
-  const auto schedule = [](const Plan& plan) { return plan.launches.at(0).routine.schedule; };
+  const auto schedule = [](const jit::Plan& plan) { return plan.launches.at(0).routine.schedule; };
   EXPECT_EQ(schedule(PlanOf("Relu", {x})), Schedule::kMap);
   EXPECT_EQ(schedule(PlanOf("ReduceSum", {x}, {{"axes", 1}})), Schedule::kRowReduce);
   EXPECT_EQ(schedule(PlanOf("ReduceSum", {x}, {{"axes", 0}})), Schedule::kColumnReduce);
@@ -90,7 +92,7 @@ TEST(Tile, PicksTheScheduleByTheAxis) {
 TEST(Tile, FillsButNeverExceedsTheUnifiedBuffer) {
   const TensorDesc x{kFloat32, {1'000'000}};
   for (const Soc& soc : AllSocs()) {
-    const Launch launch = PlanOf("Add", {x, x}, {}, soc).launches[0];
+    const jit::Launch launch = PlanOf("Add", {x, x}, {}, soc).launches[0];
     // Two inputs and an output, each doubled for the pipeline.
     const int64_t bytes = launch.tile.elements() * 4 * 3 * 2;
     EXPECT_LE(bytes, soc.unified_buffer_bytes) << soc.name;
@@ -99,9 +101,10 @@ TEST(Tile, FillsButNeverExceedsTheUnifiedBuffer) {
 }
 
 TEST(Tile, TakesSeveralPassesOverARowThatDoesNotFit) {
-  const Plan plan = PlanOf("Softmax", {{kFloat32, {3, 100'000}}});
+  const jit::Plan plan = PlanOf("Softmax", {{kFloat32, {3, 100'000}}});
   EXPECT_EQ(plan.launches.at(0).tiles(), 3);
-  EXPECT_GT(plan.tiles(), 3 * 100'000 * 4 * 2 * 2 / DefaultSoc().unified_buffer_bytes);
+  EXPECT_GT(3 * plan.launches[0].passes,
+            3 * 100'000 * 4 * 2 * 2 / DefaultSoc().unified_buffer_bytes);
 }
 
 TEST(Allocate, SharesMemoryBetweenIntermediatesThatAreNeverLiveTogether) {
@@ -112,7 +115,7 @@ TEST(Allocate, SharesMemoryBetweenIntermediatesThatAreNeverLiveTogether) {
                            .inputs = {i == 0 ? Input(0) : From(i - 1)},
                            .attributes = {{"axis", i % 2}}});
   }
-  const Executable whole = Build(graph);
+  const Compiled whole = Build(graph);
   EXPECT_LE(whole.plan->arena_bytes, 3 * x.bytes());
 
   std::mt19937 random(1);
@@ -146,7 +149,8 @@ TEST(Keys, APlansKeyHoldsAllThatItDependsOn) {
 
 TEST(Printer, ListsTheProgramAfterEachPass) {
   std::vector<Listing> listings;
-  Must(MakePlan(OneNode("Relu", {{kFloat16, {8}}}), DefaultSoc(), &listings));
+  Must(PlanForJit(OneNode("Relu", {{kFloat16, {8}}}), DefaultSoc(), Multiplier::kVectors,
+                  {&listings}));
   const auto titled = [](const char* title) { return Field(&Listing::title, title); };
   ASSERT_THAT(listings,
               ElementsAre(titled("Graph"), titled("Convert"), titled("Check"), titled("Split"),
@@ -176,8 +180,8 @@ TEST(Verifier, CatchesAnAccessOutsideItsBuffer) {
   const Kernel kernel{.loop = {.extents = {5}},
                       .accesses = {{{.strides = {1}}, 0}},
                       .exprs = {{Primitive::kLoad, kFloat32}}};
-  EXPECT_THAT(Verify(kernel, Plan{.buffers = {{20}}}), IsOk());
-  EXPECT_THAT(Verify(kernel, Plan{.buffers = {{19}}}),
+  EXPECT_THAT(Verify(kernel, BufferAssignment{.buffers = {{20}}}), IsOk());
+  EXPECT_THAT(Verify(kernel, BufferAssignment{.buffers = {{19}}}),
               Fails(absl::StatusCode::kInternal, "outside its buffer"));
 }
 

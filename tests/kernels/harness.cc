@@ -3,6 +3,7 @@
 #include <cstring>
 #include <map>
 
+#include "kernels/runtime/kernel_step.h"
 #include "tests/support/fenced.h"
 #include "tests/support/matchers.h"
 
@@ -18,12 +19,12 @@ Array Fill(const TensorDesc& desc, Next next) {
   return array;
 }
 
-std::shared_ptr<const Code> CodeOf(const Launch& launch, Isa isa) {
+std::shared_ptr<const Code> CodeOf(const Executable::Symbol& symbol, Isa isa) {
   static auto& jits = *new std::map<Isa, std::unique_ptr<Jit>>;
   static auto& compiled = *new std::map<std::pair<Isa, std::string>, std::shared_ptr<const Code>>;
   if (!jits[isa]) jits[isa] = Must(Jit::Create(isa));
-  auto& code = compiled[{isa, launch.code_key}];
-  if (!code) code = Must(jits[isa]->Compile(launch.routine));
+  auto& code = compiled[{isa, std::string(symbol.key)}];
+  if (!code) code = Must(jits[isa]->Compile(*symbol.routine));
   return code;
 }
 
@@ -67,24 +68,22 @@ Graph OneNode(const std::string& op, const std::vector<TensorDesc>& inputs,
   return graph;
 }
 
-Executable Build(const Graph& graph, const Soc& soc, Isa isa, Multiplier multiplier) {
-  Executable executable{
-      std::make_shared<const Plan>(Must(MakePlan(graph, soc, nullptr, Engine::kJit, multiplier)))};
-  for (const Launch& launch : executable.plan->launches) {
-    executable.code.push_back(CodeOf(launch, isa));
-  }
-  return executable;
+Compiled Build(const Graph& graph, const Soc& soc, Isa isa, Multiplier multiplier) {
+  const auto plan = std::make_shared<const jit::Plan>(Must(PlanForJit(graph, soc, multiplier)));
+  Compiled compiled{ToExecutable(plan), plan};
+  for (Executable::Symbol& symbol : compiled.symbols) symbol.code = CodeOf(symbol, isa);
+  return compiled;
 }
 
 std::vector<Array> Run(const Executable& executable, const std::vector<Array>& inputs) {
-  const Plan& plan = *executable.plan;
+  const BufferAssignment& plan = *executable.memory;
   std::vector<Buffer> buffers;
   buffers.reserve(plan.buffers.size());
   for (const Array& input : inputs) buffers.push_back(input.data);
   AddBuffers(plan, buffers, Fenced);
-  for (size_t i = 0; i < plan.launches.size(); i += 1 + plan.launches[i].followers) {
-    for (int64_t tile = plan.launches[i].tiles(); tile > 0; --tile) {
-      EXPECT_THAT(executable.RunTiles(i, buffers, tile - 1, tile), IsOk());
+  for (const auto& step : executable.steps) {
+    for (int64_t tile = step->traits().tiles; tile > 0; --tile) {
+      EXPECT_THAT(step->Run({buffers}, tile - 1, tile), IsOk());
     }
   }
   std::vector<Array> outputs;

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "kernels/compiler.h"
-#include "kernels/executable.h"
 
 namespace opkiln::test {
 
@@ -30,11 +29,15 @@ Array RealArray(const TensorDesc& desc, std::mt19937& random);
 Graph OneNode(const std::string& op, const std::vector<TensorDesc>& inputs,
               const Attributes& attributes = {});
 
-// Each routine is compiled once for all tests.
-Executable Build(const Graph& graph, const Soc& soc = DefaultSoc(), Isa isa = HostIsas().front(),
-                 Multiplier multiplier = Multiplier::kVectors);
+struct Compiled : Executable {
+  std::shared_ptr<const jit::Plan> plan;
+};
 
-// Runs each launch's tiles one at a time from the last, to show that they are independent.
+// Each routine is compiled once for all tests.
+Compiled Build(const Graph& graph, const Soc& soc = DefaultSoc(), Isa isa = HostIsas().front(),
+               Multiplier multiplier = Multiplier::kVectors);
+
+// Runs each step's tiles one at a time from the last, to show that they are independent.
 std::vector<Array> Run(const Executable& executable, const std::vector<Array>& inputs);
 
 Array RunOp(const std::string& op, const std::vector<Array>& inputs,

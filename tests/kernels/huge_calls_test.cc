@@ -3,8 +3,10 @@
 #include <new>
 
 #include "kernels/ir/printer.h"
+#include "kernels/lower/bind.h"
 #include "kernels/ops/registry.h"
-#include "kernels/passes/bind.h"
+#include "kernels/runtime/kernel_step.h"
+#include "kernels/runtime/simulation_step.h"
 #include "kernels/tensor/byte_size.h"
 #include "kernels/tensor/layout.h"
 #include "tests/kernels/calls.h"
@@ -57,6 +59,12 @@ class HugeCalls : public testing::TestWithParam<size_t> {
   std::mt19937 random_{static_cast<uint32_t>(GetParam())};
 };
 
+template <typename EnginePlan>
+absl::StatusOr<Executable> WithSteps(absl::StatusOr<EnginePlan> plan) {
+  if (!plan.ok()) return plan.status();
+  return ToExecutable(std::make_shared<const EnginePlan>(*std::move(plan)));
+}
+
 TEST_P(HugeCalls, ArePlannedOrRefusedInLittleMemory) {
   constexpr size_t kMostBytes = 16 * kMiB;
   for (const Operator& op : operators()) {
@@ -66,14 +74,16 @@ TEST_P(HugeCalls, ArePlannedOrRefusedInLittleMemory) {
       SCOPED_TRACE(Print(graph));
       for (Engine engine : {Engine::kJit, Engine::kSim}) {
         allocated_bytes = 0;
-        const absl::StatusOr<Plan> plan =
-            MakePlan(graph, AllSocs()[i % AllSocs().size()], nullptr, engine, AnyMultiplier());
+        const Soc& soc = AllSocs()[i % AllSocs().size()];
+        const absl::StatusOr<Executable> plan =
+            engine == Engine::kJit ? WithSteps(PlanForJit(graph, soc, AnyMultiplier()))
+                                   : WithSteps(PlanForSim(graph, soc));
         ASSERT_LE(allocated_bytes, kMostBytes) << Name(engine);
         ASSERT_FALSE(absl::IsInternal(plan.status())) << plan.status();
         if (!plan.ok()) continue;
-        ASSERT_GE(plan->memory_bytes(), 0);
-        ASSERT_GE(plan->tiles(), 0);
-        largest_plan = std::max(largest_plan, plan->memory_bytes());
+        ASSERT_GE(plan->DeviceBytes(), 0);
+        ASSERT_GE(plan->tiles, 0);
+        largest_plan = std::max(largest_plan, plan->DeviceBytes());
       }
     }
     // Otherwise the calls only ever met the first checks. A Constant is as large as its header.
@@ -117,7 +127,7 @@ TEST_P(HugeCalls, ADefinitionBuildsNothingAfterARefusalAtAnyStage) {
       Graph graph = Draw(op, Numbers::kUsual);
       graph.nodes[0].outputs = std::ssize(op.outputs) > 1 ? i % 3 : 0;
       BlockFirstInput(op, graph);
-      const dsl::Target target{AnyMultiplier(), /*skips_margins=*/i % 2 == 0};
+      const dsl::Target target{.skips_margins = i % 2 == 0};
       Program whole;
       if (!Define(op, graph, target, SIZE_MAX / 2, whole).ok()) continue;
       --left;
@@ -145,7 +155,7 @@ TEST(HugeGraph, OfSmallNodesThatEachMakeManyStagesIsRefused) {
                           .attributes = {{"num_outputs", kMostOutputs}},
                           .outputs = 1};
   const Graph graph{{{{DType::kFloat32, {kMostOutputs}}}}, std::vector(4096, split)};
-  EXPECT_THAT(MakePlan(graph, DefaultSoc()),
+  EXPECT_THAT(PlanForJit(graph, DefaultSoc()),
               Fails(absl::StatusCode::kResourceExhausted, "primitive operations"));
 }
 

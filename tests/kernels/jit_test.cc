@@ -15,17 +15,18 @@ using enum DType;
 using testing::ContainsRegex;
 
 Routine RoutineOf(const Graph& graph) {
-  return Must(MakePlan(graph, DefaultSoc())).launches.at(0).routine;
+  return Must(PlanForJit(graph, DefaultSoc())).launches.at(0).routine;
 }
 
 // Adds the routines of a call of `op` that needs some, if one can be found for this dtype.
 bool AddSample(const Operator& op, DType dtype, std::mt19937& random,
                std::map<std::string, Routine>& routines) {
   for (int i = 0; i < 2000; ++i) {
-    const absl::StatusOr<Plan> plan =
-        MakePlan(AnyCall(op, dtype, Numbers::kUsual, random), DefaultSoc());
+    const absl::StatusOr<jit::Plan> plan =
+        PlanForJit(AnyCall(op, dtype, Numbers::kUsual, random), DefaultSoc());
     if (!plan.ok()) continue;
-    for (const Launch& launch : plan->launches) routines.emplace(launch.code_key, launch.routine);
+    for (const jit::Launch& launch : plan->launches)
+      routines.emplace(launch.code_key, launch.routine);
     return true;
   }
   return false;
@@ -149,15 +150,16 @@ TEST(Jit, CodeIsUnmappedWithItsLastHolder) {
 
 TEST(Jit, ThreadsCompileAtOnceAndTheirCodeOutlivesTheJit) {
   const Array x = MakeArray({kInt32, {3}}, {1, -2, 3});
-  std::vector<Executable> executables(4, Build(OneNode("Neg", {x.desc})));
+  std::vector<Executable> executables(4);
+  for (Executable& executable : executables) executable = Build(OneNode("Neg", {x.desc}));
   {
     const std::unique_ptr<Jit> jit = Must(Jit::Create(HostIsas().front()));
     std::vector<std::jthread> threads;
     threads.reserve(executables.size());
     for (Executable& executable : executables) {
       threads.emplace_back([&] {
-        const Routine& routine = executable.plan->launches[0].routine;
-        for (int i = 0; i < 5; ++i) executable.code = {Must(jit->Compile(routine))};
+        Executable::Symbol& symbol = executable.symbols[0];
+        for (int i = 0; i < 5; ++i) symbol.code = Must(jit->Compile(*symbol.routine));
       });
     }
   }

@@ -17,7 +17,7 @@ using testing::SizeIs;
 
 std::vector<Schedule> SchedulesOf(const Graph& graph) {
   std::vector<Schedule> schedules;
-  for (const Launch& launch : Must(MakePlan(graph, DefaultSoc())).launches) {
+  for (const jit::Launch& launch : Must(PlanForJit(graph, DefaultSoc())).launches) {
     schedules.push_back(launch.routine.schedule);
   }
   return schedules;
@@ -26,7 +26,7 @@ std::vector<Schedule> SchedulesOf(const Graph& graph) {
 // The graph after the Convert pass, without its inputs.
 std::string Converted(const Graph& graph) {
   std::vector<Listing> listings;
-  Must(MakePlan(graph, DefaultSoc(), &listings));
+  Must(PlanForJit(graph, DefaultSoc(), Multiplier::kVectors, {&listings}));
   return listings[1].text.substr(listings[1].text.find("\nn0") + 1);
 }
 
@@ -54,13 +54,13 @@ TEST(Schedule, FollowsTheKindOfMovement) {
 
 TEST(Fuse, ReadsThroughViewsAndWritesStraightIntoPieces) {
   const Graph::Edge x{.index = 0};
-  const Plan plan =
-      Must(MakePlan({.inputs = {{{kFloat32, {40, 40}}}},
-                     .nodes = {{.op = "Transpose", .inputs = {x}},
-                               {.op = "Exp", .inputs = {Graph::Edge{0}}},
-                               {.op = "Softmax", .inputs = {x}},
-                               {"", "Concat", {Graph::Edge{1}, Graph::Edge{2}}, {{"axis", 1}}}}},
-                    DefaultSoc()));
+  const jit::Plan plan =
+      Must(PlanForJit({.inputs = {{{kFloat32, {40, 40}}}},
+                       .nodes = {{.op = "Transpose", .inputs = {x}},
+                                 {.op = "Exp", .inputs = {Graph::Edge{0}}},
+                                 {.op = "Softmax", .inputs = {x}},
+                                 {"", "Concat", {Graph::Edge{1}, Graph::Edge{2}}, {{"axis", 1}}}}},
+                      DefaultSoc()));
   EXPECT_THAT(plan.launches, SizeIs(2));
   EXPECT_EQ(plan.arena_bytes, 0);
 }
@@ -96,9 +96,9 @@ TEST(Convert, CancelsInversePairs) {
 
 TEST(Sort, ChargesALargeScratchToTheDevice) {
   const TensorDesc x{kInt8, {1 << 22}};
-  const Plan plan = Must(MakePlan(OneNode("TopK", {x}, {{"k", x.shape[0]}}), DefaultSoc()));
+  const Compiled sort = Build(OneNode("TopK", {x}, {{"k", x.shape[0]}}));
   // The input, the values, the indices, and a key and an index for each while sorting.
-  EXPECT_GE(plan.memory_bytes(), x.bytes() * (1 + 1 + 8 + 16));
+  EXPECT_GE(sort.DeviceBytes(), x.bytes() * (1 + 1 + 8 + 16));
 }
 
 class EachFamily : public testing::TestWithParam<size_t> {};
@@ -106,7 +106,7 @@ class EachFamily : public testing::TestWithParam<size_t> {};
 // Its results, or the message of its fault. Unwritten bytes would show as `filler`.
 std::vector<std::string> OutputsOf(const Executable& executable, std::vector<Buffer> buffers,
                                    int filler) {
-  AddBuffers(*executable.plan, buffers, [&](int64_t bytes) {
+  AddBuffers(*executable.memory, buffers, [&](int64_t bytes) {
     Buffer buffer = Fenced(bytes);
     std::memset(buffer.data(), filler, bytes);
     return buffer;
@@ -114,7 +114,7 @@ std::vector<std::string> OutputsOf(const Executable& executable, std::vector<Buf
   if (const absl::Status run = executable.Run(buffers); !run.ok())
     return {std::string(run.message())};
   std::vector<std::string> results;
-  for (const auto& [desc, buffer] : executable.plan->outputs) {
+  for (const auto& [desc, buffer] : executable.memory->outputs) {
     results.push_back(Array{desc, buffers[buffer]}.Bytes());
   }
   return results;
@@ -126,16 +126,15 @@ TEST_P(EachFamily, AWildCallIsRefusedOrFillsExactlyItsBuffers) {
     int runs_left = op.layouts == Layouts::kElementwise ? 2 : 12;
     for (int i = 0; i < 1500; ++i) {
       const Graph graph = AnyCall(op, kAllDTypes.List()[i % 13], Numbers::kWild, random);
-      const absl::StatusOr<Plan> plan = MakePlan(graph, DefaultSoc());
+      const absl::StatusOr<jit::Plan> plan = PlanForJit(graph, DefaultSoc());
       ASSERT_FALSE(absl::IsInternal(plan.status())) << Print(graph) << plan.status();
-      if (!plan.ok() || plan->launches.empty() || plan->memory_bytes() > 1 << 22 ||
-          runs_left-- <= 0)
+      if (!plan.ok() || plan->launches.empty() || plan->DeviceBytes() > 1 << 22 || runs_left-- <= 0)
         continue;
       std::vector<Buffer> inputs;
       inputs.reserve(graph.inputs.size());
       for (const Graph::Input& input : graph.inputs)
         inputs.push_back(WholeArray(input.desc, 0, 1, random).data);
-      const Executable executable = Build(graph);
+      const Compiled executable = Build(graph);
       ASSERT_TRUE(OutputsOf(executable, inputs, 0) == OutputsOf(executable, inputs, 0xff))
           << Print(graph);
     }

@@ -21,8 +21,8 @@ class EachMultiplier : public testing::TestWithParam<Multiplier> {
   }
 
   // The sums themselves, before any rounding to 16 bits.
-  static Executable Product(const std::string& op, const Array& a, const Array& b,
-                            Multiplier multiplier, const Attributes& attributes = {}) {
+  static Compiled Product(const std::string& op, const Array& a, const Array& b,
+                          Multiplier multiplier, const Attributes& attributes = {}) {
     Graph graph = OneNode(op, {a.desc, b.desc}, attributes);
     graph.nodes[0].out_dtype = kFloat64;
     return Build(graph, DefaultSoc(), WidestIsa(), multiplier);
@@ -112,8 +112,8 @@ TEST_P(EachMultiplier, ConvolutionsEqualThoseOfVectors) {
 
 TEST_P(EachMultiplier, TheCodeUsesItsInstruction) {
   const auto uses = [&](const std::string& op, DType left, DType right, const char* instruction) {
-    const Executable product = Product(op, WholeArray({left, {32, 32}}, 0, 9, random()),
-                                       WholeArray({right, {32, 32}}, 0, 9, random()), GetParam());
+    const Compiled product = Product(op, WholeArray({left, {32, 32}}, 0, 9, random()),
+                                     WholeArray({right, {32, 32}}, 0, 9, random()), GetParam());
     return absl::StrContains(Must(Assemble(product.plan->launches.back().routine, WidestIsa())),
                              instruction);
   };

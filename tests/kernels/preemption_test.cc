@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "kernels/ir/printer.h"
+#include "kernels/runtime/kernel_step.h"
 #include "kernels/sim/engine/simulate.h"
 #include "tests/kernels/harness.h"
 #include "tests/support/matchers.h"
@@ -78,7 +79,7 @@ std::vector<Case> LongTiles() {
   };
 }
 
-std::vector<Buffer> BuffersFor(const Plan& plan, const Graph& graph) {
+std::vector<Buffer> BuffersFor(const BufferAssignment& plan, const Graph& graph) {
   std::mt19937 random(1);
   std::vector<Buffer> buffers;
   for (const Graph::Input& input : graph.inputs) {
@@ -90,15 +91,14 @@ std::vector<Buffer> BuffersFor(const Plan& plan, const Graph& graph) {
   return buffers;
 }
 
-Executable WithoutCheckpoints(const Executable& executable) {
-  const std::unique_ptr<Jit> jit = Must(Jit::Create(HostIsas().front()));
-  Plan plan = *executable.plan;
-  Executable plain;
-  for (Launch& launch : plan.launches) {
+Executable WithoutCheckpoints(jit::Plan plan) {
+  const std::unique_ptr<Jit> compiler = Must(Jit::Create(HostIsas().front()));
+  for (jit::Launch& launch : plan.launches) {
     launch.is_preemptible = launch.routine.has_checkpoints = false;
-    plain.code.push_back(Must(jit->Compile(launch.routine)));
   }
-  plain.plan = std::make_shared<const Plan>(std::move(plan));
+  Executable plain = ToExecutable(std::make_shared<const jit::Plan>(std::move(plan)));
+  for (Executable::Symbol& symbol : plain.symbols)
+    symbol.code = Must(compiler->Compile(*symbol.routine));
   return plain;
 }
 
@@ -106,32 +106,34 @@ class EachSchedule : public testing::TestWithParam<Case> {};
 
 TEST_P(EachSchedule, GivesWayInALongTileAndKeepsItsBits) {
   const Graph& graph = GetParam().graph;
-  const Executable executable = Build(graph);
-  const Plan& plan = *executable.plan;
+  const Compiled executable = Build(graph);
+  const jit::Plan& plan = *executable.plan;
   const std::vector<Buffer> buffers = BuffersFor(plan, graph);
   bool has_long_tile = false;
-  for (size_t i = 0; i < plan.launches.size(); i += 1 + plan.launches[i].followers) {
-    const Launch& launch = plan.launches[i];
+  size_t next = 0;
+  for (const auto& step : executable.steps) {
+    const jit::Launch& launch = plan.launches[next];
+    next += 1 + launch.chained;
     const bool is_long = launch.is_preemptible && launch.routine.schedule == GetParam().schedule;
     int yields = 0;
     const auto stop_once_under_way = [&] { return ++yields < 5; };
     if (is_long && !std::exchange(has_long_tile, true)) {
       std::vector<Buffer> spare = buffers;
-      for (const Launch::Operand& operand : launch.operands) {
+      for (const jit::Launch::Operand& operand : launch.operands) {
         if (operand.is_store)
           spare[*operand.buffer] = Buffer::Allocate(buffers[*operand.buffer].size());
       }
-      EXPECT_THAT(executable.RunTiles(i, spare, 0, 1, stop_once_under_way),
+      EXPECT_THAT(step->Run({spare, stop_once_under_way}, 0, 1),
                   Fails(absl::StatusCode::kCancelled, "cancelled"));
       EXPECT_EQ(yields, 5);
     }
-    ASSERT_THAT(executable.RunTiles(i, buffers, 0, launch.tiles()), IsOk());
+    ASSERT_THAT(step->Run({buffers}, 0, launch.tiles()), IsOk());
   }
   EXPECT_TRUE(has_long_tile);
 
   std::vector<Buffer> expected(buffers.begin(), buffers.begin() + plan.inputs);
   AddBuffers(plan, expected, Buffer::Allocate);
-  ASSERT_THAT(WithoutCheckpoints(executable).Run(expected), IsOk());
+  ASSERT_THAT(WithoutCheckpoints(plan).Run(expected), IsOk());
   const auto [desc, output] = plan.outputs.front();
   EXPECT_EQ(std::memcmp(buffers[output].data(), expected[output].data(), desc.bytes()), 0);
 }
@@ -140,7 +142,7 @@ INSTANTIATE_TEST_SUITE_P(Preemption, EachSchedule, testing::ValuesIn(LongTiles()
                          [](const auto& each) { return each.param.name; });
 
 // By a count of its own: each expression for each element, and each product.
-double WorkOfTile(const Launch& launch) {
+double WorkOfTile(const jit::Launch& launch) {
   const int64_t terms = launch.cube ? NumElements(launch.cube->contraction->terms) : 0;
   return static_cast<double>(launch.tile.elements()) *
          (static_cast<double>(launch.routine.exprs.size()) + static_cast<double>(terms) / 16);
@@ -157,7 +159,7 @@ TEST(Preemption, AtAnySizeATileIsShortOrHasCheckpoints) {
           Then(OneNode("Transpose", {{kFloat32, {n, 200}}}), "Tanh", 400),
           Then(MatMulOf(kFloat32, 200, n, 200), "Tanh", 400), MatMulOf(kFloat64, n, 64, 1000),
           Attention(200, std::min<int64_t>(n, 1 << 22))}) {
-      for (const Launch& launch : Must(MakePlan(graph, DefaultSoc())).launches) {
+      for (const jit::Launch& launch : Must(PlanForJit(graph, DefaultSoc())).launches) {
         EXPECT_TRUE(launch.is_preemptible || WorkOfTile(launch) < 2e7) << Print(launch);
       }
     }
@@ -171,7 +173,7 @@ TEST(Preemption, UsualSizesHaveNoCheckpoints) {
         SumAlong({kFloat32, {4096, 4096}}, 0), OneNode("Transpose", {{kFloat32, {4096, 4096}}}),
         OneNode("Gelu", {{kFloat32, {1 << 26}}}), MatMulOf(kFloat32, 4096, 4096, 4096),
         Attention(4096, 4096)}) {
-    for (const Launch& launch : Must(MakePlan(graph, DefaultSoc())).launches) {
+    for (const jit::Launch& launch : Must(PlanForJit(graph, DefaultSoc())).launches) {
       EXPECT_FALSE(launch.is_preemptible) << Print(launch);
     }
   }
@@ -181,7 +183,7 @@ TEST(Preemption, TheSimulatorGivesWayWhileItMergesALongSort) {
   constexpr int64_t kKeys = 300'000;
   Graph graph = FullSort(kKeys);
   graph.outputs = {{.node = 0, .index = 1}};
-  const Plan plan = Must(MakePlan(graph, DefaultSoc(), nullptr, Engine::kSim));
+  const sim::Plan plan = Must(PlanForSim(graph, DefaultSoc()));
   const std::vector<Buffer> buffers = BuffersFor(plan, graph);
   auto* indices = reinterpret_cast<int64_t*>(buffers[plan.outputs.front().buffer].data());
   std::fill_n(indices, kKeys, -1);

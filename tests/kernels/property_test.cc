@@ -163,22 +163,19 @@ TEST_P(Random, TilesRunOnlyOnBytesThatHaveComeAndFinalBytesNeverChange) {
     descs.push_back(input.desc);
     buffers.push_back(Fenced(input.data.size()));
   }
-  const Executable executable = Build(OneNode(op, descs, attributes));
-  const Plan& plan = *executable.plan;
+  const Compiled executable = Build(OneNode(op, descs, attributes));
+  const jit::Plan& plan = *executable.plan;
   AddBuffers(plan, buffers, Fenced);
   std::vector<int64_t> filled(buffers.size());
   const int output = plan.outputs[0].buffer;
-  for (size_t index = 0; index < plan.launches.size(); ++index) {
-    const Launch& launch = plan.launches[index];
-    for (int64_t done = 0; done < launch.tiles();) {
+  for (const auto& step : executable.steps) {
+    for (int64_t done = 0; done < step->traits().tiles;) {
       const int64_t i = Below(inputs.size());
       filled[i] = std::min(filled[i] + 1 + Below(buffers[i].size() / 3), buffers[i].size());
       std::memcpy(buffers[i].data(), inputs[i].data.data(), filled[i]);
-      const int64_t ready = TilesReady(launch, plan, filled);
-      ASSERT_THAT(executable.RunTiles(index, buffers, std::exchange(done, ready), ready), IsOk());
-      for (const Launch::Operand& store : launch.operands) {
-        if (store.is_store) filled[*store.buffer] = BytesStored(launch, plan, store, done);
-      }
+      const int64_t ready = step->TilesReady(filled);
+      ASSERT_THAT(step->Run({buffers}, std::exchange(done, ready), ready), IsOk());
+      step->NoteFinalBytes(done, absl::MakeSpan(filled));
       ASSERT_EQ(std::memcmp(buffers[output].data(), expected.data(), filled[output]), 0)
           << op << " of " << ToString(shape) << " along " << axis;
     }

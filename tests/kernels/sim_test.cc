@@ -26,8 +26,8 @@ constexpr std::array kSocNames{"310", "310B", "310P", "910", "910B"};
 
 const Soc& SocNamed(absl::string_view name) { return *Must(FindSoc(name)); }
 
-Plan PlanFor(const Graph& graph, const Soc& soc = DefaultSoc()) {
-  return Must(MakePlan(graph, soc, nullptr, Engine::kSim));
+sim::Plan PlanFor(const Graph& graph, const Soc& soc = DefaultSoc()) {
+  return Must(PlanForSim(graph, soc));
 }
 
 struct Outcome {
@@ -36,7 +36,7 @@ struct Outcome {
   sim::Profile profile;
 };
 
-Outcome RunWith(const Plan& plan, const std::vector<Array>& inputs,
+Outcome RunWith(const BufferAssignment& plan, const std::vector<Array>& inputs,
                 absl::FunctionRef<absl::Status(absl::Span<const Buffer>)> run) {
   std::vector<Buffer> buffers;
   buffers.reserve(plan.buffers.size());
@@ -47,7 +47,7 @@ Outcome RunWith(const Plan& plan, const std::vector<Array>& inputs,
   return outcome;
 }
 
-Outcome Simulate(const Plan& plan, const std::vector<Array>& inputs, bool cancelled = false) {
+Outcome Simulate(const sim::Plan& plan, const std::vector<Array>& inputs, bool cancelled = false) {
   sim::Profile profile;
   Outcome outcome = RunWith(plan, inputs, [&](absl::Span<const Buffer> buffers) {
     const absl::StatusOr<sim::Profile> run =
@@ -72,8 +72,9 @@ testing::AssertionResult HasSameBits(const Array& got, const Array& want) {
 }
 
 void ExpectEnginesAgree(const Graph& graph, const std::vector<Array>& inputs) {
-  const Executable jit = Build(graph);
-  const Outcome want = RunWith(*jit.plan, inputs, [&](auto buffers) { return jit.Run(buffers); });
+  const Compiled compiled = Build(graph);
+  const Outcome want =
+      RunWith(*compiled.plan, inputs, [&](auto buffers) { return compiled.Run(buffers); });
   for (const char* soc : kSocNames) {
     const Outcome got = Simulate(PlanFor(graph, SocNamed(soc)), inputs);
     ASSERT_EQ(got.status.code(), want.status.code()) << Print(graph) << soc << ": " << got.status;
@@ -116,8 +117,8 @@ void ForSomeCalls(const Operator& op, DType dtype, int count, std::mt19937& rand
                   absl::FunctionRef<void(const Graph&)> visit, Numbers numbers = Numbers::kUsual) {
   for (int tries = 0; tries < 300 && count > 0; ++tries) {
     const Graph graph = AnyCall(op, dtype, numbers, random);
-    const absl::StatusOr<Plan> plan = MakePlan(graph, DefaultSoc());
-    if (!plan.ok() || plan->launches.empty() || plan->memory_bytes() > 1 << 20) continue;
+    const absl::StatusOr<jit::Plan> plan = PlanForJit(graph, DefaultSoc());
+    if (!plan.ok() || plan->launches.empty() || plan->DeviceBytes() > 1 << 20) continue;
     visit(graph);
     --count;
   }
@@ -215,8 +216,8 @@ TEST(LessRecipe, MissesASubnormalGapInFloat32) {
 // Each instruction but those of the queues, with its result's dtype.
 std::vector<std::string> Computes(const Graph& graph, const char* soc) {
   std::vector<std::string> names;
-  const Plan plan = PlanFor(graph, SocNamed(soc));
-  for (const Script::Instruction& step : plan.launches[0].script->passes[0].compute) {
+  const sim::Plan plan = PlanFor(graph, SocNamed(soc));
+  for (const Script::Instruction& step : plan.launches[0].script.passes[0].compute) {
     if (step.opcode <= Script::Opcode::kFreeTensor) continue;
     names.push_back(absl::StrCat(step.name, " ", Name(step.result.dtype)));
   }
@@ -251,8 +252,8 @@ TEST(Legalise, AddsBfloat16ThroughTwoFloat32Buffers) {
   const Graph add = Binary("Add", kBfloat16, 1024);
   EXPECT_THAT(Computes(add, "910B"),
               ElementsAre("Cast float32", "Cast float32", "Add float32", "Cast bfloat16"));
-  const Launch launch = PlanFor(add).launches[0];
-  Script single = *launch.script;
+  const sim::Launch launch = PlanFor(add).launches[0];
+  Script single = launch.script;
   single.buffers_per_queue = 1;
   EXPECT_EQ(FootprintBytes(launch, single), 14 * 1024);
   EXPECT_THAT(Print(launch, single),
@@ -261,10 +262,10 @@ TEST(Legalise, AddsBfloat16ThroughTwoFloat32Buffers) {
 
 std::set<std::string> Fallbacks(const Graph& graph, const char* soc) {
   std::set<std::string> fallbacks;
-  const Plan plan = PlanFor(graph, SocNamed(soc));
-  for (const Launch& launch : plan.launches) {
-    if (launch.script->cube) fallbacks.insert(launch.script->cube->fallback);
-    for (const Script::Pass& pass : launch.script->passes) {
+  const sim::Plan plan = PlanFor(graph, SocNamed(soc));
+  for (const sim::Launch& launch : plan.launches) {
+    if (launch.script.cube) fallbacks.insert(launch.script.cube->fallback);
+    for (const Script::Pass& pass : launch.script.passes) {
       for (const Script::Instruction& step : pass.compute) fallbacks.insert(step.fallback);
     }
   }
@@ -310,17 +311,15 @@ TEST(Legalise, OnlyTheseFloat16OperatorsUseTheScalarPipe) {
   }
 }
 
-Plan Edited(Plan plan, absl::FunctionRef<void(Script&)> edit) {
-  Script script = *plan.launches[0].script;
-  edit(script);
-  plan.launches[0].script = std::make_shared<const Script>(script);
+sim::Plan Edited(sim::Plan plan, absl::FunctionRef<void(Script&)> edit) {
+  edit(plan.launches[0].script);
   return plan;
 }
 
 TEST(Script, RemovingAnInstructionChangesTheResultAndTheCycles) {
   const TensorDesc desc{kBfloat16, {3}};
   const std::vector inputs{MakeArray(desc, {1, 2, 3}), MakeArray(desc, {10, 20, 30})};
-  const Plan plan = PlanFor(Binary("Add", kBfloat16, 3));
+  const sim::Plan plan = PlanFor(Binary("Add", kBfloat16, 3));
   const auto without = [&](absl::string_view name) {
     return Simulate(Edited(plan,
                            [&](Script& script) {
@@ -342,7 +341,7 @@ TEST(Script, DoubleBufferingLowersTheCycles) {
   std::mt19937 random(4);
   const Graph graph = OneNode("Erf", {{kFloat32, {1 << 18}}});
   const std::vector<Array> inputs = InputsOf(graph, false, random);
-  const Plan plan = PlanFor(graph, SocNamed("310B"));
+  const sim::Plan plan = PlanFor(graph, SocNamed("310B"));
   const Outcome twice = Simulate(plan, inputs);
   const Outcome once = Simulate(Edited(plan, [](Script& s) { s.buffers_per_queue = 1; }), inputs);
   EXPECT_LT(twice.profile.cycles, once.profile.cycles);
@@ -371,8 +370,8 @@ Graph Product(DType dtype, int64_t rows, int64_t terms, int64_t columns) {
                  {{dtype, {rows, terms}}, {dtype, {terms, columns}}});
 }
 
-Plan OnlyContractions(Plan plan) {
-  std::erase_if(plan.launches, [](const Launch& launch) { return !launch.cube; });
+sim::Plan OnlyContractions(sim::Plan plan) {
+  std::erase_if(plan.launches, [](const sim::Launch& launch) { return !launch.cube; });
   return plan;
 }
 
@@ -402,12 +401,12 @@ TEST(Cube, PaddingAFractalLeavesAZeroNegative) {
 TEST(Cube, FillsItsBuffersAndNoMore) {
   for (const Soc& soc : AllSocs()) {
     for (DType dtype : {kInt8, kFloat16, kFloat32, kFloat64}) {
-      const Plan plan = OnlyContractions(PlanFor(Product(dtype, 4096, 8192, 4096), soc));
-      const Launch& launch = plan.launches[0];
-      EXPECT_EQ(launch.script->cores, soc.cube_cores);
+      const sim::Plan plan = OnlyContractions(PlanFor(Product(dtype, 4096, 8192, 4096), soc));
+      const sim::Launch& launch = plan.launches[0];
+      EXPECT_EQ(launch.script.cores, soc.cube_cores);
       const std::map<absl::string_view, int64_t> sizes{
           {"L1", soc.l1_bytes}, {"L0A", 64 << 10}, {"L0B", 64 << 10}, {"L0C", soc.l0c_bytes}};
-      for (const auto& [name, half_bytes] : CubeBuffersOf(launch, *launch.script->cube)) {
+      for (const auto& [name, half_bytes] : CubeBuffersOf(launch, *launch.script.cube)) {
         EXPECT_LE(2 * half_bytes, sizes.at(name)) << soc.name << " " << name;
         EXPECT_GE(4 * half_bytes, sizes.at(name)) << soc.name << " " << name;
       }
@@ -419,7 +418,7 @@ TEST(Cube, TakesACycleForEachFractal) {
   std::mt19937 random(7);
   for (const auto& [dtype, terms] : {std::pair{kInt8, 32}, {kBfloat16, 16}, {kFloat32, 8}}) {
     const Graph graph = Product(dtype, 256, 1024, 256);
-    const Plan plan = PlanFor(graph, SocNamed("310B"));
+    const sim::Plan plan = PlanFor(graph, SocNamed("310B"));
     const sim::Profile profile = Simulate(plan, InputsOf(graph, false, random)).profile;
     const int64_t fractals = 16 * 16 * 1024 / terms;
     EXPECT_GE(profile.busy(sim::Pipe::kCube), fractals);
@@ -431,7 +430,7 @@ TEST(Cube, TakesACycleForEachFractal) {
 TEST(Cube, CopiesWhileItMultipliesAndStopsWhenCancelled) {
   std::mt19937 random(8);
   const Graph graph = Product(kFloat32, 512, 1024, 64);
-  const Plan plan = OnlyContractions(PlanFor(graph, SocNamed("310B")));
+  const sim::Plan plan = OnlyContractions(PlanFor(graph, SocNamed("310B")));
   const std::vector<Array> inputs = InputsOf(graph, false, random);
   const sim::Profile profile = Simulate(plan, inputs).profile;
   EXPECT_LT(profile.cycles, profile.busy(sim::Pipe::kMte2) + profile.busy(sim::Pipe::kCube));

@@ -9,6 +9,7 @@ import weakref
 import pytest
 
 import opkiln
+from opkiln._owner import opening
 from tests.e2e.support.samples import ramp
 from tests.e2e.support.server import PATIENCE_SECONDS, wait_until
 from tests.e2e.support.wire import MIB
@@ -35,6 +36,15 @@ def test_the_threads_of_a_client_end_with_it(server, closed):
     else:
         del client
     wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_dropped_client_ends_while_another_thread_opens_a_channel(server):
+    clients = [opkiln.connect(server.address)]
+    assert clients[0].run("Neg", 1) == -1
+    dropper = threading.Thread(target=clients.clear, daemon=True)
+    with opening:
+        dropper.start()
+        wait_until(lambda: not dropper.is_alive())
 
 
 def test_a_client_keeps_no_more_threads_than_idle_streams(start_fake, connect):

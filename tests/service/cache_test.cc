@@ -1,3 +1,4 @@
+#include <atomic>
 #include <latch>
 #include <thread>
 
@@ -46,6 +47,107 @@ TEST(Lru, AnEntryLargerThanTheBudgetEvictsNoOther) {
   EXPECT_NE(lru.Find("small"), nullptr);
 }
 
+TEST(Lru, APinnedEntryStaysUntilItsLastUnpin) {
+  Lru<int> lru(2500);
+  lru.Pin("a", std::make_shared<int>(1), 1000);
+  EXPECT_EQ(*lru.Pin("a", std::make_shared<int>(2), 1000), 1);
+  lru.Unpin("a");
+  EXPECT_TRUE(lru.Insert("b", std::make_shared<int>(2), 1000).empty());
+  EXPECT_EQ(lru.Insert("c", std::make_shared<int>(3), 1000).front().key, "b");
+  lru.Unpin("a");
+  ASSERT_NE(lru.Find("c"), nullptr);
+  EXPECT_EQ(lru.Insert("d", std::make_shared<int>(4), 1000).front().key, "a");
+}
+
+// Stands for the planning of a large graph, which goes on until it is let through.
+class SlowPlanner {
+ public:
+  KernelCache::Planner AsPlanner() {
+    return [this](const PlanRequest& request,
+                  const PlanOptions& options) -> absl::StatusOr<Executable> {
+      // The attempt on the caller's thread ends here.
+      if (!options.keep_going(INT32_MAX)) return absl::CancelledError("too much work");
+      ++started;
+      while (!may_end) {
+        if (options.keep_going(1)) continue;
+        ++stopped;
+        return absl::CancelledError("stopped");
+      }
+      return MakeExecutable(request, options);
+    };
+  }
+
+  std::atomic<bool> may_end = false;
+  std::atomic<int> started = 0;
+  std::atomic<int> stopped = 0;
+};
+
+void AwaitCount(const std::atomic<int>& count, int wanted) {
+  const Time patience = Clock::now() + std::chrono::minutes(1);
+  while (count < wanted && Clock::now() < patience) std::this_thread::yield();
+  ASSERT_EQ(count, wanted);
+}
+
+TEST(KernelCache, ConcurrentMissesShareOnePlanThatBlocksNobody) {
+  SlowPlanner slow;
+  const auto cache = NewCache();
+  std::vector<KernelCache::Lookup> lookups;
+  for (int i = 0; i < 8; ++i) {
+    lookups.push_back(Must(cache->Find(Request("Neg", {1}), slow.AsPlanner())));
+    EXPECT_EQ(lookups.back().found.executable, nullptr);
+  }
+  AwaitCount(slow.started, 1);
+  EXPECT_EQ(RunOnOneElement(*Get(*cache, Request("Abs", {1})).executable, -2), 2);
+
+  // The first to ask need not stay.
+  lookups.erase(lookups.begin());
+  slow.may_end = true;
+  EXPECT_EQ(RunOnOneElement(*Get(*cache, Request("Neg", {1})).executable, 2), -2);
+  EXPECT_EQ(slow.started, 1);
+  EXPECT_EQ(slow.stopped, 0);
+}
+
+TEST(KernelCache, ALargePlanTakesTurnsWithLargerOnes) {
+  SlowPlanner endless;
+  SlowPlanner ending;
+  ending.may_end = true;
+  const auto cache = NewCache();
+  // There are as many of these as the cache has threads.
+  const auto first = Must(cache->Find(Request("Neg", {1}), endless.AsPlanner()));
+  const auto second = Must(cache->Find(Request("Neg", {2}), endless.AsPlanner()));
+  AwaitCount(endless.started, 2);
+  EXPECT_THAT(cache->Get(Request("Neg", {3}), ending.AsPlanner()), IsOk());
+}
+
+TEST(KernelCache, PlanningStopsWhenNobodyWaitsAndCanStartAgain) {
+  SlowPlanner slow;
+  const auto cache = NewCache();
+  const auto until_started = [&] {
+    return slow.started == 0 ? absl::OkStatus() : absl::DeadlineExceededError("too late");
+  };
+  EXPECT_THAT(cache->Get(Request("Neg", {1}), slow.AsPlanner(), until_started),
+              Fails(absl::StatusCode::kDeadlineExceeded, "too late"));
+  AwaitCount(slow.stopped, 1);
+  EXPECT_EQ(cache->usage().compiles, 0);
+  slow.may_end = true;
+  EXPECT_EQ(Must(cache->Get(Request("Neg", {1}), slow.AsPlanner())).outcome, kMiss);
+}
+
+TEST(KernelCache, AWarmCallKeepsItsCodeThroughChurnAndLooksNoneUp) {
+  const auto cache = NewCache(100 * kKiB);
+  const auto hot = Get(*cache, Request("Neg", {1})).executable;
+  for (const char* op : {"Abs", "Exp", "Relu", "Sqrt", "Log", "Sin", "Cos", "Tanh", "Erf", "Floor",
+                         "Ceil", "Sign", "Round", "Sigmoid"}) {
+    Get(*cache, Request(op, {1}));
+    const CacheLevel before = cache->usage().levels[1];
+    EXPECT_EQ(Get(*cache, Request("Neg", {1})).executable, hot);
+    const CacheLevel after = cache->usage().levels[1];
+    EXPECT_EQ(after.hits + after.misses, before.hits + before.misses);
+    EXPECT_LE(after.bytes, after.capacity_bytes);
+  }
+  EXPECT_GT(cache->usage().levels[1].evictions, 0);
+}
+
 TEST(KernelCache, SaysWhereItFoundAKernel) {
   const auto cache = NewCache();
   EXPECT_EQ(Get(*cache, Request("Exp", {8})).outcome, kMiss);
@@ -61,7 +163,7 @@ TEST(KernelCache, ConcurrentMissesCompileOnce) {
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
       start.arrive_and_wait();
-      EXPECT_EQ(RunOnOneElement(Get(*cache, Request("Sqrt", {1})).executable, 9), 3);
+      EXPECT_EQ(RunOnOneElement(*Get(*cache, Request("Sqrt", {1})).executable, 9), 3);
     });
   }
   threads.clear();
@@ -70,12 +172,12 @@ TEST(KernelCache, ConcurrentMissesCompileOnce) {
 
 TEST(KernelCache, AnEvictedKernelRunsUntilItsLastHolderLetsGo) {
   auto cache = NewCache(20 * kKiB);
-  Executable running = Get(*cache, Request("Neg", {1})).executable;
+  std::shared_ptr<const Executable> running = Get(*cache, Request("Neg", {1})).executable;
   for (const char* op : {"Abs", "Exp", "Relu"}) Get(*cache, Request(op, {1}));
-  EXPECT_EQ(Must(cache->Find(Request("Neg", {1}))).outcome, kMiss);
-  EXPECT_EQ(RunOnOneElement(running, 2), -2);
-  const std::weak_ptr<const Code> code = running.code[0];
-  running = {};
+  EXPECT_EQ(Must(cache->Find(Request("Neg", {1}))).found.outcome, kMiss);
+  EXPECT_EQ(RunOnOneElement(*running, 2), -2);
+  const std::weak_ptr<const Code> code = running->symbols[0].code;
+  running = nullptr;
   EXPECT_TRUE(code.expired());
 }
 
@@ -89,7 +191,7 @@ TEST(KernelCache, StaysWithinItsSizeUnderChurn) {
 }
 
 TEST(KernelCache, WithNoRoomAtAllStillServes) {
-  EXPECT_EQ(RunOnOneElement(Get(*NewCache(0), Request("Neg", {1})).executable, 2), -2);
+  EXPECT_EQ(RunOnOneElement(*Get(*NewCache(0), Request("Neg", {1})).executable, 2), -2);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The executor under a transport that is only a loop, so that TSan sees every lock.
+// Calls under a transport that is only a loop, so that TSan sees every lock.
 #include <numeric>
 #include <thread>
 
@@ -26,8 +26,8 @@ class Transport : public Call::Owner {
  public:
   void OnProgress(Call& /*call*/) override {}
 
-  Call& Start(Executor& executor, const CallSpec& spec) {
-    Call& call = *calls_.emplace_back(std::make_shared<Call>(executor, loop_, *this));
+  Call& Start(ServerCore& core, const CallSpec& spec) {
+    Call& call = *calls_.emplace_back(std::make_shared<Call>(core, loop_, *this));
     call.Start(spec);
     call.Advance();
     return call;
@@ -84,28 +84,28 @@ class Calls : public testing::Test {
   void Serve(ServerOptions options) {
     options.devices = "Ascend910B";
     options.threads = 3;
-    executor_ = Must(Executor::Create(options));
+    core_ = Must(ServerCore::Create(options));
   }
   void SetUp() override { Serve({.device_memory = 3 * kBytes}); }
   void TearDown() override {
     for (Transport& transport : transports_) transport.CloseAll();
-    executor_->handles().Expire(Time::max());
+    core_->handles().Expire(Time::max());
     EXPECT_EQ(Usage().used, 0);
-    EXPECT_THAT(executor_->metrics().Text(), HasSubstr("\nopkiln_requests_in_flight 0"));
+    EXPECT_THAT(core_->metrics().Text(), HasSubstr("\nopkiln_requests_in_flight 0"));
   }
 
-  Call& Start(const CallSpec& spec) { return transport().Start(*executor_, spec); }
+  Call& Start(const CallSpec& spec) { return transport().Start(*core_, spec); }
   absl::Status Finish(Call& call) {
     transport().RunUntil([&] { return call.ended(); });
     return call.status();
   }
-  Device::Usage Usage() { return executor_->devices().devices()[0]->usage(); }
-  Executor& executor() { return *executor_; }
+  Device::Usage Usage() { return core_->devices().devices()[0]->usage(); }
+  ServerCore& core() { return *core_; }
   Transport& transport(size_t index = 0) { return transports_.at(index); }
 
  private:
   std::array<Transport, 4> transports_;
-  std::unique_ptr<Executor> executor_;
+  std::unique_ptr<ServerCore> core_;
 };
 
 TEST_F(Calls, ResultsLeaveWhileInputsStillArrive) {
@@ -178,7 +178,7 @@ TEST_F(Calls, AKeptOutputIsTheInputOfALaterCall) {
 
 TEST_F(Calls, ADrainRefusesNewCallsAndLetsOpenOnesFinish) {
   Call& open = Start(NegOf(100));
-  executor().Drain();
+  core().Drain();
   EXPECT_THAT(Start(NegOf(100)).status(), Fails(StatusCode::kUnavailable, "stopping"));
   Transport::Send(open, 0, 100);
   EXPECT_THAT(Finish(open), IsOk());
@@ -191,7 +191,7 @@ TEST_F(Calls, ThreadsThatRunAndCancelAtOnceLeaveNothingBehind) {
     threads.emplace_back([this, &mine = transport(index)] {
       for (int64_t round = 0; round < 30; ++round) {
         const int64_t elements = kElements >> (round % 8);
-        Call& call = mine.Start(executor(), NegOf(elements));
+        Call& call = mine.Start(core(), NegOf(elements));
         Transport::Send(call, 0, elements);
         if (round % 3 != 0) {
           mine.RunUntil([&] { return call.ended(); });

@@ -113,14 +113,14 @@ TEST_F(OneDevice, PromisedRoomIsOpenToCallsButNotToTensors) {
 TEST_F(OneDevice, IdleCopiesGiveWayToACallThatCannotFitBesideThem) {
   const auto copies = std::make_shared<PreparedCopies>();
   for (const char* key : {"old", "busy", "new"}) {
-    copies->Add(key, Buffer::Allocate(2000), *Must(Admit({2000})));
+    copies->Add({}, key, Buffer::Allocate(2000), *Must(Admit({2000})));
   }
-  const auto in_use = copies->Find("busy");
+  const auto in_use = copies->Find({}, "busy");
   EXPECT_THAT(Admit({400}), IsOk());
   EXPECT_EQ(device().usage().resident, 6000);
   EXPECT_FALSE(Must(Admit({2400}))->waited());
-  EXPECT_EQ(copies->Find("old"), nullptr);
-  EXPECT_NE(copies->Find("new"), nullptr);
+  EXPECT_EQ(copies->Find({}, "old"), nullptr);
+  EXPECT_NE(copies->Find({}, "new"), nullptr);
   EXPECT_GT(RetryAfterMs(Admit({4401}).status()), 0);
   EXPECT_EQ(device().usage().resident, 2000);
 }

@@ -1,4 +1,4 @@
-#include "service/graphs/graph_table.h"
+#include "service/models/graph_table.h"
 
 #include "gtest/gtest.h"
 #include "tests/support/matchers.h"
@@ -15,7 +15,7 @@ class GraphTableTest : public testing::Test {
  protected:
   absl::Status Put(const std::string& hash, const std::string& name = "", int64_t bytes = 1,
                    const std::string& caller = "") {
-    const auto graph = std::make_shared<HeldGraph>(std::make_shared<Composite>(hash, bytes));
+    const auto graph = std::make_shared<LoadedGraph>(std::make_shared<Composite>(hash, bytes));
     return table_.Put(caller, graph, name, now_).status();
   }
 

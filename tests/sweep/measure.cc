@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_split.h"
 #include "kernels/compiler.h"
-#include "kernels/executable.h"
+#include "kernels/runtime/kernel_step.h"
 #include "kernels/tensor/status.h"
 
 namespace opkiln::sweep {
@@ -24,16 +24,16 @@ using Exact = std::array<double, kRun>;
 constexpr int64_t kBatch = 4096;
 constexpr uint32_t kSign = 1U << 31;
 
-absl::StatusOr<Executable> Compile(Jit& jit, absl::string_view name) {
+absl::StatusOr<Executable> Compile(Jit& compiler, absl::string_view name) {
   const std::pair<std::string, std::string> words = absl::StrSplit(name, ' ');
   Graph graph{.inputs = {{{DType::kFloat32, {2 * kBatch}}}},
               .nodes = {{.op = words.first, .inputs = {Graph::Edge{.index = 0}}}},
               .outputs = {{.node = 0}}};
   if (!words.second.empty()) graph.nodes[0].attributes["approximate"] = words.second;
-  ASSIGN_OR_RETURN(Plan plan, MakePlan(graph, DefaultSoc()));
-  Executable executable{std::make_shared<const Plan>(std::move(plan))};
-  for (const Launch& launch : executable.plan->launches) {
-    ASSIGN_OR_RETURN(executable.code.emplace_back(), jit.Compile(launch.routine));
+  ASSIGN_OR_RETURN(jit::Plan plan, PlanForJit(graph, DefaultSoc()));
+  Executable executable = ToExecutable(std::make_shared<const jit::Plan>(std::move(plan)));
+  for (Executable::Symbol& symbol : executable.symbols) {
+    ASSIGN_OR_RETURN(symbol.code, compiler.Compile(*symbol.routine));
   }
   return executable;
 }
@@ -97,9 +97,9 @@ absl::StatusOr<Worst> Measure(const Function& function) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Jit> jit, Jit::Create(HostIsas().front()));
   ASSIGN_OR_RETURN(const Executable executable, Compile(*jit, function.name));
   std::vector<Buffer> buffers = {Buffer::Allocate(2 * kBatch * sizeof(float))};
-  AddBuffers(*executable.plan, buffers, Buffer::Allocate);
+  AddBuffers(*executable.memory, buffers, Buffer::Allocate);
   auto* x = reinterpret_cast<float*>(buffers[0].data());
-  const auto* y = reinterpret_cast<float*>(buffers[executable.plan->outputs[0].buffer].data());
+  const auto* y = reinterpret_cast<float*>(buffers[executable.memory->outputs[0].buffer].data());
 
   Worst worst;
   Exact exact{};

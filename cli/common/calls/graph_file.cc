@@ -7,7 +7,7 @@
 #include "cli/common/tensors/inputs.h"
 #include "kernels/tensor/byte_size.h"
 #include "kernels/tensor/text_file.h"
-#include "service/graphs/saved.h"
+#include "service/models/saved.h"
 
 namespace opkiln::cli {
 namespace {

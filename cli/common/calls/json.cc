@@ -1,8 +1,6 @@
 #include "cli/common/calls/json.h"
 
 #include <iostream>
-#include <set>
-#include <utility>
 #include <vector>
 
 #include "clients/cpp/channel.h"
@@ -83,17 +81,17 @@ class JsonClient {
     RETURN_IF_ERROR(CheckText(name));
     Request request;
     request.set_name(name);
-    absl::StatusOr<Json> response = Ask<Response>(method, request);
-    if (absl::IsNotFound(response.status()) && LocateGraph(channel_, name, deadline())) {
-      response = Ask<Response>(method, request, channel_.home().ReplicaOfGraph(name));
-    }
-    RETURN_IF_ERROR(response.status());
-    const Json& items = (*response)[field];
+    RETURN_IF_ERROR(LookUpGraph(channel_, {.op = name}, deadline()).status());
+    const std::string replica = channel_.home().PlaceOf(name).value_or(Place()).replica;
+    ASSIGN_OR_RETURN(Json response, Ask<Response>(method, request, replica));
+    const Json& items = response[field];
     if (items.size() == 1) return Print(items.front());
     return BadAnswer(absl::StrCat(items.size(), " ", field, " have one name"));
   }
 
-  absl::StatusOr<std::vector<std::string>> Replicas() { return ListReplicas(channel_, deadline()); }
+  absl::StatusOr<std::vector<v1::GraphInfo>> Graphs() {
+    return ListAllGraphs(channel_, deadline());
+  }
 
  private:
   Clock::time_point deadline() const { return DeadlineAfter(channel_.options().timeout); }
@@ -117,23 +115,10 @@ absl::Status PrintOperatorAsJson(const Connection& connection, const std::string
 }
 
 absl::Status PrintGraphsAsJson(const Connection& connection) {
-  JsonClient client(connection);
-  ASSIGN_OR_RETURN(std::vector<std::string> replicas, client.Replicas());
-  if (replicas.empty()) replicas.emplace_back();
+  ASSIGN_OR_RETURN(const std::vector<v1::GraphInfo> listed, JsonClient(connection).Graphs());
   Json graphs = Json::array();
-  // Every replica lists the graphs of --graph-dir.
-  std::set<std::pair<std::string, std::vector<std::string>>> listed;
-  for (const std::string& replica : replicas) {
-    ASSIGN_OR_RETURN(Json response, client.Ask<v1::ListGraphsResponse>(
-                                        "ListGraphs", v1::ListGraphsRequest(), replica));
-    for (Json& graph : response["graphs"]) {
-      if (listed
-              .emplace(graph["hash"].get<std::string>(),
-                       graph["names"].get<std::vector<std::string>>())
-              .second) {
-        graphs.push_back(graph);
-      }
-    }
+  for (const v1::GraphInfo& graph : listed) {
+    ASSIGN_OR_RETURN(graphs.emplace_back(), ToJson(graph));
   }
   return Print(graphs);
 }

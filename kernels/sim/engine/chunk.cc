@@ -60,8 +60,8 @@ int64_t IndexAt(const std::byte* run, int64_t i = 0) {
   return index;
 }
 
-eval::Terms TermsOf(const Launch& launch, const Extents& extents, const View& terms, int64_t row) {
-  if (VectorsRunAlongSteps(launch.routine.schedule)) {
+eval::Terms TermsOf(const LoopNest& nest, const Extents& extents, const View& terms, int64_t row) {
+  if (VectorsRunAlongSteps(nest.routine.schedule)) {
     return {terms.dtype, terms.Run(row, 0), extents.run};
   }
   return {terms.dtype, terms.Run(row, 0), extents.lines, terms.room.run, terms.room.run};
@@ -90,14 +90,14 @@ bool MergeLastTwo(Chunk::SortedRuns& runs, int64_t kept, absl::FunctionRef<bool(
 
 }  // namespace
 
-Chunk::Chunk(const Launch& launch, const Launch::Box& box, int64_t first_step, bool is_last,
+Chunk::Chunk(const LoopNest& nest, const LoopNest::Box& box, int64_t first_step, bool is_last,
              absl::Span<const Buffer> buffers)
-    : launch_(launch),
+    : nest_(nest),
       box_(box),
       first_step_(first_step),
       is_last_(is_last),
       buffers_(buffers),
-      extents_(ExtentsOf(launch, box.size)) {}
+      extents_(ExtentsOf(nest, box.size)) {}
 
 Extents Chunk::Valid(const View& view) const {
   if (view.axes.is_turned) return {view.room.rows, extents_.run, extents_.lines};
@@ -105,17 +105,17 @@ Extents Chunk::Valid(const View& view) const {
 }
 
 Walk Chunk::WalkOf(int access) const {
-  const Launch::Operand& operand = launch_.operands[access];
-  const Launch::Size& start = box_.start;
+  const LoopNest::Operand& operand = nest_.operands[access];
+  const LoopNest::Size& start = box_.start;
   intptr_t address = operand.offset + start.steps * operand.step_stride +
-                     start.steps / launch_.tile.steps * operand.segment_stride +
+                     start.steps / nest_.tile.steps * operand.segment_stride +
                      start.columns * operand.column_stride;
   if (operand.buffer) address += reinterpret_cast<intptr_t>(buffers_[*operand.buffer].data());
 
   Walk walk{{}, operand.step_stride, operand.column_stride};
-  if (VectorsRunAlongSteps(launch_.routine.schedule)) walk = {{}, 0, operand.step_stride};
+  if (VectorsRunAlongSteps(nest_.routine.schedule)) walk = {{}, 0, operand.step_stride};
   walk.rows.reserve(box_.size.rows);
-  const Shape& extents = launch_.row_extents;
+  const Shape& extents = nest_.row_extents;
   for (int64_t row = start.rows; row < start.rows + box_.size.rows;) {
     intptr_t at = address;
     int64_t rest = row;
@@ -204,14 +204,14 @@ void Chunk::Transpose(const View& from, const View& to) const {
 
 void Chunk::Reduce(Primitive combiner, const View& terms, const View& to) const {
   for (int64_t row = 0; row < extents_.rows; ++row) {
-    eval::Reduce(combiner, TermsOf(launch_, extents_, terms, row), to.Run(row, 0));
+    eval::Reduce(combiner, TermsOf(nest_, extents_, terms, row), to.Run(row, 0));
   }
 }
 
 void Chunk::Scan(const View& terms, const View& carry, const View& to) const {
   // Only a tile of one row takes several chunks, so the rows can share the carry.
   for (int64_t row = 0; row < extents_.rows; ++row) {
-    eval::Scan(TermsOf(launch_, extents_, terms, row), !is_first(), carry.data, to.Run(row, 0));
+    eval::Scan(TermsOf(nest_, extents_, terms, row), !is_first(), carry.data, to.Run(row, 0));
   }
 }
 

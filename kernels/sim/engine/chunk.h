@@ -45,7 +45,7 @@ struct Walk {
 class Chunk {
  public:
   // `box` is its own part of the tile, from the tile's `first_step`.
-  Chunk(const Launch& launch, const Launch::Box& box, int64_t first_step, bool is_last,
+  Chunk(const LoopNest& nest, const LoopNest::Box& box, int64_t first_step, bool is_last,
         absl::Span<const Buffer> buffers);
 
   const Extents& extents() const { return extents_; }
@@ -78,8 +78,8 @@ class Chunk {
             absl::FunctionRef<bool()> yield) const;
 
  private:
-  const Launch& launch_;
-  Launch::Box box_;
+  const LoopNest& nest_;
+  LoopNest::Box box_;
   int64_t first_step_;
   bool is_last_;
   absl::Span<const Buffer> buffers_;

@@ -72,7 +72,7 @@ class CubeRunner {
   CubeRunner(const Launch& launch, absl::Span<const Buffer> buffers, Core& core)
       : launch_(launch),
         sum_(*launch.cube->contraction),
-        cube_(*launch.script->cube),
+        cube_(*launch.script.cube),
         buffers_(buffers),
         core_(core),
         left_(launch.routine.Factor(0)),
@@ -80,11 +80,11 @@ class CubeRunner {
         store_(launch.routine.exprs.back()) {}
 
   absl::Status RunTile(const Launch::Box& tile, absl::FunctionRef<bool()> yield) {
-    const int64_t alike = launch_.cube->rows_alike;
+    const int64_t batch_rows = launch_.cube->batch_rows;
     const int64_t terms = NumElements(sum_.terms);
     const int64_t end = tile.start.rows + tile.size.rows;
     for (box_ = tile; box_.start.rows < end; box_.start.rows += box_.size.rows) {
-      box_.size.rows = std::min(end - box_.start.rows, alike - box_.start.rows % alike);
+      box_.size.rows = std::min(end - box_.start.rows, batch_rows - box_.start.rows % batch_rows);
       l0c_.NextHalf();
       std::memset(l0c_.At(0), 0, blocks() * room_.rows * kCubeLanes * l0c_.size());
       for (int64_t first = 0; first < terms; first += cube_.l1_terms) {
@@ -147,7 +147,7 @@ class CubeRunner {
     Bursts bursts;
     const auto copy = [&](int64_t block, int64_t term) {
       const std::byte* from =
-          start + block * BlockStride(right_) + (first + term) * sum_.right_stride * size;
+          start + block * BlockStride(right_) + (first + term) * sum_.layout->term_stride * size;
       std::byte* to = l1_right_.At((block * cube_.l1_terms + term) * kCubeLanes);
       const int64_t bytes = LanesOf(block) * group * size;
       bursts.Add(from, bytes);

@@ -3,8 +3,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "kernels/ir/plan.h"
 #include "kernels/sim/core.h"
+#include "kernels/sim/engine/launch.h"
 
 namespace opkiln::sim {
 

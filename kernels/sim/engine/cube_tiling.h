@@ -18,12 +18,12 @@ int64_t FractalTerms(DType dtype);
 
 // Gives a scheduled contraction its tile. Tiles are as large as L0C allows, while every cube core
 // has one.
-Script TileForCube(const Soc& soc, Launch& launch);
+Script TileForCube(const Soc& soc, LoopNest& nest);
 
 struct CubeBuffer {
   absl::string_view name;
   int64_t half_bytes = 0;
 };
-std::array<CubeBuffer, 4> CubeBuffersOf(const Launch& launch, const Script::Cube& cube);
+std::array<CubeBuffer, 4> CubeBuffersOf(const LoopNest& nest, const Script::Cube& cube);
 
 }  // namespace opkiln::sim

@@ -45,7 +45,7 @@ absl::string_view PipeNote(const std::string& fallback) {
 
 class Printer {
  public:
-  Printer(const Launch& launch, const Script& script) : launch_(launch), script_(script) {
+  Printer(const LoopNest& nest, const Script& script) : nest_(nest), script_(script) {
     constexpr std::array kPrefixes{"in", "out", "tmp", "tree", "carry"};
     std::array<int, kPrefixes.size()> counts{};
     for (const Script::Place& place : script.places) {
@@ -75,19 +75,19 @@ class Printer {
     const auto count = [](int64_t number, absl::string_view noun) {
       return absl::StrCat(number, " ", noun, number == 1 ? "" : "s");
     };
-    absl::StrAppend(&text_, "launch over ", opkiln::Print(launch_.whole), "\n  ",
-                    count(launch_.tiles(), "tile"), " of ", opkiln::Print(launch_.tile), ", on ",
+    absl::StrAppend(&text_, "launch over ", opkiln::Print(nest_.whole), "\n  ",
+                    count(nest_.tiles(), "tile"), " of ", opkiln::Print(nest_.tile), ", on ",
                     count(script_.cores, script_.cube ? "cube core" : "core"));
   }
 
   void AppendCube(const Script::Cube& cube) {
     absl::StrAppendFormat(&text_, "\n  %d terms, in fractals of %d x %d x %d %s\n",
-                          NumElements(launch_.cube->contraction->terms), kFractalSide, kFractalSide,
+                          NumElements(nest_.cube->contraction->terms), kFractalSide, kFractalSide,
                           FractalTerms(cube.dtype), Name(cube.dtype));
-    for (const auto& [name, bytes] : CubeBuffersOf(launch_, cube)) {
+    for (const auto& [name, bytes] : CubeBuffersOf(nest_, cube)) {
       absl::StrAppendFormat(&text_, "    %-4s 2 x %d bytes\n", name, bytes);
     }
-    const Routine& routine = launch_.routine;
+    const Routine& routine = nest_.routine;
     absl::StrAppendFormat(&text_,
                           "  for each tile\n"
                           "    for each %d terms\n"
@@ -104,16 +104,16 @@ class Printer {
   }
 
   void AppendMap() {
-    if (script_.chunk < launch_.tile.steps) {
+    if (script_.chunk < nest_.tile.steps) {
       absl::StrAppend(&text_, ", in chunks of ", script_.chunk, " steps");
     }
     absl::StrAppend(&text_, "; runs are padded to multiples of ", script_.grain, "\n");
-    absl::StrAppend(&text_, "  ", FootprintBytes(launch_, script_), " bytes of unified buffer\n");
+    absl::StrAppend(&text_, "  ", FootprintBytes(nest_, script_), " bytes of unified buffer\n");
     int64_t address = 0;
     for (size_t id = 0; id < script_.places.size(); ++id) {
       const Script::Place& place = script_.places[id];
       const int buffers = place.is_queue() ? script_.buffers_per_queue : 1;
-      const int64_t bytes = BufferBytes(launch_, script_, place);
+      const int64_t bytes = BufferBytes(nest_, script_, place);
       const char* queue = place.kind == Kind::kIn ? "TQue<VECIN>" : "TQue<VECOUT>";
       absl::StrAppendFormat(&text_, "    %6d  %-6s %-13s %d x %d bytes\n", address, names_[id],
                             place.is_queue() ? queue : "TBuf<VECCALC>", buffers, bytes);
@@ -142,7 +142,7 @@ class Printer {
   }
 
   std::string Memory(int access) const {
-    return absl::StrCat("buffer", *launch_.operands[access].buffer);
+    return absl::StrCat("buffer", *nest_.operands[access].buffer);
   }
 
   std::string Print(const Script::Tensor& x) const {
@@ -150,7 +150,7 @@ class Printer {
     return ToString(LoadNumber(x.dtype, reinterpret_cast<const std::byte*>(&x.bits)));
   }
 
-  const Launch& launch_;
+  const LoopNest& nest_;
   const Script& script_;
   std::vector<std::string> names_;
   std::string text_;
@@ -186,8 +186,8 @@ std::string NameOf(const Script::Instruction& instruction) {
   return {};
 }
 
-std::string Print(const Launch& launch, const Script& script) {
-  return Printer(launch, script).Print();
+std::string Print(const LoopNest& nest, const Script& script) {
+  return Printer(nest, script).Print();
 }
 
 }  // namespace opkiln::sim

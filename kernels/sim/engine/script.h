@@ -1,5 +1,5 @@
-// The sim engine's form of a launch: a map of the unified buffer, and a list of instructions. What
-// `opkiln explain` prints is this, and nothing else runs.
+// What a core does for each tile of a launch: a map of the unified buffer, and a list of
+// instructions. What `opkiln explain` prints is this, and nothing else runs.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "kernels/ir/plan.h"
+#include "kernels/ir/loop_nest.h"
 
 namespace opkiln::sim {
 
@@ -121,18 +121,18 @@ struct Script {
   std::optional<Cube> cube;
 };
 
-Extents ExtentsOf(const Launch& launch, const Launch::Size& size);
+Extents ExtentsOf(const LoopNest& nest, const LoopNest::Size& size);
 
 // The room of a value in a tile, padding included.
 Extents RoomOf(const Script& script, const Extents& tile, const Axes& axes);
 
 // Of one buffer of a place, and of all of them.
-int64_t BufferBytes(const Launch& launch, const Script& script, const Script::Place& place);
-int64_t FootprintBytes(const Launch& launch, const Script& script);
+int64_t BufferBytes(const LoopNest& nest, const Script& script, const Script::Place& place);
+int64_t FootprintBytes(const LoopNest& nest, const Script& script);
 
 std::string NameOf(const Script::Instruction& instruction);
 
 // The tiling, the buffer map and the instructions.
-std::string Print(const Launch& launch, const Script& script);
+std::string Print(const LoopNest& nest, const Script& script);
 
 }  // namespace opkiln::sim

@@ -42,7 +42,7 @@ class Runner {
          absl::FunctionRef<bool()> yield)
       : plan_(plan),
         launch_(launch),
-        script_(*launch.script),
+        script_(launch.script),
         buffers_(buffers),
         core_(core),
         yield_(yield) {}
@@ -148,7 +148,7 @@ class Runner {
       case kReduce:    chunk.Reduce(instruction.primitive, in[0], out); break;
       case kScan:      chunk.Scan(in[0], in[1], out); break;
       case kSort:      if (!chunk.Sort(access, in[0], KeptBy(instruction), runs_, yield_)) return Cancelled(); break;
-      default:         if (const auto fault = chunk.CheckIndex(in, out)) return plan_.Describe(*fault);
+      default:         if (const auto fault = chunk.CheckIndex(in, out)) return Describe(*fault, plan_.nodes);
     }
     // clang-format on
     return 0;
@@ -258,11 +258,11 @@ void NoteFallbacks(const Script& script, Chip& chip) {
 
 absl::StatusOr<Profile> Simulate(const Plan& plan, absl::Span<const Buffer> buffers, bool trace,
                                  absl::FunctionRef<bool()> yield) {
-  Chip chip(*plan.simulated_soc, trace);
+  Chip chip(*plan.soc, trace);
   for (size_t i = 0; i < plan.launches.size(); ++i) {
     const Launch& launch = plan.launches[i];
-    NoteFallbacks(*launch.script, chip);
-    RETURN_IF_ERROR(chip.Launch(absl::StrCat("launch ", i), launch.script->cores, [&](Core& core) {
+    NoteFallbacks(launch.script, chip);
+    RETURN_IF_ERROR(chip.Launch(absl::StrCat("launch ", i), launch.script.cores, [&](Core& core) {
       const int64_t begin = launch.tiles() * core.block() / core.blocks();
       const int64_t end = launch.tiles() * (core.block() + 1) / core.blocks();
       return launch.cube ? RunOnCube(launch, buffers, core, begin, end, yield)

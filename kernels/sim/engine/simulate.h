@@ -4,12 +4,12 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "kernels/ir/plan.h"
+#include "kernels/sim/engine/launch.h"
 #include "kernels/sim/profile.h"
 
 namespace opkiln::sim {
 
-// The plan must have been made for this engine. Runs on the calling thread. It calls `yield`
+// Runs on the calling thread. It calls `yield`
 // between instructions, and ends as CANCELLED if that gives false.
 absl::StatusOr<Profile> Simulate(const Plan& plan, absl::Span<const Buffer> buffers, bool trace,
                                  absl::FunctionRef<bool()> yield);

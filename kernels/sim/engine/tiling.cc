@@ -17,13 +17,13 @@ constexpr int64_t kWidestPanel = 128;
 
 class Tiler {
  public:
-  Tiler(const Soc& soc, int64_t segment, Launch& launch)
+  Tiler(const Soc& soc, LoopNest& nest)
       : soc_(soc),
-        launch_(launch),
-        whole_(launch.whole),
-        tile_(launch.tile),
-        schedule_(launch.routine.schedule),
-        steps_(segment != 0 ? segment : whole_.steps),
+        nest_(nest),
+        whole_(nest.whole),
+        tile_(nest.tile),
+        schedule_(nest.routine.schedule),
+        steps_(nest.swept_steps),
         share_(std::max(CeilDiv(whole_.elements(), 2 * soc.vector_cores), kSmallTile)) {}
 
   // Tries the steps at once before chunks of them, and double buffering before single.
@@ -34,7 +34,7 @@ class Tiler {
       }
     }
     return absl::ResourceExhaustedError(
-        absl::StrCat("even the smallest tile of a kernel needs ", FootprintBytes(launch_, script_),
+        absl::StrCat("even the smallest tile of a kernel needs ", FootprintBytes(nest_, script_),
                      " bytes of unified buffer; ", soc_.name, " has ", soc_.unified_buffer_bytes));
   }
 
@@ -55,7 +55,7 @@ class Tiler {
     }
     Write(buffers);
     script_.chunk = in_chunks_ ? chunk_ : tile_.steps;
-    script_.cores = static_cast<int>(std::min<int64_t>(launch_.tiles(), soc_.vector_cores));
+    script_.cores = static_cast<int>(std::min<int64_t>(nest_.tiles(), soc_.vector_cores));
     return true;
   }
 
@@ -94,20 +94,20 @@ class Tiler {
 
   bool Fits(int64_t chunk = 0) {
     script_.chunk = in_chunks_ ? std::max(chunk, chunk_) : tile_.steps;
-    return FootprintBytes(launch_, script_) <= soc_.unified_buffer_bytes;
+    return FootprintBytes(nest_, script_) <= soc_.unified_buffer_bytes;
   }
 
   void Write(int buffers) {
-    script_ = WriteScript(launch_, soc_.vector_unit, in_chunks_);
+    script_ = WriteScript(nest_, soc_.vector_unit, in_chunks_);
     script_.buffers_per_queue = buffers;
   }
 
   const Soc& soc_;
-  Launch& launch_;
-  const Launch::Size& whole_;
-  Launch::Size& tile_;
+  LoopNest& nest_;
+  const LoopNest::Size& whole_;
+  LoopNest::Size& tile_;
   const Schedule schedule_;
-  // Those of one tile of a sweep.
+  // The steps of one tile of a sweep.
   const int64_t steps_;
   const int64_t share_;
   bool in_chunks_ = false;
@@ -117,19 +117,10 @@ class Tiler {
 
 }  // namespace
 
-absl::Status TileForSoc(const Soc& soc, int64_t segment, Launch& launch) {
-  if (launch.cube) {
-    launch.script = std::make_shared<const Script>(TileForCube(soc, launch));
-    return absl::OkStatus();
-  }
-  absl::StatusOr<Script> script = Tiler(soc, segment, launch).Choose();
+absl::StatusOr<Launch> Tile(LoopNest nest, const Soc& soc) {
+  absl::StatusOr<Script> script = nest.cube ? TileForCube(soc, nest) : Tiler(soc, nest).Choose();
   if (!script.ok()) return script.status();
-  launch.passes = 0;
-  for (const Script::Pass& pass : script->passes) {
-    launch.passes += pass.repeats ? CeilDiv(launch.tile.steps, script->chunk) : 1;
-  }
-  launch.script = std::make_shared<const Script>(*std::move(script));
-  return absl::OkStatus();
+  return Launch{std::move(nest), *std::move(script)};
 }
 
 }  // namespace opkiln::sim

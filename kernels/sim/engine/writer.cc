@@ -18,17 +18,17 @@ using Tensor = Script::Tensor;
 // Gives every value a scratch place of its own. SharePlaces then packs them.
 class Writer {
  public:
-  Writer(const Launch& launch, const VectorUnit& unit, bool in_chunks)
-      : launch_(launch),
-        exprs_(launch.routine.exprs),
+  Writer(const LoopNest& nest, const VectorUnit& unit, bool in_chunks)
+      : nest_(nest),
+        exprs_(nest.routine.exprs),
         unit_(unit),
         in_chunks_(in_chunks),
-        tile_(ExtentsOf(launch, launch.tile)),
+        tile_(ExtentsOf(nest, nest.tile)),
         values_(exprs_.size()),
         queues_(exprs_.size()) {}
 
   Script Write() && {
-    const std::vector<Routine::Walk> movement = launch_.routine.Movement();
+    const std::vector<Routine::Walk> movement = nest_.routine.Movement();
     std::vector<int> once;
     std::vector<int> repeated;
     for (int id = 0; id < std::ssize(exprs_); ++id) {
@@ -63,7 +63,7 @@ class Writer {
     const Expr& expr = exprs_[id];
     switch (expr.primitive) {
       case Primitive::kScalar:
-        return {std::nullopt, expr.dtype, launch_.scalars[expr.slot]};
+        return {std::nullopt, expr.dtype, nest_.scalars[expr.slot]};
       case Primitive::kLoad:
         return Load(id);
       case Primitive::kStore:
@@ -89,8 +89,8 @@ class Writer {
     const Expr& expr = exprs_[id];
     const Axes axes = Walked(expr);
     Axes copied = axes;
-    copied.is_turned = axes.lines && axes.run &&
-                       launch_.routine.walks[expr.slot].pace == Routine::Pace::kCrosswise;
+    copied.is_turned =
+        axes.lines && axes.run && nest_.routine.walks[expr.slot].pace == Routine::Pace::kCrosswise;
     if (!queues_[id]) queues_[id] = NewPlace(Kind::kIn, expr.dtype, copied);
     const Tensor in = *queues_[id];
     Add({kAllocTensor, in}, pass().copy_in);
@@ -184,13 +184,13 @@ class Writer {
   Tensor Whole(int id) { return Spread(ValueOf(id), Present({true, true, true})); }
 
   Axes AcrossSteps() const {
-    return Present({true, false, !VectorsRunAlongSteps(launch_.routine.schedule)});
+    return Present({true, false, !VectorsRunAlongSteps(nest_.routine.schedule)});
   }
 
   Axes Walked(const Expr& expr) const {
-    const Launch::Operand& walk = launch_.operands[expr.slot];
+    const LoopNest::Operand& walk = nest_.operands[expr.slot];
     const bool rows = std::ranges::any_of(walk.row_strides, [](int64_t step) { return step != 0; });
-    if (VectorsRunAlongSteps(launch_.routine.schedule)) {
+    if (VectorsRunAlongSteps(nest_.routine.schedule)) {
       return Present({rows, false, walk.step_stride != 0});
     }
     return Present({rows, walk.step_stride != 0, walk.column_stride != 0});
@@ -220,7 +220,7 @@ class Writer {
 
   Script::Pass& pass() { return script_.passes.back(); }
 
-  const Launch& launch_;
+  const LoopNest& nest_;
   const std::vector<Expr>& exprs_;
   const VectorUnit& unit_;
   const bool in_chunks_;
@@ -233,8 +233,8 @@ class Writer {
 
 }  // namespace
 
-Script WriteScript(const Launch& launch, const VectorUnit& unit, bool in_chunks) {
-  return SharePlaces(Writer(launch, unit, in_chunks).Write());
+Script WriteScript(const LoopNest& nest, const VectorUnit& unit, bool in_chunks) {
+  return SharePlaces(Writer(nest, unit, in_chunks).Write());
 }
 
 }  // namespace opkiln::sim

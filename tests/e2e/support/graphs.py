@@ -43,6 +43,11 @@ def shift(weight):
     return graph("x", [node("y", "Add", "x", "w")], "y", w=weight)
 
 
+def lookup(table):
+    """y = w[i], whose smallest call needs next to no room beside the table."""
+    return graph("i", [node("y", "Gather", "w", "i")], "y", w=table)
+
+
 def saved_bytes(message, *arrays, version=1):
     """`message` has a weight for each array."""
     described_only = pb.Graph()

@@ -54,7 +54,7 @@ class Client:
     def __init__(self, core: Core) -> None:
         self._core = core
         # Each open stream has a thread, which would outlive a client that nobody closed.
-        weakref.finalize(core, core.connection.close)
+        weakref.finalize(core, core.connection.abandon)
 
     def __enter__(self) -> Self:
         return self

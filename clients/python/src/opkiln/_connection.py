@@ -74,7 +74,17 @@ class Connection:
         self.owner.check()
         with opening:
             self.closed = True
-            opened, self._opened = self._opened, None
+        return self.abandon()
+
+    def abandon(self) -> Any:
+        """As `close`, where nothing can open the channel any more.
+
+        It takes no lock, since the garbage collector may call it on a thread of gRPC's whose start
+        the holder of `opening` is waiting for.
+        """
+        if self.owner.is_inherited:
+            return None
+        opened, self._opened = self._opened, None
         if not opened:
             return None
         channel, streams = opened

@@ -1,0 +1,82 @@
+#include "service/exec/call_buffers.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/tensor/status.h"
+
+namespace opkiln {
+
+absl::StatusOr<CallBuffers> CallBuffers::Create(
+    const std::vector<std::optional<Graph::Input>>& inputs, BufferPool& pool) {
+  CallBuffers result;
+  result.inputs_ = inputs.size();
+  // Most calls add only one output.
+  result.buffers_.reserve(inputs.size() + 1);
+  result.filled_.reserve(inputs.size() + 1);
+  for (const std::optional<Graph::Input>& input : inputs) {
+    Buffer buffer = input ? input->contents.value_or(Buffer()) : Buffer();
+    result.filled_.push_back(buffer.size());
+    if (input && !input->contents) {
+      ASSIGN_OR_RETURN(buffer, pool.Allocate(input->desc.bytes()));
+      result.missing_bytes_ += buffer.size();
+      result.chunked_.push_back(static_cast<int>(result.buffers_.size()));
+    }
+    result.buffers_.push_back(std::move(buffer));
+  }
+  return result;
+}
+
+absl::StatusOr<std::byte*> CallBuffers::Extend(uint32_t input, uint64_t offset, int64_t size) {
+  if (input >= inputs_) {
+    return InvalidArgument("a chunk is for input ", input, ", but the call has ", inputs_,
+                           " inputs");
+  }
+  const Buffer& buffer = buffers_[input];
+  if (std::cmp_not_equal(offset, filled_[input])) {
+    return InvalidArgument("a chunk of input ", input, " has offset ", offset, ", but ",
+                           filled_[input], " of its ", buffer.size(), " bytes have come");
+  }
+  if (size > buffer.size() - filled_[input]) {
+    return InvalidArgument("a chunk takes input ", input, " to ", filled_[input] + size,
+                           " bytes, but it has ", buffer.size());
+  }
+  filled_[input] += size;
+  missing_bytes_ -= size;
+  return buffer.data() + offset;
+}
+
+absl::Status CallBuffers::CheckInputsComplete() const {
+  for (int i : chunked_) {
+    if (filled_[i] == buffers_[i].size()) continue;
+    return InvalidArgument("input ", i, " needs ", buffers_[i].size(), " bytes, but only ",
+                           filled_[i], " came");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CallBuffers::AllocateRest(const Executable& executable, BufferPool& pool,
+                                       absl::Span<const Buffer> prepared) {
+  const BufferAssignment& memory = *executable.memory;
+  buffers_.resize(memory.buffers.size());
+  filled_.resize(memory.buffers.size());
+  for (int donor : executable.donors) {
+    if (std::ranges::count(chunked_, donor) > 0) {
+      buffers_[memory.outputs.front().buffer] = buffers_[donor];
+    }
+  }
+  absl::Status status;
+  const auto allocate = [&](int64_t bytes) {
+    absl::StatusOr<Buffer> buffer = pool.Allocate(bytes);
+    status.Update(buffer.status());
+    return std::move(buffer).value_or(Buffer());
+  };
+  AddBuffers(memory, buffers_, allocate, prepared);
+  return status;
+}
+
+Buffer CallBuffers::FinalPart(int buffer) const {
+  return filled_[buffer] == 0 ? Buffer() : buffers_[buffer].Slice(0, filled_[buffer]);
+}
+
+}  // namespace opkiln

@@ -1,0 +1,51 @@
+// The memory of one call, and how much of it is filled.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "kernels/ir/graph.h"
+#include "kernels/runtime/executable.h"
+#include "service/host/buffer_pool.h"
+
+namespace opkiln {
+
+// Has the inputs from the call's start, so that they can arrive while it is planned or queued. The
+// other buffers come once it is admitted. Each buffer fills from its start, so one count says which
+// tiles may run while inputs still arrive, and which bytes may leave while tiles still run.
+class CallBuffers {
+ public:
+  // An input without contents gets an empty buffer, to be filled through Extend.
+  static absl::StatusOr<CallBuffers> Create(const std::vector<std::optional<Graph::Input>>& inputs,
+                                            BufferPool& pool);
+
+  // Counts the next `size` bytes of an input as filled, and gives their place.
+  absl::StatusOr<std::byte*> Extend(uint32_t input, uint64_t offset, int64_t size);
+  // Says what is missing, if anything is.
+  absl::Status CheckInputsComplete() const;
+  int64_t missing_bytes() const { return missing_bytes_; }
+
+  // Adds the outputs, the constants and the intermediates. `prepared` is as for AddBuffers.
+  absl::Status AllocateRest(const Executable& executable, BufferPool& pool,
+                            absl::Span<const Buffer> prepared);
+
+  // The start of a buffer, as far as it is final.
+  Buffer FinalPart(int buffer) const;
+
+  absl::Span<const Buffer> all() const { return buffers_; }
+  // For each input and each output, the bytes from its start that are final.
+  absl::Span<int64_t> filled() { return absl::MakeSpan(filled_); }
+
+ private:
+  std::vector<Buffer> buffers_;
+  std::vector<int64_t> filled_;
+  size_t inputs_ = 0;
+  // The inputs that arrive in chunks. Nothing else holds their buffers, so results may take them.
+  absl::InlinedVector<int, 4> chunked_;
+  int64_t missing_bytes_ = 0;
+};
+
+}  // namespace opkiln

@@ -1,0 +1,102 @@
+#include "service/exec/resolve.h"
+
+#include <functional>
+
+#include "kernels/tensor/status.h"
+
+namespace opkiln {
+namespace {
+
+absl::StatusOr<Callee> FindCallee(ServerCore& core, const CallSpec& spec) {
+  if (spec.found_graph) return Callee{.graph = spec.found_graph};
+  if (!spec.graph) return core.catalogue().Find(spec.caller, spec.op);
+  ASSIGN_OR_RETURN(auto graph, core.loader().LoadCarried(spec.caller, *spec.graph, spec.soc));
+  return Callee{.graph = std::move(graph)};
+}
+
+absl::Status CheckEngine(const CallSpec& spec, Engine engine) {
+  if (spec.trace && engine != Engine::kSim) {
+    return InvalidArgument("only the sim engine makes a trace; ask for that engine too");
+  }
+  if (spec.time_kernels && engine != Engine::kJit) {
+    return InvalidArgument("only the jit engine times kernels; the sim engine makes a trace");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ResolveInputs(HandleTable& handles, const CallSpec& spec, ResolvedCall& call) {
+  PlanRequest& request = call.request;
+  call.residents.resize(spec.inputs.size());
+  request.inputs.resize(spec.inputs.size());
+  for (size_t i = 0; i < spec.inputs.size(); ++i) {
+    const CallSpec::Input& input = spec.inputs[i];
+    if (input.desc) request.inputs[i] = {*input.desc, input.contents};
+    if (input.handle.empty()) continue;
+    ASSIGN_OR_RETURN(call.residents[i], handles.Use(input.handle, spec.caller, Clock::now()));
+    const ResidentTensor& resident = *call.residents[i];
+    if (input.desc.value_or(resident.desc) != resident.desc) {
+      return InvalidArgument("input ", i, " is described as ", ToString(*input.desc),
+                             ", but its handle holds ", ToString(resident.desc));
+    }
+    request.inputs[i] = resident.AsInput();
+    if (call.device == nullptr && (spec.soc.empty() || request.soc == &resident.device->soc())) {
+      call.device = resident.device;
+      request.soc = &call.device->soc();
+    }
+  }
+  return absl::OkStatus();
+}
+
+// A call that draws on another budget than the weights is charged for them, as for any such handle.
+absl::Status AddWeights(DevicePool& devices, const LoadedGraph& graph, ResolvedCall& call) {
+  PlanRequest& request = call.request;
+  Device* home = graph.devices.front();
+  if (call.device == nullptr && request.soc == &home->soc()) {
+    ASSIGN_OR_RETURN(call.device, graph.devices.size() == 1 ? home : devices.Pick(*request.soc));
+  }
+  const LoadedGraph::Weights& weights = graph.WeightsFor(call.device);
+  call.residents.insert(call.residents.end(), weights.begin(), weights.end());
+  request.inputs.reserve(call.residents.size());
+  for (const auto& weight : weights) request.inputs.emplace_back(weight->AsInput());
+  return absl::OkStatus();
+}
+
+KernelCache::Planner PlannerOf(const Plugin* plugin) {
+  if (plugin == nullptr) return MakeExecutable;
+  return [plugin](const PlanRequest& request, const PlanOptions& options) {
+    return plugin->MakeExecutable(request, options);
+  };
+}
+
+}  // namespace
+
+absl::StatusOr<ResolvedCall> Resolve(ServerCore& core, const CallSpec& spec) {
+  ASSIGN_OR_RETURN(const Callee callee, FindCallee(core, spec));
+  const LoadedGraph* graph = callee.graph.get();
+  ResolvedCall call{.request = {.op = callee.op,
+                                .attributes = spec.attributes,
+                                .out_dtype = spec.out_dtype,
+                                .outputs = spec.outputs,
+                                .engine = callee.plugin != nullptr ? Engine::kSim : spec.engine,
+                                .multiplier = BestMultiplier(core.cache().isa()),
+                                .graph = graph != nullptr ? graph->composite : nullptr},
+                    .planner = PlannerOf(callee.plugin)};
+  PlanRequest& request = call.request;
+  RETURN_IF_ERROR(CheckEngine(spec, request.engine));
+  ASSIGN_OR_RETURN(request.soc, core.devices().SocOrDefault(spec.soc));
+  if (graph != nullptr && graph->soc != nullptr && spec.soc.empty()) request.soc = graph->soc;
+  RETURN_IF_ERROR(ResolveInputs(core.handles(), spec, call));
+  if (graph != nullptr && !graph->copies.empty()) {
+    RETURN_IF_ERROR(AddWeights(core.devices(), *graph, call));
+    call.graph = callee.graph;
+  }
+  return call;
+}
+
+CallRecord RecordFor(ServerCore& core, const CallSpec& spec) {
+  const bool is_graph = spec.graph || spec.found_graph || IsGraphHash(spec.op);
+  return {.op = is_graph ? &AnyGraph() : core.catalogue().OperatorOrNull(spec.op),
+          .soc = core.devices().SocOrDefault(spec.soc).value_or(nullptr)};
+}
+
+}  // namespace opkiln

@@ -1,0 +1,46 @@
+// An operator or a named graph, as a model of the Open Inference Protocol.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/ops/operator.h"
+#include "service/access/gate.h"
+#include "service/models/catalogue.h"
+
+namespace opkiln {
+
+inline constexpr const char* kModelVersion = "1";
+
+struct InferenceModel : Callee {
+  struct Tensor {
+    std::string name;
+    DType dtype;
+    bool optional = false;
+    Shape shape = {kAnySize};
+  };
+
+  // Takes "Add", or "Add:float16" for tools that go by the metadata.
+  static absl::StatusOr<InferenceModel> Find(Catalogue& catalogue, const std::string& caller,
+                                             absl::string_view name, absl::string_view version);
+
+  // What the metadata lists. Optional inputs that decide a shape are left to parameters, since
+  // tools fill every listed input with random values.
+  std::vector<Tensor> Inputs() const;
+  // It may plan an example call to learn them, until the request is cancelled.
+  std::vector<Tensor> Outputs(const RequestInfo& request) const;
+
+  // For a graph, `op` points to this, which has only the names of its inputs and outputs.
+  std::shared_ptr<const Operator> signature;
+  DType dtype = DType::kFloat32;
+};
+
+// The name of the output at this position. A variadic "outputs" goes "outputs_0", "outputs_1".
+std::string OutputName(const Operator& op, size_t position);
+
+// "FP32"
+std::string DatatypeName(DType dtype);
+
+}  // namespace opkiln

@@ -1,0 +1,62 @@
+// Chooses where a graph's weights go, and puts them there.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "service/models/graph_table.h"
+#include "service/models/loaded_graph.h"
+#include "service/models/saved.h"
+
+namespace opkiln {
+
+// Thread-safe. But for LoadCarried, its methods wait for room on a device, and plan calls to learn
+// what those need. So they are not for a poller's thread.
+class GraphLoader {
+ public:
+  struct Request {
+    // Empty means that of the first weight that is a handle, or else the default.
+    std::string soc;
+    // Whether each device of the SoC should take the graph's calls, and not only the emptiest.
+    bool on_each_device = false;
+    // If this is set, the load ends as CANCELLED once it gives true.
+    std::function<bool()> is_cancelled;
+    // If this is set, it hears of the room that a saved graph's weights have got, before they are
+    // read.
+    std::function<void(const Device&, int64_t bytes)> on_reserved;
+  };
+
+  // `host` has the patience, the multiplier and the threads of every load.
+  GraphLoader(DevicePool& devices, BufferPool& buffers, GraphTable& graphs, LoadOptions host)
+      : devices_(devices), buffers_(buffers), graphs_(graphs), host_(std::move(host)) {}
+
+  // Gives the caller's equal graph if that is on the same SoC, so that no weight needs room twice.
+  absl::StatusOr<std::shared_ptr<const LoadedGraph>> FindOrLoad(const std::string& caller,
+                                                                const LinkedGraph& graph,
+                                                                const Request& request);
+
+  // The weights' memory is reserved before they are read, and they are read straight into it.
+  absl::StatusOr<std::shared_ptr<const LoadedGraph>> LoadSaved(SavedGraphReader::Source source,
+                                                               const Request& request);
+
+  // For a graph that came with a call: finds it, or else loads it and adds it to the caller's. It
+  // never waits. Nobody has asked to keep the weights, so they give way to calls.
+  absl::StatusOr<std::shared_ptr<const LoadedGraph>> LoadCarried(const std::string& caller,
+                                                                 const LinkedGraph& graph,
+                                                                 const std::string& soc);
+
+ private:
+  absl::StatusOr<const Soc*> SocFor(const LinkedGraph& graph, const std::string& name) const;
+  absl::StatusOr<std::shared_ptr<const LoadedGraph>> Load(const LinkedGraph& graph,
+                                                          const Request& request,
+                                                          LoadOptions::Fill fill);
+
+  DevicePool& devices_;
+  BufferPool& buffers_;
+  GraphTable& graphs_;
+  const LoadOptions host_;
+};
+
+}  // namespace opkiln

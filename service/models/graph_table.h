@@ -1,0 +1,108 @@
+// The graphs that callers have registered.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "kernels/tensor/byte_size.h"
+#include "service/host/clock.h"
+#include "service/models/loaded_graph.h"
+
+namespace opkiln {
+
+// Each holds for one caller, so that none can crowd out another.
+struct GraphLimits {
+  int64_t graphs = 4096;
+  int64_t names = 1024;
+  int64_t bytes = 64 * kMiB;
+  // How long a graph without a name outlives its last use.
+  Duration unused_life = std::chrono::minutes(10);
+};
+
+// Maps each caller's hashes and names to graphs. Graphs without a name make room for new ones, the
+// least recently used first. A graph stays alive while a call holds it. Thread-safe.
+class GraphTable {
+ public:
+  struct Listed {
+    std::shared_ptr<const LoadedGraph> graph;
+    // Each with the time at which it was put.
+    std::map<std::string, std::chrono::system_clock::time_point> names;
+    bool is_shared = false;
+  };
+
+  explicit GraphTable(const GraphLimits& limits = {}) : limits_(limits) {}
+
+  // Refuses a malformed name, and that of a shared graph. No name at all will do.
+  absl::Status CheckName(const std::string& name) const;
+
+  // Adds a graph that every caller sees, and none can replace or delete. The name must have passed
+  // CheckName.
+  void Share(const std::shared_ptr<const LoadedGraph>& graph, const std::string& name);
+
+  // `name` may be empty. A graph that loses its last name to this one goes if it has weights, and
+  // otherwise stays without a name. An equal graph that is there already stays in place of this
+  // one, unless this one is for another SoC. A failure changes nothing.
+  absl::StatusOr<Listed> Put(const std::string& caller, std::shared_ptr<const LoadedGraph> graph,
+                             const std::string& name, Time now);
+
+  // Takes a hash or a name. Null if the caller has no such graph.
+  std::shared_ptr<const LoadedGraph> Use(const std::string& caller, const std::string& key,
+                                         Time now);
+
+  // The caller's own, the most recently used first, and then the shared ones.
+  std::vector<Listed> List(const std::string& caller) const;
+  absl::StatusOr<Listed> Describe(const std::string& caller, const std::string& key) const;
+
+  // A name takes its graph along, unless that has another. A hash takes the names along.
+  absl::Status Delete(const std::string& caller, const std::string& key);
+
+  // Drops a graph that came with a call, unless it has been put since.
+  void EvictCarried(const std::string& caller, const std::string& hash);
+
+  void EvictUnused(Time now);
+
+ private:
+  struct Entry : Listed {
+    Time used;
+  };
+
+  // The graphs of one caller, or the shared ones.
+  struct Directory {
+    using Place = std::list<Entry>::iterator;
+
+    std::optional<Place> Find(const std::string& key) const;
+    // Gives the entry of an equal graph, if there is one.
+    Place Insert(const std::shared_ptr<const LoadedGraph>& graph);
+    // Puts the entry first.
+    void Touch(Place entry, Time now);
+    void Name(Place entry, const std::string& name);
+    void Unname(const std::string& name);
+    // Gives the next. The entry moves to `gone`, so that its weights are freed outside the lock.
+    Place Erase(Place entry, std::list<Entry>& gone);
+
+    std::list<Entry> entries;                       // The most recently used first.
+    absl::flat_hash_map<std::string, Place> index;  // By hash and by name.
+    int64_t bytes = 0;
+  };
+
+  absl::Status CheckRoom(const Directory& directory, const Composite& graph,
+                         const std::string& name) const;
+
+  const GraphLimits limits_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Directory> directories_;
+  Directory shared_;
+};
+
+// The status for a hash or a name that Use does not find.
+absl::Status UnknownGraph(const std::string& key);
+
+}  // namespace opkiln

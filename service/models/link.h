@@ -1,0 +1,63 @@
+// From a graph whose tensors have names to one that the compiler takes.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/ir/composite.h"
+#include "service/models/saved.h"
+
+namespace opkiln {
+
+struct ResidentTensor;
+
+// A graph as a client writes it. kiln.proto comments each field.
+struct GraphSpec {
+  struct Weight {
+    std::string name;
+    TensorDesc desc;
+    // The SHA-256 of its contents.
+    std::string digest;
+    // None while they are still to be read.
+    std::optional<Buffer> contents;
+    // Set if it came as a handle.
+    std::shared_ptr<const ResidentTensor> resident;
+  };
+
+  struct Node {
+    std::string name;
+    std::string op;
+    std::vector<std::string> inputs;
+    std::vector<std::string> outputs;
+    Attributes attributes;
+    std::optional<DType> out_dtype;
+  };
+
+  std::vector<Composite::Declared> inputs;
+  std::vector<Weight> weights;
+  std::vector<Node> nodes;
+  std::vector<Composite::Declared> outputs;
+  // The message that it came in, without its weights' contents. It is kept to be saved.
+  std::string source;
+};
+
+// A graph whose weights are on no device yet.
+struct LinkedGraph {
+  std::shared_ptr<const Composite> composite;
+  // Those of the source, and then those that were Constant nodes.
+  std::vector<GraphSpec::Weight> weights;
+  GraphSource source;
+};
+
+// Finds what each name stands for, puts each node after those that it reads, makes weights of large
+// constants, and takes the hash. An unknown operator, a duplicate name, a dangling input or a cycle
+// is reported by name. The rest of a node's faults show only with a call's shapes.
+absl::StatusOr<LinkedGraph> Link(GraphSpec spec);
+
+// Whether the text is meant as a hash. No operator or name is.
+bool IsGraphHash(absl::string_view text);
+
+}  // namespace opkiln

@@ -1,0 +1,55 @@
+// What a client asks for, whatever the protocol and the transport.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/engine.h"
+#include "kernels/tensor/attribute.h"
+#include "kernels/tensor/buffer.h"
+#include "kernels/tensor/shape.h"
+#include "service/host/clock.h"
+
+namespace opkiln {
+
+struct LoadedGraph;
+struct LinkedGraph;
+
+struct CallSpec {
+  // With neither a description nor a handle, it is an omitted optional input.
+  struct Input {
+    // Beside a handle, it must match.
+    std::optional<TensorDesc> desc;
+    // All of the description's bytes. Without these or a handle, they follow through Call::Receive.
+    std::optional<Buffer> contents;
+    std::string handle;
+  };
+
+  // An operator's name, or a graph's hash or name.
+  std::string op;
+  // Empty means that of the first handle, or else the pool's default.
+  std::string soc;
+  std::vector<Input> inputs;
+  Attributes attributes;
+  std::optional<DType> out_dtype;
+  int64_t outputs = 0;
+  // Leaves the outputs on the device, with this lease.
+  std::optional<Duration> keep;
+  std::optional<Duration> timeout;
+  // Who asks. Only they can use the handles and the graphs that it leaves.
+  std::string caller;
+  Engine engine = Engine::kJit;
+  // Whether its profile should have a trace.
+  bool trace = false;
+  // Whether its stats should have each kernel's time.
+  bool time_kernels = false;
+  // In place of `op`: a graph that came with the call, which registers it.
+  std::shared_ptr<const LinkedGraph> graph;
+  // Or one that the transport has looked up already, and whose name may have moved on since.
+  std::shared_ptr<const LoadedGraph> found_graph;
+};
+
+}  // namespace opkiln

@@ -1,0 +1,143 @@
+#include "service/rpc/call_messages.h"
+
+#include <algorithm>
+
+#include "proto/auto_dtype.h"
+#include "proto/convert.h"
+#include "service/models/graph_messages.h"
+#include "service/request/checks.h"
+#include "service/request/tensor_messages.h"
+
+namespace opkiln::rpc {
+namespace {
+
+constexpr auto kDefaultLease = std::chrono::minutes(10);
+
+wire::InputRule RuleOf(const InputDef* def) {
+  using Group = wire::InputRule::Group;
+  if (def == nullptr) return {};
+  if (def->role == InputRole::kSeparate) return {def->dtypes, Group::kAlone};
+  return {def->dtypes, def->role == InputRole::kDecidesShape ? Group::kShapes : Group::kOperands};
+}
+
+void ChooseAutoDTypes(const Catalogue& catalogue, v1::ExecuteRequest& request) {
+  if (std::ranges::none_of(request.inputs(), wire::HasAutoDType)) return;
+  const Operator* op = catalogue.OperatorOrNull(request.op());
+  wire::ChooseAutoDTypes(request,
+                         [op](int i) { return RuleOf(op != nullptr ? op->InputAt(i) : nullptr); });
+}
+
+absl::Status CheckAttributeLengths(const v1::ExecuteRequest& request) {
+  int64_t length = 0;
+  for (const auto& [name, value] : request.attrs()) {
+    length += std::ssize(value.s()) + value.ints_size() + value.floats_size();
+  }
+  return CheckAttributesLength(length);
+}
+
+void EncodeProfile(const sim::Profile& profile, v1::Profile& message) {
+  message.set_cores(profile.cores);
+  message.set_buffer_peak_bytes(profile.buffer_peak_bytes);
+  message.set_buffer_capacity_bytes(profile.buffer_capacity_bytes);
+  message.set_limiting_pipe(std::string(Name(profile.limiting_pipe)));
+  for (sim::Pipe pipe : sim::kPipes) {
+    (*message.mutable_busy_cycles())[std::string(Name(pipe))] = profile.busy(pipe);
+  }
+  for (const std::string& work : profile.scalar_fallbacks) message.add_scalar_fallbacks(work);
+  message.set_trace(profile.trace);
+}
+
+void EncodeKernelTimes(const CallStats& stats, v1::Stats& message) {
+  // A stream's message must stay under 4 MiB, however long the names are.
+  int64_t room = 2 * kMiB;
+  // Only the jit engine times kernels, and each of its steps is one.
+  for (KernelSummary& kernel : stats.executable->Kernels()) {
+    const Duration elapsed = stats.step_times[message.kernels_size()];
+    v1::KernelTime& time = *message.add_kernels();
+    time.set_execute_ns(elapsed.count());
+    time.set_tiles(kernel.tiles);
+    for (std::string& node : kernel.nodes) {
+      room -= std::ssize(node);
+      if (room >= 0) time.add_nodes(std::move(node));
+    }
+  }
+}
+
+}  // namespace
+
+absl::Status DecodeCall(const Catalogue& catalogue, v1::ExecuteRequest& request, CallSpec& spec) {
+  spec.op = request.op();
+  spec.soc = request.soc();
+  spec.outputs = request.outputs();
+  spec.trace = request.trace();
+  spec.time_kernels = request.time_kernels();
+  ASSIGN_OR_RETURN(spec.engine, ParseEngine(request.engine()));
+  if (request.has_graph()) {
+    if (!request.op().empty()) return InvalidArgument("set only one of op and graph");
+    ASSIGN_OR_RETURN(LinkedGraph graph, DecodeGraphOfCall(*request.mutable_graph()));
+    spec.graph = std::make_shared<const LinkedGraph>(std::move(graph));
+  }
+  RETURN_IF_ERROR(CheckCounts(request.inputs_size(), request.attrs_size()));
+  RETURN_IF_ERROR(CheckAttributeLengths(request));
+  ChooseAutoDTypes(catalogue, request);
+  spec.inputs.resize(request.inputs_size());
+  for (int i = 0; i < request.inputs_size(); ++i) {
+    const absl::Status status = DecodeInput(*request.mutable_inputs(i), spec.inputs[i]);
+    if (!status.ok()) return WithContext(absl::StrCat("input ", i), status);
+  }
+  ASSIGN_OR_RETURN(spec.attributes, DecodeAttributes(*request.mutable_attrs()));
+  ASSIGN_OR_RETURN(spec.out_dtype, DecodeDType("out_dtype", request.out_dtype()));
+  ASSIGN_OR_RETURN(spec.timeout, DecodeSeconds("timeout_seconds", request.timeout_seconds()));
+  ASSIGN_OR_RETURN(const auto lease, DecodeSeconds("ttl_seconds", request.ttl_seconds()));
+  if (request.keep()) spec.keep = lease.value_or(kDefaultLease);
+  return absl::OkStatus();
+}
+
+bool UsesTypedValues(const v1::ExecuteRequest& request) {
+  const auto is_typed = [](const v1::Tensor& input) { return CountTypedForms(input) > 0; };
+  const auto is_raw = [](const v1::Tensor& input) { return !input.data().empty(); };
+  return std::ranges::any_of(request.inputs(), is_typed) &&
+         std::ranges::none_of(request.inputs(), is_raw);
+}
+
+void EncodeTypedValues(DType dtype, const Buffer& contents, v1::Tensor& tensor) {
+  for (int64_t offset = 0; offset < contents.size(); offset += SizeOf(dtype)) {
+    const Number number = LoadNumber(dtype, contents.data() + offset);
+    if (dtype == DType::kInt64) {
+      tensor.add_int_values(*std::get_if<int64_t>(&number));
+    } else if (dtype == DType::kUint64) {
+      tensor.add_uint_values(*std::get_if<uint64_t>(&number));
+    } else {
+      tensor.add_values(ToDouble(number));
+    }
+  }
+}
+
+void DescribeOutputs(const std::vector<BufferAssignment::Output>& outputs,
+                     const std::vector<std::string>& handles,
+                     google::protobuf::RepeatedPtrField<v1::Tensor>& tensors) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    v1::Tensor& tensor = *tensors.Add();
+    wire::EncodeDesc(outputs[i].desc, tensor);
+    if (!handles.empty()) tensor.set_handle(handles[i]);
+  }
+}
+
+void EncodeStats(const CallStats& stats, v1::Stats& message) {
+  message.set_cache(std::string(Name(stats.cache)));
+  if (stats.device != nullptr) {
+    message.set_device(stats.device->name());
+    message.set_soc(std::string(stats.device->soc().name));
+  }
+  message.set_tiles(stats.tiles);
+  message.set_queue_ns(stats.queue.count());
+  message.set_compile_ns(stats.compile.count());
+  message.set_execute_ns(stats.execute.count());
+  if (stats.graph) message.set_graph(stats.graph->hash);
+  if (stats.executable) EncodeKernelTimes(stats, message);
+  if (!stats.profile) return;
+  message.set_cycles(stats.profile->cycles);
+  EncodeProfile(*stats.profile, *message.mutable_profile());
+}
+
+}  // namespace opkiln::rpc

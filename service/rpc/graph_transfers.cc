@@ -1,0 +1,78 @@
+// SaveGraph and LoadGraph.
+#include <algorithm>
+
+#include "service/exec/transfer_guard.h"
+#include "service/models/saved.h"
+#include "service/rpc/kiln_service.h"
+
+namespace opkiln::rpc {
+namespace {
+
+constexpr int64_t kPieceBytes = kMiB;
+
+absl::Status Interrupted() {
+  return absl::CancelledError("the client went away, stalled or was too slow");
+}
+
+}  // namespace
+
+absl::Status KilnService::SaveGraph(BlockingHandler& rpc) {
+  v1::SaveGraphRequest request;
+  RETURN_IF_ERROR(rpc.ReadMessage(request).status());
+  auto graph = core_.graphs().Use(rpc.info().caller, request.name(), Clock::now());
+  if (!graph) return UnknownGraph(request.name());
+  // The weights stay charged until the end, even if the graph goes meanwhile.
+  const LoadedGraph::Weights weights =
+      graph->copies.empty() ? LoadedGraph::Weights() : graph->copies.front();
+  std::vector<Buffer> parts{Buffer::FromString(EncodeSavedHeader(graph->source))};
+  for (size_t i = 0; i < graph->source.digests.size(); ++i) parts.push_back(weights[i]->contents);
+  TransferGuard guard(core_.stall_timeout(), [&rpc] { rpc.Cancel(); });
+  if (!weights.empty()) guard.Pin(graph);
+  graph.reset();
+  v1::SaveGraphResponse piece;
+  for (const Buffer& part : parts) {
+    for (int64_t at = 0; at < part.size(); at += kPieceBytes) {
+      piece.mutable_data()->assign(reinterpret_cast<const char*>(part.data() + at),
+                                   std::min(kPieceBytes, part.size() - at));
+      if (!guard.Await([&] { return rpc.Write(piece); })) return Interrupted();
+      guard.Count(std::ssize(piece.data()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status KilnService::LoadGraph(BlockingHandler& rpc) {
+  v1::LoadGraphRequest piece;
+  RETURN_IF_ERROR(rpc.ReadMessage(piece).status());
+  const std::string name = piece.name();
+  const std::string soc = piece.soc();
+  RETURN_IF_ERROR(core_.catalogue().CheckGraphName(name));
+  RETURN_IF_ERROR(core_.CheckServing());
+  TransferGuard guard(core_.stall_timeout(), [&rpc] { rpc.Cancel(); });
+  absl::string_view unread = piece.data();
+  const auto source = [&](std::byte* to, int64_t size) -> absl::StatusOr<int64_t> {
+    while (unread.empty()) {
+      absl::StatusOr<bool> came;
+      guard.Await([&] { return (came = rpc.ReadMessage(piece)).ok(); });
+      RETURN_IF_ERROR(came.status());
+      if (!*came && rpc.is_cancelled()) return Interrupted();
+      if (!*came) return 0;
+      unread = piece.data();
+      guard.Count(std::ssize(unread));
+    }
+    const size_t count = unread.copy(reinterpret_cast<char*>(to), size);
+    unread.remove_prefix(count);
+    return count;
+  };
+  const GraphLoader::Request load{
+      .soc = soc,
+      .is_cancelled = [&] { return rpc.is_cancelled(); },
+      .on_reserved = [&](const Device& device, int64_t bytes) { guard.Reserve(device, bytes); }};
+  ASSIGN_OR_RETURN(auto graph, core_.loader().LoadSaved(source, load));
+  v1::PutGraphResponse response;
+  RETURN_IF_ERROR(Register(rpc.info(), std::move(graph), name, response));
+  rpc.WriteLast(response);
+  return absl::OkStatus();
+}
+
+}  // namespace opkiln::rpc
