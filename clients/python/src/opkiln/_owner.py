@@ -11,6 +11,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from functools import cache
 from typing import Protocol, TypeVar
 
 import grpc
@@ -36,6 +37,20 @@ _open_during_fork: list[object] = []
 _left_by_parent: list[object] = []
 
 
+def _has_fork_support() -> bool:
+    return os.environ.get("GRPC_ENABLE_FORK_SUPPORT", "").lower() not in {"0", "false"}
+
+
+@cache
+def _keep_grpc_started() -> grpc.Channel:
+    """Holds a channel that never connects.
+
+    After its last channel closes, gRPC shuts down on a thread of its own. A fork meanwhile can hang
+    both the parent and the child.
+    """
+    return grpc.insecure_channel("unix:unused")
+
+
 class Owner:
     """The process and event loop that used a connection first. Until then, any may use it."""
 
@@ -52,6 +67,8 @@ class Owner:
                 "this process cannot connect, since it was forked during a call, with an asyncio"
                 ' client open, or with gRPC\'s fork support off; start processes with "spawn"',
             )
+        if _has_fork_support():
+            _keep_grpc_started()
         channel = make_channel()
         _owners[connection] = self
         if self._has_loop:
@@ -103,7 +120,7 @@ def _disown() -> None:
     for owner in _owners.values():
         owner.is_inherited = True
     _left_by_parent.extend(_open_during_fork)
-    if os.environ.get("GRPC_ENABLE_FORK_SUPPORT", "").lower() in {"0", "false"}:
+    if not _has_fork_support():
         _left_by_parent.extend(_owners)
     # Freeing one, even at exit, would cancel the parent's calls on the socket that they share.
     for inherited in [*_owners, *_open_during_fork]:
