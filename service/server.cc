@@ -60,7 +60,7 @@ absl::Status WarmUp(const ServerOptions& options, ServerCore& core,
     const absl::StatusOr<ResolvedCall> call = Resolve(core, spec);
     RETURN_IF_ERROR(WithContext(name, call.status()));
     RETURN_IF_ERROR(
-        WithContext(name, core.cache().Get(call->request, call->planner, check).status()));
+        WithContext(name, core.cache().Await(call->request, call->planner, check).status()));
   }
   return absl::OkStatus();
 }

@@ -35,7 +35,7 @@ Value NoSumIsSubnormal(Value a, Value b) {
 }
 
 // Two products with bytes up to 255 then fit in an int16.
-Value AreShort(Value weights) {
+Value PairsFitInt16(Value weights) {
   constexpr int kLargest = 64;
   const Value bytes = Bitcast(Reshape(weights, {weights.elements()}), DType::kUint8);
   return Reshape(ReduceMax(bytes + kLargest, AxisSet().set(0)), {}) <= 2 * kLargest;
@@ -57,7 +57,7 @@ class Packer {
     const Multiplier multiplier = ChooseMultiplier();
     // Whether the multiplier is exact for these values. If it is not, the code takes a slower way.
     std::optional<Value> is_exact;
-    if (multiplier == Multiplier::kShortSums) is_exact = AreShort(right_.source);
+    if (multiplier == Multiplier::kShortSums) is_exact = PairsFitInt16(right_.source);
     if (multiplier == Multiplier::kVectors || multiplier == Multiplier::kShortSums) {
       LayOutLeft(of_bytes() ? DType::kUint8 : dtype);
       LayOutRight();

@@ -58,7 +58,7 @@ Scientific Decompose(Value x) {
 
 // The products of the significands in each run of elements along `axis`.
 Value MultiplyRuns(Value x, size_t axis) {
-  // So many significands cannot overflow.
+  // A product of this many significands cannot overflow.
   constexpr int64_t kRun = 64;
   const auto multiply = [&](int64_t start, int64_t count, int64_t length) {
     const Value runs = SplitAxis(Slice(x, axis, start, count * length), axis, length);

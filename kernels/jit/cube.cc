@@ -22,7 +22,7 @@ struct Patch {
   bool is_masked = false;
   // Of a block. The others' sums are 0.
   int lanes = kCubeLanes;
-  bool is_tame = false;
+  bool is_exact = false;
 };
 
 // Covers a panel with patches. Each goes through the terms, and leaves its sums in memory, for the
@@ -108,7 +108,7 @@ class Cube {
   void EmitPatch(Vec end) {
     if (!FetchesWellUnasked()) FetchResults();
     Vec finishes = panel_.Flag(offsetof(CubeArguments, finishes));
-    if (panel_.HasShortEpilogue() && largest_.rows == kCubeRows && !panel_.is_tame()) {
+    if (panel_.HasShortEpilogue() && largest_.rows == kCubeRows && !panel_.is_exact()) {
       finishes_in_registers_ =
           finishes & HasColumnsFor(largest_.blocks) & (height_ == row_.Index(largest_.rows));
       if (HasHalfPatches()) finishes_in_registers_ = finishes_in_registers_ & ~IsHalfUsed();
@@ -199,8 +199,8 @@ class Cube {
       return Carried(count, row_.Identity(routine_.Contraction(), patch.lanes));
     };
     const Vec resumes = panel_.Flag(offsetof(CubeArguments, resumes));
-    const auto run = [&](bool is_tame) {
-      const Patch chosen{patch.rows, patch.blocks, patch.is_masked, patch.lanes, is_tame};
+    const auto run = [&](bool is_exact) {
+      const Patch chosen{patch.rows, patch.blocks, patch.is_masked, patch.lanes, is_exact};
       const Carried sums = AddTerms(chosen, IfElse(resumes, resume, start));
       const auto store = [&] {
         const Vec zeros = row_.Identity(routine_.Contraction(), patch.lanes);
@@ -217,8 +217,8 @@ class Cube {
         store();
       }
     };
-    if (panel_.is_tame()) {
-      If(panel_.is_tame(), [&] { run(true); }, [&] { run(false); });
+    if (panel_.is_exact()) {
+      If(panel_.is_exact(), [&] { run(true); }, [&] { run(false); });
     } else {
       run(false);
     }
@@ -270,7 +270,7 @@ class Cube {
         const Vec left = Splat(row_.Field(Offset(lefts[i], in_left), 0, term), patch.lanes);
         for (int j = 0; j < patch.blocks; ++j) {
           Vec& sum = state[i * patch.blocks + j];
-          sum = AddProduct(left, columns[j], sum, patch.is_tame);
+          sum = AddProduct(left, columns[j], sum, patch.is_exact);
         }
       }
       state.back() = state.back() + term_stride;
@@ -294,9 +294,9 @@ class Cube {
                   add_run);
   }
 
-  Vec AddProduct(Vec left, Vec right, Vec sum, bool is_tame) const {
-    if (left_dtype_ == DType::kUint8) return AddByteProducts(left, right, sum, is_tame);
-    if (left_dtype_ == DType::kBfloat16) return AddPairProducts(left, right, sum, is_tame);
+  Vec AddProduct(Vec left, Vec right, Vec sum, bool is_exact) const {
+    if (left_dtype_ == DType::kUint8) return AddByteProducts(left, right, sum, is_exact);
+    if (left_dtype_ == DType::kBfloat16) return AddPairProducts(left, right, sum, is_exact);
     return IsFloat(dtype_) ? Fma(left, right, sum) : sum + left * right;
   }
 

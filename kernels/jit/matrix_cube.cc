@@ -37,16 +37,16 @@ class MatrixCube {
     Configure();
     const Vec is_wide = (row_.columns() > row_.Index(kPatchSide)).To(DType::kInt64);
     const Vec patches = ((row_.rows() + row_.Index(kPatchSide - 1)) >> kPatchShift) << is_wide;
-    const Vec is_tame =
-        panel_.is_tame() ? panel_.is_tame() : Vec(builder_, builder_.getTrue(), DType::kBool);
+    const Vec is_exact =
+        panel_.is_exact() ? panel_.is_exact() : Vec(builder_, builder_.getTrue(), DType::kBool);
     Repeat(row_.Index(0), patches + row_.Index(1), 1, {row_.rows(), row_.Index(0)},
            [&](Vec number, const Carried& last) -> Carried {
              const Patch patch{number, (number >> is_wide) << kPatchShift,
                                (number & is_wide) << kPatchShift};
              const Vec is_real = number < patches;
-             Multiply(patch, Select(is_real & is_tame, left_bytes_, row_.Index(0)),
+             Multiply(patch, Select(is_real & is_exact, left_bytes_, row_.Index(0)),
                       {{}, last[0], last[1]});
-             if (panel_.is_tame()) If(is_real & ~is_tame, [&] { MultiplyInVectors(patch); });
+             if (panel_.is_exact()) If(is_real & ~is_exact, [&] { MultiplyInVectors(patch); });
              return {patch.row, patch.column};
            });
     // Otherwise each switch of threads would save the registers.

@@ -8,7 +8,7 @@ Panel::Panel(Row& row)
       arguments_(row.Pointer(row.arguments(), offsetof(RoutineArguments, cube))),
       first_block_(Field(offsetof(CubeArguments, block))) {
   if (TermsAtOnce(row.routine().Factor(0).dtype) > 1 && sum_.operands.size() > 2) {
-    is_tame_ = row.Evaluate(sum_.operands[2], row.scalars());
+    is_exact_ = row.Evaluate(sum_.operands[2], row.scalars());
   }
 }
 

@@ -24,8 +24,8 @@ class Panel {
   DType dtype() const { return sum_.dtype; }
   // From one block of the right factor to the next.
   Vec block_stride() const { return row_.operand(sum_.operands[1]).step_stride; }
-  // Set for a Multiplier that is not exact for all factors: whether it is for these.
-  Vec is_tame() const { return is_tame_; }
+  // Whether the multiplier is exact for these factors. It is unset if that holds for all factors.
+  Vec is_exact() const { return is_exact_; }
 
   // Starts fetching what the epilogue will read and write of one row, in the blocks from `column`.
   void FetchForEpilogue(Vec row, Vec column, int blocks, Cache cache) const;
@@ -47,7 +47,7 @@ class Panel {
   const Expr& sum_;
   llvm::Value* const arguments_;
   const Vec first_block_;
-  Vec is_tame_;
+  Vec is_exact_;
 };
 
 inline Vec BlockOf(Vec column) { return column >> std::countr_zero<uint64_t>(kCubeLanes); }

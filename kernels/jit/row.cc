@@ -256,7 +256,8 @@ Vec Row::Identity(int id, int count) const {
 }
 
 void Row::FetchAhead(const Scope& scope, int turn, Cache cache, Distance distance) const {
-  // So many accesses are mostly neighbours, as a window's taps are.
+  // When there are many accesses, most are neighbours, as a window's taps are, and need no
+  // prefetch.
   if (scope.lanes.is_tail() || routine_.walks.size() > kMostFetchedAccesses) return;
   for (const Expr& expr : routine_.exprs) {
     if (expr.primitive != Primitive::kStore && expr.primitive != Primitive::kLoad) continue;

@@ -15,7 +15,7 @@ constexpr int64_t kStripElements = int64_t{1} << 20;
 constexpr int64_t kWidestStrip = 2048;
 // A transposition reads from one cache line for each column at a time.
 constexpr int64_t kWidestPanel = 128;
-// It fetches ahead along the steps, which only pays if it goes on for so many.
+// A transposition prefetches along the steps, which only pays if a tile has this many.
 constexpr int64_t kLongestPanels = 512;
 
 // Loads and stores are queued, so they count twice. Everything else lives in registers.

@@ -26,10 +26,11 @@ class Arena {
     if (const auto next = by_offset_.find(offset + bytes); next != by_offset_.end()) {
       bytes += EraseGap(next);
     }
-    if (auto last = by_offset_.lower_bound(offset);
-        last != by_offset_.begin() && (--last, last->first + last->second == offset)) {
-      offset = last->first;
-      bytes += EraseGap(last);
+    if (const auto next = by_offset_.lower_bound(offset); next != by_offset_.begin()) {
+      if (const auto last = std::prev(next); last->first + last->second == offset) {
+        offset = last->first;
+        bytes += EraseGap(last);
+      }
     }
     if (offset + bytes == end_) {
       end_ = offset;

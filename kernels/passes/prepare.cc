@@ -99,6 +99,12 @@ class Preparer {
       jit::Launch& launch = plan_.launches[index];
       if (std::ranges::none_of(launch.operands, serves_others)) launch.prepares = number;
     }
+    KeepOrShare(std::move(preparation), launches);
+  }
+
+  // `launches` are those that lead to the preparation's buffer.
+  void KeepOrShare(jit::Plan::Preparation preparation, const std::vector<int>& launches) {
+    const int buffer = preparation.buffer;
     // Layers that share a weight have twins: kept buffers with the same bytes. A twin can stand in
     // for this buffer if it is complete before anything reads this one.
     const auto [twin, is_first] =
@@ -107,7 +113,7 @@ class Preparer {
       Replace(buffer, twin->second);
       for (int index : launches) {
         std::optional<int>& prepares = plan_.launches[index].prepares;
-        if (prepares == number) prepares = kNothing;
+        if (prepares == std::ssize(plan_.preparations)) prepares = kNothing;
       }
     } else {
       is_kept_[buffer] = true;

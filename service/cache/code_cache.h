@@ -52,7 +52,7 @@ class CodeCache {
   // Waits for the compiles that have started.
   void Finish() { compilers_.Finish(); }
 
-  // Those of memory, and of the disk if there is one.
+  // The usage of the level in memory, and of the disk if there is one.
   std::vector<CacheLevel> levels() const;
   int64_t compiles() const { return compiles_; }
   Isa isa() const { return jit_->isa(); }

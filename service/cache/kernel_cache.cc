@@ -16,7 +16,9 @@ namespace {
 constexpr size_t kMostPartsOfTinyGraph = 32;
 constexpr int64_t kWorkOfTinyPlan = 4000;
 
-// Each paused plan holds its memory.
+// A small graph is planned in tens of milliseconds.
+constexpr size_t kMostPartsOfSmallGraph = 512;
+// Each paused plan holds its memory, so further ones wait until one of these has ended.
 constexpr int kMostPausedPlans = 3;
 
 }  // namespace
@@ -83,10 +85,12 @@ KernelCache::KernelCache(std::unique_ptr<Jit> jit, int64_t capacity_bytes, int t
                          std::unique_ptr<DiskCache> disk)
     : executables_(capacity_bytes / 4),
       code_(std::move(jit), capacity_bytes - executables_.capacity(), threads, std::move(disk)),
-      planners_(threads, kMostPausedPlans) {}
+      small_planners_(threads, kMostPausedPlans),
+      large_planners_(threads, kMostPausedPlans) {}
 
 KernelCache::~KernelCache() {
-  planners_.Finish();
+  small_planners_.Finish();
+  large_planners_.Finish();
   code_.Finish();
 }
 
@@ -114,9 +118,9 @@ absl::StatusOr<KernelCache::Lookup> KernelCache::Find(const PlanRequest& request
   return Lookup{std::move(found), build->is_complete ? nullptr : std::move(ticket)};
 }
 
-absl::StatusOr<KernelCache::Found> KernelCache::Get(const PlanRequest& request,
-                                                    const Planner& planner,
-                                                    absl::FunctionRef<absl::Status()> check) {
+absl::StatusOr<KernelCache::Found> KernelCache::Await(const PlanRequest& request,
+                                                      const Planner& planner,
+                                                      absl::FunctionRef<absl::Status()> check) {
   ASSIGN_OR_RETURN(const Lookup lookup, Find(request, planner));
   if (lookup.ticket == nullptr) return lookup.found;
   const auto promise = std::make_shared<std::promise<absl::StatusOr<Found>>>();
@@ -131,8 +135,8 @@ absl::StatusOr<KernelCache::Found> KernelCache::Get(const PlanRequest& request,
 
 void KernelCache::StartPlanning(const std::shared_ptr<Build>& build, const PlanRequest& request,
                                 const Planner& planner) {
-  const auto& graph = request.graph;
-  if (!graph || graph->nodes.size() + request.inputs.size() <= kMostPartsOfTinyGraph) {
+  const size_t parts = request.graph ? request.graph->nodes.size() + request.inputs.size() : 1;
+  if (parts <= kMostPartsOfTinyGraph) {
     int64_t work_left = kWorkOfTinyPlan;
     const auto is_tiny = [&work_left](int64_t work) { return (work_left -= work) >= 0; };
     absl::StatusOr<Executable> planned = planner(request, {.keep_going = is_tiny});
@@ -142,9 +146,18 @@ void KernelCache::StartPlanning(const std::shared_ptr<Build>& build, const PlanR
     }
   }
   const auto plan = [this, build, request, planner](int64_t, int64_t) {
-    OnPlanned(build, planner(request, {.keep_going = [](int64_t) { return Workers::Yield(); }}));
+    const auto keep_going = [this](int64_t /*work*/) { return Workers::Yield() && !is_stopped_; };
+    absl::StatusOr<Executable> planned = planner(request, {.keep_going = keep_going});
+    if (absl::IsCancelled(planned.status()) && is_stopped_) planned = stop_reason_;
+    OnPlanned(build, std::move(planned));
   };
-  planners_.Submit({.items = {.yields = true}, .run = plan, .cancelled = &build->is_abandoned});
+  Workers& planners = parts <= kMostPartsOfSmallGraph ? small_planners_ : large_planners_;
+  planners.Submit({.items = {.yields = true}, .run = plan, .cancelled = &build->is_abandoned});
+}
+
+void KernelCache::StopPlanning(absl::Status reason) {
+  stop_reason_ = std::move(reason);
+  is_stopped_ = true;
 }
 
 void KernelCache::OnPlanned(const std::shared_ptr<Build>& build,

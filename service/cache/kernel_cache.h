@@ -1,6 +1,7 @@
 // Finds or makes the executable of a request.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -22,7 +23,8 @@ namespace opkiln {
 // A miss starts a build in two phases: planning, and then compiling the routines that have no code.
 // Between the two, a call knows its memory and can be admitted. Concurrent misses on one key share
 // one build, which stops when nobody waits for it any more. A tiny plan is made on the thread that
-// asked. Any other is made on the cache's own threads, where plans take turns.
+// asked. Any other is made on the cache's own threads, where plans take turns. Large graphs have
+// threads apart, so that no number of them can hold up a small one.
 //
 // Thread-safe.
 class KernelCache {
@@ -69,7 +71,7 @@ class KernelCache {
     int64_t compiles = 0;
   };
 
-  // It has this many threads for planning, and as many for compiling. `disk` may be null.
+  // It has this many threads for each of small plans, large plans and compiles. `disk` may be null.
   KernelCache(std::unique_ptr<Jit> jit, int64_t capacity_bytes, int threads,
               std::unique_ptr<DiskCache> disk = nullptr);
   ~KernelCache();
@@ -79,8 +81,11 @@ class KernelCache {
 
   // Waits for the code. Meanwhile it calls `check` every few milliseconds, and gives up if that
   // fails.
-  absl::StatusOr<Found> Get(const PlanRequest& request, const Planner& planner = MakeExecutable,
-                            absl::FunctionRef<absl::Status()> check = absl::OkStatus);
+  absl::StatusOr<Found> Await(const PlanRequest& request, const Planner& planner = MakeExecutable,
+                              absl::FunctionRef<absl::Status()> check = absl::OkStatus);
+
+  // Every plan that is not tiny fails with this status, from now on. Call it once.
+  void StopPlanning(absl::Status reason);
 
   Usage usage() const;
   // The most recently used first.
@@ -105,7 +110,11 @@ class KernelCache {
   // The builds that are under way, by their keys.
   absl::flat_hash_map<absl::string_view, std::shared_ptr<Build>> builds_;
   CodeCache code_;
-  Workers planners_;
+  // The reason is set before the flag.
+  absl::Status stop_reason_;
+  std::atomic<bool> is_stopped_ = false;
+  Workers small_planners_;
+  Workers large_planners_;
 };
 
 }  // namespace opkiln

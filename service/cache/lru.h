@@ -28,7 +28,7 @@ class Lru {
 
   explicit Lru(int64_t capacity_bytes) : capacity_(capacity_bytes) {}
 
-  // With the list's node and the index's slot.
+  // The bytes of an entry, with its node in the list and its slot in the index.
   static int64_t CostOf(absl::string_view key, int64_t value_bytes) {
     return value_bytes + std::ssize(key) + int64_t{sizeof(Entry)} + 64;
   }

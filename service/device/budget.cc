@@ -218,7 +218,7 @@ absl::Status Budget::CheckMayWait(const Account& account, const Demand& demand,
     return Reject(Rejection::kOwnStream,
                   absl::StrCat("the call needs ", FormatBytes(demand.bytes), " of device ",
                                account.name, ", where its own stream holds ",
-                               FormatBytes(held_by_stream), " for earlier calls"));
+                               FormatBytes(held_by_stream), " for other calls"));
   }
   if (Queued(account) >= account.queue_calls) return QueueFull(account);
   if (demand.payload_bytes > account.queue_bytes - account.waiting_bytes) {

@@ -44,8 +44,8 @@ class Budget {
     int64_t running = 0;
     int64_t tensors = 0;
     int64_t cached = 0;
-    // These two are no use of memory. They are what promises hold, and what running calls will
-    // turn into tensors or promises.
+    // Neither of these counts as used. `promised` is set aside for loaded models, and `pending` is
+    // what running calls will turn into tensors or promises.
     int64_t promised = 0;
     int64_t pending = 0;
   };

@@ -38,7 +38,8 @@ absl::Status Admission::ReservePayload(const Stream& stream) {
                               .payload_bytes = payload_bytes_,
                               .stream = stream.id,
                               .user = "the call's input"};
-  ASSIGN_OR_RETURN(reservation_, device_.Admit(demand, stream.held_bytes, [](absl::Status) {}));
+  ASSIGN_OR_RETURN(reservation_,
+                   device_.Admit(demand, stream.held_bytes, [](const absl::Status&) {}));
   return absl::OkStatus();
 }
 

@@ -21,7 +21,8 @@ auto Call::Resume(absl::Status (Call::*next)(const Argument&)) {
       const std::shared_ptr<Call> call = weak.lock();
       if (call == nullptr || call->ended()) return;
       const Watchdog::Observation before = call->Observe();
-      call->watchdog_.Settle(Clock::now(), before, before.waits_for != Watchdog::Wait::kServer);
+      call->watchdog_.ChargeElapsed(Clock::now(), before,
+                                    before.waits_for != Watchdog::Wait::kServer);
       call->ContinueAfter(((*call).*next)(argument));
     });
   };
@@ -59,7 +60,7 @@ absl::Status Call::Begin(const CallSpec& spec) {
   ASSIGN_OR_RETURN(KernelCache::Lookup lookup, core_.cache().Find(request, resolved.planner));
   ticket_ = std::move(lookup.ticket);
   stats_ = {.device = device_, .graph = request.graph};
-  Take(lookup.found);
+  AdoptExecutable(lookup.found);
 
   admission_.emplace(*device_, spec, resolved);
   if (is_planned()) {
@@ -76,10 +77,10 @@ absl::Status Call::Begin(const CallSpec& spec) {
   // Input lands in its own buffers from the start. While the call waits in the queue, they count
   // against the queue's bytes.
   ASSIGN_OR_RETURN(buffers_, CallBuffers::Create(request.inputs, core_.buffers()));
-  return is_planned() ? OnReserved() : absl::OkStatus();
+  return is_planned() ? OnAccepted() : absl::OkStatus();
 }
 
-void Call::Take(const KernelCache::Found& found) {
+void Call::AdoptExecutable(const KernelCache::Found& found) {
   executable_ = found.executable;
   has_code_ = found.has_code;
   if (has_code_) ticket_.reset();
@@ -88,38 +89,38 @@ void Call::Take(const KernelCache::Found& found) {
   if (found.outcome == CacheOutcome::kPlan) return;
   const Time now = Clock::now();
   stats_.compile = now - started_;
-  watchdog_.Settle(now, Observe(), /*waited_on_client=*/false);
+  watchdog_.ChargeElapsed(now, Observe(), /*waited_on_client=*/false);
 }
 
 absl::Status Call::OnPlanned(const absl::StatusOr<KernelCache::Found>& planned) {
   RETURN_IF_ERROR(planned.status());
-  Take(*planned);
+  AdoptExecutable(*planned);
   RETURN_IF_ERROR(Reserve());
-  return OnReserved();
+  return OnAccepted();
 }
 
 absl::Status Call::Reserve() {
   RETURN_IF_ERROR(admission_->Reserve(*executable_, run_options_.threads,
                                       {owner_, [&] { return owner_->ReservedOn(*device_); }},
-                                      Resume(&Call::OnTurn)));
+                                      Resume(&Call::OnDequeued)));
   CountAsHeld(admission_->payload_bytes());
   return absl::OkStatus();
 }
 
 // Nothing is compiled for a call that is refused.
-absl::Status Call::OnReserved() {
+absl::Status Call::OnAccepted() {
   RETURN_IF_ERROR(owner_->CheckOutputs(*this));
   if (!has_code_) ticket_->AwaitCode(Resume(&Call::OnCompiled));
-  return admission_->reservation()->waited() ? absl::OkStatus() : OnAdmitted();
+  return admission_->reservation()->waited() ? absl::OkStatus() : OnMemoryGranted();
 }
 
 absl::Status Call::OnCompiled(const absl::StatusOr<KernelCache::Found>& compiled) {
   RETURN_IF_ERROR(compiled.status());
-  Take(*compiled);
+  AdoptExecutable(*compiled);
   return absl::OkStatus();
 }
 
-absl::Status Call::OnTurn(const absl::Status& turn) {
+absl::Status Call::OnDequeued(const absl::Status& turn) {
   if (!turn.ok()) {
     // What has become resident meanwhile may be the very copies that it meant to make.
     RETURN_IF_ERROR(Reserve());
@@ -127,14 +128,14 @@ absl::Status Call::OnTurn(const absl::Status& turn) {
   }
   const Time now = Clock::now();
   stats_.queue = now - started_;
-  RETURN_IF_ERROR(OnAdmitted());
+  RETURN_IF_ERROR(OnMemoryGranted());
   // A client that has not used its time in the queue to send gets no more at the others' cost.
   RETURN_IF_ERROR(watchdog_.CheckPace(now, Observe()));
   SetTimer(now);
   return absl::OkStatus();
 }
 
-absl::Status Call::OnAdmitted() {
+absl::Status Call::OnMemoryGranted() {
   CountAsHeld(admission_->reserved_bytes());
   record_.stages[CallRecord::kQueue] = stats_.queue;
   taken_.resize(outputs().size());
@@ -181,7 +182,7 @@ void Call::Advance() {
 }
 
 void Call::SubmitRound() {
-  watchdog_.Settle(Clock::now(), Observe(), /*waited_on_client=*/true);
+  watchdog_.ChargeElapsed(Clock::now(), Observe(), /*waited_on_client=*/true);
   on_workers_ = true;
   device_->AddJobs(1);
   Workers::Job job = run_->AsJob();
@@ -201,7 +202,7 @@ void Call::OnRoundEnded() {
     FreeMemory();
     return;
   }
-  watchdog_.Settle(Clock::now(), Observe(), /*waited_on_client=*/false);
+  watchdog_.ChargeElapsed(Clock::now(), Observe(), /*waited_on_client=*/false);
   ContinueAfter(run_->Commit());
 }
 
@@ -336,7 +337,7 @@ Watchdog::Observation Call::Observe() const {
   return call;
 }
 
-void Call::SetTimer(Time now) { timer_.Set(watchdog_.ScheduleLook(now, Observe())); }
+void Call::SetTimer(Time now) { timer_.Set(watchdog_.ScheduleCheck(now, Observe())); }
 
 void Call::OnTimer() {
   const std::shared_ptr<Call> self = shared_from_this();
@@ -344,8 +345,8 @@ void Call::OnTimer() {
   watchdog_.NoteProgress(buffers_->missing_bytes() > 0 ? owner_->LastInputAheadOf(*this)
                                                        : owner_->LastOutput());
   watchdog_.set_orphaned_bytes(admission_->OrphanedBytes(core_.handles()));
-  if (const absl::Status look = watchdog_.Look(now, Observe()); !look.ok()) {
-    ContinueAfter(look);
+  if (const absl::Status checked = watchdog_.Check(now, Observe()); !checked.ok()) {
+    ContinueAfter(checked);
   } else {
     SetTimer(now);
   }

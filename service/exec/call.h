@@ -59,7 +59,7 @@ class Call : public std::enable_shared_from_this<Call> {
     virtual bool HoldsResultsBack() const { return false; }
 
    protected:
-    // For each message that it reads, whichever call that is for.
+    // The transport calls this with the size of each message that it reads.
     void CountInput(int64_t bytes) { moved_bytes_ += bytes; }
 
    private:
@@ -126,13 +126,13 @@ class Call : public std::enable_shared_from_this<Call> {
  private:
   // The stages, in their order.
   absl::Status Begin(const CallSpec& spec);
-  void Take(const KernelCache::Found& found);
+  void AdoptExecutable(const KernelCache::Found& found);
   absl::Status OnPlanned(const absl::StatusOr<KernelCache::Found>& planned);
   absl::Status Reserve();
-  absl::Status OnReserved();
+  absl::Status OnAccepted();
   absl::Status OnCompiled(const absl::StatusOr<KernelCache::Found>& compiled);
-  absl::Status OnTurn(const absl::Status& turn);
-  absl::Status OnAdmitted();
+  absl::Status OnDequeued(const absl::Status& turn);
+  absl::Status OnMemoryGranted();
   void SubmitRound();
   void OnRoundEnded();
   void Succeed();

@@ -88,6 +88,10 @@ ServerCore::ServerCore(const ServerOptions& options, int threads,
       // gRPC's buffers come from malloc, which is tuned to keep what a burst made it take.
       heap_trimmer_(kIdleMemoryLife, [] { malloc_trim(0); }) {}
 
+void ServerCore::Drain() {
+  if (!draining_.exchange(true)) cache_.StopPlanning(CheckServing());
+}
+
 absl::Status ServerCore::CheckServing() const {
   return draining_ ? Reject(Rejection::kDraining, "this server is stopping") : absl::OkStatus();
 }

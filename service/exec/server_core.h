@@ -23,8 +23,8 @@ class ServerCore {
  public:
   static absl::StatusOr<std::unique_ptr<ServerCore>> Create(const ServerOptions& options);
 
-  // From now on, CheckServing refuses new calls.
-  void Drain() { draining_ = true; }
+  // Refuses new calls from now on, and those that are still being planned.
+  void Drain();
   absl::Status CheckServing() const;
 
   DevicePool& devices() { return devices_; }
@@ -36,7 +36,7 @@ class ServerCore {
   KernelCache& cache() { return cache_; }
   Metrics& metrics() { return metrics_; }
   Workers& workers() { return workers_; }
-  // For simulations. A plugin's cannot take turns, so it would hold up the workers' other jobs.
+  // The threads for simulations and plugins. A plugin cannot yield, so it must not hold a worker.
   Workers& simulators() { return simulators_; }
   Duration stall_timeout() const { return stall_timeout_; }
   Duration uptime() const { return Clock::now() - started_; }

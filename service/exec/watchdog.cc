@@ -13,7 +13,7 @@ absl::string_view WhatTheClientDid(Watchdog::Wait wait) {
 
 }  // namespace
 
-void Watchdog::Settle(Time now, const Observation& call, bool waited_on_client) {
+void Watchdog::ChargeElapsed(Time now, const Observation& call, bool waited_on_client) {
   pace_.Settle({now, call.own_bytes, call.stream_bytes}, call.stream_held_bytes + orphaned_bytes_,
                waited_on_client);
 }
@@ -33,12 +33,12 @@ absl::Status Watchdog::CheckPace(Time now, const Observation& call) const {
                    pace_.DescribeLag(), ", and other calls needed the memory"));
 }
 
-absl::Status Watchdog::Look(Time now, const Observation& call) {
+absl::Status Watchdog::Check(Time now, const Observation& call) {
   const bool waits_on_client = call.waits_for != Wait::kServer;
   if (!waits_on_client) NoteProgress(now);
-  // If the look is late, this thread has not been reading either.
-  Settle(look_due_, call, waits_on_client);
-  Settle(now, call, /*waited_on_client=*/false);
+  // If the check is late, this thread has not been reading either.
+  ChargeElapsed(check_due_, call, waits_on_client);
+  ChargeElapsed(now, call, /*waited_on_client=*/false);
   if (timeout_ && now >= started_ + *timeout_) {
     return absl::DeadlineExceededError("the call ran past its timeout of " + ToSetting(*timeout_));
   }
@@ -50,13 +50,13 @@ absl::Status Watchdog::Look(Time now, const Observation& call) {
   return CheckPace(now, call);
 }
 
-Time Watchdog::ScheduleLook(Time now, const Observation& call) {
-  // A shortage that starts before the next look has not outlasted the patience by then.
+Time Watchdog::ScheduleCheck(Time now, const Observation& call) {
+  // A shortage that starts before the next check has not outlasted the patience by then.
   const bool is_short = call.device != nullptr && call.device->budget().IsShort(now);
   const Duration period = is_short ? Pace::Period(stall_timeout_) : Pace::Patience(stall_timeout_);
-  look_due_ = std::min(last_moved_ + stall_timeout_, now + period);
-  if (timeout_) look_due_ = std::min(look_due_, started_ + *timeout_);
-  return look_due_;
+  check_due_ = std::min(last_moved_ + stall_timeout_, now + period);
+  if (timeout_) check_due_ = std::min(check_due_, started_ + *timeout_);
+  return check_due_;
 }
 
 }  // namespace opkiln

@@ -11,7 +11,7 @@
 
 namespace opkiln {
 
-// Keeps one call's clocks. The call shows it how things stand, at each change and whenever a look
+// Keeps one call's clocks. The call shows it how things stand, at each change and whenever a check
 // is due. Time that the call spends waiting for the server counts against its timeout alone.
 //
 // Not thread-safe.
@@ -20,7 +20,7 @@ class Watchdog {
   enum class Wait : uint8_t { kServer, kInput, kOutput };
 
   struct Observation {
-    // What alone can move the call on.
+    // What the call is waiting for.
     Wait waits_for = Wait::kServer;
     // The bytes that have come and gone, for the call and for its whole stream.
     int64_t own_bytes = 0;
@@ -46,21 +46,21 @@ class Watchdog {
   // The call has moved on, or bytes have moved that its own must wait behind.
   void NoteProgress(Time time) { last_moved_ = std::max(last_moved_, time); }
   // Charges the time since the last change to the client, or else to the server.
-  void Settle(Time now, const Observation& call, bool waited_on_client);
+  void ChargeElapsed(Time now, const Observation& call, bool waited_on_client);
 
   // Fails if the client is too slow for the memory that others need.
   absl::Status CheckPace(Time now, const Observation& call) const;
-  // The whole look, for when it is due.
-  absl::Status Look(Time now, const Observation& call);
-  // Says when the next look is due.
-  Time ScheduleLook(Time now, const Observation& call);
+  // Checks the timeout, the stall limit and the pace.
+  absl::Status Check(Time now, const Observation& call);
+  // Says when the next check is due.
+  Time ScheduleCheck(Time now, const Observation& call);
 
  private:
   const Duration stall_timeout_;
   const Time started_;
   std::optional<Duration> timeout_;
   Time last_moved_;
-  Time look_due_;
+  Time check_due_;
   Pace pace_;
   int64_t orphaned_bytes_ = 0;
 };

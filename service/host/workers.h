@@ -80,9 +80,9 @@ class Workers {
 
     Job job;
     std::vector<Range> shares;
-    // Those that have not started.
+    // The batches that have not started.
     int64_t batches = 0;
-    // Those that have started and not ended, and the threads of those among them that are paused.
+    // The batches that are running, and the threads of the paused ones among them.
     int running = 0;
     std::vector<Worker*> paused;
     // Whether it is in `turns_`.

@@ -27,7 +27,7 @@ class HttpPort {
   HttpPort& operator=(const HttpPort&) = delete;
   ~HttpPort();
 
-  // For a listener that is destroyed first.
+  // The listener that uses this protocol must be destroyed before this object.
   Listener::Protocol protocol();
 
  private:

@@ -14,8 +14,9 @@
 namespace opkiln {
 namespace {
 
-// The larger sizes are for windows, and for networks that shrink images.
-constexpr std::array<int64_t, 6> kTrialSizes{1, 3, 8, 32, 64, 224};
+// The larger sizes are for windows, and for networks that take images of one size only.
+constexpr auto kTrialSizes = std::to_array<int64_t>(
+    {1, 3, 8, 16, 28, 32, 48, 64, 96, 128, 160, 192, 224, 256, 299, 320, 384, 448, 512, 640, 1024});
 // From this many rows on, a product packs its weight.
 constexpr int64_t kManyRows = 8;
 
@@ -108,7 +109,7 @@ int PackedSizeOfInputs(const std::string& op, int of_results) {
 }
 
 // Gives a weight one copy for each kind of use that leads to a product.
-int64_t CountFactors(const LoadedGraph& graph) {
+int64_t EstimatePackedBytes(const LoadedGraph& graph) {
   const Composite& composite = *graph.composite;
   const std::vector<bool> is_fixed = FindFixedNodes(composite);
   // The size of an element of a node's results once they are packed, or 0 if they never are.
@@ -155,7 +156,7 @@ absl::StatusOr<Footprint> EstimateFootprint(const LoadedGraph& graph, const Load
     const TensorDesc& desc = weight->desc;
     largest = std::max(largest, desc.elements() * std::max(SizeOf(desc.dtype), 4));
   }
-  const int64_t packed = CountFactors(graph);
+  const int64_t packed = EstimatePackedBytes(graph);
   return Footprint{packed, packed + 2 * largest};
 }
 

@@ -12,8 +12,8 @@
 
 namespace opkiln {
 
-// Thread-safe. But for LoadCarried, its methods wait for room on a device, and plan calls to learn
-// what those need. So they are not for a poller's thread.
+// Thread-safe. Except for LoadCarried, its methods wait for room on a device, and plan calls to
+// learn what those need. So they are not for a poller's thread.
 class GraphLoader {
  public:
   struct Request {

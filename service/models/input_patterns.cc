@@ -61,6 +61,37 @@ std::optional<TensorDesc> PatternBeside(const Graph::Node& node, bool is_first,
   return {{dtype, is_first ? Shape{kAnySize, terms} : Shape{terms, kAnySize}}};
 }
 
+// The sizes that a Reshape gives its result, if they are an attribute or a weight.
+std::optional<Shape> FixedSizesOf(const Graph::Node& reshape, const LoadedGraph& graph) {
+  if (const auto found = reshape.attributes.find("shape"); found != reshape.attributes.end()) {
+    const auto* sizes = std::get_if<std::vector<int64_t>>(&found->second);
+    return sizes != nullptr ? std::optional(Shape(sizes->begin(), sizes->end())) : std::nullopt;
+  }
+  if (reshape.inputs.size() < 2 || !reshape.inputs[1] || reshape.inputs[1]->node)
+    return std::nullopt;
+  const int64_t weight = reshape.inputs[1]->index - std::ssize(graph.composite->inputs);
+  if (weight < 0) return std::nullopt;
+  const ResidentTensor& sizes = *graph.copies.front()[weight];
+  if (sizes.desc.dtype != DType::kInt64 || sizes.desc.elements() > kMaxRank) return std::nullopt;
+  Shape shape(sizes.desc.elements());
+  std::copy_n(sizes.contents.data(), sizes.desc.bytes(),
+              reinterpret_cast<std::byte*>(shape.data()));
+  return shape;
+}
+
+// An input that is reshaped at once may as well have the new shape.
+void GuessFromReshapes(const LoadedGraph& graph, std::vector<std::optional<TensorDesc>>& guesses) {
+  for (const Graph::Node& node : graph.composite->nodes) {
+    if (node.op != "Reshape" || node.inputs.empty() || !node.inputs[0]) continue;
+    const auto [source, index] = *node.inputs[0];
+    if (source || index >= std::ssize(guesses)) continue;
+    std::optional<Shape> shape = FixedSizesOf(node, graph);
+    if (!shape) continue;
+    std::ranges::replace(*shape, 0, kAnySize);
+    guesses[index] = {guesses[index] ? guesses[index]->dtype : DType::kFloat32, *shape};
+  }
+}
+
 // With `fills_free_axes`, a guessed size also takes the place of a declared axis that is free.
 InputPatterns Guess(const LoadedGraph& graph, bool is_transposed, bool fills_free_axes) {
   const Composite& composite = *graph.composite;
@@ -75,6 +106,7 @@ InputPatterns Guess(const LoadedGraph& graph, bool is_transposed, bool fills_fre
       guesses[*input] = PatternBeside(node, side == 0, weight, is_transposed);
     }
   }
+  GuessFromReshapes(graph, guesses);
   InputPatterns patterns;
   for (const Composite::Input& input : composite.inputs) {
     const TensorDesc usual{input.decides_shape ? DType::kInt64 : DType::kFloat32, {1}};

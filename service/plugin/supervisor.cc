@@ -17,6 +17,7 @@ namespace {
 
 // A file's name may be in any encoding, and the wire takes only UTF-8.
 std::string ValidUtf8(const std::string& text) {
+  using json_reader::Json;
   return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 

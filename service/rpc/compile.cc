@@ -54,7 +54,7 @@ absl::Status KilnService::Compile(const RequestInfo& info, v1::CompileRequest& r
     ASSIGN_OR_RETURN(Executable planned, PlanAside(call, check_wanted));
     found.executable = std::make_shared<const Executable>(std::move(planned));
   } else {
-    ASSIGN_OR_RETURN(found, core_.cache().Get(call.request, call.planner, check_wanted));
+    ASSIGN_OR_RETURN(found, core_.cache().Await(call.request, call.planner, check_wanted));
   }
 
   const Executable& executable = *found.executable;

@@ -30,7 +30,7 @@ class RpcServer {
   // Refuses new calls, and gives open ones `timeout` to finish.
   void Stop(Duration timeout);
 
-  // For a listener that is destroyed first.
+  // The listener that uses this protocol must be destroyed before this object.
   Listener::Protocol protocol();
 
  private:

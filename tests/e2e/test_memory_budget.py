@@ -125,15 +125,36 @@ UNOBVIOUS_INPUTS = {
     ),
     "narrow": ("x", [node("y", "MatMul", "x", "w")], {"w": ones(1 << 16, 2)}, ones(1, 1 << 16)),
     "elementwise": ("x", [node("y", "Add", "x", "w")], {"w": ones(1 << 17)}, ones(1)),
-    # Nothing in the graph says that this needs 1,001 elements.
-    "unguessable": (
+    "reshaped": (
         "x",
         [
-            node("r", "Reshape", "x", attrs={"shape": {"ints": [7, 143]}}),
-            node("y", "MatMul", "r", "w"),
+            node("r", "Reshape", "x", attrs={"shape": {"ints": [500, 1]}}),
+            node("y", "Add", "r", "w"),
         ],
-        {"w": ones(143, 1024)},
-        ones(1001),
+        {"w": ones(1, 1000)},
+        ones(500),
+    ),
+    "classifier": (
+        declared("x", "float32", "n", 1, "h", "w"),
+        [
+            node(
+                "p",
+                "MaxPool",
+                "x",
+                attrs={key: {"ints": [16, 16]} for key in ("kernel_shape", "strides")},
+            ),
+            node("f", "Flatten", "p"),
+            node("y", "MatMul", "f", "w"),
+        ],
+        {"w": ones(256, 10)},
+        ones(1, 1, 256, 256),
+    ),
+    # No guess is valid, since a node on the way changes the size.
+    "unguessable": (
+        "x",
+        [node("c", "Concat", "x", "x", attrs={"axis": {"i": -1}}), node("y", "MatMul", "c", "w")],
+        {"w": ones(286, 512)},
+        ones(1, 143),
     ),
 }
 

@@ -121,7 +121,7 @@ absl::Status Serve(Bytes input) {
   ASSIGN_OR_RETURN(const Executable plan, CheckedPlan(call.request));
   if (plan.DeviceBytes() > kLargestRun) return absl::OkStatus();
 
-  ASSIGN_OR_RETURN(const KernelCache::Found found, core.cache().Get(call.request));
+  ASSIGN_OR_RETURN(const KernelCache::Found found, core.cache().Await(call.request));
   std::vector<Buffer> buffers;
   const BufferAssignment& memory = *found.executable->memory;
   buffers.reserve(memory.buffers.size());

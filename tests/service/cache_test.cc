@@ -20,7 +20,7 @@ std::unique_ptr<KernelCache> NewCache(int64_t bytes = kMiB) {
 }
 
 KernelCache::Found Get(KernelCache& cache, const PlanRequest& request) {
-  return Must(cache.Get(request));
+  return Must(cache.Await(request));
 }
 
 float RunOnOneElement(const Executable& executable, float x) {
@@ -116,7 +116,32 @@ TEST(KernelCache, ALargePlanTakesTurnsWithLargerOnes) {
   const auto first = Must(cache->Find(Request("Neg", {1}), endless.AsPlanner()));
   const auto second = Must(cache->Find(Request("Neg", {2}), endless.AsPlanner()));
   AwaitCount(endless.started, 2);
-  EXPECT_THAT(cache->Get(Request("Neg", {3}), ending.AsPlanner()), IsOk());
+  EXPECT_THAT(cache->Await(Request("Neg", {3}), ending.AsPlanner()), IsOk());
+}
+
+TEST(KernelCache, NoNumberOfLargePlansHoldsUpASmallOne) {
+  SlowPlanner endless;
+  SlowPlanner ending;
+  ending.may_end = true;
+  const auto cache = NewCache();
+  std::vector<KernelCache::Lookup> lookups;
+  for (int i = 0; i < 20; ++i) {
+    const Composite large{.hash = std::to_string(i), .nodes = std::vector<Graph::Node>(1000)};
+    lookups.push_back(
+        Must(cache->Find({.graph = std::make_shared<Composite>(large)}, endless.AsPlanner())));
+  }
+  EXPECT_THAT(cache->Await(Request("Neg", {3}), ending.AsPlanner()), IsOk());
+}
+
+TEST(KernelCache, AStopEndsThePlansThatAreUnderWayWithItsReason) {
+  SlowPlanner slow;
+  const auto cache = NewCache();
+  const std::jthread stopper([&] {
+    AwaitCount(slow.started, 1);
+    cache->StopPlanning(absl::UnavailableError("stopping"));
+  });
+  EXPECT_THAT(cache->Await(Request("Neg", {1}), slow.AsPlanner()),
+              Fails(absl::StatusCode::kUnavailable, "stopping"));
 }
 
 TEST(KernelCache, PlanningStopsWhenNobodyWaitsAndCanStartAgain) {
@@ -125,12 +150,12 @@ TEST(KernelCache, PlanningStopsWhenNobodyWaitsAndCanStartAgain) {
   const auto until_started = [&] {
     return slow.started == 0 ? absl::OkStatus() : absl::DeadlineExceededError("too late");
   };
-  EXPECT_THAT(cache->Get(Request("Neg", {1}), slow.AsPlanner(), until_started),
+  EXPECT_THAT(cache->Await(Request("Neg", {1}), slow.AsPlanner(), until_started),
               Fails(absl::StatusCode::kDeadlineExceeded, "too late"));
   AwaitCount(slow.stopped, 1);
   EXPECT_EQ(cache->usage().compiles, 0);
   slow.may_end = true;
-  EXPECT_EQ(Must(cache->Get(Request("Neg", {1}), slow.AsPlanner())).outcome, kMiss);
+  EXPECT_EQ(Must(cache->Await(Request("Neg", {1}), slow.AsPlanner())).outcome, kMiss);
 }
 
 TEST(KernelCache, AWarmCallKeepsItsCodeThroughChurnAndLooksNoneUp) {

@@ -59,7 +59,7 @@ struct Block {
   DeviceMemory& memory;
   Transfers transfers{core, memory};
   std::vector<TQue> queues;
-  // So many, from the first, are from before the TPipe's last reset.
+  // The number of leading queues that were made before the TPipe's last reset.
   int32_t reset_queues = 0;
 };
 
