@@ -19,6 +19,8 @@
 namespace opkiln::cli::check {
 namespace {
 
+using json_reader::Json;
+
 constexpr int kChildSocket = 3;
 // The program exits silently if it lacks the client, so that the next Python is tried. Its gRPC
 // may not know the experiments that TuneProcess names.
