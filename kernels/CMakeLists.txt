@@ -6,9 +6,9 @@ opkiln_library(tensor
   PRIVATE ${icu_library})
 opkiln_library(soc SOURCES soc/soc.cc PUBLIC opkiln_tensor)
 opkiln_library(ir
-  SOURCES ir/buffers.cc ir/composite.cc ir/plan.cc ir/primitive.cc ir/printer.cc ir/routine.cc
+  SOURCES ir/buffers.cc ir/composite.cc ir/graph.cc ir/plan.cc ir/primitive.cc ir/printer.cc ir/routine.cc
           ir/schedule.cc ir/verifier.cc ir/window.cc
-  PUBLIC opkiln_tensor)
+  PUBLIC opkiln_tensor absl::flat_hash_map)
 opkiln_library(dsl
   SOURCES dsl/arithmetic.cc dsl/contraction.cc dsl/formats.cc dsl/formula.cc dsl/movement.cc
           dsl/packing.cc dsl/padding.cc dsl/rounding.cc dsl/statistics.cc dsl/sweeps.cc dsl/value.cc
@@ -23,13 +23,7 @@ target_compile_options(opkiln_eval PRIVATE -O3 -funroll-loops -fopenmp-simd -ffp
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_options(opkiln_eval PRIVATE -mavx2 -mfma -mf16c)
 endif()
-opkiln_library(ops
-  SOURCES ops/activation.cc ops/arguments.cc ops/arithmetic.cc ops/attention.cc ops/bytes.cc
-          ops/conversion.cc ops/convolution.cc ops/einsum.cc ops/formats.cc ops/indexing.cc
-          ops/logic.cc ops/math.cc ops/matrices.cc ops/movement.cc ops/normalisation.cc
-          ops/onnx_names.cc ops/operator.cc ops/pooling.cc ops/quantisation.cc ops/reduction.cc
-          ops/registry.cc ops/resize.cc ops/shape.cc ops/sliding.cc
-  PUBLIC opkiln_dsl absl::flat_hash_map)
+add_subdirectory(ops)
 opkiln_library(core
   SOURCES sim/chip.cc sim/core.cc sim/queues.cc sim/range_set.cc sim/trace.cc sim/unified_buffer.cc
   PUBLIC opkiln_soc)
@@ -47,6 +41,7 @@ opkiln_library(lower
   SOURCES lower/bind.cc lower/coerce.cc lower/constant_evaluator.cc lower/lowering.cc
           lower/shape_inputs.cc
   PUBLIC opkiln_eval opkiln_ops)
+opkiln_library(flow SOURCES flow/cut.cc flow/flow.cc PUBLIC opkiln_lower)
 opkiln_library(fusion
   SOURCES fusion/epilogues.cc fusion/kernel_writer.cc fusion/partition.cc
   PUBLIC opkiln_ir absl::flat_hash_map)
@@ -72,5 +67,5 @@ opkiln_library(runtime
 # That check looks for a signature before each function, which compiled kernels lack.
 target_compile_options(opkiln_runtime PRIVATE "$<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>")
 opkiln_library(kernels
-  SOURCES compiler.cc engine.cc explain/graphviz.cc explain/kernel_map.cc
-  PUBLIC opkiln_passes opkiln_runtime)
+  SOURCES compiler.cc engine.cc explain/graphviz.cc explain/kernel_map.cc interpreter.cc
+  PUBLIC opkiln_flow opkiln_passes opkiln_runtime)

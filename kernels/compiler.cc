@@ -5,8 +5,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "kernels/flow/cut.h"
 #include "kernels/ir/printer.h"
 #include "kernels/ir/verifier.h"
+#include "kernels/lower/lowering.h"
 #include "kernels/passes/passes.h"
 #include "kernels/runtime/kernel_step.h"
 #include "kernels/runtime/simulation_step.h"
@@ -99,8 +101,9 @@ void AppendInput(const Graph::Input& input, bool decides_shape, std::string& key
   const TensorDesc& desc = input.desc;
   key += ToString(desc);
   if (input.is_resident) key += " resident";
-  if (!decides_shape || !input.contents) return;
-  for (int64_t i = 0; i < std::min(desc.elements(), kLongestList); ++i) {
+  // Planning reads no value of a longer one.
+  if (!decides_shape || !input.contents || desc.elements() > kLongestList) return;
+  for (int64_t i = 0; i < desc.elements(); ++i) {
     const Number number = LoadNumber(desc.dtype, input.contents->data() + i * SizeOf(desc.dtype));
     absl::StrAppend(&key, i == 0 ? "=" : ",", ToString(number));
   }
@@ -112,13 +115,74 @@ absl::StatusOr<Executable> Wrap(absl::StatusOr<EnginePlan> plan) {
   return ToExecutable(std::make_shared<const EnginePlan>(*std::move(plan)));
 }
 
+absl::Status CheckNoAttributes(const PlanRequest& request) {
+  if (request.attributes.empty()) return absl::OkStatus();
+  return InvalidArgument("unknown attribute ", Quote(request.attributes.begin()->first),
+                         "; a graph takes none");
+}
+
+absl::Status CheckResults(const PlanRequest& request, const Executable& executable) {
+  ASSIGN_OR_RETURN(NamedSizes named, request.graph->CheckInputs(request.inputs));
+  const std::vector<BufferAssignment::Output>& results = executable.memory->outputs;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Composite::Output& declared = request.graph->Picked(request.picks, i);
+    RETURN_IF_ERROR(declared.Check(results[i].desc, named, i == 0 && request.out_dtype));
+  }
+  return absl::OkStatus();
+}
+
+// A sequence counts as one.
+int ArgumentCount(const PlanRequest& request) {
+  int count = static_cast<int>(request.inputs.size());
+  for (const auto& [position, length] : request.sequences) count -= length;
+  return count;
+}
+
+// A host operator's call, as a graph of one node.
+Composite CompositeOf(const PlanRequest& request) {
+  const Operator& op = *request.op;
+  Composite graph{.bytes = sizeof(Flow::Step),
+                  .inputs = std::vector<Composite::Input>(ArgumentCount(request))};
+  Graph::Node node{
+      .op = std::string(op.name), .attributes = request.attributes, .outputs = request.outputs};
+  for (int i = 0; i < std::ssize(graph.inputs); ++i)
+    node.inputs.emplace_back(Graph::Edge{.index = i});
+  graph.nodes.push_back(std::move(node));
+  // One more than any operator has is enough to be refused.
+  const int64_t outputs =
+      std::min(request.outputs > 0 ? request.outputs : op.required_outputs, kMostOutputs + 1);
+  for (int i = 0; i < outputs; ++i) graph.outputs.push_back({.edge = {0, i}});
+  return graph;
+}
+
+absl::StatusOr<Executable> MakeFlow(const Composite& graph, const PlanRequest& request, Cuts cuts) {
+  ASSIGN_OR_RETURN(auto flow, Cut(graph, graph.Select(request.picks, request.out_dtype), cuts));
+  return Executable{.memory = std::make_shared<const BufferAssignment>(),
+                    .host_bytes = graph.bytes,
+                    .flow = std::move(flow)};
+}
+
+absl::StatusOr<Executable> MakePlan(const PlanRequest& request, const PlanOptions& options) {
+  ASSIGN_OR_RETURN(Graph graph, GraphOf(request));
+  ASSIGN_OR_RETURN(
+      Executable executable,
+      request.engine == Engine::kJit
+          ? Wrap(PlanForJit(std::move(graph), *request.soc, request.multiplier, options))
+          : Wrap(PlanForSim(std::move(graph), *request.soc, options)));
+  if (request.graph) RETURN_IF_ERROR(CheckResults(request, executable));
+  return executable;
+}
+
 }  // namespace
 
 std::string PlanKey(const PlanRequest& request) {
   std::string key = absl::StrCat(request.graph ? request.graph->hash : request.op->name, "(");
   // The hash stands for the weights.
   const size_t own = request.inputs.size() - (request.graph ? request.graph->weights.size() : 0);
-  for (size_t i = 0; i < own; ++i) {
+  // A flow holds no shape.
+  if (request.is_dynamic())
+    absl::StrAppend(&key, request.graph ? "any" : absl::StrCat("any ", ArgumentCount(request)));
+  for (size_t i = 0; i < own && !request.is_dynamic(); ++i) {
     if (i > 0) key += ", ";
     if (request.inputs[i]) {
       AppendInput(*request.inputs[i], DecidesShape(request, i), key);
@@ -134,6 +198,8 @@ std::string PlanKey(const PlanRequest& request) {
     absl::StrAppend(&key, " ", is_word ? name : Quote(name), "=", ToString(value));
   }
   if (request.outputs != 0) absl::StrAppend(&key, " giving ", request.outputs);
+  if (!request.picks.empty())
+    absl::StrAppend(&key, " giving [", absl::StrJoin(request.picks, ","), "]");
   if (request.out_dtype) absl::StrAppend(&key, " as ", Name(*request.out_dtype));
   absl::StrAppend(&key, " on ", request.soc->name);
   if (request.engine != Engine::kJit) absl::StrAppend(&key, " by ", Name(request.engine));
@@ -142,8 +208,15 @@ std::string PlanKey(const PlanRequest& request) {
 
 absl::StatusOr<Graph> GraphOf(const PlanRequest& request) {
   if (request.graph) {
-    return request.graph->Instantiate(request.inputs, request.attributes, request.out_dtype,
-                                      request.outputs);
+    RETURN_IF_ERROR(CheckNoAttributes(request));
+    RETURN_IF_ERROR(request.graph->CheckInputs(request.inputs).status());
+    Graph graph = request.graph->Select(request.picks, request.out_dtype);
+    for (const std::optional<Graph::Input>& input : request.inputs) graph.inputs.push_back(*input);
+    // The compiler may read only the values that a plan's key stands for.
+    for (size_t i = 0; i < request.graph->inputs.size(); ++i) {
+      if (!DecidesShape(request, i)) graph.inputs[i].contents.reset();
+    }
+    return graph;
   }
   Graph graph;
   graph.inputs.reserve(request.inputs.size());
@@ -177,17 +250,20 @@ absl::StatusOr<sim::Plan> PlanForSim(Graph graph, const Soc& soc, const PlanOpti
 }
 
 absl::StatusOr<Executable> MakeExecutable(const PlanRequest& request, const PlanOptions& options) {
-  ASSIGN_OR_RETURN(Graph graph, GraphOf(request));
-  ASSIGN_OR_RETURN(
-      Executable executable,
-      request.engine == Engine::kJit
-          ? Wrap(PlanForJit(std::move(graph), *request.soc, request.multiplier, options))
-          : Wrap(PlanForSim(std::move(graph), *request.soc, options)));
-  if (!request.graph) return executable;
-  std::vector<TensorDesc> results;
-  for (const auto& output : executable.memory->outputs) results.push_back(output.desc);
-  RETURN_IF_ERROR(request.graph->CheckResults(request.inputs, request.out_dtype, results));
-  return executable;
+  if (request.is_dynamic()) {
+    if (!request.graph) return MakeFlow(CompositeOf(request), request, Cuts::kWhereNeeded);
+    RETURN_IF_ERROR(CheckNoAttributes(request));
+    return MakeFlow(*request.graph, request, Cuts::kWhereNeeded);
+  }
+  absl::StatusOr<Executable> plan = MakePlan(request, options);
+  if (!request.graph || !IsNeedForRun(plan.status())) return plan;
+  // At these sizes, a shape follows from more values than planning folds.
+  ASSIGN_OR_RETURN(Executable cut, MakeFlow(*request.graph, request, Cuts::kEverywhere));
+  const auto is_whole = [&](const Flow::Step& step) {
+    return step.segment->nodes.size() == request.graph->nodes.size();
+  };
+  if (std::ranges::any_of(cut.flow->steps, is_whole)) return plan;
+  return cut;
 }
 
 }  // namespace opkiln

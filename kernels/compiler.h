@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -29,13 +30,21 @@ struct PlanRequest {
   std::vector<std::optional<Graph::Input>> inputs;
   Attributes attributes;
   std::optional<DType> out_dtype;
-  // How many outputs, from the first. 0 means the required ones.
+  // How many of an operator's outputs, from the first. 0 means the required ones.
   int64_t outputs = 0;
   const Soc* soc = &DefaultSoc();
   Engine engine = Engine::kJit;
   // The best that the host has, for the jit engine.
   Multiplier multiplier = Multiplier::kVectors;
   std::shared_ptr<const Composite> graph;
+  // The positions of the graph's outputs to give. None means all.
+  std::vector<int> picks;
+  // The positions of the empty inputs that stand for a sequence, and how many tensors follow each.
+  // Only a dynamic request has any.
+  std::map<int, int> sequences;
+
+  // Whether it needs a flow, whatever its shapes.
+  bool is_dynamic() const { return graph ? graph->is_dynamic : static_cast<bool>(op->run); }
 };
 
 // Requests with the same key have the same plan: "Softmax(float32[4,8]) axis=0 on Ascend910".
@@ -65,7 +74,7 @@ absl::StatusOr<jit::Plan> PlanForJit(Graph graph, const Soc& soc,
                                      const PlanOptions& options = {});
 absl::StatusOr<sim::Plan> PlanForSim(Graph graph, const Soc& soc, const PlanOptions& options = {});
 
-// Plans for the request's engine.
+// Plans for the request's engine. What no one plan can hold gets a flow instead.
 absl::StatusOr<Executable> MakeExecutable(const PlanRequest& request,
                                           const PlanOptions& options = {});
 

@@ -46,13 +46,15 @@ void EncodeDesc(const TensorDesc& desc, v1::Tensor& tensor) {
 
 ShapePattern DecodePattern(const v1::ShapePattern& message) {
   return {Shape(message.sizes().begin(), message.sizes().end()),
-          {message.names().begin(), message.names().end()}};
+          {message.names().begin(), message.names().end()},
+          message.hint()};
 }
 
 v1::ShapePattern EncodePattern(const ShapePattern& pattern) {
   v1::ShapePattern message;
   message.mutable_sizes()->Assign(pattern.sizes.begin(), pattern.sizes.end());
   message.mutable_names()->Assign(pattern.names.begin(), pattern.names.end());
+  message.set_hint(pattern.is_hint);
   return message;
 }
 

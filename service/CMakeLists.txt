@@ -37,8 +37,9 @@ opkiln_library(models
           models/loaded_graph.cc models/saved.cc
   PUBLIC opkiln_plugin opkiln_request)
 opkiln_library(exec
-  SOURCES exec/admission.cc exec/batching.cc exec/call.cc exec/call_buffers.cc exec/preparations.cc
-          exec/resolve.cc exec/run.cc exec/server_core.cc exec/transfer_guard.cc exec/watchdog.cc
+  SOURCES exec/admission.cc exec/batching.cc exec/call.cc exec/call_buffers.cc exec/flow_results.cc
+          exec/flow_run.cc exec/preparations.cc exec/resolve.cc exec/run.cc exec/server_core.cc
+          exec/transfer_guard.cc exec/watchdog.cc
   PUBLIC opkiln_metrics opkiln_models)
 
 opkiln_library(version SOURCES version.cc)

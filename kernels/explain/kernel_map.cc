@@ -25,10 +25,10 @@ KernelMap MapKernels(const PlanRequest& request, const Executable& executable) {
   }
   for (const auto& output : memory.outputs) {
     const size_t i = map.outputs.size();
-    map.outputs.push_back(
-        {output.buffer,
-         request.graph ? Quote(request.graph->outputs[i].name) : absl::StrCat("output ", i),
-         output.desc});
+    map.outputs.push_back({output.buffer,
+                           request.graph ? Quote(request.graph->Picked(request.picks, i).name)
+                                         : absl::StrCat("output ", i),
+                           output.desc});
   }
   for (const auto& buffer : memory.buffers) map.buffer_bytes.push_back(buffer.bytes);
   return map;

@@ -1,5 +1,8 @@
 #include "kernels/ir/composite.h"
 
+#include <numeric>
+
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
 #include "kernels/tensor/layout.h"
 #include "kernels/tensor/status.h"
@@ -13,74 +16,86 @@ std::string Names(const Tensors& tensors) {
                        [](std::string* out, const auto& tensor) { *out += Quote(tensor.name); });
 }
 
-absl::Status Check(absl::string_view role, const Composite::Declared& declared,
-                   const TensorDesc& desc, NamedSizes& named, bool any_dtype = false) {
+absl::Status CheckTensor(absl::string_view role, const Composite::Declared& declared,
+                         const TensorDesc& desc, NamedSizes& named, bool any_dtype,
+                         bool any_shape) {
   absl::Status status;
   if (!any_dtype && declared.dtype.value_or(desc.dtype) != desc.dtype) {
     status = InvalidArgument("its dtype must be ", Name(*declared.dtype));
-  } else if (declared.shape) {
+  } else if (!any_shape && declared.shape) {
     status = Match(*declared.shape, Original(desc).shape, named);
   }
   if (status.ok()) return status;
-  return InvalidArgument("the graph's ", role, " ", Quote(declared.name), " is ", ToString(desc),
-                         ", but ", status.message());
-}
-
-absl::StatusOr<NamedSizes> CheckInputs(const std::vector<Composite::Input>& inputs,
-                                       const std::vector<std::optional<Graph::Input>>& given) {
-  NamedSizes named;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!given[i])
-      return InvalidArgument("the graph's input ", Quote(inputs[i].name), " is missing");
-    RETURN_IF_ERROR(Check("input", inputs[i], given[i]->desc, named));
-  }
-  return named;
+  return InvalidArgument("the graph's ", role, " ", Quote(declared.name),
+                         declared.is_sequence ? " holds " : " is ", ToString(desc), ", but ",
+                         status.message());
 }
 
 }  // namespace
 
-absl::StatusOr<Graph> Composite::Instantiate(const std::vector<std::optional<Graph::Input>>& given,
-                                             const Attributes& attributes,
-                                             std::optional<DType> out_dtype,
-                                             int64_t output_count) const {
-  if (!attributes.empty()) {
-    return InvalidArgument("unknown attribute ", Quote(attributes.begin()->first),
-                           "; a graph takes none");
+absl::Status Composite::Input::Check(const TensorDesc& desc, NamedSizes& named) const {
+  return CheckTensor("input", *this, desc, named, false, false);
+}
+
+absl::Status Composite::Output::Check(const TensorDesc& desc, NamedSizes& named,
+                                      bool is_cast) const {
+  return CheckTensor("output", *this, desc, named, is_cast, shape && shape->is_hint);
+}
+
+absl::StatusOr<std::vector<int>> Composite::PickOutputs(const std::vector<std::string>& names,
+                                                        int64_t count) const {
+  if (count > std::ssize(outputs)) {
+    return InvalidArgument(count, " outputs were asked for, but the graph has ", outputs.size(),
+                           ": ", Names(outputs));
   }
-  if (const size_t own = given.size() - weights.size(); own != inputs.size()) {
-    return InvalidArgument("got ", own, " inputs, but the graph takes ", inputs.size(),
-                           inputs.empty() ? "" : ": ", Names(inputs));
+  std::vector<int> picks(count < std::ssize(outputs) ? count : 0);
+  std::iota(picks.begin(), picks.end(), 0);
+  if (names.empty()) return picks;
+  if (count > 0) return InvalidArgument("set only one of outputs and output_names");
+  absl::flat_hash_map<absl::string_view, int> positions;
+  for (int i = 0; i < std::ssize(outputs); ++i) positions.emplace(outputs[i].name, i);
+  for (const std::string& name : names) {
+    const auto found = positions.find(name);
+    if (found == positions.end()) {
+      return InvalidArgument("the graph has no output ", Quote(name), "; its outputs are ",
+                             Names(outputs));
+    }
+    picks.push_back(found->second);
   }
-  if (output_count > std::ssize(outputs)) {
-    return InvalidArgument(output_count, " outputs were asked for, but the graph has ",
-                           outputs.size(), ": ", Names(outputs));
-  }
-  RETURN_IF_ERROR(CheckInputs(inputs, given).status());
-  Graph graph{.nodes = nodes};
-  for (const std::optional<Graph::Input>& input : given) graph.inputs.push_back(*input);
-  // The compiler may read only the values that a plan's key stands for.
+  return picks;
+}
+
+absl::Status Composite::CheckInputCount(size_t count) const {
+  if (count == inputs.size()) return absl::OkStatus();
+  return InvalidArgument("got ", count, " inputs, but the graph takes ", inputs.size(),
+                         inputs.empty() ? "" : ": ", Names(inputs));
+}
+
+absl::StatusOr<NamedSizes> Composite::CheckInputs(
+    const std::vector<std::optional<Graph::Input>>& given) const {
+  RETURN_IF_ERROR(CheckInputCount(given.size() - weights.size()));
+  NamedSizes named;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!inputs[i].decides_shape) graph.inputs[i].contents.reset();
+    if (!given[i])
+      return InvalidArgument("the graph's input ", Quote(inputs[i].name), " is missing");
+    RETURN_IF_ERROR(inputs[i].Check(given[i]->desc, named));
   }
-  for (const Output& output : outputs) graph.outputs.push_back(output.edge);
-  if (output_count > 0) graph.outputs.resize(output_count);
+  return named;
+}
+
+Graph Composite::Select(const std::vector<int>& picks, std::optional<DType> out_dtype) const {
+  Graph graph{.nodes = nodes};
+  for (size_t i = 0; i < (picks.empty() ? outputs.size() : picks.size()); ++i) {
+    graph.outputs.push_back(Picked(picks, i).edge);
+  }
   if (out_dtype) {
     graph.nodes.push_back({.op = "Cast",
                            .inputs = {graph.outputs.front()},
                            .attributes = {{"to", std::string(Name(*out_dtype))}}});
     graph.outputs.front() = {static_cast<int>(nodes.size())};
   }
-  return graph;
-}
-
-absl::Status Composite::CheckResults(const std::vector<std::optional<Graph::Input>>& given,
-                                     std::optional<DType> out_dtype,
-                                     const std::vector<TensorDesc>& results) const {
-  ASSIGN_OR_RETURN(NamedSizes named, CheckInputs(inputs, given));
-  for (size_t i = 0; i < results.size(); ++i) {
-    RETURN_IF_ERROR(Check("output", outputs[i], results[i], named, i == 0 && out_dtype));
-  }
-  return absl::OkStatus();
+  // A call of the whole graph reports a mistake in any node.
+  return picks.empty() ? std::move(graph) : Prune(std::move(graph));
 }
 
 }  // namespace opkiln

@@ -1,6 +1,7 @@
 // The compiler's input: operators, by their public names, and the tensors between them.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,8 @@
 #include "kernels/tensor/shape.h"
 
 namespace opkiln {
+
+struct Composite;
 
 struct Graph {
   struct Input {
@@ -28,7 +31,27 @@ struct Graph {
     auto operator<=>(const Edge&) const = default;
   };
 
+  // A graph that a node runs, such as a Loop's.
+  struct Body {
+    // Its attribute's name.
+    std::string name;
+    std::shared_ptr<const Composite> graph;
+    // What it reads of the graph around it. These are its last inputs, and then all its weights.
+    std::vector<Edge> captures;
+  };
+
   struct Node {
+    // Calls `visit` with each edge that it reads, its bodies' too. Deduces const from `node`.
+    template <typename Self, typename Visit>
+    static void ForEachEdge(Self& node, Visit visit) {
+      for (auto& edge : node.inputs) {
+        if (edge) visit(*edge);
+      }
+      for (auto& body : node.bodies) {
+        for (auto& edge : body.captures) visit(edge);
+      }
+    }
+
     // For messages. It may be empty.
     std::string name;
     std::string op;
@@ -41,6 +64,7 @@ struct Graph {
     int64_t outputs = 0;
     // By the compiler.
     bool is_inserted = false;
+    std::vector<Body> bodies;
   };
 
   std::vector<Input> inputs;
@@ -48,5 +72,8 @@ struct Graph {
   // None means those of the last node.
   std::vector<Edge> outputs;
 };
+
+// Keeps the nodes that the outputs need.
+Graph Prune(Graph graph);
 
 }  // namespace opkiln

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "kernels/lower/coerce.h"
+#include "kernels/ops/host_values.h"
 
 namespace opkiln {
 namespace {
@@ -22,11 +23,20 @@ bool MayBeAttribute(const InputDef& def) {
   return def.role == InputRole::kDecidesShape || def.role == InputRole::kScalar;
 }
 
+absl::Status CheckCount(const Operator& op, size_t inputs) {
+  if (inputs == 0 || op.InputAt(inputs - 1) != nullptr) return absl::OkStatus();
+  return InvalidArgument("got ", inputs, " inputs, but takes at most ", op.inputs.size(), ": ",
+                         Names(op.inputs));
+}
+
+absl::Status CheckDType(const InputDef& def, size_t position, const TensorDesc& desc) {
+  if (def.dtypes.Contains(desc.dtype)) return absl::OkStatus();
+  return InvalidArgument("input ", position, " (", def.name, ") is ", ToString(desc),
+                         ", but its dtype must be one of ", def.dtypes.ToString());
+}
+
 absl::Status CheckInputs(const Operator& op, const Inputs& inputs, const Attributes& attributes) {
-  if (!inputs.empty() && op.InputAt(inputs.size() - 1) == nullptr) {
-    return InvalidArgument("got ", inputs.size(), " inputs, but takes at most ", op.inputs.size(),
-                           ": ", Names(op.inputs));
-  }
+  RETURN_IF_ERROR(CheckCount(op, inputs.size()));
   for (size_t i = 0; i < std::max(inputs.size(), op.inputs.size()); ++i) {
     const InputDef& def = *op.InputAt(i);
     if (i >= inputs.size() || !inputs[i]) {
@@ -40,10 +50,7 @@ absl::Status CheckInputs(const Operator& op, const Inputs& inputs, const Attribu
     const TensorDesc& desc = inputs[i]->desc;
     // An empty list has no telling dtype.
     if (def.role == InputRole::kDecidesShape && desc.elements() == 0) continue;
-    if (!def.dtypes.Contains(desc.dtype)) {
-      return InvalidArgument("input ", i, " (", def.name, ") is ", ToString(desc),
-                             ", but its dtype must be one of ", def.dtypes.ToString());
-    }
+    RETURN_IF_ERROR(CheckDType(def, i, desc));
   }
   return absl::OkStatus();
 }
@@ -153,6 +160,40 @@ absl::StatusOr<Arguments> Bind(const Operator& op, Inputs inputs, const Graph::N
   RETURN_IF_ERROR(AddScalarInputs(op, attributes, inputs));
   RETURN_IF_ERROR(WidenOperands(op, inputs));
   return Arguments(builder, {inputs.begin(), inputs.end()}, std::move(attributes), node.outputs);
+}
+
+absl::StatusOr<NodeAttributes> BindAttributes(const Operator& op, const Graph::Node& node) {
+  std::vector<AttributeDef> defs;
+  for (const AttributeDef& def : op.attributes) {
+    if (def.type != AttributeType::kGraph) {
+      defs.push_back(def);
+    } else if (std::ranges::count(node.bodies, def.name, &Graph::Body::name) == 0) {
+      return InvalidArgument("its graph ", def.name, " is missing; only a node of a graph has one");
+    }
+  }
+  Attributes attributes = node.attributes;
+  RETURN_IF_ERROR(CompleteAttributes(defs, attributes));
+  return NodeAttributes(std::move(attributes), node.outputs);
+}
+
+absl::Status CheckValues(const Operator& op, const RunValues& inputs) {
+  RETURN_IF_ERROR(CheckCount(op, inputs.size()));
+  for (size_t i = 0; i < std::max(inputs.size(), op.inputs.size()); ++i) {
+    const InputDef& def = *op.InputAt(i);
+    if (def.kind == InputKind::kAny) continue;
+    if (i >= inputs.size() || inputs[i].index() == 0) {
+      if (def.presence == Presence::kOptional) continue;
+      return InvalidArgument("input ", i, " (", def.name, ") is missing; the inputs are ",
+                             Names(op.inputs));
+    }
+    const auto* tensor = std::get_if<RunTensor>(&inputs[i]);
+    if ((tensor != nullptr) != (def.kind == InputKind::kTensor)) {
+      return InvalidArgument("input ", i, " (", def.name, ") is ", ToString(inputs[i]),
+                             ", but must be a ", tensor != nullptr ? "sequence" : "tensor");
+    }
+    if (tensor != nullptr) RETURN_IF_ERROR(CheckDType(def, i, tensor->desc));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace opkiln

@@ -23,4 +23,9 @@ TensorValue ValueOf(const TensorDesc& desc, const Buffer& contents);
 absl::StatusOr<Arguments> Bind(const Operator& op, std::vector<std::optional<NodeInput>> inputs,
                                const Graph::Node& node, dsl::Builder& builder);
 
+// The attributes of a host operator's node, with their defaults. It also checks the node's bodies.
+absl::StatusOr<NodeAttributes> BindAttributes(const Operator& op, const Graph::Node& node);
+// Holds the values of a run to a host operator's inputs.
+absl::Status CheckValues(const Operator& op, const RunValues& inputs);
+
 }  // namespace opkiln

@@ -1,5 +1,6 @@
 #include "kernels/lower/lowering.h"
 
+#include "absl/strings/cord.h"
 #include "absl/strings/str_join.h"
 #include "kernels/dsl/formats.h"
 #include "kernels/ir/plan.h"
@@ -50,7 +51,19 @@ TensorDesc DescOfResult(const Output& output, const Operator& op, const Argument
   return {desc.dtype, desc.shape, layout->format, layout->ori_shape, layout->ori_format};
 }
 
+constexpr absl::string_view kNeedsRunPayload = "opkiln/needs-run";
+
+absl::Status NeedsRun(absl::string_view message) {
+  absl::Status status = absl::UnimplementedError(message);
+  status.SetPayload(kNeedsRunPayload, {});
+  return status;
+}
+
 }  // namespace
+
+bool IsNeedForRun(const absl::Status& status) {
+  return status.GetPayload(kNeedsRunPayload).has_value();
+}
 
 Lowering::Lowering(const Graph& graph, Program& program, dsl::Target target)
     : builder_{.program = &program,
@@ -79,6 +92,7 @@ absl::Status Lowering::AddNode(const Graph::Node& node) {
   ASSIGN_OR_RETURN(const Operator* op, FindOperator(node.op));
   builder_.node = std::ssize(results_);
   titles_.push_back(TitleOf(node));
+  if (op->run) return NeedsRun(titles_.back() + " runs on the host, and so is in no plan");
   absl::StatusOr<std::vector<NodeInput>> results = Lower(node, *op);
   if (!results.ok()) return WithContext(titles_.back(), results.status());
   results_.push_back(*std::move(results));
@@ -138,7 +152,7 @@ absl::Status Lowering::Compute(const InputDef& def, NodeInput& input) {
   if (obstacle == ConstantEvaluator::Obstacle::kUnknownInput) return absl::OkStatus();
   if (obstacle == ConstantEvaluator::Obstacle::kTooCostly) {
     if (input.desc.elements() > kLargestFolded) return absl::OkStatus();
-    return absl::UnimplementedError(
+    return NeedsRun(
         absl::StrCat(def.name, " decides a shape, but follows from a matrix product or from over ",
                      kLargestFolded, " values, which only a run computes"));
   }

@@ -45,6 +45,9 @@ class Lowering {
   size_t stamped_ = 0;
 };
 
+// Whether a node was refused only because it needs values that no plan knows.
+bool IsNeedForRun(const absl::Status& status);
+
 // The stage to return for stage `id`. An output may only rename an input. But a caller's bool may
 // be any byte, and a constant belongs to the plan, so those are copied.
 int AsOutput(Program& program, int id);

@@ -3,13 +3,16 @@
 #include "kernels/ops/registry.h"
 
 namespace opkiln {
-namespace {
 
 bool ReadsOnlyDescription(const Graph::Node& node, size_t input) {
   return node.op == "Shape" || node.op == "Size" || (node.op == "CastLike" && input == 1);
 }
 
-}  // namespace
+void MarkShapeInputs(Composite& graph) {
+  const std::vector<bool> decide =
+      InputsThatDecideShapes(graph.nodes, graph.inputs.size() + graph.weights.size());
+  for (size_t i = 0; i < graph.inputs.size(); ++i) graph.inputs[i].decides_shape = decide[i];
+}
 
 std::vector<bool> InputsThatDecideShapes(const std::vector<Graph::Node>& nodes, size_t inputs) {
   std::vector<bool> input_decides(inputs);

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "kernels/ir/graph.h"
+#include "kernels/ir/composite.h"
 
 namespace opkiln {
 
@@ -13,5 +13,11 @@ namespace opkiln {
 //
 //   Reshape(x, Concat(Shape(y), n))    n does, while x and y do not
 std::vector<bool> InputsThatDecideShapes(const std::vector<Graph::Node>& nodes, size_t inputs);
+
+// Sets `decides_shape` of the graph's inputs so.
+void MarkShapeInputs(Composite& graph);
+
+// Whether the node needs only the dtype and the shape of this input, and not its values.
+bool ReadsOnlyDescription(const Graph::Node& node, size_t input);
 
 }  // namespace opkiln

@@ -5,12 +5,6 @@
 
 namespace opkiln {
 
-Shape Arguments::Ints(absl::string_view name) const {
-  if (!Given(name)) return {};
-  const auto& list = Get<std::vector<int64_t>>(name);
-  return {list.begin(), list.end()};
-}
-
 size_t Arguments::Axis(absl::string_view name, dsl::Value x, size_t added) const {
   return CheckAxis(Int(name), x, added);
 }

@@ -8,11 +8,12 @@
 
 #include "absl/strings/string_view.h"
 #include "kernels/dsl/value.h"
+#include "kernels/ops/node_attributes.h"
 
 namespace opkiln {
 
 // An accessor that refuses the node gives a placeholder. Check `ok` before using one as an index.
-class Arguments {
+class Arguments : public NodeAttributes {
  public:
   struct Input {
     dsl::Value value;
@@ -22,33 +23,16 @@ class Arguments {
 
   Arguments(dsl::Builder& builder, std::vector<std::optional<Input>> inputs, Attributes attributes,
             int64_t outputs)
-      : builder_(&builder),
-        inputs_(std::move(inputs)),
-        attributes_(std::move(attributes)),
-        outputs_(outputs) {}
+      : NodeAttributes(std::move(attributes), outputs),
+        builder_(&builder),
+        inputs_(std::move(inputs)) {}
 
   dsl::Builder& builder() const { return *builder_; }
-  // How many outputs the node asks for, or 0.
-  int64_t outputs() const { return outputs_; }
 
   size_t size() const { return inputs_.size(); }
   bool Has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
   dsl::Value operator[](size_t input) const { return inputs_[input]->value; }
   const TensorDesc& Desc(size_t input) const { return inputs_[input]->desc; }
-
-  bool Given(absl::string_view name) const { return attributes_.contains(std::string(name)); }
-  int64_t Int(absl::string_view name) const { return Get<int64_t>(name); }
-  bool Bool(absl::string_view name) const { return Int(name) != 0; }
-  double Float(absl::string_view name) const { return Get<double>(name); }
-  Number Numeric(absl::string_view name) const { return NumberOf(Find(name)); }
-  // Empty if it was not given.
-  Shape Ints(absl::string_view name) const;
-  const std::vector<double>& Floats(absl::string_view name) const {
-    return Get<std::vector<double>>(name);
-  }
-  DType Type(absl::string_view name) const { return *ParseDType(String(name)); }
-  const std::string& String(absl::string_view name) const { return Get<std::string>(name); }
-  const TensorValue& Tensor(absl::string_view name) const { return Get<TensorValue>(name); }
 
   // An attribute as an axis of `x`, counted from the front. It may count `added` new axes too.
   size_t Axis(absl::string_view name, dsl::Value x, size_t added = 0) const;
@@ -66,19 +50,10 @@ class Arguments {
   dsl::Value ShapedLike(dsl::Value x, dsl::Value result, absl::string_view others) const;
 
  private:
-  const Attribute& Find(absl::string_view name) const {
-    return attributes_.find(std::string(name))->second;
-  }
-  template <typename T>
-  const T& Get(absl::string_view name) const {
-    return *std::get_if<T>(&Find(name));
-  }
   size_t CheckAxis(int64_t axis, dsl::Value x, size_t added) const;
 
   dsl::Builder* builder_;
   std::vector<std::optional<Input>> inputs_;
-  Attributes attributes_;
-  int64_t outputs_;
 };
 
 // The axes from `begin` up to `end`.

@@ -31,5 +31,17 @@ std::vector<Operator> ConvolutionOperators();
 std::vector<Operator> PoolingOperators();
 std::vector<Operator> ResizeOperators();
 std::vector<Operator> FormatOperators();
+std::vector<Operator> SignalOperators();
+std::vector<Operator> RandomOperators();
+std::vector<Operator> RecurrentOperators();
+std::vector<Operator> SelectionOperators();
+std::vector<Operator> SamplingOperators();
+std::vector<Operator> LossOperators();
+std::vector<Operator> LayerOperators();
+std::vector<Operator> FusedOperators();
+std::vector<Operator> FusedAttentionOperators();
+std::vector<Operator> QuantisedOperators();
+std::vector<Operator> ControlOperators();
+std::vector<Operator> SequenceOperators();
 
 }  // namespace opkiln

@@ -7,7 +7,7 @@ namespace opkiln {
 
 absl::string_view Name(AttributeType type) {
   constexpr std::array kNames{"int",    "bool",  "float",  "number", "ints",
-                              "floats", "dtype", "string", "tensor"};
+                              "floats", "dtype", "string", "tensor", "graph"};
   return kNames[static_cast<size_t>(type)];
 }
 
@@ -38,6 +38,19 @@ InputDef Deciding(absl::string_view name, Presence presence, AttributeType type,
     dtypes = kNumbers;
   }
   return {name, dtypes, presence, InputRole::kDecidesShape, type, alias};
+}
+
+Operator HostOperator(absl::string_view name, absl::string_view summary,
+                      std::vector<InputDef> inputs, std::vector<absl::string_view> outputs,
+                      std::vector<AttributeDef> attributes,
+                      std::function<absl::StatusOr<RunValues>(HostArguments&)> run) {
+  for (InputDef& input : inputs) input.role = InputRole::kSeparate;
+  return {.name = name,
+          .summary = summary,
+          .inputs = std::move(inputs),
+          .outputs = std::move(outputs),
+          .attributes = std::move(attributes),
+          .run = std::move(run)};
 }
 
 Operator Unary(absl::string_view name, absl::string_view summary, DTypeSet dtypes,

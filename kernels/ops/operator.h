@@ -10,12 +10,13 @@
 #include "absl/types/span.h"
 #include "kernels/ir/graph.h"
 #include "kernels/ops/arguments.h"
+#include "kernels/ops/host_arguments.h"
 
 namespace opkiln {
 
 // The most values of an input that decides a shape.
 inline constexpr int64_t kLongestList = 4096;
-inline constexpr int64_t kMostOutputs = 1024;
+inline constexpr int64_t kMostOutputs = 4096;
 
 enum class AttributeType : uint8_t {
   kInt,
@@ -27,6 +28,7 @@ enum class AttributeType : uint8_t {
   kDType,
   kString,
   kTensor,
+  kGraph,  // One of the node's bodies.
 };
 
 absl::string_view Name(AttributeType type);
@@ -54,6 +56,9 @@ enum class InputRole : uint8_t {
   kDecidesShape,
 };
 
+// What an input of a host operator is. Those of other operators are tensors.
+enum class InputKind : uint8_t { kTensor, kSequence, kAny };
+
 struct InputDef {
   absl::string_view name;
   DTypeSet dtypes;
@@ -62,6 +67,7 @@ struct InputDef {
   // How an input that decides a shape is read, and by which name if not its own.
   AttributeType type = AttributeType::kIntList;
   absl::string_view alias;
+  InputKind kind = InputKind::kTensor;
 
   absl::string_view attribute() const { return alias.empty() ? name : alias; }
 };
@@ -112,6 +118,15 @@ struct Operator {
   int required_outputs = 1;
   // Its one output repeats, as often as the definition says.
   bool variadic_outputs = false;
+  // Whether it holds a sum of products. Only a run computes those, so a size that follows from one
+  // is not known while planning.
+  bool multiplies = false;
+
+  // A host operator has this in place of `define`. It runs between plans, on values that exist. It
+  // gives at least the outputs that the node asks for.
+  std::function<absl::StatusOr<RunValues>(HostArguments&)> run;
+  // The compiled operators that only `run` calls. They have no summary, and names like "LSTM.step".
+  std::vector<Operator> parts;
 
   // The definition of the input at this position, or null past the last.
   const InputDef* InputAt(size_t position) const;
@@ -124,6 +139,12 @@ AttributeDef Choice(absl::string_view name, std::vector<absl::string_view> choic
 InputDef Separate(absl::string_view name, DTypeSet dtypes, Presence presence = Presence::kRequired);
 InputDef Deciding(absl::string_view name, Presence presence = Presence::kRequired,
                   AttributeType type = AttributeType::kIntList, absl::string_view alias = "");
+
+// Its inputs keep their own dtypes.
+Operator HostOperator(absl::string_view name, absl::string_view summary,
+                      std::vector<InputDef> inputs, std::vector<absl::string_view> outputs,
+                      std::vector<AttributeDef> attributes,
+                      std::function<absl::StatusOr<RunValues>(HostArguments&)> run);
 
 // The names of an elementwise operator's one input and its output.
 struct Ends {

@@ -21,7 +21,10 @@ const Index& ByName() {
   static const Index* const index = [] {
     auto* names = new Index;
     for (const Family& family : AllFamilies()) {
-      for (const Operator& op : family.operators) names->emplace(op.name, &op);
+      for (const Operator& op : family.operators) {
+        names->emplace(op.name, &op);
+        for (const Operator& part : op.parts) names->emplace(part.name, &part);
+      }
     }
     return names;
   }();
@@ -47,6 +50,7 @@ std::vector<std::string> NearNames(absl::string_view name) {
   size_t nearest = 2;
   std::vector<std::string> names;
   for (const auto& [candidate, op] : ByName()) {
+    if (op->summary.empty()) continue;  // It is a part of another.
     const std::string known = absl::AsciiStrToLower(candidate);
     const bool overlaps =
         typed.size() >= 3 && (absl::StrContains(known, typed) || absl::StartsWith(typed, known));
@@ -57,6 +61,11 @@ std::vector<std::string> NearNames(absl::string_view name) {
   }
   std::ranges::sort(names);
   return names;
+}
+
+std::vector<Operator> Multiplying(std::vector<Operator> operators) {
+  for (Operator& op : operators) op.multiplies = true;
+  return operators;
 }
 
 }  // namespace
@@ -74,13 +83,25 @@ absl::Span<const Family> AllFamilies() {
       {"Movement", MovementOperators()},
       {"Indexing", IndexingOperators()},
       {"Quantisation", QuantisationOperators()},
-      {"Matrices", MatrixOperators()},
-      {"Einsum", EinsumOperators()},
-      {"Attention", AttentionOperators()},
-      {"Convolutions", ConvolutionOperators()},
+      {"Matrices", Multiplying(MatrixOperators())},
+      {"Einsum", Multiplying(EinsumOperators())},
+      {"Attention", Multiplying(AttentionOperators())},
+      {"Convolutions", Multiplying(ConvolutionOperators())},
       {"Pooling", PoolingOperators()},
       {"Resizing", ResizeOperators()},
       {"Formats", FormatOperators()},
+      {"Signal", SignalOperators()},
+      {"Random", RandomOperators()},
+      {"Recurrent", RecurrentOperators()},
+      {"Selection", SelectionOperators()},
+      {"Sampling", SamplingOperators()},
+      {"Losses", LossOperators()},
+      {"Layers", Multiplying(LayerOperators())},
+      {"Fused", FusedOperators()},
+      {"FusedAttention", Multiplying(FusedAttentionOperators())},
+      {"Quantised", QuantisedOperators()},
+      {"Control", ControlOperators()},
+      {"Sequences", SequenceOperators()},
   };
   return *families;
 }

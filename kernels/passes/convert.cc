@@ -38,32 +38,6 @@ bool SameLayout(const TensorDesc& a, const TensorDesc& b) {
   return alike.ok() && alike->shape == b.ori_shape;
 }
 
-// Keeps the nodes that the outputs need.
-Graph Prune(Graph graph) {
-  std::vector<bool> is_live(graph.nodes.size());
-  const auto mark = [&](const std::optional<Edge>& edge) {
-    if (edge && edge->node) is_live[*edge->node] = true;
-  };
-  std::ranges::for_each(graph.outputs, mark);
-  for (size_t i = is_live.size(); i-- > 0;) {
-    if (is_live[i]) std::ranges::for_each(graph.nodes[i].inputs, mark);
-  }
-  std::vector<int> numbers;
-  const auto renumber = [&](Edge& edge) {
-    if (edge.node) edge.node = numbers[*edge.node];
-  };
-  for (Graph::Node& node : std::exchange(graph.nodes, {})) {
-    numbers.push_back(static_cast<int>(graph.nodes.size()));
-    if (!is_live[numbers.size() - 1]) continue;
-    for (std::optional<Edge>& edge : node.inputs) {
-      if (edge) renumber(*edge);
-    }
-    graph.nodes.push_back(std::move(node));
-  }
-  std::ranges::for_each(graph.outputs, renumber);
-  return graph;
-}
-
 // Builds the new graph. It lowers each node on trial, to check it and to learn its results.
 class Converter {
  public:

@@ -14,6 +14,8 @@
 
 namespace opkiln {
 
+struct Flow;
+
 // An operator, a graph or a plugin, made ready for inputs of certain shapes. It can run once each
 // of its routines has code. From then on it never changes, and any number of calls may share it.
 struct Executable {
@@ -43,6 +45,8 @@ struct Executable {
   int64_t tiles = 0;
   // The host memory that all this takes, without the code.
   int64_t host_bytes = 0;
+  // Set if no one plan can hold the call. It then has no step and no buffer, and is interpreted.
+  std::shared_ptr<const Flow> flow;
 };
 
 }  // namespace opkiln

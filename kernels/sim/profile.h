@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -38,6 +39,19 @@ struct Profile {
   // What the vector unit could not do, each once: "Add on int64".
   std::vector<std::string> scalar_fallbacks;
   std::string trace;  // In Chrome's trace format. Empty unless asked for.
+
+  // Counts the work of another run after this one's. The trace stays as it is.
+  void Add(const Profile& next) {
+    cycles += next.cycles;
+    cores = std::max(cores, next.cores);
+    buffer_peak_bytes = std::max(buffer_peak_bytes, next.buffer_peak_bytes);
+    buffer_capacity_bytes = next.buffer_capacity_bytes;
+    for (size_t i = 0; i < kPipes.size(); ++i) busy_cycles[i] += next.busy_cycles[i];
+    if (cycles > 0) limiting_pipe = std::ranges::max(kPipes, {}, [&](Pipe p) { return busy(p); });
+    for (const std::string& work : next.scalar_fallbacks) {
+      if (std::ranges::count(scalar_fallbacks, work) == 0) scalar_fallbacks.push_back(work);
+    }
+  }
 
   int64_t busy(Pipe pipe) const { return busy_cycles[static_cast<size_t>(pipe)]; }
 };

@@ -11,10 +11,10 @@
 
 namespace opkiln {
 
-inline constexpr int kMaxRank = 8;
+inline constexpr int kMaxRank = 12;
 
 // Sizes from the outermost axis to the innermost. No size at all is a scalar.
-using Shape = absl::InlinedVector<int64_t, kMaxRank>;
+using Shape = absl::InlinedVector<int64_t, 8>;
 
 // The shape must have passed CheckSizes.
 int64_t NumElements(const Shape& shape);

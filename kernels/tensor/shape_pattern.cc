@@ -23,7 +23,7 @@ std::string Show(const std::string& name) {
 }  // namespace
 
 absl::Status Validate(const ShapePattern& pattern) {
-  const auto& [sizes, names] = pattern;
+  const auto& [sizes, names, is_hint] = pattern;
   if (sizes.size() > kMaxRank) {
     return InvalidArgument("its shape has ", sizes.size(), " axes, but the limit is ", kMaxRank);
   }
@@ -61,7 +61,7 @@ absl::Status Match(const ShapePattern& pattern, const Shape& shape, NamedSizes& 
   if (!std::ranges::equal(pattern.sizes, shape, fits)) {
     return InvalidArgument("its shape must be ", ToString(pattern));
   }
-  for (size_t axis = 0; axis < pattern.names.size(); ++axis) {
+  for (size_t axis = 0; !pattern.is_hint && axis < pattern.names.size(); ++axis) {
     const std::string& name = pattern.names[axis];
     if (name.empty()) continue;
     const int64_t size = named.emplace(name, shape[axis]).first->second;

@@ -17,6 +17,9 @@ struct ShapePattern {
   Shape sizes;
   // None, or one for each axis. Only an axis of kAnySize may have one that is not empty.
   std::vector<std::string> names;
+  // Whether the names, and all of an output's pattern, only describe. Exporters of models write
+  // both carelessly.
+  bool is_hint = false;
 
   bool operator==(const ShapePattern&) const = default;
 };

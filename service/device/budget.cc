@@ -32,6 +32,25 @@ Budget::Reservation::~Reservation() {
   budget_.ServeQueue(std::move(lock));
 }
 
+absl::Status Budget::Reservation::Resize(int64_t bytes, int64_t kept_bytes) {
+  const Demand whole{.bytes = bytes, .kept_bytes = kept_bytes};
+  std::unique_lock lock(budget_.mutex_);
+  const Demand more{.bytes = bytes - held_.running, .kept_bytes = kept_bytes - held_.pending};
+  if (more.bytes > 0 || more.kept_bytes > 0) {
+    RETURN_IF_ERROR(budget_.CheckFitsBesideTensors(account_, whole));
+    if (bytes > budget_.RoomForCalls(account_)) budget_.EvictFor(account_, whole, lock);
+    if (!budget_.FitsNow(account_, more, /*others_wait=*/false)) {
+      return Reject(Rejection::kQueueFull,
+                    absl::StrCat("the call needs ", FormatBytes(bytes), " of device ",
+                                 account_.name, ", whose memory other calls are using"));
+    }
+  }
+  budget_.Charge(*this, {.running = more.bytes, .pending = more.kept_bytes});
+  bytes_ = bytes;
+  budget_.ServeQueue(std::move(lock));
+  return absl::OkStatus();
+}
+
 std::unique_ptr<Budget::Reservation> Budget::Reservation::Keep(int64_t bytes) {
   return Split({.tensors = bytes});
 }
@@ -52,7 +71,7 @@ std::unique_ptr<Budget::Reservation> Budget::Reservation::Split(const Tally& par
                                                                 std::function<void()> evict) {
   std::unique_ptr<Reservation> rest(new Reservation(budget_, account_, {part.used()}, false));
   std::unique_lock lock(budget_.mutex_);
-  demand_.bytes -= part.used();
+  bytes_ -= part.used();
   const int64_t settled = std::min(part.tensors + part.promised, held_.pending);
   budget_.Charge(*this, {.running = part.used(), .pending = settled}, -1);
   budget_.Charge(*rest, part);

@@ -21,12 +21,12 @@ namespace opkiln {
 
 // Memory that one or more devices draw on, with one queue for all of them.
 //
-// A call reserves all that it needs at once, and holds none of the budget while it waits, so calls
-// cannot deadlock. They take their turns in order. What a call leaves behind is resident, and is of
-// two kinds. A tensor stays until its owner lets it go. Cached memory, such as a weight's packed
-// copy, is evicted when a call could not fit beside it. A loaded model has a promise of room for
-// its packed copies and its smallest call: calls may use that room meanwhile, but no tensor may
-// take it.
+// A call holds none of the budget while it waits, so calls cannot deadlock: it reserves all that it
+// needs at once, or else grows its reservation only if it need not wait. They take their turns in
+// order. What a call leaves behind is resident, and is of two kinds. A tensor stays until its owner
+// lets it go. Cached memory, such as a weight's packed copy, is evicted when a call could not fit
+// beside it. A loaded model has a promise of room for its packed copies and its smallest call:
+// calls may use that room meanwhile, but no tensor may take it.
 //
 // A call that cannot queue is refused, and leaves a claim for its retry, which is known by its
 // size. When a slow client is cut off, the oldest claim is honoured, or that client could take the
@@ -106,8 +106,13 @@ class Budget {
 
     // Whether it had to queue. If so, its `on_turn` is called later.
     bool waited() const { return waited_; }
-    int64_t bytes() const { return demand_.bytes; }
+    // For any thread.
+    int64_t bytes() const { return bytes_; }
     bool is_cached() const { return evict_ != nullptr; }
+
+    // Makes what was granted so large, or refuses at once. If only running calls are in the way,
+    // the refusal is one for a full queue.
+    absl::Status Resize(int64_t bytes, int64_t kept_bytes = 0);
 
     // Each splits off a part of what was granted. Keep and Promise take from its `kept_bytes`.
     std::unique_ptr<Reservation> Keep(int64_t bytes);
@@ -120,13 +125,18 @@ class Budget {
    private:
     friend class Budget;
     Reservation(Budget& budget, Account& account, const Demand& demand, bool waited)
-        : budget_(budget), account_(account), demand_(demand), waited_(waited) {}
+        : budget_(budget),
+          account_(account),
+          demand_(demand),
+          bytes_(demand.bytes),
+          waited_(waited) {}
 
     std::unique_ptr<Reservation> Split(const Tally& part, std::function<void()> evict = nullptr);
 
     Budget& budget_;
     Account& account_;
-    Demand demand_;
+    const Demand demand_;
+    std::atomic<int64_t> bytes_;
     const bool waited_;
     const Time since_ = waited_ ? Clock::now() : Time();
     Tally held_;

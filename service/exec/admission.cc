@@ -54,6 +54,11 @@ absl::Status Admission::Reserve(const Executable& executable, int threads, const
 }
 
 Device::Demand Admission::DemandOf(const Executable& executable, int threads) const {
+  if (executable.flow) {
+    return {.bytes = std::max(InputBytes(), flow_bytes_),
+            .payload_bytes = payload_bytes_,
+            .needs_worker = true};
+  }
   const BufferAssignment& memory = *executable.memory;
   Device::Demand demand{.bytes = executable.DeviceBytes(threads) - preparations_.found_bytes(),
                         .payload_bytes = payload_bytes_,
@@ -70,6 +75,15 @@ Device::Demand Admission::DemandOf(const Executable& executable, int threads) co
   }
   demand.bytes = std::max(demand.bytes, demand.kept_bytes + preparations_.missing_bytes());
   return demand;
+}
+
+int64_t Admission::InputBytes() const {
+  int64_t bytes = payload_bytes_;
+  for (const auto& tensor : residents_) {
+    if (tensor != nullptr && !tensor->device->SharesMemoryWith(device_))
+      bytes += tensor->desc.bytes();
+  }
+  return bytes;
 }
 
 int64_t Admission::OrphanedBytes(const HandleTable& handles) const {

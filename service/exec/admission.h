@@ -18,7 +18,8 @@ namespace opkiln {
 // An executable knows its memory, so a call reserves all of it at once, from its header alone. It
 // then runs, waits in the queue or is refused before its payload is read: device/budget.h has those
 // rules. While a large graph is still being planned, only the payload is reserved. That reservation
-// is given up before the whole one is asked for, so no call waits while it holds memory.
+// is given up before the whole one is asked for, so no call waits while it holds memory. A flow
+// learns its sizes as it goes, so it starts with its payload, and grows its reservation.
 class Admission {
  public:
   // Who asks, as Budget::Admit needs to know.
@@ -35,11 +36,17 @@ class Admission {
   absl::Status Reserve(const Executable& executable, int threads, const Stream& stream,
                        std::function<void(absl::Status)> on_turn);
 
+  // From now on, a flow reserves at least this much from its start.
+  void set_flow_bytes(int64_t bytes) { flow_bytes_ = bytes; }
+
   // Null unless the last attempt to reserve succeeded.
   Device::Reservation* reservation() const { return reservation_.get(); }
   int64_t reserved_bytes() const { return reservation_ != nullptr ? reservation_->bytes() : 0; }
   // The bytes of the inputs that are not resident.
   int64_t payload_bytes() const { return payload_bytes_; }
+  // Those, and the resident tensors that are in another budget.
+  int64_t InputBytes() const;
+  absl::Span<const std::shared_ptr<const ResidentTensor>> residents() const { return residents_; }
   Preparations& preparations() { return preparations_; }
   bool IsResident(int buffer) const {
     return buffer < std::ssize(residents_) && residents_[buffer] != nullptr;
@@ -54,6 +61,7 @@ class Admission {
   Device& device_;
   const bool keeps_outputs_;
   int64_t payload_bytes_ = 0;
+  int64_t flow_bytes_ = 0;
   // It is released last, so that a call which then gets its turn finds the rest gone too.
   std::unique_ptr<Device::Reservation> reservation_;
   // For each input, its tensor or null. The call's own inputs come first, and have `handles_`. The

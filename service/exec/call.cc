@@ -40,6 +40,7 @@ void Call::Start(const CallSpec& spec, const absl::Status& checked) {
   record_ = RecordFor(core_, spec);
   if (spec.keep) caller_ = spec.caller;
   lease_ = spec.keep;
+  takes_only_tensors_ = spec.takes_only_tensors;
   watchdog_.set_timeout(spec.timeout);
   run_options_ = {core_.workers().threads(), spec.trace, spec.time_kernels};
   if (const absl::Status status = checked.ok() ? Begin(spec) : checked; !status.ok()) {
@@ -77,6 +78,8 @@ absl::Status Call::Begin(const CallSpec& spec) {
   // Input lands in its own buffers from the start. While the call waits in the queue, they count
   // against the queue's bytes.
   ASSIGN_OR_RETURN(buffers_, CallBuffers::Create(request.inputs, core_.buffers()));
+  if (!is_planned() || executable_->flow)
+    request_ = std::make_unique<PlanRequest>(std::move(resolved.request));
   return is_planned() ? OnAccepted() : absl::OkStatus();
 }
 
@@ -110,6 +113,12 @@ absl::Status Call::Reserve() {
 // Nothing is compiled for a call that is refused.
 absl::Status Call::OnAccepted() {
   RETURN_IF_ERROR(owner_->CheckOutputs(*this));
+  if (!executable_->flow) {
+    request_.reset();
+  } else if (run_options_.trace) {
+    return InvalidArgument(
+        "a trace shows one plan, but this call has control flow or sizes that depend on data");
+  }
   if (!has_code_) ticket_->AwaitCode(Resume(&Call::OnCompiled));
   return admission_->reservation()->waited() ? absl::OkStatus() : OnMemoryGranted();
 }
@@ -138,6 +147,10 @@ absl::Status Call::OnDequeued(const absl::Status& turn) {
 absl::Status Call::OnMemoryGranted() {
   CountAsHeld(admission_->reserved_bytes());
   record_.stages[CallRecord::kQueue] = stats_.queue;
+  if (executable_->flow) {
+    flow_run_ = std::make_unique<FlowRun>(core_, *device_, *admission_, run_options_, stats_);
+    return absl::OkStatus();
+  }
   taken_.resize(outputs().size());
   const std::vector<Buffer> prepared = admission_->preparations().Found();
   RETURN_IF_ERROR(buffers_->AllocateRest(*executable_, core_.buffers(), prepared));
@@ -166,10 +179,18 @@ void Call::EndInput() {
 }
 
 void Call::Advance() {
-  if (ended() || !has_code_ || !run_ || on_workers_) return;
+  if (ended() || !has_code_ || !is_admitted() || on_workers_) return;
+  if (flow_run_) {
+    if (buffers_->missing_bytes() > 0) return;
+    for (size_t i = 0; i < request_->inputs.size(); ++i) {
+      if (request_->inputs[i]) request_->inputs[i]->contents = buffers_->all()[i];
+    }
+    Submit(core_.interpreters(), flow_run_->AsJob(*executable_->flow, *request_));
+    return;
+  }
   while (run_->PickTiles()) {
     if (!run_->is_brief()) {
-      SubmitRound();
+      Submit(run_->simulates() ? core_.simulators() : core_.workers(), run_->AsJob());
       return;
     }
     run_->RunHere();
@@ -181,29 +202,58 @@ void Call::Advance() {
   if (run_->is_complete()) Succeed();
 }
 
-void Call::SubmitRound() {
+void Call::Submit(Workers& workers, Workers::Job job) {
   watchdog_.ChargeElapsed(Clock::now(), Observe(), /*waited_on_client=*/true);
   on_workers_ = true;
   device_->AddJobs(1);
-  Workers::Job job = run_->AsJob();
   // The job keeps the call alive, and hands it back so that it dies on its own thread.
   job.done = [self = shared_from_this()]() mutable {
-    self->run_->EndRound();
+    if (self->run_) self->run_->EndRound();
     self->device_->AddJobs(-1);
     EventLoop& loop = self->loop_;
-    loop.Post([call = std::move(self)] { call->OnRoundEnded(); });
+    loop.Post([call = std::move(self)] { call->OnJobEnded(); });
   };
-  (run_->simulates() ? core_.simulators() : core_.workers()).Submit(std::move(job));
+  workers.Submit(std::move(job));
 }
 
-void Call::OnRoundEnded() {
+void Call::OnJobEnded() {
   on_workers_ = false;
   if (ended()) {
     FreeMemory();
     return;
   }
   watchdog_.ChargeElapsed(Clock::now(), Observe(), /*waited_on_client=*/false);
-  ContinueAfter(run_->Commit());
+  ContinueAfter(run_ ? run_->Commit() : OnInterpreted());
+}
+
+absl::Status Call::OnInterpreted() {
+  const std::unique_ptr<FlowRun> ended = std::move(flow_run_);
+  // It may not wait for memory while it holds some. So it lets go, queues, and starts again.
+  if (ended->wanted_bytes() > 0) {
+    admission_->set_flow_bytes(ended->wanted_bytes());
+    RETURN_IF_ERROR(Reserve());
+    return admission_->reservation()->waited() ? absl::OkStatus() : OnMemoryGranted();
+  }
+  RETURN_IF_ERROR(ended->results().status());
+  ASSIGN_OR_RETURN(FlowResults results, LayOutResults(*ended->results(), *buffers_));
+  if (takes_only_tensors_ && !results.marks.empty()) {
+    return InvalidArgument("output ", results.marks.begin()->first,
+                           " is a sequence or is empty, and this protocol has only tensors");
+  }
+  request_.reset();
+  executable_ = std::move(results.executable);
+  output_marks_ = std::move(results.marks);
+  stats_ = std::move(ended->stats());
+  RETURN_IF_ERROR(owner_->CheckOutputs(*this));
+  int64_t kept = 0;
+  for (const auto& output : outputs()) kept += keeps_outputs() ? output.desc.bytes() : 0;
+  RETURN_IF_ERROR(admission_->reservation()->Resize(std::max(ended->HeldBytes(), kept), kept));
+  CountAsHeld(admission_->reserved_bytes());
+  taken_.resize(outputs().size());
+  run_.emplace(*executable_, *buffers_, *device_, absl::Span<const Buffer>(), run_options_);
+  record_.stages[CallRecord::kExecute] = stats_.execute;
+  succeeded_ = true;
+  return absl::OkStatus();
 }
 
 void Call::Succeed() {
@@ -212,14 +262,13 @@ void Call::Succeed() {
   record_.stages[CallRecord::kExecute] = run_->elapsed();
   stats_.execute = run_->elapsed().value_or(Duration());
   stats_.profile = std::move(run_->profile());
-  if (!run_options_.times_steps) return;
-  stats_.executable = executable_;
-  stats_.step_times = std::move(run_->step_times());
+  if (run_options_.times_steps) stats_.step_times = {{executable_, std::move(run_->step_times())}};
 }
 
 void Call::Fail(const absl::Status& status) {
   record_.status.Update(Abridged(status));
   if (run_) run_->Cancel();
+  if (flow_run_) flow_run_->Cancel();
   FreeMemory();
 }
 
@@ -261,6 +310,10 @@ std::vector<Buffer> Call::TakeWholeOutputs() {
 std::vector<std::string> Call::KeepOutputs() {
   std::vector<std::string> handles;
   for (size_t i = 0; status().ok() && keeps_outputs() && i < outputs().size(); ++i) {
+    if (output_marks_.contains(i)) {
+      handles.emplace_back();
+      continue;
+    }
     const TensorDesc& desc = outputs()[i].desc;
     absl::StatusOr<std::string> handle = core_.handles().Add(
         {desc, FinalPart(i), device_, admission_->reservation()->Keep(desc.bytes()), caller_},
@@ -300,6 +353,8 @@ void Call::FreeMemory() {
   if (on_workers_) return;  // They still read the buffers, and their job's end comes back here.
   if (run_ && !status().ok()) DiscardOutputs();
   run_.reset();
+  flow_run_.reset();
+  request_.reset();
   buffers_.reset();
   admission_.reset();
 }
@@ -330,7 +385,7 @@ Watchdog::Observation Call::Observe() const {
   if (is_planned() && !on_workers_ && buffers_ && buffers_->missing_bytes() > 0) {
     call.waits_for = Watchdog::Wait::kInput;
   }
-  if (!run_) return call;
+  if (!is_admitted()) return call;
   call.device = device_;
   call.reserved_bytes = admission_->reserved_bytes();
   call.stream = owner_;

@@ -7,9 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "kernels/sim/profile.h"
 #include "service/exec/admission.h"
 #include "service/exec/call_buffers.h"
+#include "service/exec/call_stats.h"
+#include "service/exec/flow_results.h"
+#include "service/exec/flow_run.h"
 #include "service/exec/run.h"
 #include "service/exec/server_core.h"
 #include "service/exec/watchdog.h"
@@ -17,26 +19,13 @@
 
 namespace opkiln {
 
-struct CallStats {
-  CacheOutcome cache = CacheOutcome::kPlan;
-  const Device* device = nullptr;
-  int64_t tiles = 0;
-  Duration queue{};
-  Duration compile{};
-  Duration execute{};
-  // A simulated call has one.
-  std::optional<sim::Profile> profile;
-  // If kernel times were asked for: the executable, and the wall time of each of its steps.
-  std::shared_ptr<const Executable> executable;
-  std::vector<Duration> step_times;
-  // Null unless the call is a graph's.
-  std::shared_ptr<const Composite> graph;
-};
-
 // A transport starts a call, pushes its input in, pulls its output out, and closes it. Meanwhile
 // the call goes through these stages, and waits at each only if it must:
 //
 //   resolve its names → find its executable → be admitted → run its steps as their inputs land
+//
+// A flow waits for all its input instead, and is interpreted. Its results then take the place of
+// its executable, as one whose steps have all run.
 //
 // Every method is for the thread of its loop, and none blocks.
 class Call : public std::enable_shared_from_this<Call> {
@@ -108,17 +97,18 @@ class Call : public std::enable_shared_from_this<Call> {
   void Close();
 
   bool closed() const { return owner_ == nullptr; }
-  // Whether its outputs are known. If so, it has its memory or a place in the queue, or has failed.
+  // Whether it has its executable. If so, it has its memory or a place in the queue, or has failed.
   bool is_planned() const { return executable_ != nullptr; }
   // Whether it has yet to get its device's memory.
-  bool is_queued() const { return !run_ && !ended(); }
+  bool is_queued() const { return !is_admitted() && !ended(); }
   uint64_t id() const { return id_; }
   const CallRecord& record() const { return record_; }
   const absl::Status& status() const { return record_.status; }
-  // For a call that is planned.
+  // For a call that is planned. A flow has none until its end.
   const std::vector<BufferAssignment::Output>& outputs() const {
     return executable_->memory->outputs;
   }
+  const OutputMarks& output_marks() const { return output_marks_; }
   bool keeps_outputs() const { return lease_.has_value(); }
   const CallStats& stats() const { return stats_; }
   int64_t ReservedOn(const Device& device) const;
@@ -133,8 +123,9 @@ class Call : public std::enable_shared_from_this<Call> {
   absl::Status OnCompiled(const absl::StatusOr<KernelCache::Found>& compiled);
   absl::Status OnDequeued(const absl::Status& turn);
   absl::Status OnMemoryGranted();
-  void SubmitRound();
-  void OnRoundEnded();
+  void Submit(Workers& workers, Workers::Job job);
+  void OnJobEnded();
+  absl::Status OnInterpreted();
   void Succeed();
 
   // Makes a callback for any thread. It runs `next` on the loop if the call still goes on.
@@ -142,6 +133,7 @@ class Call : public std::enable_shared_from_this<Call> {
   auto Resume(absl::Status (Call::*next)(const Argument&));
   void ContinueAfter(const absl::Status& status);
 
+  bool is_admitted() const { return run_ || flow_run_; }
   Buffer FinalPart(size_t output) const;
   void FreeMemory();
   void DiscardOutputs();
@@ -161,6 +153,7 @@ class Call : public std::enable_shared_from_this<Call> {
   // For outputs that are kept.
   std::string caller_;
   std::optional<Duration> lease_;
+  bool takes_only_tensors_ = false;
   Run::Options run_options_;
   Device* device_ = nullptr;
 
@@ -170,8 +163,12 @@ class Call : public std::enable_shared_from_this<Call> {
   bool has_code_ = false;
   std::optional<Admission> admission_;
   std::optional<CallBuffers> buffers_;
-  // It has a run once it is admitted.
+  // It is kept for as long as the call may turn out to be a flow.
+  std::unique_ptr<PlanRequest> request_;
+  // It has one of these once it is admitted.
   std::optional<Run> run_;
+  std::unique_ptr<FlowRun> flow_run_;
+  OutputMarks output_marks_;
   bool on_workers_ = false;
   bool succeeded_ = false;
 

@@ -75,6 +75,12 @@ absl::Status CallBuffers::AllocateRest(const Executable& executable, BufferPool&
   return status;
 }
 
+int CallBuffers::AddFilled(Buffer buffer) {
+  filled_.push_back(buffer.size());
+  buffers_.push_back(std::move(buffer));
+  return static_cast<int>(buffers_.size()) - 1;
+}
+
 Buffer CallBuffers::FinalPart(int buffer) const {
   return filled_[buffer] == 0 ? Buffer() : buffers_[buffer].Slice(0, filled_[buffer]);
 }

@@ -32,6 +32,9 @@ class CallBuffers {
   absl::Status AllocateRest(const Executable& executable, BufferPool& pool,
                             absl::Span<const Buffer> prepared);
 
+  // Adds a buffer that is final, and gives its number.
+  int AddFilled(Buffer buffer);
+
   // The start of a buffer, as far as it is final.
   Buffer FinalPart(int buffer) const;
 

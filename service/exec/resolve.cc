@@ -1,5 +1,6 @@
 #include "service/exec/resolve.h"
 
+#include <algorithm>
 #include <functional>
 
 #include "kernels/tensor/status.h"
@@ -47,6 +48,36 @@ absl::Status ResolveInputs(HandleTable& handles, const CallSpec& spec, ResolvedC
   return absl::OkStatus();
 }
 
+absl::Status ResolveSequences(const CallSpec& spec, PlanRequest& request) {
+  for (int i = 0; i < std::ssize(spec.inputs); ++i) {
+    const std::optional<int64_t>& length = spec.inputs[i].sequence_length;
+    if (!length) continue;
+    if (!request.is_dynamic()) {
+      return InvalidArgument("input ", i, " is a sequence, but ",
+                             request.graph ? "the graph" : spec.op, " takes tensors");
+    }
+    const auto items = absl::MakeSpan(request.inputs).subspan(i + 1, *length);
+    if (std::ranges::count_if(items, [](const auto& item) { return item.has_value(); }) < *length) {
+      return InvalidArgument("input ", i, " starts a sequence of ", *length,
+                             ", but fewer tensors follow it");
+    }
+    request.sequences.emplace(i, *length);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ResolveOutputs(const CallSpec& spec, PlanRequest& request) {
+  if (request.graph) {
+    ASSIGN_OR_RETURN(request.picks, request.graph->PickOutputs(spec.output_names, spec.outputs));
+  } else if (!spec.output_names.empty()) {
+    return InvalidArgument("only a graph's outputs are picked by name; give ", spec.op,
+                           " a count of outputs");
+  } else {
+    request.outputs = spec.outputs;
+  }
+  return absl::OkStatus();
+}
+
 // A call that draws on another budget than the weights is charged for them, as for any such handle.
 absl::Status AddWeights(DevicePool& devices, const LoadedGraph& graph, ResolvedCall& call) {
   PlanRequest& request = call.request;
@@ -76,7 +107,6 @@ absl::StatusOr<ResolvedCall> Resolve(ServerCore& core, const CallSpec& spec) {
   ResolvedCall call{.request = {.op = callee.op,
                                 .attributes = spec.attributes,
                                 .out_dtype = spec.out_dtype,
-                                .outputs = spec.outputs,
                                 .engine = callee.plugin != nullptr ? Engine::kSim : spec.engine,
                                 .multiplier = BestMultiplier(core.cache().isa()),
                                 .graph = graph != nullptr ? graph->composite : nullptr},
@@ -86,6 +116,8 @@ absl::StatusOr<ResolvedCall> Resolve(ServerCore& core, const CallSpec& spec) {
   ASSIGN_OR_RETURN(request.soc, core.devices().SocOrDefault(spec.soc));
   if (graph != nullptr && graph->soc != nullptr && spec.soc.empty()) request.soc = graph->soc;
   RETURN_IF_ERROR(ResolveInputs(core.handles(), spec, call));
+  RETURN_IF_ERROR(ResolveSequences(spec, request));
+  RETURN_IF_ERROR(ResolveOutputs(spec, request));
   if (graph != nullptr && !graph->copies.empty()) {
     RETURN_IF_ERROR(AddWeights(core.devices(), *graph, call));
     call.graph = callee.graph;

@@ -84,6 +84,7 @@ ServerCore::ServerCore(const ServerOptions& options, int threads,
       metrics_(cache_, devices_),
       workers_(threads),
       simulators_(catalogue_.plugins().empty() ? threads : std::max(threads, kPluginThreads)),
+      interpreters_(threads),
       housekeeper_(kHousekeepingPeriod, [this] { KeepHouse(); }),
       // gRPC's buffers come from malloc, which is tuned to keep what a burst made it take.
       heap_trimmer_(kIdleMemoryLife, [] { malloc_trim(0); }) {}

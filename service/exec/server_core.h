@@ -38,6 +38,8 @@ class ServerCore {
   Workers& workers() { return workers_; }
   // The threads for simulations and plugins. A plugin cannot yield, so it must not hold a worker.
   Workers& simulators() { return simulators_; }
+  // The threads that walk flows. They run brief segments themselves, and hand on the others.
+  Workers& interpreters() { return interpreters_; }
   Duration stall_timeout() const { return stall_timeout_; }
   Duration uptime() const { return Clock::now() - started_; }
 
@@ -60,6 +62,7 @@ class ServerCore {
   Metrics metrics_;
   Workers workers_;
   Workers simulators_;
+  Workers interpreters_;
 
   // Last, so that they stop first.
   Periodic housekeeper_;

@@ -22,6 +22,12 @@ DType ListedDType(const Operator& op, const InputDef& def, DType asked) {
   return def.dtypes.List().front();
 }
 
+absl::StatusOr<Executable> PlanWhole(const PlanRequest& request, const PlanOptions& options) {
+  ASSIGN_OR_RETURN(Executable executable, MakeExecutable(request, options));
+  if (executable.flow) return absl::UnimplementedError("only a run tells its outputs");
+  return executable;
+}
+
 // The plan for inputs of this shape. Those that decide a shape are 1.
 absl::StatusOr<Executable> PlanExample(const InferenceModel& model, const Shape& shape) {
   const Operator& op = *model.op;
@@ -36,7 +42,7 @@ absl::StatusOr<Executable> PlanExample(const InferenceModel& model, const Shape&
       RETURN_IF_ERROR(StoreNumber(int64_t{1}, dtype, input->contents->data()));
     }
   }
-  return MakeExecutable(request);
+  return PlanWhole(request, {});
 }
 
 std::shared_ptr<const Operator> SignatureOf(const Composite& graph) {
@@ -71,7 +77,7 @@ absl::StatusOr<Executable> PlanGraphExample(const InferenceModel& model,
       request.inputs.emplace_back(Graph::Input{weight->desc, weight->contents});
     }
   }
-  return MakeExecutable(request, options);
+  return PlanWhole(request, options);
 }
 
 // An example tells what the graph does not declare: a dtype, and a rank if the inputs have one.

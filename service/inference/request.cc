@@ -261,7 +261,11 @@ absl::Status DecodeInference(Catalogue& catalogue, const std::string& caller,
   }
   RETURN_IF_ERROR(DecodeInputs(*model.op, request, spec));
   ASSIGN_OR_RETURN(echo.outputs, DecodeOutputs(*model.op, request));
-  if (!echo.outputs.empty()) {
+  spec.takes_only_tensors = true;
+  if (echo.graph) {
+    for (size_t position : echo.outputs)
+      spec.output_names.push_back(echo.graph->outputs[position].name);
+  } else if (!echo.outputs.empty()) {
     spec.outputs = static_cast<int64_t>(std::ranges::max(echo.outputs)) + 1;
   } else if (!model.op->variadic_outputs) {
     spec.outputs = std::ssize(model.op->outputs);

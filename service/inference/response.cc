@@ -54,8 +54,10 @@ InferResult EncodeInference(Call& call, const InferEcho& echo) {
     auto& output = *response.add_outputs();
     output.set_name(echo.graph ? echo.graph->outputs[position].name
                                : OutputName(*call.record().op, position));
-    Describe(call.outputs()[position].desc, output);
-    result.contents.push_back(contents[position]);
+    // A graph gives only the outputs that were asked for.
+    const size_t given = echo.graph ? i : position;
+    Describe(call.outputs()[given].desc, output);
+    result.contents.push_back(contents[given]);
   }
   return result;
 }

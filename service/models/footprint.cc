@@ -20,8 +20,6 @@ constexpr auto kTrialSizes = std::to_array<int64_t>(
 // From this many rows on, a product packs its weight.
 constexpr int64_t kManyRows = 8;
 
-constexpr auto kFloatProducts = std::to_array<absl::string_view>(
-    {"Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"});
 constexpr auto kByteProducts = std::to_array<absl::string_view>(
     {"ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"});
 
@@ -61,7 +59,7 @@ class Trials {
     if (!tried_.insert(PlanKey(request)).second) return std::nullopt;
     const absl::StatusOr<Executable> executable =
         MakeExecutable(request, {.keep_going = [this](int64_t) { return !is_cancelled(); }});
-    if (!executable.ok()) return std::nullopt;
+    if (!executable.ok() || executable->flow) return std::nullopt;
     Footprint footprint{.least_call_bytes =
                             executable->DeviceBytes(options_.threads) - graph_.weight_bytes()};
     for (const auto& packed : executable->memory->preparations) {
@@ -104,20 +102,28 @@ std::vector<bool> FindFixedNodes(const Composite& graph) {
 
 int PackedSizeOfInputs(const std::string& op, int of_results) {
   if (std::ranges::count(kByteProducts, op) > 0) return 1;
-  if (std::ranges::count(kFloatProducts, op) > 0) return sizeof(float);
+  if (OperatorOrNull(op)->multiplies) return sizeof(float);
   return op == "Shape" ? 0 : of_results;
 }
 
-// Gives a weight one copy for each kind of use that leads to a product.
-int64_t EstimatePackedBytes(const LoadedGraph& graph) {
-  const Composite& composite = *graph.composite;
+// Gives a weight one copy for each kind of use that leads to a product. `weights` are those of the
+// composite, which may be a body, and `uses` has the kinds that are counted already.
+int64_t EstimatePackedBytes(const Composite& composite, const LoadedGraph::Weights& weights,
+                            std::set<std::pair<const ResidentTensor*, std::string>>& uses) {
   const std::vector<bool> is_fixed = FindFixedNodes(composite);
   // The size of an element of a node's results once they are packed, or 0 if they never are.
   std::vector<int> packed_size(composite.nodes.size());
-  std::set<std::string> uses;
   int64_t bytes = 0;
   for (size_t i = composite.nodes.size(); i-- > 0;) {
     const Graph::Node& node = composite.nodes[i];
+    for (const Graph::Body& body : node.bodies) {
+      LoadedGraph::Weights captured;
+      for (const Graph::Edge& edge :
+           absl::MakeSpan(body.captures).last(body.graph->weights.size())) {
+        captured.push_back(weights[edge.index - composite.inputs.size()]);
+      }
+      bytes += EstimatePackedBytes(*body.graph, captured, uses);
+    }
     const int size = PackedSizeOfInputs(node.op, packed_size[i]);
     for (size_t input = 0; size > 0 && input < node.inputs.size(); ++input) {
       if (!node.inputs[input]) continue;
@@ -125,11 +131,11 @@ int64_t EstimatePackedBytes(const LoadedGraph& graph) {
       if (source && is_fixed[*source]) packed_size[*source] = std::max(packed_size[*source], size);
       const int64_t weight = index - std::ssize(composite.inputs);
       if (source || weight < 0) continue;
-      std::string use = absl::StrCat(weight, " ", input, " ", node.op);
+      std::string use = absl::StrCat(input, " ", node.op);
       for (const auto& [name, value] : node.attributes)
         absl::StrAppend(&use, name, ToString(value));
-      if (!uses.insert(std::move(use)).second) continue;
-      const TensorDesc& desc = graph.copies.front()[weight]->desc;
+      if (!uses.emplace(weights[weight].get(), std::move(use)).second) continue;
+      const TensorDesc& desc = weights[weight]->desc;
       bytes += PaddedElements(desc.shape) * std::max(size, SizeOf(desc.dtype));
     }
   }
@@ -141,7 +147,8 @@ int64_t EstimatePackedBytes(const LoadedGraph& graph) {
 absl::StatusOr<Footprint> EstimateFootprint(const LoadedGraph& graph, const LoadOptions& options) {
   Trials trials(graph, options);
   std::optional<Footprint> known;
-  for (const InputPatterns& patterns : GuessInputPatterns(graph)) {
+  for (const InputPatterns& patterns :
+       graph.composite->is_dynamic ? std::vector<InputPatterns>() : GuessInputPatterns(graph)) {
     known = trials.Smallest(patterns, 1);
     if (!known) continue;
     if (const std::optional<Footprint> larger = trials.Smallest(patterns, kManyRows)) {
@@ -156,7 +163,8 @@ absl::StatusOr<Footprint> EstimateFootprint(const LoadedGraph& graph, const Load
     const TensorDesc& desc = weight->desc;
     largest = std::max(largest, desc.elements() * std::max(SizeOf(desc.dtype), 4));
   }
-  const int64_t packed = EstimatePackedBytes(graph);
+  std::set<std::pair<const ResidentTensor*, std::string>> uses;
+  const int64_t packed = EstimatePackedBytes(*graph.composite, graph.copies.front(), uses);
   return Footprint{packed, packed + 2 * largest};
 }
 

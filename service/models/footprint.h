@@ -17,8 +17,8 @@ struct Footprint {
 
 // How a weight is packed depends on the shapes of a call. So this plans calls of the inputs that
 // the graph declares or suggests, with a few sizes for the free axes. If none of those calls is
-// valid, it counts a copy of each weight that can reach a sum of products, and gives the smallest
-// call twice the room of the largest weight in float32.
+// one valid plan, it counts a copy of each weight that can reach a sum of products, and gives the
+// smallest call twice the room of the largest weight in float32.
 //
 // The graph must have its weights' contents. This only fails if it is cancelled.
 absl::StatusOr<Footprint> EstimateFootprint(const LoadedGraph& graph, const LoadOptions& options);

@@ -1,5 +1,7 @@
 #include "service/models/graph_messages.h"
 
+#include <algorithm>
+
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "kernels/ops/operator.h"
@@ -14,22 +16,27 @@ namespace opkiln {
 namespace {
 
 constexpr absl::string_view kGraph = "the graph";
-constexpr int kMostNodes = 4096;
-constexpr int kMostWeights = 4096;
-constexpr int64_t kLargestGraph = 4 * kMiB;
+// A call's own graph is linked on the thread that reads its socket.
+constexpr int64_t kLargestGraphOfCall = 4 * kMiB;
 
 // Gives a weight its description and its digest, and its contents if they are at hand.
 using WeightReader = absl::FunctionRef<absl::Status(CallSpec::Input&, GraphSpec::Weight&)>;
 
-absl::Status CheckParts(const v1::Graph& message) {
-  RETURN_IF_ERROR(CheckLimit(kGraph, message.nodes_size(), kMostNodes, "nodes"));
+// Counts the nodes of the graph and of its bodies into `nodes`.
+absl::Status CheckParts(const v1::Graph& message, int depth, int64_t& nodes) {
+  RETURN_IF_ERROR(CheckLimit(kGraph, depth, kDeepestBody, "bodies inside each other"));
+  RETURN_IF_ERROR(CheckLimit(kGraph, nodes += message.nodes_size(), kMostNodes, "nodes"));
   RETURN_IF_ERROR(CheckLimit(kGraph, message.weights_size(), kMostWeights, "weights"));
   RETURN_IF_ERROR(CheckLimit(kGraph, message.inputs_size(), kMostInputs, "inputs"));
+  for (const v1::Node& node : message.nodes()) {
+    for (const auto& [name, body] : node.graphs())
+      RETURN_IF_ERROR(CheckParts(body, depth + 1, nodes));
+  }
   return CheckLimit(kGraph, message.outputs_size(), kMostOutputs, "outputs");
 }
 
-absl::Status CheckSize(const v1::Graph& message) {
-  return CheckLimit(kGraph, static_cast<int64_t>(message.ByteSizeLong()), kLargestGraph, "bytes");
+absl::Status CheckSize(const v1::Graph& message, int64_t limit) {
+  return CheckLimit(kGraph, static_cast<int64_t>(message.ByteSizeLong()), limit, "bytes");
 }
 
 // A map's entries come sorted, so that a graph is saved as the same bytes each time.
@@ -46,7 +53,8 @@ std::string SerializeDeterministically(const v1::Graph& message) {
 template <typename Message>
 absl::StatusOr<Composite::Declared> DecodeDeclared(absl::string_view role, const Message& message) {
   const std::string title = absl::StrCat(role, " ", Quote(message.name()));
-  Composite::Declared declared{message.name()};
+  Composite::Declared declared{
+      .name = message.name(), .is_sequence = message.sequence(), .is_optional = message.optional()};
   ASSIGN_OR_RETURN(declared.dtype, DecodeDType(title, message.dtype()));
   if (!message.has_shape()) return declared;
   declared.shape = wire::DecodePattern(message.shape());
@@ -75,6 +83,8 @@ absl::Status TakeContents(const CallSpec::Input& input, GraphSpec::Weight& weigh
   return absl::OkStatus();
 }
 
+absl::Status DecodeStructure(v1::Graph& message, GraphSpec& spec);
+
 absl::StatusOr<GraphSpec::Node> DecodeNode(v1::Node& message) {
   RETURN_IF_ERROR(CheckLimit("it", message.inputs_size(), kMostInputs, "inputs"));
   RETURN_IF_ERROR(CheckLimit("it", message.outputs_size(), kMostOutputs, "outputs"));
@@ -85,21 +95,21 @@ absl::StatusOr<GraphSpec::Node> DecodeNode(v1::Node& message) {
                        {message.outputs().begin(), message.outputs().end()}};
   ASSIGN_OR_RETURN(node.attributes, DecodeAttributes(*message.mutable_attrs()));
   ASSIGN_OR_RETURN(node.out_dtype, DecodeDType("out_dtype", message.out_dtype()));
+  for (auto& [name, body] : *message.mutable_graphs()) {
+    if (!body.weights().empty()) {
+      return InvalidArgument("its graph ", Quote(name),
+                             " has weights; give them to the outermost graph");
+    }
+    node.bodies.push_back({name});
+    const absl::Status status = DecodeStructure(body, node.bodies.back().graph);
+    if (!status.ok()) return WithContext("its graph " + Quote(name), status);
+  }
+  std::ranges::sort(node.bodies, {}, &GraphSpec::Body::name);
   return node;
 }
 
-absl::StatusOr<LinkedGraph> Decode(v1::Graph& message, WeightReader read_weight) {
-  RETURN_IF_ERROR(CheckParts(message));
-  GraphSpec spec;
-  for (v1::GraphWeight& weight : *message.mutable_weights()) {
-    spec.weights.push_back({weight.name()});
-    const absl::Status status =
-        DecodeWeight(*weight.mutable_tensor(), read_weight, spec.weights.back());
-    if (!status.ok()) return WithContext("weight " + Quote(weight.name()), status);
-  }
-  RETURN_IF_ERROR(CheckSize(message));
-  message.DiscardUnknownFields();
-  spec.source = SerializeDeterministically(message);
+// All but the weights.
+absl::Status DecodeStructure(v1::Graph& message, GraphSpec& spec) {
   for (const v1::GraphInput& input : message.inputs()) {
     ASSIGN_OR_RETURN(spec.inputs.emplace_back(), DecodeDeclared("input", input));
   }
@@ -111,7 +121,31 @@ absl::StatusOr<LinkedGraph> Decode(v1::Graph& message, WeightReader read_weight)
   for (const v1::GraphOutput& output : message.outputs()) {
     ASSIGN_OR_RETURN(spec.outputs.emplace_back(), DecodeDeclared("output", output));
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<LinkedGraph> Decode(v1::Graph& message, WeightReader read_weight) {
+  int64_t nodes = 0;
+  RETURN_IF_ERROR(CheckParts(message, 0, nodes));
+  GraphSpec spec;
+  for (v1::GraphWeight& weight : *message.mutable_weights()) {
+    spec.weights.push_back({weight.name()});
+    const absl::Status status =
+        DecodeWeight(*weight.mutable_tensor(), read_weight, spec.weights.back());
+    if (!status.ok()) return WithContext("weight " + Quote(weight.name()), status);
+  }
+  RETURN_IF_ERROR(CheckSize(message, kLargestGraph));
+  message.DiscardUnknownFields();
+  spec.source = SerializeDeterministically(message);
+  RETURN_IF_ERROR(DecodeStructure(message, spec));
   return Link(std::move(spec));
+}
+
+template <typename Message>
+void Describe(const Composite::Declared& declared, Message& message) {
+  wire::EncodeDeclared(declared, message);
+  message.set_sequence(declared.is_sequence);
+  message.set_optional(declared.is_optional);
 }
 
 }  // namespace
@@ -130,13 +164,13 @@ absl::StatusOr<LinkedGraph> DecodeGraph(v1::Graph& message, FindHandle find_hand
 }
 
 absl::StatusOr<LinkedGraph> DecodeGraphOfCall(v1::Graph& message) {
-  RETURN_IF_ERROR(CheckSize(message));
+  RETURN_IF_ERROR(CheckSize(message, kLargestGraphOfCall));
   int64_t bytes = 0;
   return Decode(message, [&](CallSpec::Input& input, GraphSpec::Weight& weight) {
     if (!input.handle.empty()) return InvalidArgument("only PutGraph takes a handle as a weight");
     // Typed values may take fewer bytes in a message.
     if (input.contents) bytes += input.contents->size();
-    RETURN_IF_ERROR(CheckLimit("a call's graph", bytes, kLargestGraph, "bytes of weights"));
+    RETURN_IF_ERROR(CheckLimit("a call's graph", bytes, kLargestGraphOfCall, "bytes of weights"));
     return TakeContents(input, weight);
   });
 }
@@ -147,11 +181,9 @@ absl::StatusOr<LinkedGraph> DecodeSavedGraph(const GraphSource& source) {
     return InvalidArgument("the saved graph's description is malformed");
   };
   RETURN_IF_ERROR(CheckLimit(kGraph, std::ssize(source.message), kLargestGraph, "bytes"));
-  // Every graph that was ever saved must open, however short its names are.
-  constexpr int kGrowthOfAnyGraph = 32;
   const auto bytes = static_cast<int>(source.message.size());
   google::protobuf::io::ArrayInputStream stream(source.message.data(), bytes);
-  RETURN_IF_ERROR(CheckFields(stream, bytes, *v1::Graph::descriptor(), kGrowthOfAnyGraph));
+  RETURN_IF_ERROR(CheckFields(stream, bytes, *v1::Graph::descriptor(), kFieldsOfGraph));
   if (!message.ParseFromString(source.message) ||
       message.weights_size() != std::ssize(source.digests)) {
     return malformed();
@@ -177,8 +209,8 @@ void DescribeGraph(const GraphTable::Listed& listed, v1::GraphInfo& info) {
     info.add_names(name);
     info.add_named_at_us(time.time_since_epoch() / std::chrono::microseconds(1));
   }
-  for (const auto& input : graph.inputs) wire::EncodeDeclared(input, *info.add_inputs());
-  for (const auto& output : graph.outputs) wire::EncodeDeclared(output, *info.add_outputs());
+  for (const auto& input : graph.inputs) Describe(input, *info.add_inputs());
+  for (const auto& output : graph.outputs) Describe(output, *info.add_outputs());
   info.set_nodes(graph.nodes.size());
   info.set_bytes(graph.bytes);
   info.set_weights(graph.weights.size());
@@ -197,6 +229,8 @@ void DescribeAsOperator(const Composite& graph, const std::string& name, v1::Ope
     for (DType dtype : (input.dtype ? DTypeSet{*input.dtype} : kAllDTypes).List()) {
       message.add_dtypes(std::string(Name(dtype)));
     }
+    message.set_sequence(input.is_sequence);
+    message.set_optional(input.is_optional);
     message.set_decides_shape(input.decides_shape);
     message.set_own_dtype(input.decides_shape || input.dtype);
   }

@@ -12,6 +12,12 @@
 
 namespace opkiln {
 
+// The nodes count those of bodies too, and the bytes leave out the weights' contents.
+inline constexpr int kMostNodes = 1 << 18;
+inline constexpr int kMostWeights = 1 << 18;
+inline constexpr int kDeepestBody = 30;
+inline constexpr int64_t kLargestGraph = 128 * kMiB;
+
 using FindHandle = absl::FunctionRef<absl::StatusOr<std::shared_ptr<const ResidentTensor>>(
     const std::string& handle)>;
 

@@ -22,7 +22,7 @@ namespace opkiln {
 struct GraphLimits {
   int64_t graphs = 4096;
   int64_t names = 1024;
-  int64_t bytes = 64 * kMiB;
+  int64_t bytes = 512 * kMiB;
   // How long a graph without a name outlives its last use.
   Duration unused_life = std::chrono::minutes(10);
 };

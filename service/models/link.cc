@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "kernels/flow/cut.h"
 #include "kernels/lower/shape_inputs.h"
 #include "kernels/ops/registry.h"
 #include "kernels/tensor/status.h"
@@ -28,6 +29,9 @@ constexpr size_t kLongestName = 200;  // Quote shows this much.
 constexpr int64_t kMostElementsOfConstant = 4096;
 
 std::string Title(const GraphSpec::Node& node) { return "node " + Quote(node.name); }
+std::string Title(const GraphSpec::Node& node, const std::string& body) {
+  return absl::StrCat("the ", body, " of ", Title(node));
+}
 
 // All of the spec, so that no two have one text. Hashes outlive releases, so it may only be
 // extended, by what no older graph has.
@@ -39,7 +43,10 @@ std::string CanonicalText(const GraphSpec& spec) {
   const auto declare = [&](char tag, const Composite::Declared& tensor) {
     add(tag, tensor.name);
     if (tensor.dtype) add('d', Name(*tensor.dtype));
+    if (tensor.is_sequence) add('q', "");
+    if (tensor.is_optional) add('?', "");
     if (!tensor.shape) return;
+    if (tensor.shape->is_hint) add('~', "");
     add('s', ToString(tensor.shape->sizes));
     for (const std::string& name : tensor.shape->names) add('n', name);
   };
@@ -59,19 +66,25 @@ std::string CanonicalText(const GraphSpec& spec) {
       add('v', ToString(value));
     }
     if (node.out_dtype) add('d', Name(*node.out_dtype));
+    for (const auto& [name, body] : node.bodies) {
+      add('b', name);
+      add('g', CanonicalText(body));
+    }
   }
   for (const Composite::Declared& output : spec.outputs) declare('O', output);
   return text;
 }
 
-int64_t BytesOf(const GraphSpec& spec, const std::string& text) {
+// Without the texts in it.
+int64_t BytesOf(const GraphSpec& spec) {
   constexpr size_t kMapEntry = sizeof(Attributes::value_type) + 4 * sizeof(void*);
-  size_t bytes = sizeof(Composite) + text.size() + spec.source.size() +
+  size_t bytes = sizeof(Composite) + spec.source.size() +
                  spec.inputs.size() * sizeof(Composite::Input) +
                  spec.weights.size() * sizeof(ResidentTensor) +
                  spec.outputs.size() * sizeof(Composite::Output);
   for (const GraphSpec::Node& node : spec.nodes) {
     bytes += sizeof(Graph::Node) + node.inputs.size() * sizeof(Edges::value_type);
+    for (const GraphSpec::Body& body : node.bodies) bytes += BytesOf(body.graph);
     for (const auto& [name, value] : node.attributes) {
       // The text of a list may be shorter than the list.
       const auto* ints = std::get_if<std::vector<int64_t>>(&value);
@@ -96,7 +109,15 @@ absl::Status CheckNodes(const GraphSpec& spec) {
     if (!names.insert(node.name).second) {
       return InvalidArgument("two nodes have the name ", Quote(node.name));
     }
-    RETURN_IF_ERROR(WithContext(Title(node), FindOperator(node.op).status()));
+    const absl::StatusOr<const Operator*> op = FindOperator(node.op);
+    if (!op.ok()) return WithContext(Title(node), op.status());
+    for (const auto& [name, body] : node.bodies) {
+      const auto def = std::ranges::find((*op)->attributes, name, &AttributeDef::name);
+      if (def == (*op)->attributes.end() || def->type != AttributeType::kGraph) {
+        return InvalidArgument(Title(node), ": ", node.op, " takes no graph ", Quote(name));
+      }
+      RETURN_IF_ERROR(WithContext(Title(node, name), CheckNodes(body)));
+    }
   }
   return absl::OkStatus();
 }
@@ -158,6 +179,8 @@ absl::StatusOr<std::vector<int>> Sort(const GraphSpec& spec, const std::vector<E
   const auto is_unplaced = [&](const std::optional<Edge>& edge) {
     return edge && edge->node && places[*edge->node] < 0;
   };
+  // For each node, how many of its edges are known to come from placed nodes.
+  std::vector<ptrdiff_t> settled(reads.size());
   int placed = 0;
   for (int root = 0; root < std::ssize(reads); ++root) {
     std::vector<int> path;
@@ -165,7 +188,9 @@ absl::StatusOr<std::vector<int>> Sort(const GraphSpec& spec, const std::vector<E
     while (!path.empty()) {
       const int node = path.back();
       places[node] = kOnPath;
-      const auto next = std::ranges::find_if(reads[node], is_unplaced);
+      const auto next =
+          std::find_if(reads[node].begin() + settled[node], reads[node].end(), is_unplaced);
+      settled[node] = next - reads[node].begin();
       if (next == reads[node].end()) {
         places[node] = placed++;
         path.pop_back();
@@ -177,12 +202,6 @@ absl::StatusOr<std::vector<int>> Sort(const GraphSpec& spec, const std::vector<E
     }
   }
   return places;
-}
-
-void MarkShapeInputs(Composite& graph) {
-  const std::vector<bool> decide =
-      InputsThatDecideShapes(graph.nodes, graph.inputs.size() + graph.weights.size());
-  for (size_t i = 0; i < graph.inputs.size(); ++i) graph.inputs[i].decides_shape = decide[i];
 }
 
 // Null unless the node only gives a large tensor as it is.
@@ -208,37 +227,90 @@ void HoistConstants(GraphSpec& spec) {
   }
 }
 
+// The names that a body reads and does not define, each once.
+std::vector<std::string> FreeNames(const GraphSpec& body) {
+  absl::flat_hash_set<std::string> known{""};
+  for (const Composite::Declared& input : body.inputs) known.insert(input.name);
+  for (const GraphSpec::Node& node : body.nodes) {
+    known.insert(node.outputs.begin(), node.outputs.end());
+    if (node.outputs.empty()) known.insert(node.name);
+  }
+  std::vector<std::string> names;
+  const auto read = [&](const std::string& name) {
+    if (known.insert(name).second) names.push_back(name);
+  };
+  for (const GraphSpec::Node& node : body.nodes) {
+    std::ranges::for_each(node.inputs, read);
+    for (const auto& inner : node.bodies) std::ranges::for_each(FreeNames(inner.graph), read);
+  }
+  for (const Composite::Declared& output : body.outputs) read(output.name);
+  return names;
+}
+
+absl::Status Connect(GraphSpec& spec, Composite& graph);
+
+// What the body reads of the graph around it becomes its own inputs and weights.
+absl::StatusOr<Graph::Body> ConnectBody(GraphSpec::Body& body, const Sources& sources,
+                                        int first_weight, const std::string& hash) {
+  Graph::Body connected{body.name};
+  std::vector<Edge> weights;
+  for (const std::string& name : FreeNames(body.graph)) {
+    ASSIGN_OR_RETURN(const Edge edge, Follow(sources, "it reads", name));
+    if (!edge.node && edge.index >= first_weight) {
+      body.graph.weights.push_back({name});
+      weights.push_back(edge);
+    } else {
+      body.graph.inputs.push_back({name});
+      connected.captures.push_back(edge);
+    }
+  }
+  connected.captures.insert(connected.captures.end(), weights.begin(), weights.end());
+  Composite graph{.hash = hash};
+  RETURN_IF_ERROR(Connect(body.graph, graph));
+  connected.graph = std::make_shared<const Composite>(std::move(graph));
+  return connected;
+}
+
 // Gives the graph the spec's inputs, weights, nodes and outputs, and takes them out of it.
 absl::Status Connect(GraphSpec& spec, Composite& graph) {
   ASSIGN_OR_RETURN(const Sources sources, FindSources(spec));
-  std::vector<Edges> reads;
-  for (const GraphSpec::Node& node : spec.nodes) {
-    Edges& edges = reads.emplace_back(node.inputs.size());
-    for (size_t i = 0; i < edges.size(); ++i) {
-      if (node.inputs[i].empty()) continue;
-      ASSIGN_OR_RETURN(edges[i], Follow(sources, Title(node) + " reads", node.inputs[i]));
+  std::vector<Graph::Node> nodes(spec.nodes.size());
+  std::vector<Edges> reads(nodes.size());
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    GraphSpec::Node& node = spec.nodes[i];
+    nodes[i] = {node.name,
+                std::move(node.op),
+                Edges(node.inputs.size()),
+                std::move(node.attributes),
+                node.out_dtype,
+                std::ssize(node.outputs)};
+    const std::string use = Title(node) + " reads";
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      if (node.inputs[input].empty()) continue;
+      ASSIGN_OR_RETURN(nodes[i].inputs[input], Follow(sources, use, node.inputs[input]));
     }
+    for (GraphSpec::Body& body : node.bodies) {
+      auto connected = ConnectBody(body, sources, static_cast<int>(spec.inputs.size()), graph.hash);
+      if (!connected.ok()) return WithContext(Title(node, body.name), connected.status());
+      nodes[i].bodies.push_back(*std::move(connected));
+    }
+    Graph::Node::ForEachEdge(nodes[i], [&](const Edge& edge) { reads[i].emplace_back(edge); });
   }
   ASSIGN_OR_RETURN(const std::vector<int> places, Sort(spec, reads));
-  const auto sorted = [&](Edge edge) {
+  const auto renumber = [&](Edge& edge) {
     if (edge.node) edge.node = places[*edge.node];
-    return edge;
   };
   for (Composite::Declared& input : spec.inputs) graph.inputs.push_back({std::move(input)});
   for (const GraphSpec::Weight& weight : spec.weights) graph.weights.push_back(weight.name);
-  graph.nodes.resize(spec.nodes.size());
-  for (size_t i = 0; i < spec.nodes.size(); ++i) {
-    for (std::optional<Edge>& edge : reads[i]) {
-      if (edge) edge = sorted(*edge);
-    }
-    GraphSpec::Node& node = spec.nodes[i];
-    graph.nodes[places[i]] = {std::move(node.name), std::move(node.op),
-                              std::move(reads[i]),  std::move(node.attributes),
-                              node.out_dtype,       std::ssize(node.outputs)};
+  graph.nodes.resize(nodes.size());
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    Graph::Node::ForEachEdge(nodes[i], renumber);
+    graph.nodes[places[i]] = std::move(nodes[i]);
   }
   for (Composite::Declared& output : spec.outputs) {
-    ASSIGN_OR_RETURN(const Edge edge, Follow(sources, "the graph returns", output.name));
-    graph.outputs.push_back({std::move(output), sorted(edge)});
+    ASSIGN_OR_RETURN(Edge edge, Follow(sources, "the graph returns", output.name));
+    renumber(edge);
+    graph.outputs.push_back({std::move(output), edge});
   }
   return absl::OkStatus();
 }
@@ -250,14 +322,16 @@ absl::StatusOr<LinkedGraph> Link(GraphSpec spec) {
   RETURN_IF_ERROR(CheckNodes(spec));
   const std::string text = CanonicalText(spec);
   Composite graph{.hash = absl::StrCat(kHashPrefix, absl::BytesToHexString(Digest(text))),
-                  .bytes = BytesOf(spec, text)};
+                  .bytes = BytesOf(spec) + std::ssize(text)};
   GraphSource source{std::move(spec.source)};
   for (const GraphSpec::Weight& weight : spec.weights) source.digests.push_back(weight.digest);
   // While constants are still nodes, so that an error speaks of what the client wrote.
   RETURN_IF_ERROR(FindSources(spec).status());
   HoistConstants(spec);
   RETURN_IF_ERROR(Connect(spec, graph));
-  MarkShapeInputs(graph);
+  graph.is_dynamic = IsDynamic(graph);
+  // A flow starts once all its input is there, so none needs to come early.
+  if (!graph.is_dynamic) MarkShapeInputs(graph);
   return LinkedGraph{std::make_shared<const Composite>(std::move(graph)), std::move(spec.weights),
                      std::move(source)};
 }

@@ -27,6 +27,8 @@ struct GraphSpec {
     std::shared_ptr<const ResidentTensor> resident;
   };
 
+  struct Body;
+
   struct Node {
     std::string name;
     std::string op;
@@ -34,6 +36,8 @@ struct GraphSpec {
     std::vector<std::string> outputs;
     Attributes attributes;
     std::optional<DType> out_dtype;
+    // Sorted by name.
+    std::vector<Body> bodies;
   };
 
   std::vector<Composite::Declared> inputs;
@@ -42,6 +46,11 @@ struct GraphSpec {
   std::vector<Composite::Declared> outputs;
   // The message that it came in, without its weights' contents. It is kept to be saved.
   std::string source;
+};
+
+struct GraphSpec::Body {
+  std::string name;
+  GraphSpec graph;
 };
 
 // A graph whose weights are on no device yet.

@@ -1,5 +1,6 @@
 #include "service/models/saved.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -14,7 +15,7 @@ namespace {
 // every earlier one.
 constexpr uint32_t kVersion = 1;
 // Far more than any graph that a server takes.
-constexpr int64_t kLargestHeader = 64 * kMiB;
+constexpr int64_t kLargestHeader = 256 * kMiB;
 
 struct Counts {
   uint32_t weights = 0;
@@ -117,10 +118,15 @@ absl::Status SavedGraphReader::CutShort(absl::string_view where) const {
 }
 
 absl::Status SavedGraphReader::AppendToHeader(int64_t size, std::string& header) {
-  const size_t start = header.size();
-  header.resize(start + size);
-  ASSIGN_OR_RETURN(const int64_t got, ReadUpTo(&header[start], size));
-  return got < size ? CutShort("its header") : absl::OkStatus();
+  // The header grows as its bytes come, and not by what it claims.
+  for (int64_t left = size; left > 0; left -= kMiB) {
+    const size_t start = header.size();
+    const int64_t piece = std::min(left, kMiB);
+    header.resize(start + piece);
+    ASSIGN_OR_RETURN(const int64_t got, ReadUpTo(&header[start], piece));
+    if (got < piece) return CutShort("its header");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace opkiln

@@ -26,6 +26,8 @@ struct CallSpec {
     // All of the description's bytes. Without these or a handle, they follow through Call::Receive.
     std::optional<Buffer> contents;
     std::string handle;
+    // In place of all that: it and so many inputs after it are one sequence.
+    std::optional<int64_t> sequence_length;
   };
 
   // An operator's name, or a graph's hash or name.
@@ -36,6 +38,10 @@ struct CallSpec {
   Attributes attributes;
   std::optional<DType> out_dtype;
   int64_t outputs = 0;
+  // In place of that count, for a graph.
+  std::vector<std::string> output_names;
+  // Whether its protocol has no way to answer with a sequence or an empty optional.
+  bool takes_only_tensors = false;
   // Leaves the outputs on the device, with this lease.
   std::optional<Duration> keep;
   std::optional<Duration> timeout;

@@ -30,7 +30,7 @@ absl::Status CheckLimit(absl::string_view holder, int64_t count, int64_t limit,
 }
 
 absl::Status CheckCounts(int inputs, int attributes) {
-  RETURN_IF_ERROR(CheckLimit("the call", inputs, kMostInputs, "inputs"));
+  RETURN_IF_ERROR(CheckLimit("the call", inputs, kMostTensorsOfCall, "inputs"));
   return CheckLimit("the call", attributes, kMostAttributes, "attributes");
 }
 

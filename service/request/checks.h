@@ -13,7 +13,11 @@
 
 namespace opkiln {
 
-inline constexpr int kMostInputs = 64;
+// Of a graph or a node.
+inline constexpr int kMostInputs = 4096;
+// The entries among a call's inputs or outputs, where each tensor of a sequence is one. Their
+// descriptions fit one message of a stream.
+inline constexpr int kMostTensorsOfCall = 16384;
 inline constexpr int kMostAttributes = 64;
 // An attribute is part of its plan's key.
 inline constexpr int64_t kLongestAttributes = 1 << 20;

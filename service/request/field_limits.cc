@@ -18,7 +18,6 @@ using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
 using google::protobuf::io::ZeroCopyInputStream;
 
-constexpr int64_t kFreeFieldBytes = 16 * kMiB;
 // No message takes more than this many times its size when it is parsed.
 constexpr int64_t kGreatestGrowth = 128;
 
@@ -76,7 +75,10 @@ class FieldCounter {
     field_bytes_ += kTextBytes;
     if (const Descriptor* nested = field != nullptr ? field->message_type() : nullptr) {
       field_bytes_ += int64_t{16} * nested->field_count();
-      return Walk(*nested, size);
+      // Graphs nest, and protobuf itself goes no deeper than this.
+      const bool is_valid = in_.IncrementRecursionDepth() && Walk(*nested, size);
+      in_.DecrementRecursionDepth();
+      return is_valid;
     }
     if (is_list && own_form == WireFormatLite::WIRETYPE_VARINT) return WalkVarints(*field, size);
     return in_.Skip(size);
@@ -105,11 +107,11 @@ class FieldCounter {
 
 }  // namespace
 
-bool IsTooShortToCheck(int64_t size) { return size * kGreatestGrowth <= kFreeFieldBytes; }
+bool IsTooShortToCheck(int64_t size) { return size * kGreatestGrowth <= FieldLimit().bytes; }
 
 absl::Status CheckFields(ZeroCopyInputStream& message, int64_t size, const Descriptor& type,
-                         int growth) {
-  FieldCounter counter(message, kFreeFieldBytes + growth * size);
+                         FieldLimit limit) {
+  FieldCounter counter(message, limit.bytes + limit.growth * size);
   if (counter.Walk(type, static_cast<int>(size))) return absl::OkStatus();
   if (counter.has_too_many_fields()) {
     return Reject(Rejection::kTooLarge,

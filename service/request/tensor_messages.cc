@@ -65,6 +65,13 @@ absl::Status DecodeInput(v1::Tensor& tensor, CallSpec::Input& input) {
   if (forms + int{!tensor.handle().empty()} > 1) {
     return InvalidArgument("set only one of data, values, int_values, uint_values and handle");
   }
+  if (tensor.has_sequence_length()) {
+    if (forms > 0 || !tensor.dtype().empty() || !tensor.handle().empty() ||
+        !tensor.shape().empty()) {
+      return InvalidArgument("sequence_length may have no other field beside it");
+    }
+    input.sequence_length = tensor.sequence_length();
+  }
   input.handle = tensor.handle();
   if (tensor.dtype().empty()) {
     return forms == 0 && tensor.shape().empty() && tensor.format().empty()

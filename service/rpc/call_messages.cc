@@ -47,18 +47,19 @@ void EncodeProfile(const sim::Profile& profile, v1::Profile& message) {
   message.set_trace(profile.trace);
 }
 
-void EncodeKernelTimes(const CallStats& stats, v1::Stats& message) {
-  // A stream's message must stay under 4 MiB, however long the names are.
-  int64_t room = 2 * kMiB;
+void EncodeKernelTimes(const CallStats::StepTimes& steps, int64_t& room, v1::Stats& message) {
+  constexpr int64_t kBytesOfTime = 24;
   // Only the jit engine times kernels, and each of its steps is one.
-  for (KernelSummary& kernel : stats.executable->Kernels()) {
-    const Duration elapsed = stats.step_times[message.kernels_size()];
+  auto elapsed = steps.times.begin();
+  for (KernelSummary& kernel : steps.executable->Kernels()) {
+    if ((room -= kBytesOfTime) < -kMiB / 2) return;
     v1::KernelTime& time = *message.add_kernels();
-    time.set_execute_ns(elapsed.count());
+    time.set_execute_ns((elapsed++)->count());
     time.set_tiles(kernel.tiles);
     for (std::string& node : kernel.nodes) {
-      room -= std::ssize(node);
-      if (room >= 0) time.add_nodes(std::move(node));
+      if (room < 0) break;
+      room -= std::ssize(node) + 4;
+      time.add_nodes(std::move(node));
     }
   }
 }
@@ -69,6 +70,9 @@ absl::Status DecodeCall(const Catalogue& catalogue, v1::ExecuteRequest& request,
   spec.op = request.op();
   spec.soc = request.soc();
   spec.outputs = request.outputs();
+  RETURN_IF_ERROR(
+      CheckLimit("the call", request.output_names_size(), kMostOutputs, "output names"));
+  spec.output_names.assign(request.output_names().begin(), request.output_names().end());
   spec.trace = request.trace();
   spec.time_kernels = request.time_kernels();
   ASSIGN_OR_RETURN(spec.engine, ParseEngine(request.engine()));
@@ -113,12 +117,15 @@ void EncodeTypedValues(DType dtype, const Buffer& contents, v1::Tensor& tensor) 
   }
 }
 
-void DescribeOutputs(const std::vector<BufferAssignment::Output>& outputs,
-                     const std::vector<std::string>& handles,
+void DescribeOutputs(const Call& call, const std::vector<std::string>& handles,
                      google::protobuf::RepeatedPtrField<v1::Tensor>& tensors) {
-  for (size_t i = 0; i < outputs.size(); ++i) {
+  for (size_t i = 0; i < call.outputs().size(); ++i) {
     v1::Tensor& tensor = *tensors.Add();
-    wire::EncodeDesc(outputs[i].desc, tensor);
+    if (const auto mark = call.output_marks().find(i); mark != call.output_marks().end()) {
+      if (mark->second) tensor.set_sequence_length(*mark->second);
+      continue;
+    }
+    wire::EncodeDesc(call.outputs()[i].desc, tensor);
     if (!handles.empty()) tensor.set_handle(handles[i]);
   }
 }
@@ -134,7 +141,10 @@ void EncodeStats(const CallStats& stats, v1::Stats& message) {
   message.set_compile_ns(stats.compile.count());
   message.set_execute_ns(stats.execute.count());
   if (stats.graph) message.set_graph(stats.graph->hash);
-  if (stats.executable) EncodeKernelTimes(stats, message);
+  // A stream's message must stay under 4 MiB. Past this the names are left out, and then the times.
+  int64_t room = 2 * kMiB;
+  for (const CallStats::StepTimes& steps : stats.step_times)
+    EncodeKernelTimes(steps, room, message);
   if (!stats.profile) return;
   message.set_cycles(stats.profile->cycles);
   EncodeProfile(*stats.profile, *message.mutable_profile());

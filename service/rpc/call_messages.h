@@ -16,8 +16,7 @@ bool UsesTypedValues(const v1::ExecuteRequest& request);
 void EncodeTypedValues(DType dtype, const Buffer& contents, v1::Tensor& tensor);
 
 // Adds each output's description, and its handle if there are any.
-void DescribeOutputs(const std::vector<BufferAssignment::Output>& outputs,
-                     const std::vector<std::string>& handles,
+void DescribeOutputs(const Call& call, const std::vector<std::string>& handles,
                      google::protobuf::RepeatedPtrField<v1::Tensor>& tensors);
 
 void EncodeStats(const CallStats& stats, v1::Stats& message);

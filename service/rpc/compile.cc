@@ -1,5 +1,7 @@
 // The Compile RPC: warms the cache for a call, and explains it.
 #include "kernels/explain/graphviz.h"
+#include "kernels/flow/flow.h"
+#include "proto/convert.h"
 #include "service/exec/resolve.h"
 #include "service/rpc/call_messages.h"
 #include "service/rpc/kiln_service.h"
@@ -7,33 +9,142 @@
 namespace opkiln::rpc {
 namespace {
 
-using WantedCheck = absl::FunctionRef<absl::Status()>;
+// Plans a call, or those segments of its flow that need no value of a run.
+class Compiler {
+ public:
+  // None for what only a run can tell.
+  using Descs = std::vector<std::optional<Graph::Input>>;
 
-// Plans on this thread, and leaves the cache as it is.
-absl::StatusOr<Executable> PlanAside(const ResolvedCall& call, WantedCheck check_wanted,
-                                     std::vector<Listing>* listings = nullptr) {
-  absl::Status wanted;
-  const auto keep_going = [&](int64_t /*work*/) { return (wanted = check_wanted()).ok(); };
-  absl::StatusOr<Executable> executable = call.planner(call.request, {listings, keep_going});
-  RETURN_IF_ERROR(wanted);
-  return executable;
-}
+  Compiler(ServerCore& core, const RequestInfo& info, const v1::CompileRequest& wishes,
+           const KernelCache::Planner& planner, v1::CompileResponse& response)
+      : core_(core), info_(info), wishes_(wishes), planner_(planner), response_(response) {}
 
-absl::Status AddAssembly(const PlanRequest& request, const Executable& executable, Isa isa,
-                         WantedCheck check_wanted, std::vector<Listing>& listings) {
-  if (request.engine == Engine::kSim) {
-    listings.push_back({"Assembly", "none: only the jit engine makes machine code\n"});
+  // Nobody gains from warming a server that is stopping.
+  absl::Status CheckWanted() const {
+    return info_.is_cancelled() ? absl::CancelledError("the client went away")
+                                : core_.CheckServing();
+  }
+
+  // Gives the outputs.
+  absl::StatusOr<Descs> Compile(const PlanRequest& request) {
+    ASSIGN_OR_RETURN(const std::shared_ptr<const Executable> executable, Find(request));
+    if (executable->flow) return CompileFlow(*executable->flow, request);
+    stats_.tiles += executable->tiles;
+    const uint64_t bytes = executable->DeviceBytes(core_.workers().threads());
+    response_.set_memory_bytes(std::max(response_.memory_bytes(), bytes));
+    RETURN_IF_ERROR(Explain(request, *executable));
+    Descs outputs;
+    for (const auto& output : executable->memory->outputs)
+      outputs.emplace_back(Graph::Input{output.desc});
+    return outputs;
+  }
+
+  CallStats& stats() { return stats_; }
+
+ private:
+  // Plans on this thread, and leaves the cache as it is.
+  absl::StatusOr<Executable> PlanAside(const PlanRequest& request,
+                                       std::vector<Listing>* listings = nullptr) {
+    absl::Status wanted;
+    const auto keep_going = [&](int64_t /*work*/) { return (wanted = CheckWanted()).ok(); };
+    absl::StatusOr<Executable> executable = planner_(request, {listings, keep_going});
+    RETURN_IF_ERROR(wanted);
+    return executable;
+  }
+
+  absl::StatusOr<std::shared_ptr<const Executable>> Find(const PlanRequest& request) {
+    if (wishes_.plan_only()) {
+      ASSIGN_OR_RETURN(Executable planned, PlanAside(request));
+      return std::make_shared<const Executable>(std::move(planned));
+    }
+    const Time start = Clock::now();
+    ASSIGN_OR_RETURN(const KernelCache::Found found,
+                     core_.cache().Await(request, planner_, [this] { return CheckWanted(); }));
+    if (found.outcome != CacheOutcome::kPlan) stats_.compile += Clock::now() - start;
+    stats_.cache = std::max(stats_.cache, found.outcome);
+    return found.executable;
+  }
+
+  absl::StatusOr<Descs> CompileFlow(const Flow& flow, const PlanRequest& request) {
+    if (wishes_.graphviz()) {
+      return InvalidArgument(
+          "a drawing shows one plan, but this call has control flow or sizes that depend on data");
+    }
+    if (wishes_.explain()) AddListing({"Flow", Print(flow)});
+    Descs values;
+    for (int i = 0; i < std::ssize(request.inputs); ++i) {
+      values.push_back(request.inputs[i]);
+      if (request.sequences.contains(i)) i += request.sequences.at(i);
+    }
+    if (const auto& graph = request.graph) {
+      RETURN_IF_ERROR(graph->CheckInputCount(values.size() - graph->weights.size()));
+      NamedSizes named;
+      for (size_t i = 0; i < graph->inputs.size(); ++i) {
+        if (values[i]) RETURN_IF_ERROR(graph->inputs[i].Check(values[i]->desc, named));
+      }
+    }
+    values.resize(flow.values);
+    for (const Flow::Step& step : flow.steps) {
+      if (step.segment) RETURN_IF_ERROR(CompileIfKnown(step, request, values));
+    }
+    Descs outputs;
+    for (const Flow::Read& output : flow.outputs) outputs.push_back(values[output.value]);
+    return outputs;
+  }
+
+  absl::Status CompileIfKnown(const Flow::Step& step, const PlanRequest& call, Descs& values) {
+    PlanRequest request{.soc = call.soc,
+                        .engine = call.engine,
+                        .multiplier = call.multiplier,
+                        .graph = step.segment};
+    for (size_t i = 0; i < step.reads.size(); ++i) {
+      const std::optional<Graph::Input>& input =
+          request.inputs.emplace_back(values[step.reads[i]->value]);
+      const bool decides_shape =
+          i < step.segment->inputs.size() && step.segment->inputs[i].decides_shape;
+      if (!input || (decides_shape && !input->contents)) return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(const Descs outputs, Compile(request));
+    for (size_t i = 0; i < outputs.size(); ++i) values[*step.writes[i]] = outputs[i];
     return absl::OkStatus();
   }
-  for (const KernelSummary& kernel : executable.Kernels()) {
-    for (const Routine* routine : kernel.routines) {
-      RETURN_IF_ERROR(check_wanted());
-      ASSIGN_OR_RETURN(std::string text, Assemble(*routine, isa));
-      listings.push_back({"Assembly", std::move(text)});
+
+  absl::Status Explain(const PlanRequest& request, const Executable& executable) {
+    if (wishes_.explain()) {
+      std::vector<Listing> listings;
+      RETURN_IF_ERROR(PlanAside(request, &listings).status());
+      for (const Listing& listing : listings) AddListing(listing);
+      if (request.graph) AddListing({"Kernels", Print(MapKernels(request, executable))});
     }
+    if (wishes_.graphviz()) response_.set_graphviz(PrintGraphviz(MapKernels(request, executable)));
+    if (!wishes_.assembly()) return absl::OkStatus();
+    if (request.engine == Engine::kSim) {
+      AddListing({"Assembly", "none: only the jit engine makes machine code\n"});
+      return absl::OkStatus();
+    }
+    for (const KernelSummary& kernel : executable.Kernels()) {
+      for (const Routine* routine : kernel.routines) {
+        RETURN_IF_ERROR(CheckWanted());
+        ASSIGN_OR_RETURN(std::string text, Assemble(*routine, core_.cache().isa()));
+        AddListing({"Assembly", std::move(text)});
+      }
+    }
+    return absl::OkStatus();
   }
-  return absl::OkStatus();
-}
+
+  void AddListing(const Listing& listing) {
+    v1::Listing& message = *response_.add_listings();
+    message.set_title(listing.title);
+    message.set_text(listing.text);
+  }
+
+  ServerCore& core_;
+  const RequestInfo& info_;
+  const v1::CompileRequest& wishes_;
+  const KernelCache::Planner& planner_;
+  v1::CompileResponse& response_;
+  CallStats stats_;
+};
 
 }  // namespace
 
@@ -41,51 +152,21 @@ absl::Status KilnService::Compile(const RequestInfo& info, v1::CompileRequest& r
                                   v1::CompileResponse& response) {
   CallSpec spec{.caller = info.caller};
   RETURN_IF_ERROR(DecodeCall(core_.catalogue(), *request.mutable_call(), spec));
-  const Time start = Clock::now();
-  // Nobody gains from warming a server that is stopping.
-  const auto check_wanted = [&] {
-    return info.is_cancelled() ? absl::CancelledError("the client went away")
-                               : core_.CheckServing();
-  };
-  RETURN_IF_ERROR(check_wanted());
+  RETURN_IF_ERROR(core_.CheckServing());
   ASSIGN_OR_RETURN(const ResolvedCall call, Resolve(core_, spec));
-  KernelCache::Found found{.outcome = CacheOutcome::kPlan};
-  if (request.plan_only()) {
-    ASSIGN_OR_RETURN(Executable planned, PlanAside(call, check_wanted));
-    found.executable = std::make_shared<const Executable>(std::move(planned));
-  } else {
-    ASSIGN_OR_RETURN(found, core_.cache().Await(call.request, call.planner, check_wanted));
+  if (request.graphviz() && core_.catalogue().plugins().PluginOrNull(spec.op) != nullptr) {
+    return InvalidArgument("a plugin is one kernel, and has no drawing");
   }
-
-  const Executable& executable = *found.executable;
-  CallStats stats{.cache = found.outcome, .tiles = executable.tiles, .graph = call.request.graph};
-  if (found.outcome != CacheOutcome::kPlan) stats.compile = Clock::now() - start;
-  EncodeStats(stats, *response.mutable_stats());
+  Compiler compiler(core_, info, request, call.planner, response);
+  ASSIGN_OR_RETURN(const Compiler::Descs outputs, compiler.Compile(call.request));
+  for (const std::optional<Graph::Input>& output : outputs) {
+    v1::Tensor& tensor = *response.add_outputs();
+    if (output) wire::EncodeDesc(output->desc, tensor);
+  }
+  compiler.stats().graph = call.request.graph;
+  EncodeStats(compiler.stats(), *response.mutable_stats());
   if (request.plan_only()) response.mutable_stats()->clear_cache();
   response.mutable_stats()->set_soc(std::string(call.request.soc->name));
-  DescribeOutputs(executable.memory->outputs, {}, *response.mutable_outputs());
-  response.set_memory_bytes(executable.DeviceBytes(core_.workers().threads()));
-
-  std::vector<Listing> listings;
-  if (request.explain()) RETURN_IF_ERROR(PlanAside(call, check_wanted, &listings).status());
-  if (request.explain() && call.request.graph) {
-    listings.push_back({"Kernels", Print(MapKernels(call.request, executable))});
-  }
-  if (request.graphviz()) {
-    if (core_.catalogue().plugins().PluginOrNull(spec.op) != nullptr) {
-      return InvalidArgument("a plugin is one kernel, and has no drawing");
-    }
-    response.set_graphviz(PrintGraphviz(MapKernels(call.request, executable)));
-  }
-  if (request.assembly()) {
-    RETURN_IF_ERROR(
-        AddAssembly(call.request, executable, core_.cache().isa(), check_wanted, listings));
-  }
-  for (const Listing& listing : listings) {
-    v1::Listing& message = *response.add_listings();
-    message.set_title(listing.title);
-    message.set_text(listing.text);
-  }
   return absl::OkStatus();
 }
 

@@ -98,7 +98,7 @@ absl::Status Handler::CheckMessage(grpc::ByteBuffer& message) const {
   const auto size = static_cast<int64_t>(message.Length());
   if (IsTooShortToCheck(size)) return absl::OkStatus();
   grpc::ProtoBufferReader reader(&message);
-  return CheckFields(reader, size, *method_.descriptor().input_type());
+  return CheckFields(reader, size, *method_.descriptor().input_type(), method_.rules().fields);
 }
 
 void Handler::OnEndOfInput() {

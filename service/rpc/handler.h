@@ -13,6 +13,7 @@
 #include "proto/frame.h"
 #include "service/access/gate.h"
 #include "service/exec/server_core.h"
+#include "service/request/field_limits.h"
 #include "service/rpc/poller.h"
 
 namespace google::protobuf {
@@ -48,6 +49,7 @@ class Method final : public grpc::Service {
     // The default is for requests that only name things.
     int64_t largest_message = 64 * kKiB;
     bool needs_token = true;
+    FieldLimit fields;
   };
   // Makes a handler, which waits for the next RPC of the method.
   using Factory = std::function<void(const Endpoint&, Method&)>;

@@ -26,7 +26,7 @@ class ExecuteHandler final : public UnaryHandler {
 
   grpc::ByteBuffer Encode(Call& call) override {
     v1::ExecuteResponse response;
-    DescribeOutputs(call.outputs(), call.KeepOutputs(), *response.mutable_outputs());
+    DescribeOutputs(call, call.KeepOutputs(), *response.mutable_outputs());
     const std::vector<Buffer> contents = call.TakeWholeOutputs();
     wire::MessageWriter writer;
     for (int i = 0; i < response.outputs_size(); ++i) {
@@ -129,7 +129,7 @@ class ExecuteStreamHandler final : public StreamHandler {
       return true;
     }
     const bool is_first = call.record().bytes_out == 0;
-    if (is_first) DescribeOutputs(call.outputs(), handles, *message.mutable_outputs());
+    if (is_first) DescribeOutputs(call, handles, *message.mutable_outputs());
     int64_t bytes = 0;
     const int64_t room = FrameRoom();
     while (const auto piece = call.TakeOutput(room - bytes)) {

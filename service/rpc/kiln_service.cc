@@ -18,6 +18,7 @@ void Describe(const Operator& op, v1::OperatorInfo& info) {
     for (DType dtype : def.dtypes.List()) input.add_dtypes(std::string(Name(dtype)));
     input.set_optional(def.presence == Presence::kOptional);
     input.set_variadic(def.presence == Presence::kVariadic);
+    input.set_sequence(def.kind != InputKind::kTensor);
     input.set_decides_shape(def.role == InputRole::kDecidesShape);
     input.set_own_dtype(def.role == InputRole::kSeparate || input.decides_shape());
     if (def.role == InputRole::kScalar || input.decides_shape()) {
@@ -100,7 +101,8 @@ void KilnService::AddMethods(Methods& methods) {
   add("Compile", AnsweredBy(this, &KilnService::Compile), {.largest_message = 16 * kMiB});
   // Every handle that a server can hold.
   add("Release", AnsweredBy(this, &KilnService::Release), {.largest_message = 64 * kMiB});
-  add("PutGraph", AnsweredBy(this, &KilnService::PutGraph), kCarriesTensors);
+  add("PutGraph", AnsweredBy(this, &KilnService::PutGraph),
+      {.largest_message = wire::kMaxMessageBytes, .fields = kFieldsOfGraph});
   add("ListGraphs", AnsweredBy(this, &KilnService::ListGraphs));
   add("DeleteGraph", AnsweredBy(this, &KilnService::DeleteGraph));
   add("SaveGraph", streamed_by(&KilnService::SaveGraph));

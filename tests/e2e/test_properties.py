@@ -8,6 +8,7 @@ import pytest
 import opkiln
 from opkiln._attributes import encode_attribute
 from opkiln.v1 import kiln_pb2 as pb
+from tests.e2e.support import peer_calls
 from tests.e2e.support.asserts import assert_agrees, assert_same, blaming
 from tests.e2e.support.calls import (
     GENERATORS,
@@ -85,7 +86,9 @@ def other_clients(binary, isa_clients, shared_cache):
 
 
 def test_every_operator_has_random_calls(kiln):
-    assert {op.name for op in kiln.operators()} == GENERATORS.keys()
+    # Random graphs hold those that run graphs or take sequences.
+    names = {op.name for op in kiln.operators() if op.family not in ("Control", "Sequences")}
+    assert names == GENERATORS.keys() | peer_calls.GENERATORS.keys()
 
 
 @seeded_calls(quick_seeds=4)

@@ -119,7 +119,7 @@ absl::Status Serve(Bytes input) {
   RETURN_IF_ERROR(Decode(core, input, spec));
   ASSIGN_OR_RETURN(const ResolvedCall call, Resolve(core, spec));
   ASSIGN_OR_RETURN(const Executable plan, CheckedPlan(call.request));
-  if (plan.DeviceBytes() > kLargestRun) return absl::OkStatus();
+  if (plan.flow || plan.DeviceBytes() > kLargestRun) return absl::OkStatus();
 
   ASSIGN_OR_RETURN(const KernelCache::Found found, core.cache().Await(call.request));
   std::vector<Buffer> buffers;

@@ -269,6 +269,18 @@ class Drawer {
 
 }  // namespace
 
+const std::vector<Family>& CompiledFamilies() {
+  static const auto* const families = [] {
+    auto* compiled = new std::vector<Family>(AllFamilies().begin(), AllFamilies().end());
+    for (Family& family : *compiled) {
+      std::erase_if(family.operators, [](const Operator& op) { return !op.define; });
+    }
+    std::erase_if(*compiled, [](const Family& family) { return family.operators.empty(); });
+    return compiled;
+  }();
+  return *families;
+}
+
 Graph AnyCall(const Operator& op, DType dtype, Numbers numbers, Chooser below) {
   return Drawer(numbers, below).Call(op, dtype);
 }

@@ -17,6 +17,9 @@ enum class Numbers : uint8_t {
   kHuge,
 };
 
+// The families, without the host operators, which have no definition.
+const std::vector<Family>& CompiledFamilies();
+
 // Gives a number from 0 to below its argument, which is at most 256.
 using Chooser = absl::FunctionRef<size_t(size_t)>;
 

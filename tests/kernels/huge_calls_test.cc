@@ -48,7 +48,9 @@ int CallsOf(const Operator& op) {
 
 class HugeCalls : public testing::TestWithParam<size_t> {
  protected:
-  static const std::vector<Operator>& operators() { return AllFamilies()[GetParam()].operators; }
+  static const std::vector<Operator>& operators() {
+    return CompiledFamilies()[GetParam()].operators;
+  }
 
   Graph Draw(const Operator& op, Numbers numbers) {
     return AnyCall(op, kAllDTypes.List()[random_() % 13], numbers, random_);
@@ -144,9 +146,9 @@ TEST_P(HugeCalls, ADefinitionBuildsNothingAfterARefusalAtAnyStage) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Library, HugeCalls, testing::Range<size_t>(0, AllFamilies().size()),
+INSTANTIATE_TEST_SUITE_P(Library, HugeCalls, testing::Range<size_t>(0, CompiledFamilies().size()),
                          [](const auto& family) {
-                           return std::string(AllFamilies()[family.param].name);
+                           return std::string(CompiledFamilies()[family.param].name);
                          });
 
 TEST(HugeGraph, OfSmallNodesThatEachMakeManyStagesIsRefused) {

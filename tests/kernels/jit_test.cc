@@ -36,7 +36,7 @@ bool AddSample(const Operator& op, DType dtype, std::mt19937& random,
 std::map<std::string, Routine> EveryRoutine() {
   std::map<std::string, Routine> routines;
   std::mt19937 random(1);
-  for (const Family& family : AllFamilies()) {
+  for (const Family& family : CompiledFamilies()) {
     for (const Operator& op : family.operators) {
       for (DType dtype : {kBool, kUint8, kInt64, kFloat16, kFloat32, kFloat64}) {
         if (!op.inputs.empty() && !op.inputs[0].dtypes.Contains(dtype)) continue;

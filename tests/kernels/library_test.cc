@@ -122,7 +122,7 @@ std::vector<std::string> OutputsOf(const Executable& executable, std::vector<Buf
 
 TEST_P(EachFamily, AWildCallIsRefusedOrFillsExactlyItsBuffers) {
   std::mt19937 random(GetParam());
-  for (const Operator& op : AllFamilies()[GetParam()].operators) {
+  for (const Operator& op : CompiledFamilies()[GetParam()].operators) {
     int runs_left = op.layouts == Layouts::kElementwise ? 2 : 12;
     for (int i = 0; i < 1500; ++i) {
       const Graph graph = AnyCall(op, kAllDTypes.List()[i % 13], Numbers::kWild, random);
@@ -141,9 +141,9 @@ TEST_P(EachFamily, AWildCallIsRefusedOrFillsExactlyItsBuffers) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Library, EachFamily, testing::Range<size_t>(0, AllFamilies().size()),
+INSTANTIATE_TEST_SUITE_P(Library, EachFamily, testing::Range<size_t>(0, CompiledFamilies().size()),
                          [](const auto& family) {
-                           return std::string(AllFamilies()[family.param].name);
+                           return std::string(CompiledFamilies()[family.param].name);
                          });
 
 }  // namespace

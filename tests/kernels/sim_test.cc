@@ -128,7 +128,7 @@ class SimulatedFamily : public testing::TestWithParam<size_t> {};
 
 TEST_P(SimulatedFamily, GivesTheBitsOfTheJitEngineOnEverySoc) {
   std::mt19937 random(GetParam());
-  for (const Operator& op : AllFamilies()[GetParam()].operators) {
+  for (const Operator& op : CompiledFamilies()[GetParam()].operators) {
     const auto compare = [&](const Graph& graph) {
       ExpectEnginesAgree(graph, InputsOf(graph, false, random));
       // Its recipe has quirks, and tests of its own.
@@ -141,9 +141,10 @@ TEST_P(SimulatedFamily, GivesTheBitsOfTheJitEngineOnEverySoc) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Library, SimulatedFamily, testing::Range<size_t>(0, AllFamilies().size()),
+INSTANTIATE_TEST_SUITE_P(Library, SimulatedFamily,
+                         testing::Range<size_t>(0, CompiledFamilies().size()),
                          [](const auto& family) {
-                           return std::string(AllFamilies()[family.param].name);
+                           return std::string(CompiledFamilies()[family.param].name);
                          });
 
 TEST(Sim, CastsAsTheJitEngineBetweenEveryPairOfDtypes) {
@@ -290,7 +291,7 @@ TEST(Legalise, OnlyTheseFloat16OperatorsUseTheScalarPipe) {
   for (const char* soc : kSocNames) {
     std::mt19937 random(3);
     std::set<std::string> ops;
-    for (const auto& family : AllFamilies()) {
+    for (const auto& family : CompiledFamilies()) {
       for (const Operator& op : family.operators) {
         ForSomeCalls(op, kFloat16, 6, random, [&](const Graph& graph) {
           const bool casts =

@@ -32,12 +32,18 @@ struct Reference::Definition {
   // Runs the passes that decide a result's bits. Lowering for `sim` gives contractions without
   // margins.
   absl::StatusOr<Compilation> Lower(const ReferenceCall& call) const {
-    const PlanRequest request{.op = op,
-                              .inputs = InputsOf(call),
-                              .attributes = call.attrs,
-                              .out_dtype = call.out_dtype,
-                              .outputs = call.outputs,
-                              .graph = graph.composite};
+    PlanRequest request{.op = op,
+                        .inputs = InputsOf(call),
+                        .attributes = call.attrs,
+                        .out_dtype = call.out_dtype,
+                        .outputs = call.outputs,
+                        .graph = graph.composite};
+    if (request.is_dynamic()) {
+      return absl::UnimplementedError("it has control flow, or sizes that depend on data");
+    }
+    if (request.graph) {
+      ASSIGN_OR_RETURN(request.picks, request.graph->PickOutputs({}, call.outputs));
+    }
     ASSIGN_OR_RETURN(Graph nodes, GraphOf(request));
     ASSIGN_OR_RETURN(const Engine engine, ParseEngine(call.engine));
     if (engine == Engine::kSim && std::ranges::count(nodes.nodes, "Less", &Graph::Node::op) > 0) {

@@ -6,13 +6,14 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ArgumentInfo(_message.Message):
-    __slots__ = ["attribute", "decides_shape", "dtypes", "name", "optional", "own_dtype", "variadic"]
+    __slots__ = ["attribute", "decides_shape", "dtypes", "name", "optional", "own_dtype", "sequence", "variadic"]
     ATTRIBUTE_FIELD_NUMBER: _ClassVar[int]
     DECIDES_SHAPE_FIELD_NUMBER: _ClassVar[int]
     DTYPES_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OPTIONAL_FIELD_NUMBER: _ClassVar[int]
     OWN_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     VARIADIC_FIELD_NUMBER: _ClassVar[int]
     attribute: str
     decides_shape: bool
@@ -20,8 +21,9 @@ class ArgumentInfo(_message.Message):
     name: str
     optional: bool
     own_dtype: bool
+    sequence: bool
     variadic: bool
-    def __init__(self, name: _Optional[str] = ..., dtypes: _Optional[_Iterable[str]] = ..., optional: bool = ..., variadic: bool = ..., decides_shape: bool = ..., own_dtype: bool = ..., attribute: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., dtypes: _Optional[_Iterable[str]] = ..., optional: bool = ..., variadic: bool = ..., decides_shape: bool = ..., own_dtype: bool = ..., attribute: _Optional[str] = ..., sequence: bool = ...) -> None: ...
 
 class Attribute(_message.Message):
     __slots__ = ["f", "floats", "i", "ints", "s", "t"]
@@ -154,7 +156,7 @@ class DeviceStatus(_message.Message):
     def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., vector_cores: _Optional[int] = ..., unified_buffer_bytes: _Optional[int] = ..., capacity_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., resident_bytes: _Optional[int] = ..., peak_bytes: _Optional[int] = ..., queue_depth: _Optional[int] = ..., busy_seconds: _Optional[float] = ...) -> None: ...
 
 class ExecuteRequest(_message.Message):
-    __slots__ = ["attrs", "engine", "graph", "inputs", "keep", "op", "out_dtype", "outputs", "soc", "time_kernels", "timeout_seconds", "trace", "ttl_seconds"]
+    __slots__ = ["attrs", "engine", "graph", "inputs", "keep", "op", "out_dtype", "output_names", "outputs", "soc", "time_kernels", "timeout_seconds", "trace", "ttl_seconds"]
     class AttrsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -169,6 +171,7 @@ class ExecuteRequest(_message.Message):
     KEEP_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_NAMES_FIELD_NUMBER: _ClassVar[int]
     OUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
@@ -182,13 +185,14 @@ class ExecuteRequest(_message.Message):
     keep: bool
     op: str
     out_dtype: str
+    output_names: _containers.RepeatedScalarFieldContainer[str]
     outputs: int
     soc: str
     time_kernels: bool
     timeout_seconds: float
     trace: bool
     ttl_seconds: float
-    def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., attrs: _Optional[_Mapping[str, Attribute]] = ..., soc: _Optional[str] = ..., engine: _Optional[str] = ..., out_dtype: _Optional[str] = ..., outputs: _Optional[int] = ..., keep: bool = ..., ttl_seconds: _Optional[float] = ..., timeout_seconds: _Optional[float] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., trace: bool = ..., time_kernels: bool = ...) -> None: ...
+    def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., attrs: _Optional[_Mapping[str, Attribute]] = ..., soc: _Optional[str] = ..., engine: _Optional[str] = ..., out_dtype: _Optional[str] = ..., outputs: _Optional[int] = ..., keep: bool = ..., ttl_seconds: _Optional[float] = ..., timeout_seconds: _Optional[float] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., trace: bool = ..., time_kernels: bool = ..., output_names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
     __slots__ = ["outputs", "stats"]
@@ -197,6 +201,24 @@ class ExecuteResponse(_message.Message):
     outputs: _containers.RepeatedCompositeFieldContainer[Tensor]
     stats: Stats
     def __init__(self, outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ...) -> None: ...
+
+class ExternalFile(_message.Message):
+    __slots__ = ["problem", "size"]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    problem: str
+    size: int
+    def __init__(self, size: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
+
+class FileRange(_message.Message):
+    __slots__ = ["file", "offset", "size"]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    file: str
+    offset: int
+    size: int
+    def __init__(self, file: _Optional[str] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
 
 class GetStatusRequest(_message.Message):
     __slots__ = ["plans"]
@@ -269,24 +291,32 @@ class GraphInfo(_message.Message):
     def __init__(self, hash: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., inputs: _Optional[_Iterable[_Union[GraphInput, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[GraphOutput, _Mapping]]] = ..., nodes: _Optional[int] = ..., bytes: _Optional[int] = ..., weights: _Optional[int] = ..., weight_bytes: _Optional[int] = ..., device: _Optional[str] = ..., read_only: bool = ..., named_at_us: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class GraphInput(_message.Message):
-    __slots__ = ["dtype", "name", "shape"]
+    __slots__ = ["dtype", "name", "optional", "sequence", "shape"]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    OPTIONAL_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     dtype: str
     name: str
+    optional: bool
+    sequence: bool
     shape: ShapePattern
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Union[ShapePattern, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Union[ShapePattern, _Mapping]] = ..., sequence: bool = ..., optional: bool = ...) -> None: ...
 
 class GraphOutput(_message.Message):
-    __slots__ = ["dtype", "name", "shape"]
+    __slots__ = ["dtype", "name", "optional", "sequence", "shape"]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    OPTIONAL_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     dtype: str
     name: str
+    optional: bool
+    sequence: bool
     shape: ShapePattern
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Union[ShapePattern, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Union[ShapePattern, _Mapping]] = ..., sequence: bool = ..., optional: bool = ...) -> None: ...
 
 class GraphWeight(_message.Message):
     __slots__ = ["name", "tensor"]
@@ -348,8 +378,38 @@ class LoadGraphRequest(_message.Message):
     soc: str
     def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
+class LoadOnnxRequest(_message.Message):
+    __slots__ = ["check_only", "data", "files", "name", "override", "size", "soc"]
+    CHECK_ONLY_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OVERRIDE_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    SOC_FIELD_NUMBER: _ClassVar[int]
+    check_only: bool
+    data: bytes
+    files: _containers.RepeatedCompositeFieldContainer[ExternalFile]
+    name: str
+    override: _containers.RepeatedScalarFieldContainer[str]
+    size: int
+    soc: str
+    def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., override: _Optional[_Iterable[str]] = ..., check_only: bool = ..., size: _Optional[int] = ..., data: _Optional[bytes] = ..., files: _Optional[_Iterable[_Union[ExternalFile, _Mapping]]] = ...) -> None: ...
+
+class LoadOnnxResponse(_message.Message):
+    __slots__ = ["files", "loaded", "ranges", "weight_bytes"]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    LOADED_FIELD_NUMBER: _ClassVar[int]
+    RANGES_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    files: _containers.RepeatedScalarFieldContainer[str]
+    loaded: PutGraphResponse
+    ranges: _containers.RepeatedCompositeFieldContainer[FileRange]
+    weight_bytes: int
+    def __init__(self, files: _Optional[_Iterable[str]] = ..., ranges: _Optional[_Iterable[_Union[FileRange, _Mapping]]] = ..., weight_bytes: _Optional[int] = ..., loaded: _Optional[_Union[PutGraphResponse, _Mapping]] = ...) -> None: ...
+
 class Node(_message.Message):
-    __slots__ = ["attrs", "inputs", "name", "op", "out_dtype", "outputs"]
+    __slots__ = ["attrs", "graphs", "inputs", "name", "op", "out_dtype", "outputs"]
     class AttrsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -357,19 +417,28 @@ class Node(_message.Message):
         key: str
         value: Attribute
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Attribute, _Mapping]] = ...) -> None: ...
+    class GraphsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Graph
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Graph, _Mapping]] = ...) -> None: ...
     ATTRS_FIELD_NUMBER: _ClassVar[int]
+    GRAPHS_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OP_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     OUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
     attrs: _containers.MessageMap[str, Attribute]
+    graphs: _containers.MessageMap[str, Graph]
     inputs: _containers.RepeatedScalarFieldContainer[str]
     name: str
     op: str
     out_dtype: str
     outputs: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., attrs: _Optional[_Mapping[str, Attribute]] = ..., out_dtype: _Optional[str] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., attrs: _Optional[_Mapping[str, Attribute]] = ..., out_dtype: _Optional[str] = ..., graphs: _Optional[_Mapping[str, Graph]] = ...) -> None: ...
 
 class OperatorInfo(_message.Message):
     __slots__ = ["attrs", "family", "inputs", "name", "outputs", "summary"]
@@ -465,12 +534,14 @@ class SaveGraphResponse(_message.Message):
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class ShapePattern(_message.Message):
-    __slots__ = ["names", "sizes"]
+    __slots__ = ["hint", "names", "sizes"]
+    HINT_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
+    hint: bool
     names: _containers.RepeatedScalarFieldContainer[str]
     sizes: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., names: _Optional[_Iterable[str]] = ..., hint: bool = ...) -> None: ...
 
 class Stats(_message.Message):
     __slots__ = ["cache", "compile_ns", "cycles", "device", "execute_ns", "graph", "kernels", "profile", "queue_ns", "soc", "tiles"]
@@ -533,7 +604,7 @@ class StreamResponse(_message.Message):
     def __init__(self, call_id: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., chunks: _Optional[_Iterable[_Union[Chunk, _Mapping]]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., error: _Optional[_Union[CallError, _Mapping]] = ..., accepted: bool = ..., batch: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Tensor(_message.Message):
-    __slots__ = ["data", "dtype", "format", "handle", "int_values", "ori_format", "ori_shape", "shape", "uint_values", "values"]
+    __slots__ = ["data", "dtype", "format", "handle", "int_values", "ori_format", "ori_shape", "sequence_length", "shape", "uint_values", "values"]
     DATA_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -541,6 +612,7 @@ class Tensor(_message.Message):
     INT_VALUES_FIELD_NUMBER: _ClassVar[int]
     ORI_FORMAT_FIELD_NUMBER: _ClassVar[int]
     ORI_SHAPE_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_LENGTH_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     UINT_VALUES_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
@@ -551,7 +623,8 @@ class Tensor(_message.Message):
     int_values: _containers.RepeatedScalarFieldContainer[int]
     ori_format: str
     ori_shape: _containers.RepeatedScalarFieldContainer[int]
+    sequence_length: int
     shape: _containers.RepeatedScalarFieldContainer[int]
     uint_values: _containers.RepeatedScalarFieldContainer[int]
     values: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., format: _Optional[str] = ..., ori_shape: _Optional[_Iterable[int]] = ..., ori_format: _Optional[str] = ..., data: _Optional[bytes] = ..., values: _Optional[_Iterable[float]] = ..., int_values: _Optional[_Iterable[int]] = ..., uint_values: _Optional[_Iterable[int]] = ..., handle: _Optional[str] = ...) -> None: ...
+    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., format: _Optional[str] = ..., ori_shape: _Optional[_Iterable[int]] = ..., ori_format: _Optional[str] = ..., data: _Optional[bytes] = ..., values: _Optional[_Iterable[float]] = ..., int_values: _Optional[_Iterable[int]] = ..., uint_values: _Optional[_Iterable[int]] = ..., handle: _Optional[str] = ..., sequence_length: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,281 @@
+#include "kernels/flow/cut.h"
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "kernels/lower/bind.h"
+#include "kernels/lower/lowering.h"
+#include "kernels/lower/shape_inputs.h"
+#include "kernels/ops/registry.h"
+
+namespace opkiln {
+namespace {
+
+using Edge = Graph::Edge;
+using EdgeKey = std::pair<int, int>;
+
+EdgeKey KeyOf(const Edge& edge) { return {edge.node.value_or(-1), edge.index}; }
+
+// Each segment gets its own copy of such a node, so that its definitions see the numbers.
+bool IsSmallConstant(const Graph::Node& node) {
+  constexpr int64_t kMostBytes = 512;
+  if (node.op != "Constant" || node.attributes.size() != 1 || !node.inputs.empty()) return false;
+  const Attribute& value = node.attributes.begin()->second;
+  const auto* tensor = std::get_if<TensorValue>(&value);
+  return tensor != nullptr ? tensor->desc.bytes() <= kMostBytes
+                           : ToString(value).size() <= kMostBytes;
+}
+
+// Says which edges must cross from one step to a later one.
+class Boundaries {
+ public:
+  Boundaries(const std::vector<Graph::Node>& nodes, Cuts cuts) {
+    for (const Graph::Node& node : nodes) {
+      const Operator* op = operators_.emplace_back(OperatorOrNull(node.op));
+      bool needs_run =
+          op->multiplies || op->run || (cuts == Cuts::kEverywhere && node.op != "Constant");
+      for (size_t i = 0; i < node.inputs.size() && !needs_run; ++i) {
+        needs_run =
+            NeedsRun(node.inputs[i]) && !DecidesShape(*op, i) && !ReadsOnlyDescription(node, i);
+      }
+      needs_run_.push_back(needs_run);
+    }
+  }
+
+  bool IsOnHost(size_t node) const { return static_cast<bool>(operators_[node]->run); }
+  // Whether a compiled node's input, which is `edge`, must exist before the node is planned.
+  bool Separates(size_t node, size_t input, const std::optional<Edge>& edge) const {
+    return NeedsRun(edge) && (IsOnHost(*edge->node) || DecidesShape(*operators_[node], input));
+  }
+
+ private:
+  static bool DecidesShape(const Operator& op, size_t input) {
+    const InputDef* def = op.InputAt(input);
+    return def != nullptr && def->role == InputRole::kDecidesShape;
+  }
+  bool NeedsRun(const std::optional<Edge>& edge) const {
+    return edge && edge->node && needs_run_[*edge->node];
+  }
+
+  std::vector<const Operator*> operators_;
+  // Whether planning cannot know a node's values.
+  std::vector<bool> needs_run_;
+};
+
+// An Identity may pass on a sequence or an optional, which no segment can hold.
+void BypassIdentities(Graph& graph) {
+  const auto bypass = [&](Edge& edge) {
+    if (!edge.node || edge.index != 0) return;
+    const Graph::Node& node = graph.nodes[*edge.node];
+    if (node.op == "Identity" && node.inputs.size() == 1 && node.inputs[0] && !node.out_dtype &&
+        node.attributes.empty()) {
+      edge = *node.inputs[0];
+    }
+  };
+  for (Graph::Node& node : graph.nodes) Graph::Node::ForEachEdge(node, bypass);
+  std::ranges::for_each(graph.outputs, bypass);
+}
+
+void MarkLastReads(Flow& flow) {
+  std::vector<bool> is_read_later(flow.values);
+  const auto mark = [&](Flow::Read& read) {
+    read.is_last = !is_read_later[read.value];
+    is_read_later[read.value] = true;
+  };
+  std::for_each(flow.outputs.rbegin(), flow.outputs.rend(), mark);
+  for (auto step = flow.steps.rbegin(); step != flow.steps.rend(); ++step) {
+    std::for_each(step->captures.rbegin(), step->captures.rend(), mark);
+    for (auto read = step->reads.rbegin(); read != step->reads.rend(); ++read) {
+      if (*read) mark(**read);
+    }
+  }
+}
+
+// A phase is a segment, and then the host operators that need no later one. Phases are counted
+// back from the outputs, and built in that order, so a node's readers are known before it is.
+class Cutter {
+ public:
+  Cutter(const Composite& graph, Graph call, Cuts cuts)
+      : graph_(graph),
+        call_(std::move(call)),
+        boundaries_(call_.nodes, cuts),
+        wanted_(call_.nodes.size()) {
+    flow_.values = static_cast<int>(graph.inputs.size() + graph.weights.size());
+  }
+
+  absl::StatusOr<Flow> Cut() && {
+    for (const Edge& edge : call_.outputs) flow_.outputs.push_back(Read(edge));
+    for (const std::vector<int>& phase : Phases()) {
+      for (int node : phase) {
+        if (boundaries_.IsOnHost(node)) RETURN_IF_ERROR(AddHostStep(node));
+      }
+      AddSegment(phase);
+    }
+    std::ranges::reverse(flow_.steps);
+    MarkLastReads(flow_);
+    return std::move(flow_);
+  }
+
+ private:
+  // The nodes of each phase, the last first.
+  std::vector<std::vector<int>> Phases() {
+    phase_of_.assign(call_.nodes.size(), -1);
+    const auto needed_by = [&](const Edge& edge, int phase) {
+      if (edge.node) phase_of_[*edge.node] = std::max(phase_of_[*edge.node], phase);
+    };
+    for (const Edge& edge : call_.outputs) needed_by(edge, 0);
+    std::vector<std::vector<int>> phases;
+    for (int number = static_cast<int>(call_.nodes.size()) - 1; number >= 0; --number) {
+      const int phase = phase_of_[number];
+      if (phase < 0) continue;
+      const Graph::Node& node = call_.nodes[number];
+      Graph::Node::ForEachEdge(node, [&](const Edge& edge) { needed_by(edge, phase); });
+      for (size_t i = 0; i < node.inputs.size() && !boundaries_.IsOnHost(number); ++i) {
+        if (boundaries_.Separates(number, i, node.inputs[i])) needed_by(*node.inputs[i], phase + 1);
+      }
+      phases.resize(std::max<size_t>(phases.size(), phase + 1));
+      phases[phase].push_back(number);
+    }
+    return phases;
+  }
+
+  // The step that makes the edge will write the value.
+  Flow::Read Read(const Edge& edge) {
+    if (!edge.node) return {edge.index};
+    std::vector<std::optional<int>>& outputs = wanted_[*edge.node];
+    outputs.resize(std::max<size_t>(outputs.size(), edge.index + 1));
+    if (!outputs[edge.index]) outputs[edge.index] = flow_.values++;
+    return {*outputs[edge.index]};
+  }
+
+  absl::Status AddHostStep(int number) {
+    const Graph::Node& node = call_.nodes[number];
+    Flow::Step step{
+        .op = OperatorOrNull(node.op), .title = TitleOf(node), .out_dtype = node.out_dtype};
+    absl::StatusOr<NodeAttributes> attributes = BindAttributes(*step.op, node);
+    if (!attributes.ok()) return WithContext(step.title, attributes.status());
+    step.attributes = *std::move(attributes);
+    step.writes = wanted_[number];
+    for (const std::optional<Edge>& edge : node.inputs) {
+      step.reads.push_back(edge ? std::optional(Read(*edge)) : std::nullopt);
+    }
+    absl::flat_hash_map<EdgeKey, int> positions;
+    for (const auto& [name, graph, captures] : node.bodies) {
+      auto flow = opkiln::Cut(*graph, graph->Select({}, {}), Cuts::kWhereNeeded);
+      if (!flow.ok()) return WithContext(step.title, flow.status());
+      Flow::Body& body = step.bodies.emplace_back(name, graph, *std::move(flow));
+      for (const Edge& edge : captures) {
+        const auto [position, is_new] = positions.emplace(KeyOf(edge), step.captures.size());
+        if (is_new) step.captures.push_back(Read(edge));
+        body.captures.push_back(position->second);
+      }
+    }
+    flow_.steps.push_back(std::move(step));
+    return absl::OkStatus();
+  }
+
+  bool IsWeight(const Edge& edge) const {
+    return !edge.node && edge.index >= std::ssize(graph_.inputs);
+  }
+
+  std::string NameOf(const Edge& edge) const {
+    if (edge.node) return call_.nodes[*edge.node].name;
+    return IsWeight(edge) ? graph_.weights[edge.index - graph_.inputs.size()]
+                          : graph_.inputs[edge.index].name;
+  }
+
+  // The compiled nodes of a phase in their order, after the small constants that they read.
+  std::vector<int> NodesOfSegment(const std::vector<int>& phase) const {
+    std::vector<int> nodes;
+    for (int number : phase) {
+      const Graph::Node& node = call_.nodes[number];
+      if (boundaries_.IsOnHost(number) || (IsSmallConstant(node) && wanted_[number].empty()))
+        continue;
+      nodes.push_back(number);
+      Graph::Node::ForEachEdge(node, [&](const Edge& edge) {
+        if (edge.node && IsSmallConstant(call_.nodes[*edge.node])) nodes.push_back(*edge.node);
+      });
+    }
+    std::ranges::sort(nodes);
+    nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
+    return nodes;
+  }
+
+  void AddSegment(const std::vector<int>& phase) {
+    const std::vector<int> nodes = NodesOfSegment(phase);
+    if (nodes.empty()) return;
+    absl::flat_hash_map<int, int> places;
+    for (int number : nodes) places.emplace(number, places.size());
+    // The hash stands for the segment in the keys of plans, and no other in this process has it.
+    static std::atomic<int64_t> segments = 0;
+    Composite segment{.hash = absl::StrCat(graph_.hash, "/", segments++)};
+    Flow::Step step;
+    absl::flat_hash_map<EdgeKey, int> inputs;
+    for (bool weights : {false, true}) {
+      const auto add_input = [&](const Edge& edge) {
+        if (IsWeight(edge) != weights || (edge.node && places.contains(*edge.node))) return;
+        if (!inputs.emplace(KeyOf(edge), inputs.size()).second) return;
+        step.reads.emplace_back(Read(edge));
+        if (weights) {
+          segment.weights.push_back(NameOf(edge));
+        } else {
+          segment.inputs.push_back({{NameOf(edge)}});
+        }
+      };
+      for (int number : nodes) Graph::Node::ForEachEdge(call_.nodes[number], add_input);
+    }
+    for (int number : nodes) {
+      Graph::Node::ForEachEdge(segment.nodes.emplace_back(call_.nodes[number]), [&](Edge& edge) {
+        const auto place = places.find(edge.node.value_or(-1));
+        edge = place != places.end() ? Edge{place->second, edge.index}
+                                     : Edge{.index = inputs[KeyOf(edge)]};
+      });
+      if (phase_of_[number] != phase_of_[phase.front()]) continue;
+      for (int output = 0; output < std::ssize(wanted_[number]); ++output) {
+        if (!wanted_[number][output]) continue;
+        segment.outputs.push_back({{call_.nodes[number].name}, {places[number], output}});
+        step.writes.push_back(wanted_[number][output]);
+      }
+    }
+    MarkShapeInputs(segment);
+    step.segment = std::make_shared<const Composite>(std::move(segment));
+    flow_.steps.push_back(std::move(step));
+  }
+
+  const Composite& graph_;
+  const Graph call_;
+  const Boundaries boundaries_;
+  std::vector<int> phase_of_;
+  // For each node, the values of those outputs that other steps read.
+  std::vector<std::vector<std::optional<int>>> wanted_;
+  Flow flow_;
+};
+
+}  // namespace
+
+bool IsDynamic(const Composite& graph) {
+  const auto is_no_tensor = [](const Composite::Declared& declared) {
+    return declared.is_sequence || declared.is_optional;
+  };
+  if (std::ranges::any_of(graph.inputs, is_no_tensor)) return true;
+  if (std::ranges::any_of(graph.outputs, is_no_tensor)) return true;
+  const Boundaries boundaries(graph.nodes, Cuts::kWhereNeeded);
+  for (size_t number = 0; number < graph.nodes.size(); ++number) {
+    if (boundaries.IsOnHost(number)) return true;
+    const std::vector<std::optional<Edge>>& inputs = graph.nodes[number].inputs;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (boundaries.Separates(number, i, inputs[i])) return true;
+    }
+  }
+  return false;
+}
+
+absl::StatusOr<std::shared_ptr<const Flow>> Cut(const Composite& graph, Graph call, Cuts cuts) {
+  BypassIdentities(call);
+  ASSIGN_OR_RETURN(Flow flow, Cutter(graph, std::move(call), cuts).Cut());
+  return std::make_shared<const Flow>(std::move(flow));
+}
+
+}  // namespace opkiln

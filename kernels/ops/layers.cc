@@ -1,0 +1,7 @@
+#include "kernels/ops/families.h"
+
+namespace opkiln {
+
+std::vector<Operator> LayerOperators() { return {}; }
+
+}  // namespace opkiln

@@ -1,0 +1,7 @@
+#include "kernels/ops/families.h"
+
+namespace opkiln {
+
+std::vector<Operator> RandomOperators() { return {}; }
+
+}  // namespace opkiln

@@ -1,0 +1,36 @@
+// How a call ran.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "kernels/sim/profile.h"
+#include "service/cache/kernel_cache.h"
+#include "service/device/device.h"
+
+namespace opkiln {
+
+struct CallStats {
+  // The wall time of each of an executable's steps, summed over its runs in this call.
+  struct StepTimes {
+    std::shared_ptr<const Executable> executable;
+    std::vector<Duration> times;
+  };
+
+  CacheOutcome cache = CacheOutcome::kPlan;
+  const Device* device = nullptr;
+  int64_t tiles = 0;
+  Duration queue{};
+  Duration compile{};
+  Duration execute{};
+  // A simulated call has one.
+  std::optional<sim::Profile> profile;
+  // Empty unless kernel times were asked for.
+  std::vector<StepTimes> step_times;
+  // Null unless the call is a graph's.
+  std::shared_ptr<const Composite> graph;
+};
+
+}  // namespace opkiln

@@ -1,0 +1,170 @@
+#include "service/exec/flow_run.h"
+
+#include <algorithm>
+#include <chrono>
+#include <future>
+#include <utility>
+
+#include "kernels/tensor/status.h"
+#include "service/device/rejection.h"
+
+namespace opkiln {
+namespace {
+
+// What the host spends on a tensor beside its contents.
+constexpr int64_t kTensorOverhead = 128;
+// The times keep their executables alive, and a Loop may meet any number of those.
+constexpr size_t kMostTimedExecutables = 4096;
+
+}  // namespace
+
+FlowRun::FlowRun(ServerCore& core, Device& device, const Admission& admission,
+                 const Run::Options& options, CallStats stats)
+    : core_(core),
+      device_(device),
+      admission_(admission),
+      options_(options),
+      input_bytes_(admission.InputBytes()),
+      stats_(std::move(stats)) {}
+
+Workers::Job FlowRun::AsJob(const Flow& flow, PlanRequest request) {
+  const auto run = [this, &flow, request = std::move(request)](int64_t, int64_t) {
+    const Time start = Clock::now();
+    const Duration compiled_before = stats_.compile;
+    if (request.engine == Engine::kSim) stats_.profile.emplace();
+    results_ = Interpret(flow, request, *this);
+    stats_.execute = Clock::now() - start - (stats_.compile - compiled_before);
+  };
+  return {.items = {.yields = true}, .run = run, .cancelled = &cancelled_};
+}
+
+absl::Status FlowRun::MakeRoom(int64_t bytes) {
+  const int64_t wanted = HeldBytes() + bytes;
+  Device::Reservation& reservation = *admission_.reservation();
+  if (wanted <= reservation.bytes()) return absl::OkStatus();
+  absl::Status grown = reservation.Resize(wanted);
+  if (RejectionOf(grown) == Rejection::kQueueFull) wanted_bytes_ = wanted;
+  return grown;
+}
+
+Charge FlowRun::Count(int64_t bytes, Buffer owned) {
+  struct Counter {
+    Counter(std::shared_ptr<std::atomic<int64_t>> sum, int64_t part, Buffer buffer)
+        : total(std::move(sum)), bytes(part), owned(std::move(buffer)) {
+      *total += bytes;
+    }
+    ~Counter() { *total -= bytes; }
+
+    const std::shared_ptr<std::atomic<int64_t>> total;
+    const int64_t bytes;
+    const Buffer owned;
+  };
+  return std::make_shared<const Counter>(live_bytes_, bytes, std::move(owned));
+}
+
+Buffer FlowRun::Counted(const Buffer& buffer) {
+  return {Count(buffer.size() + kTensorOverhead, buffer), buffer.data(), buffer.size()};
+}
+
+absl::StatusOr<Buffer> FlowRun::Allocate(int64_t bytes) {
+  RETURN_IF_ERROR(MakeRoom(bytes + kTensorOverhead));
+  ASSIGN_OR_RETURN(const Buffer buffer, core_.buffers().Allocate(bytes));
+  return Counted(buffer);
+}
+
+absl::StatusOr<Charge> FlowRun::Reserve(int64_t bytes) {
+  RETURN_IF_ERROR(MakeRoom(bytes));
+  return Count(bytes);
+}
+
+absl::Status FlowRun::Checkpoint() {
+  if (Workers::Yield() && !cancelled_) return absl::OkStatus();
+  return absl::CancelledError("the call was cancelled");
+}
+
+absl::StatusOr<std::shared_ptr<const Executable>> FlowRun::Find(const PlanRequest& request) {
+  const Time start = Clock::now();
+  ASSIGN_OR_RETURN(KernelCache::Found found,
+                   core_.cache().Await(request, MakeExecutable, [this] { return Checkpoint(); }));
+  if (found.outcome != CacheOutcome::kPlan) stats_.compile += Clock::now() - start;
+  stats_.cache = std::max(stats_.cache, found.outcome);
+  return std::move(found.executable);
+}
+
+absl::StatusOr<std::vector<RunTensor>> FlowRun::Execute(
+    const std::shared_ptr<const Executable>& executable, const PlanRequest& request,
+    const RunValues& inputs) {
+  const BufferAssignment& memory = *executable->memory;
+  int64_t bytes =
+      executable->DeviceBytes(options_.threads) + kTensorOverhead * std::ssize(memory.outputs);
+  std::vector<std::shared_ptr<const ResidentTensor>> residents(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    bytes -= memory.buffers[i].bytes;
+    const auto* tensor = std::get_if<RunTensor>(&inputs[i]);
+    if (tensor != nullptr && tensor->resident)
+      residents[i] = admission_.residents()[*tensor->resident];
+  }
+  Preparations preparations(memory, residents, device_);
+  RETURN_IF_ERROR(MakeRoom(bytes - preparations.found_bytes()));
+  const std::vector<Buffer> prepared = preparations.Found();
+  ASSIGN_OR_RETURN(CallBuffers buffers, CallBuffers::Create(request.inputs, core_.buffers()));
+  RETURN_IF_ERROR(buffers.AllocateRest(*executable, core_.buffers(), prepared));
+  Run run(*executable, buffers, device_, prepared, options_);
+  RETURN_IF_ERROR(RunToEnd(run));
+  AddStats(executable, run);
+  preparations.Keep(buffers.all(), *admission_.reservation());
+
+  std::vector<RunTensor> results;
+  results.reserve(memory.outputs.size());
+  // Several outputs may name one buffer, or an input's, which is counted already.
+  absl::flat_hash_map<int, Buffer> counted;
+  for (const auto& [desc, buffer] : memory.outputs) {
+    if (buffer < memory.inputs) {
+      const RunTensor& input = std::get<RunTensor>(inputs[buffer]);
+      results.push_back({desc, input.contents, input.resident});
+      continue;
+    }
+    const auto [place, is_new] = counted.try_emplace(buffer);
+    if (is_new) place->second = Counted(buffers.all()[buffer]);
+    results.push_back({desc, place->second});
+  }
+  return results;
+}
+
+absl::Status FlowRun::RunToEnd(Run& run) {
+  while (run.PickTiles()) {
+    RETURN_IF_ERROR(Checkpoint());
+    if (run.is_brief()) {
+      run.RunHere();
+    } else {
+      const auto ended = std::make_shared<std::promise<void>>();
+      const std::future<void> end = ended->get_future();
+      Workers::Job job = run.AsJob();
+      job.done = [ended] { ended->set_value(); };
+      (run.simulates() ? core_.simulators() : core_.workers()).Submit(std::move(job));
+      while (end.wait_for(std::chrono::microseconds(500)) != std::future_status::ready) {
+        if (!Checkpoint().ok()) run.Cancel();
+      }
+      run.EndRound();
+      // A round that was cancelled has left tiles out.
+      RETURN_IF_ERROR(Checkpoint());
+    }
+    RETURN_IF_ERROR(run.Commit());
+  }
+  return Checkpoint();
+}
+
+void FlowRun::AddStats(const std::shared_ptr<const Executable>& executable, Run& run) {
+  stats_.tiles += executable->tiles;
+  if (run.profile() && stats_.profile) stats_.profile->Add(*run.profile());
+  if (!options_.times_steps) return;
+  if (const auto place = timed_.find(executable.get()); place != timed_.end()) {
+    std::vector<Duration>& times = stats_.step_times[place->second].times;
+    std::ranges::transform(times, run.step_times(), times.begin(), std::plus());
+  } else if (timed_.size() < kMostTimedExecutables) {
+    timed_.emplace(executable.get(), stats_.step_times.size());
+    stats_.step_times.push_back({executable, std::move(run.step_times())});
+  }
+}
+
+}  // namespace opkiln
