@@ -54,7 +54,7 @@ TEST(Npy, MalformedHeaderNamesTheCause) {
            {start + ", 'shape': 3}", "expected a tuple"},
            {start + ", 'shape': (2.5,)}", "\"2.5\" is not a size"},
            {start + ", 'shape': (-1,)}", "negative size"},
-           {start + ", 'shape': (1,1,1,1,1,1,1,1,1)}", "rank 9"},
+           {start + ", 'shape': (1,1,1,1,1,1,1,1,1,1,1,1,1)}", "rank 13"},
            {start + ", 'shape': (4294967296, 4294967296)}", "multiply past"},
            {start + ", 'shape': (1099511627776,)}", "truncated: float32[1099511627776]"},
            {start + ", 'shape': ()} x", "expected only padding"},

@@ -474,7 +474,7 @@ INPUT = ["input_desc", 1]
         ([*INPUT, "shape"], None, "input_desc[1]: shape: it is missing"),
         ([*INPUT, "shape"], [1.5], "input_desc[1]: shape: "),
         ([*INPUT, "shape"], [-1], "input_desc[1]: shape: it is dynamic"),
-        ([*INPUT, "shape"], [1] * 9, "input_desc[1]: shape: "),
+        ([*INPUT, "shape"], [1] * 13, "input_desc[1]: shape: "),
         ([*INPUT, "shape"], [2**40] * 2, "input_desc[1]: shape: "),
         ([*INPUT, "format"], "NCWH", "input_desc[1]: format: "),
         ([*INPUT, "format"], "NC1HWC0", "input_desc[1]: ori_shape: it is missing"),

@@ -66,7 +66,7 @@ BAD_CALLS = {
         ("a scalar of shape [0]", neg(shape=[0], values=[1]), ["empty tensor", "scalar"]),
         ("two forms of contents", neg(values=[1], data=bytes(4)), ["only one of"]),
         ("a negative size", neg(shape=[-1, -1], values=[1]), ["[-1,-1]", "negative"]),
-        ("rank 9", neg(shape=[1] * 9, values=[1]), ["rank 9", "8"]),
+        ("rank 13", neg(shape=[1] * 13, values=[1]), ["rank 13", "12"]),
         ("elements that wrap to 0", neg(shape=[2**32, 2**32]), ["multiply past"]),
         ("bytes that wrap to 4", neg(shape=[2**62 + 1], data=bytes(4)), ["multiply past"]),
         ("huge sizes beside a 0", neg(shape=[0, 2**40, 2**40]), ["multiply past"]),
@@ -127,7 +127,7 @@ BAD_CALLS = {
             with_tensor(dtype="int8", shape=[2**20 + 1], data=bytes(2**20 + 1)),
             ['"value"', "the limit is 1048576"],
         ),
-        ("65 inputs", header("Max", *[X] * 65), ["65 inputs", "64"]),
+        ("16385 inputs", header("Max", *[X] * 16385), ["16385 inputs", "16384"]),
         ("65 attributes", header("Neg", X, attrs={str(i): {} for i in range(65)}), ["65 attr"]),
     ],
     "UNIMPLEMENTED": [

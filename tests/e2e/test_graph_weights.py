@@ -253,7 +253,7 @@ def test_each_declaration_is_part_of_the_hash(graphs):
     ("shape", "words"),
     [
         ({"sizes": [-2]}, "size -2"),
-        ({"sizes": [1] * 9}, "9 axes"),
+        ({"sizes": [1] * 13}, "13 axes"),
         ({"sizes": [-1, -1], "names": ["n"]}, "2 sizes, but 1 names"),
         ({"sizes": [4], "names": ["n"]}, "must be -1"),
     ],

@@ -133,18 +133,16 @@ def test_the_values_of_an_input_that_decides_a_shape_are_in_the_plans_key(kiln):
         (graph("x", [node("a" * 201, "Neg", "x")], "x"), "INVALID_ARGUMENT", ["200 bytes"]),
         (graph("x", [node("a", "Neg", "x")], ""), "INVALID_ARGUMENT", ["no outputs"]),
         (graph("x", [node("a", "Sofmax", "x")], "a"), "NOT_FOUND", ['node "a"', '"Softmax"']),
-        (graph("x", [node("a", "LSTM", "x")], "a"), "UNIMPLEMENTED", ['node "a"', "LSTM"]),
+        (graph("x", [node("a", "Adam", "x")], "a"), "UNIMPLEMENTED", ['node "a"', "Adam"]),
         (
             graph("x", [node("a", "Neg", "x", out_dtype="real")], "a"),
             "INVALID_ARGUMENT",
             ['node "a"', "out_dtype", '"real"'],
         ),
-        (chain(4097), "RESOURCE_EXHAUSTED", ["4097 nodes", "4096"]),
-        (graph("", [constant(MIB, i) for i in range(5)], ["c0"]), "RESOURCE_EXHAUSTED", ["bytes"]),
         (
-            graph("x", [node("a", "Sum", *"x" * 65)], "a"),
+            graph("x", [node("a", "Sum", *"x" * 4097)], "a"),
             "RESOURCE_EXHAUSTED",
-            ['node "a"', "65 inputs"],
+            ['node "a"', "4097 inputs"],
         ),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
@@ -233,14 +231,14 @@ def test_graphs_without_a_name_make_room_and_named_ones_do_not(fresh):
         return graph("", nodes, [nodes[0].name])
 
     first = fresh.put_graph(large(0))
-    room = 64 * MIB // first.bytes
+    room = 512 * MIB // first.bytes
     for i in range(1, room + 1):
         fresh.put_graph(large(i), f"g{i}")
     assert first.hash not in [info.hash for info in fresh.graphs()]
-    with fails("RESOURCE_EXHAUSTED", "64 MiB", "deleted"):
-        fresh.put_graph(large(100), "more")
-    fresh.put_graph(large(100), "g1")
-    assert fresh.run("g1")[0] == 100
+    with fails("RESOURCE_EXHAUSTED", "512 MiB", "deleted"):
+        fresh.put_graph(large(200), "more")
+    fresh.put_graph(large(200), "g1")
+    assert fresh.run("g1")[0] == 200
     assert len(fresh.graphs()) == room
 
 

@@ -65,7 +65,7 @@ FLOODS = {
     "a long saved graph": (
         KILN + "LoadGraph",
         lambda: field(3, saved_graph_of(empty_fields(2))),
-        "the limit is",
+        "too many fields",
     ),
     "a short saved graph": (
         KILN + "LoadGraph",

@@ -189,7 +189,7 @@ _HUGE = 2**62
         ("Tile", [_X], {"repeats": [1, 1, _HUGE]}),
         ("Expand", [_X], {"shape": [3, 3, 4]}),
         ("Expand", [_X], {"shape": [-1, 3, 4]}),
-        ("Expand", [_X], {"shape": [1] * 9}),
+        ("Expand", [_X], {"shape": [1] * 13}),
         ("Transpose", [_X], {"perm": [0, 1]}),
         ("Transpose", [_X], {"perm": [0, 1, 1]}),
         ("Reshape", [_X], {"shape": [5, -1]}),

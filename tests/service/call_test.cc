@@ -108,6 +108,39 @@ class Calls : public testing::Test {
   std::unique_ptr<ServerCore> core_;
 };
 
+// Negates its first input as often as its second says.
+CallSpec NegationsOf(int64_t count, int64_t elements) {
+  const GraphSpec body{
+      .inputs = {{"i"}, {"c"}, {"a"}}, .nodes = {{"b", "Neg", {"a"}}}, .outputs = {{"c"}, {"b"}}};
+  const GraphSpec graph{
+      .inputs = {{"x"}, {"n"}},
+      .nodes = {{.name = "y", .op = "Loop", .inputs = {"n", "", "x"}, .bodies = {{"body", body}}}},
+      .outputs = {{"y"}}};
+  CallSpec spec = NegOf(elements);
+  spec.graph = std::make_shared<const LinkedGraph>(Must(Link(graph)));
+  spec.inputs.push_back({TensorDesc{DType::kInt64}, Buffer::FromString(Int64List({count}).bytes)});
+  return spec;
+}
+
+TEST_F(Calls, FlowsThatOutgrowTheDeviceTogetherAllEndOrAreCancelled) {
+  constexpr int64_t kSome = kElements * 2 / 3;
+  std::vector<std::jthread> threads;
+  for (size_t i = 0; i < 3; ++i) {
+    threads.emplace_back([this, &own = transport(i)] {
+      for (int round = 0; round < 4; ++round) {
+        Call& call = own.Start(core(), NegationsOf(21, kSome));
+        Transport::Send(call, 0, kSome);
+        if (round % 2 == 0) {
+          own.RunUntil([&] { return call.ended(); });
+          EXPECT_THAT(call.status(), IsOk());
+          EXPECT_EQ(Transport::Read(call), 4 * kSome);
+        }
+        own.CloseAll();
+      }
+    });
+  }
+}
+
 TEST_F(Calls, ResultsLeaveWhileInputsStillArrive) {
   Call& call = Start(NegOf(kElements));
   Transport::Send(call, 0, kElements / 2);
