@@ -117,8 +117,8 @@ def test_a_python_number_or_list_suits_its_place(kiln, op, inputs, expected):
 
 
 def test_the_longest_input_that_decides_a_shape_reaches_the_operator(kiln):
-    with fails("INVALID_ARGUMENT", "1024 parts, not 4096"):
-        kiln.run("Split", np.ones(4096), np.ones(4096, np.int64))
+    parts = kiln.run("Split", np.arange(4096), np.ones(4096, np.int64))
+    assert_same(np.concatenate(parts), np.arange(4096))
 
 
 @pytest.mark.parametrize("dtype", ALL)

@@ -261,7 +261,7 @@ MISTAKES = [
     (lambda x, _: dsl.vmuls(x, 10**400), ["float32 cannot hold"]),
     (lambda x, _: dsl.broadcast(x, (3, 38)), ["[3, 38]", "size 1"]),
     (lambda x, _: dsl.broadcast(x, (37,)), ["cannot broadcast float32[3,37]"]),
-    (lambda x, _: dsl.broadcast(x, (1,) * 9), ["9 axes", "at most 8"]),
+    (lambda x, _: dsl.broadcast(x, (1,) * 13), ["13 axes", "at most 12"]),
     (lambda x, _: dsl.broadcast_shapes(x.shape, (2, 1)), ["axis 0 is 3 against 2"]),
     (lambda x, _: dsl.cast_to(x, "real"), ["'real'", "bfloat16"]),
     (lambda x, _: dsl.reduce_sum(x, 2), ["reduce_sum", "no axis 2"]),

@@ -80,7 +80,7 @@ def test_less_is_one_kernel_with_no_intermediate(client, wait):
     [
         ("float64[2]", "float64[2]", ["check_dtype", '"input_x"', "float64", "float16, float32"]),
         ("int8[2]", "uint8[2]", ["check_dtype", '"input_y"']),
-        ("int8[2]", "int8[1,1,1,1,1,1,1,1,2]", ["check_shape", '"input_y"', "at most 8"]),
+        ("int8[2]", f"int8[{'1,' * 12}2]", ["check_shape", '"input_y"', "at most 12"]),
         ("int8[4,3]", "int8[2,1]", ['"input_x"', '"input_y"', "axis 0 is 4 against 2"]),
     ],
 )

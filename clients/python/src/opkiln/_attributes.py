@@ -29,12 +29,14 @@ def encode_attribute(value: object) -> kiln_pb2.Attribute:
 
 def _encode_list(value: Sequence[Any]) -> kiln_pb2.Attribute:
     items = [item.tolist() if isinstance(item, np.ndarray | np.generic) else item for item in value]
+    if items and all(isinstance(item, str) for item in items):
+        return kiln_pb2.Attribute(s=",".join(items))
     if all(isinstance(item, int) for item in items):
         return kiln_pb2.Attribute(ints=map(int, items))
     if all(isinstance(item, int | float) for item in items):
         return kiln_pb2.Attribute(floats=items)
     if not all(isinstance(item, list | tuple) for item in items):
-        raise TypeError(f"{value!r} is not a list of numbers, or of such lists")
+        raise TypeError(f"{value!r} is not a list of numbers, of such lists, or of texts")
     array = np.asarray(items)
     return _encode_tensor(array.astype(np.float32 if array.dtype.kind == "f" else array.dtype))
 

@@ -19,7 +19,7 @@ from opkiln._files import FilePath
 from opkiln._inputs import Input
 from opkiln._model import BaseModel, GraphSource, OnnxSource
 from opkiln._request import Op, Request, arguments_of
-from opkiln._results import BaseHandle, Result, unpack
+from opkiln._results import BaseHandle, Kept, Result, unpack
 from opkiln._retries import DEFAULT_RETRY_SECONDS
 from opkiln.v1 import kiln_pb2
 
@@ -73,12 +73,13 @@ class Client:
 
         The operator is a name, a function marked with `opkiln.operator`, or a Graph message.
         An input is an array, a `Tensor`, a nested list, a number, a handle, or None for an omitted
-        one. An output is an array, or a `Tensor` if its format is not ND.
+        one. An output is an array, or a `Tensor` if its format is not ND. Both ways, a sequence is
+        a list of tensors, and an empty optional is None.
 
         Keywords:
             soc, engine: Where to run.
             out_dtype: The dtype of the first output.
-            outputs: How many outputs to return.
+            outputs: How many outputs to return, or for a graph a list of their names.
             keep, ttl: Leave the outputs on the device for `ttl` seconds, and return handles.
             trace: Put a trace in the profile of a call on the sim engine.
             time_kernels: Put each kernel's time in the stats.
@@ -98,6 +99,10 @@ class Client:
         """Leaves a tensor on a device until it is freed, or is not used for `ttl` seconds."""
         handle: Handle = self.run("Identity", array, soc=soc, keep=True, ttl=ttl, timeout=timeout)
         return handle
+
+    def release(self, *handles: Kept, timeout: float | None = None) -> None:
+        """Frees handles, or lists of them, in one round trip. Those that are gone are no error."""
+        run_sync(self._core.release(handles, Deadline(timeout)))
 
     @arguments_of(Request)
     def compile(self, op: Op, /, *inputs: Input, **options: Any) -> kiln_pb2.CompileResponse:
@@ -184,7 +189,7 @@ class Handle(BaseHandle):
 
     def free(self, *, timeout: float | None = None) -> None:
         """Frees the tensor. It is no error if it is already gone."""
-        run_sync(self._core.free([self.id], Deadline(timeout)))
+        run_sync(self._core.release([self], Deadline(timeout)))
 
 
 class Model(BaseModel):
@@ -213,7 +218,10 @@ class Model(BaseModel):
         return run_sync(self._describe(Deadline(timeout)))
 
     def run(self, feeds: Feeds = (), /, **options: Any) -> list[Any]:
-        """Returns the outputs, in the model's order. The keywords are those of `Client.run`."""
+        """Returns the outputs in the model's order, or those that `outputs` names in that order.
+
+        The keywords are those of `Client.run`.
+        """
         return self.call(feeds, **options).outputs
 
     def call(self, feeds: Feeds = (), /, **options: Any) -> Result:

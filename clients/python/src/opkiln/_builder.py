@@ -1,8 +1,9 @@
 """Builds a graph node by node."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 import grpc
 from numpy.typing import DTypeLike
@@ -12,6 +13,17 @@ from opkiln._attributes import encode_attribute
 from opkiln._blueprint import Blueprint, Weight
 from opkiln._errors import Error, blame
 from opkiln.v1 import kiln_pb2
+
+_Pattern: TypeAlias = Sequence[int | str | None]
+
+
+@dataclass
+class _Shared:
+    """What a graph and its bodies have in common."""
+
+    weights: dict[str, Weight] = field(default_factory=dict)
+    names: set[str] = field(default_factory=set)
+    nodes: int = 0
 
 
 class GraphBuilder:
@@ -24,30 +36,36 @@ class GraphBuilder:
 
     def __init__(self) -> None:
         self._graph = kiln_pb2.Graph()
-        self._weights: dict[str, Weight] = {}
-        self._names: set[str] = set()
+        self._shared = _Shared()
+
+    def body(self) -> "GraphBuilder":
+        """Starts a graph for an attribute of If, Loop, Scan or SequenceMap. Finish it first.
+
+        It may read the names of the graphs around it, and its weights go to the outermost one.
+        """
+        body = GraphBuilder()
+        body._shared = self._shared
+        return body
 
     def input(
         self,
         name: str,
         dtype: DTypeLike | None = None,
-        shape: Sequence[int | str | None] | None = None,
+        shape: _Pattern | None = None,
+        *,
+        sequence: bool = False,
+        optional: bool = False,
     ) -> str:
-        """Adds a tensor that each call gives.
+        """Adds a tensor that each call gives, or a sequence of such. An optional may be None.
 
         None allows any dtype, any shape or any size. Axes that have one name for their size must
         be equally long.
         """
         with blame("the graph", f'input "{name}"'):
-            declared = kiln_pb2.GraphInput(name=name)
-            if dtype is not None:
-                declared.dtype = _dtypes.spell(dtype)
-            if shape is not None:
-                sizes = [-1 if size is None or isinstance(size, str) else size for size in shape]
-                names = [size if isinstance(size, str) else "" for size in shape]
-                declared.shape.CopyFrom(kiln_pb2.ShapePattern(sizes=sizes, names=names))
+            declared = kiln_pb2.GraphInput(name=name, sequence=sequence, optional=optional)
+            _declare(declared, dtype, shape)
         self._graph.inputs.append(declared)
-        self._names.add(name)
+        self._shared.names.add(name)
         return name
 
     def weight(self, name: str, value: Weight) -> str:
@@ -55,10 +73,10 @@ class GraphBuilder:
 
         An array is not copied until the graph is loaded.
         """
-        if name in self._weights:
+        if name in self._shared.weights:
             raise Error(grpc.StatusCode.INVALID_ARGUMENT, f'two weights have the name "{name}"')
-        self._weights[name] = value
-        self._names.add(name)
+        self._shared.weights[name] = value
+        self._shared.names.add(name)
         return name
 
     @overload
@@ -82,10 +100,11 @@ class GraphBuilder:
         """Adds a built-in operator, and returns its output, which has the node's name.
 
         With a list of names for its `outputs`, it returns those. None omits an optional input.
+        An attribute that is a graph takes a `body()`.
         """
         if name is None:
-            numbered = (f"{op}_{number}" for number in count(len(self._graph.nodes)))
-            name = next(each for each in numbered if each not in self._names)
+            numbered = (f"{op}_{number}" for number in count(self._shared.nodes))
+            name = next(each for each in numbered if each not in self._shared.names)
         with blame(op, f'node "{name}"'):
             if not all(each is None or isinstance(each, str) for each in inputs):
                 raise TypeError("an input is a tensor's name; add an array with weight()")
@@ -96,17 +115,53 @@ class GraphBuilder:
                 op=op,
                 inputs=[each or "" for each in inputs],
                 outputs=outputs,
-                attrs={k: encode_attribute(v) for k, v in attributes.items() if v is not None},
                 out_dtype=None if out_dtype is None else _dtypes.spell(out_dtype),
             )
+            for key, value in attributes.items():
+                self._set_attribute(node, key, value)
         self._graph.nodes.append(node)
-        self._names.update([name, *node.outputs])
+        self._shared.nodes += 1
+        self._shared.names.update([name, *node.outputs])
         return name if outputs is None else tuple(outputs)
 
-    def output(self, *names: str) -> None:
-        """Adds tensors that each call returns."""
+    def output(
+        self,
+        *names: str,
+        dtype: DTypeLike | None = None,
+        shape: _Pattern | None = None,
+        sequence: bool = False,
+        optional: bool = False,
+    ) -> None:
+        """Adds values that each call returns. The keywords describe each, as for an input."""
         with blame("the graph", "outputs"):
-            self._graph.outputs.extend([kiln_pb2.GraphOutput(name=name) for name in names])
+            for name in names:
+                declared = kiln_pb2.GraphOutput(name=name, sequence=sequence, optional=optional)
+                _declare(declared, dtype, shape)
+                self._graph.outputs.append(declared)
+
+    def _set_attribute(self, node: kiln_pb2.Node, name: str, value: object) -> None:
+        if isinstance(value, GraphBuilder):
+            # Another builder's numbered names could hide the tensors that the body reads.
+            if value._shared is not self._shared:
+                raise ValueError(f"make its {name} with this graph's body()")
+            value = value._graph
+        if isinstance(value, kiln_pb2.Graph):
+            node.graphs[name].CopyFrom(value)
+        elif value is not None:
+            node.attrs[name].CopyFrom(encode_attribute(value))
+
+
+def _declare(
+    declared: kiln_pb2.GraphInput | kiln_pb2.GraphOutput,
+    dtype: DTypeLike | None,
+    shape: _Pattern | None,
+) -> None:
+    if dtype is not None:
+        declared.dtype = _dtypes.spell(dtype)
+    if shape is not None:
+        sizes = [-1 if size is None or isinstance(size, str) else size for size in shape]
+        names = [size if isinstance(size, str) else "" for size in shape]
+        declared.shape.CopyFrom(kiln_pb2.ShapePattern(sizes=sizes, names=names))
 
 
 def blueprint_of(graph: GraphBuilder | kiln_pb2.Graph) -> Blueprint:
@@ -114,6 +169,6 @@ def blueprint_of(graph: GraphBuilder | kiln_pb2.Graph) -> Blueprint:
     message = kiln_pb2.Graph()
     if isinstance(graph, GraphBuilder):
         message.CopyFrom(graph._graph)
-        return Blueprint(message, dict(graph._weights))
+        return Blueprint(message, dict(graph._shared.weights))
     message.CopyFrom(graph)
     return Blueprint(message)

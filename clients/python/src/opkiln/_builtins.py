@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import grpc
 import numpy as np
 
 from opkiln import _dtypes
@@ -34,6 +35,12 @@ def call_builtin(
             described.shape.extend(tensor.shape)
     answer = _ask(kiln_pb2.CompileRequest(call=call, plan_only=True), name)
     assert isinstance(answer, kiln_pb2.CompileResponse)
+    if not all(output.dtype for output in answer.outputs):
+        fail(
+            f"{op}: only a run can tell the size of its result, and a traced tensor needs a shape;"
+            " call it with run, or in a GraphBuilder",
+            grpc.StatusCode.UNIMPLEMENTED,
+        )
     if len(answer.outputs) > 1:
         node.outputs.extend(f"{node.name}:{i}" for i in range(len(answer.outputs)))
     return [

@@ -1,10 +1,11 @@
 """The operations of a client, written once for the blocking client and the asyncio one."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from opkiln._access import Access
 from opkiln._blueprint import UPLOAD_SECONDS, Blueprint, Registration
@@ -17,15 +18,13 @@ from opkiln._graph_cache import GraphCache
 from opkiln._home import Home, Place
 from opkiln._inputs import Input, allow_descriptions
 from opkiln._names import Names
-from opkiln._request import Op, Request
-from opkiln._results import BaseHandle, Result, format_listings
+from opkiln._request import Op, Options, Request, title_of, with_deadline
+from opkiln._results import BaseHandle, Kept, Result, format_listings, handles_in
 from opkiln._retries import RetryPolicy
 from opkiln._routing import Destination, replica_of
 from opkiln._rpcs import Rpcs
+from opkiln._sequences import SequenceInputs, has_lists
 from opkiln.v1 import kiln_pb2
-
-# The keywords of a call. For one step of a longer operation, the timeout is a Deadline.
-Options: TypeAlias = Mapping[str, Any]
 
 # How long a put that has timed out may still take to free the weights that it has uploaded.
 _RELEASE_GRACE_SECONDS = 1.0
@@ -48,17 +47,22 @@ class Core:
         self._home = Home()
         self.names = Names(self.rpcs, self._home)
         self._graphs = GraphCache()
+        self._sequences = SequenceInputs(self.operators)
         self._handle_type = handle_type
 
     # Calls.
 
     async def call(self, op: Op, inputs: Sequence[Input], options: Options) -> Result:
+        if has_lists(inputs):
+            inputs, options = await self._mark_sequences(op, inputs, options)
         request = await self._prepare(Request(op, *inputs, **options))
         return await self.names.follow(request, lambda: self._execute(request), self.discard)
 
     async def compile(
         self, op: Op, inputs: Sequence[Input], options: Options, **flags: bool
     ) -> kiln_pb2.CompileResponse:
+        if has_lists(inputs):
+            inputs, options = await self._mark_sequences(op, inputs, options)
         request = await self._prepare(Request(op, *allow_descriptions(inputs), **options))
         return await self.names.follow(
             request,
@@ -73,6 +77,12 @@ class Core:
 
     async def graphviz(self, op: Op, inputs: Sequence[Input], options: Options) -> str:
         return (await self.compile(op, inputs, options, graphviz=True)).graphviz
+
+    async def _mark_sequences(
+        self, op: Op, inputs: Sequence[Input], options: Options
+    ) -> tuple[Sequence[Input], Options]:
+        options, deadline = with_deadline(options, title_of(op))
+        return await self._sequences.mark(op, inputs, deadline), options
 
     async def _prepare(self, request: Request) -> Request:
         """Gives the request its graph, if it needs one, from the cache or by tracing."""
@@ -95,7 +105,9 @@ class Core:
         result = await self.rpcs.execute(request, destination, make_handle)
         if not request.header.keep or request.first_handle:
             return result
-        is_at_home = home.settle(destination.replica, replica_of(result.outputs[0].id))
+        if not (kept := next(handles_in(result.outputs), None)):
+            return result
+        is_at_home = home.settle(destination.replica, replica_of(kept.id))
         if is_at_home or home.replica_of_graph(request.route):
             return result
         await self.discard(result, request.deadline)
@@ -103,16 +115,20 @@ class Core:
 
     # Handles.
 
-    async def free(self, handles: Sequence[str], deadline: Deadline) -> None:
-        """The handles are on one replica."""
-        destination = Destination(replica=replica_of(handles[0]))
-        await self.rpcs.ask(kiln_pb2.ReleaseRequest(handles=handles), deadline, destination)
+    async def release(self, kept: Iterable[Kept], deadline: Deadline) -> None:
+        """Frees handles, in one round trip for each replica that has any."""
+        by_replica = defaultdict(list)
+        with blame("release", "handles"):
+            for handle in handles_in(kept):
+                by_replica[replica_of(handle.id)].append(handle.id)
+        for replica, handles in by_replica.items():
+            message = kiln_pb2.ReleaseRequest(handles=handles)
+            await self.rpcs.ask(message, deadline, Destination(replica=replica))
 
     async def discard(self, result: Result, deadline: Deadline) -> None:
-        """Frees what a call has kept. If that fails, the leases end by themselves."""
-        if kept := [output.id for output in result.outputs if isinstance(output, BaseHandle)]:
-            with suppress(Error):
-                await self.free(kept, deadline)
+        """Frees what a call has kept. If that fails, or it has kept nothing, no harm is done."""
+        with suppress(Error):
+            await self.release(result.outputs, deadline)
 
     # Graphs.
 
@@ -127,19 +143,20 @@ class Core:
         self, blueprint: Blueprint, name: str | None, soc: str | None, deadline: Deadline
     ) -> kiln_pb2.GraphInfo:
         registration = Registration(blueprint, name, soc)
-        next_weight = partial(next, registration.large_weights(), None)
+        next_upload = partial(next, registration.uploads(), None)
         keep = {"soc": registration.soc, "keep": True, "ttl": UPLOAD_SECONDS, "timeout": deadline}
         try:
-            while (weight := await self.driver.offload(next_weight, deadline)) is not None:
-                (handle,) = (await self.call("Identity", [weight], keep)).outputs
-                registration.uploaded(handle)
+            while upload := await self.driver.offload(next_upload, deadline):
+                op = "Identity" if len(upload.values) == 1 else "SequenceConstruct"
+                kept = await self.call(op, upload.values, keep)
+                registration.uploaded(upload, handles_in(kept.outputs))
             put = partial(self.rpcs.ask, registration.request, deadline)
             return await self._put_at_home(put, name, deadline)
         finally:
             if registration.handles:
                 with suppress(Error):
                     extended = Deadline(deadline.seconds_left(), _RELEASE_GRACE_SECONDS)
-                    await self.free(registration.handles, extended)
+                    await self.release(registration.handles, extended)
 
     async def put_file(
         self, path: Path, name: str | None, soc: str | None, deadline: Deadline

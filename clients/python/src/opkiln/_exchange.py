@@ -1,6 +1,7 @@
 """One call's side of the stream protocol, without any input or output of its own."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import grpc
@@ -26,6 +27,7 @@ class Exchange:
         self.answered = False
         self._request = request
         self._call_id = call_id
+        # An entry for each of the response's. That which starts a sequence is its length.
         self._outputs: list[Any] = []
         self._buffers: dict[int, memoryview] = {}
         self._filled: dict[int, int] = {}
@@ -58,10 +60,11 @@ class Exchange:
         if self._last.HasField("error"):
             raise from_call_error(self._last.error)
         stats = self._last.stats
-        outputs = [
+        entries = (
             make_handle(output, stats.soc) if isinstance(output, kiln_pb2.Tensor) else output
             for output in self._outputs
-        ]
+        )
+        outputs = [list(islice(entries, x)) if isinstance(x, int) else x for x in entries]
         return self._request.finish(Result(outputs, stats))
 
     def _apply(self, response: kiln_pb2.StreamResponse, chunks: list[_frames.Chunk]) -> None:
@@ -83,6 +86,10 @@ class Exchange:
         self.ended = True
 
     def _add_output(self, tensor: kiln_pb2.Tensor) -> None:
+        if not tensor.dtype:
+            is_sequence = tensor.HasField("sequence_length")
+            self._outputs.append(tensor.sequence_length if is_sequence else None)
+            return
         dtype = _dtypes.BY_NAME[tensor.dtype]
         if tensor.handle:
             self._outputs.append(tensor)
@@ -102,6 +109,11 @@ class Exchange:
     def _check_complete(self) -> None:
         if not self._outputs:
             raise ValueError("the call ended without outputs")
+        for index, length in enumerate(self._outputs):
+            if isinstance(length, int):
+                items = self._outputs[index + 1 : index + 1 + length]
+                if sum(not isinstance(item, int | None) for item in items) < length:
+                    raise ValueError(f"output {index} is a sequence that lacks tensors")
         for index, buffer in self._buffers.items():
             if self._filled[index] != len(buffer):
                 raise ValueError(f"output {index} has {self._filled[index]} of {len(buffer)} bytes")

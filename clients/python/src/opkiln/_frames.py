@@ -4,7 +4,7 @@ Protobuf's classes would copy each payload twice more in each direction.
 """
 
 from collections.abc import Iterator, Mapping
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from opkiln.v1 import kiln_pb2
 _FRAME_BYTES = 1 << 20
 # Up to this size, Protobuf's copies take less time than reading the fields in Python.
 _COPIED_BYTES = 64 << 10
+# More inputs in one message would leave each only a sliver of it.
+_MOST_INTERLEAVED = 64
 
 _VARINT, _FIXED64, _LENGTH_DELIMITED, _FIXED32 = 0, 1, 2, 5
 _CHUNKS_TAG = kiln_pb2.StreamRequest.CHUNKS_FIELD_NUMBER << 3 | _LENGTH_DELIMITED
@@ -79,13 +81,14 @@ def _matching_chunks(inputs: Mapping[int, NDArray[Any]]) -> Iterator[list[Chunk]
     """
     by_length = sorted(inputs.items(), key=lambda item: item[1].size)
     for length, group in groupby(by_length, key=lambda item: item[1].size):
-        tensors = [(index, array.itemsize, bytes_of(array)) for index, array in group]
-        step = _FRAME_BYTES // sum(width for _, width, _ in tensors)
-        for start in range(0, length, step):
-            yield [
-                Chunk(index, start * width, data[start * width : (start + step) * width])
-                for index, width, data in tensors
-            ]
+        while some := list(islice(group, _MOST_INTERLEAVED)):
+            tensors = [(index, array.itemsize, bytes_of(array)) for index, array in some]
+            step = _FRAME_BYTES // sum(width for _, width, _ in tensors)
+            for start in range(0, length, step):
+                yield [
+                    Chunk(index, start * width, data[start * width : (start + step) * width])
+                    for index, width, data in tensors
+                ]
 
 
 def _decode_chunk(message: memoryview) -> Chunk:

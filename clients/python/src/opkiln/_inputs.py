@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,10 +14,20 @@ from opkiln._results import BaseHandle
 from opkiln._tensor import Tensor
 from opkiln.v1 import kiln_pb2
 
-Input: TypeAlias = ArrayLike | Tensor | BaseHandle | None
+
+@dataclass(frozen=True)
+class TensorSequence:
+    """A list that is known to be a sequence of tensors, and not one tensor's nested values."""
+
+    tensors: Sequence["Input"]
+
+
+Input: TypeAlias = ArrayLike | Tensor | BaseHandle | Sequence["Input"] | TensorSequence | None
 
 # An input up to this size rides in the header. One that decides a shape must, with its 4096 values.
 _INLINE_BYTES = 4096 * 8
+# A sequence decides no shape, and may be too long for one message.
+_INLINE_BYTES_OF_SEQUENCES = 1 << 20
 
 _SIZES = r"\[((?:\d+(?:,\d+)*)?)\]"
 _DESCRIPTION = re.compile(rf"(\w+){_SIZES}(?::(\w+)(?::(\w*){_SIZES})?)?")
@@ -28,7 +39,21 @@ class _Description(str):
 
 def allow_descriptions(inputs: Sequence[Input]) -> list[Input]:
     """Lets text such as "float16[4,3]" stand for a tensor, where the contents do not matter."""
-    return [_Description(value) if isinstance(value, str) else value for value in inputs]
+    return [_allow_description(value) for value in inputs]
+
+
+def _allow_description(value: Input) -> Input:
+    if isinstance(value, TensorSequence):
+        return TensorSequence(allow_descriptions(value.tensors))
+    return _Description(value) if isinstance(value, str) else value
+
+
+def first_handle_of(inputs: Sequence[Input]) -> BaseHandle | None:
+    for value in inputs:
+        found = first_handle_of(value.tensors) if isinstance(value, TensorSequence) else value
+        if isinstance(found, BaseHandle):
+            return found
+    return None
 
 
 def with_dtypes(op: str, inputs: Sequence[Input]) -> list[Input]:
@@ -54,31 +79,54 @@ def with_dtypes(op: str, inputs: Sequence[Input]) -> list[Input]:
 def encode_inputs(
     op: str, inputs: Sequence[Input], header: kiln_pb2.ExecuteRequest
 ) -> dict[int, NDArray[Any]]:
-    """Adds the inputs to `header`, and returns by index those whose bytes are still to send."""
+    """Adds the inputs to `header`, and returns by entry those whose bytes are still to send."""
     large: dict[int, NDArray[Any]] = {}
-    for index, value in enumerate(inputs):
+    has_sequence = any(isinstance(value, TensorSequence) for value in inputs)
+
+    def add(value: Input, most_inline: int) -> None:
+        # The server finds the place of an "auto" by counting entries, which a sequence upsets.
+        if has_sequence and type(value) in (int, float, list, tuple):
+            value = np.asarray(value)
         tensor = header.inputs.add()
-        with blame(op, f"input {index}"):
-            if isinstance(value, BaseHandle):
-                tensor.handle = value.id
-                _describe(tensor, value)
-            elif isinstance(value, _Description):
-                _parse_description(tensor, value)
-            elif isinstance(value, int | float) and not isinstance(value, bool | np.generic):
-                _encode_number(tensor, value)
-            elif isinstance(value, list | tuple) and not value:
-                tensor.dtype = "auto"
-                tensor.shape.append(0)
-            elif value is not None:
-                array = describe_array(tensor, value)
-                if array.nbytes > _INLINE_BYTES:
-                    large[index] = array
-                else:
-                    inline_array(tensor, array)
+        if (array := _encode(tensor, value)) is None:
+            return
+        if array.nbytes > most_inline:
+            large[len(header.inputs) - 1] = array
+        else:
+            inline_array(tensor, array)
+
+    for index, value in enumerate(inputs):
+        if not isinstance(value, TensorSequence):
+            with blame(op, f"input {index}"):
+                add(value, _INLINE_BYTES)
+            continue
+        header.inputs.add(sequence_length=len(value.tensors))
+        for position, item in enumerate(value.tensors):
+            with blame(op, f"input {index}, tensor {position}"):
+                if item is None:
+                    raise TypeError("a sequence cannot hold None")
+                add(item, min(_INLINE_BYTES, _INLINE_BYTES_OF_SEQUENCES // len(value.tensors)))
     return large
 
 
-def describe_array(tensor: kiln_pb2.Tensor, value: ArrayLike | Tensor) -> NDArray[Any]:
+def _encode(tensor: kiln_pb2.Tensor, value: Input) -> NDArray[Any] | None:
+    """Returns the elements that `tensor` still lacks, if any."""
+    if isinstance(value, BaseHandle):
+        tensor.handle = value.id
+        _describe(tensor, value)
+    elif isinstance(value, _Description):
+        _parse_description(tensor, value)
+    elif isinstance(value, int | float) and not isinstance(value, bool | np.generic):
+        _encode_number(tensor, value)
+    elif isinstance(value, list | tuple) and not value:
+        tensor.dtype = "auto"
+        tensor.shape.append(0)
+    elif value is not None:
+        return describe_array(tensor, value)
+    return None
+
+
+def describe_array(tensor: kiln_pb2.Tensor, value: Input) -> NDArray[Any]:
     """Gives `tensor` the description of `value`, and returns its elements."""
     array = np.asarray(value)
     _describe(tensor, value if isinstance(value, Tensor) else array)

@@ -11,13 +11,13 @@ import grpc
 
 from opkiln._blueprint import Blueprint
 from opkiln._builder import GraphBuilder, blueprint_of
-from opkiln._core import Core, Options
+from opkiln._core import Core
 from opkiln._deadline import NO_DEADLINE, Deadline
 from opkiln._errors import Error, blame, ignore_not_found, may_be_wrong_graph
 from opkiln._feeds import Feeds, in_order
 from opkiln._files import FilePath
 from opkiln._inputs import Input
-from opkiln._request import call_deadline
+from opkiln._request import Options, with_deadline
 from opkiln._results import Result
 from opkiln.v1 import kiln_pb2
 
@@ -132,7 +132,7 @@ class BaseModel:
         return info
 
     async def _call(self, feeds: Feeds, options: Options) -> Result:
-        options, deadline = _with_deadline(options)
+        options, deadline = with_deadline(options, "the model")
         if self._name:
             # Asking first would cost a round trip. The result tells whether the name has moved.
             info = self._info
@@ -163,7 +163,7 @@ class BaseModel:
                 await self._core.delete_graph(key)
 
     async def _feed(self, method: _Method[_T], feeds: Feeds, options: Options) -> _T:
-        options, deadline = _with_deadline(options)
+        options, deadline = with_deadline(options, "the model")
         return await self._use(
             lambda info: method(info.hash, in_order(info, feeds), options), deadline
         )
@@ -218,10 +218,3 @@ def _put_of(core: Core, source: GraphSource, name: str | None, soc: str | None) 
         return partial(core.put_with_weights, blueprint_of(source), name, soc)
     with blame("load_graph", "source"):
         return partial(core.put_file, Path(source).absolute(), name, soc)
-
-
-def _with_deadline(options: Options) -> tuple[Options, Deadline]:
-    """Replaces the timeout with one deadline for all the steps of a call."""
-    with blame("the model", "options"):
-        deadline = call_deadline(options.get("timeout"))
-    return {**options, "timeout": deadline}, deadline

@@ -13,7 +13,7 @@ from opkiln import _dtypes
 from opkiln._dtypes import DTypeName
 from opkiln._trace import Shape, Trace, Traced, fail
 
-MOST_AXES = 8
+MOST_AXES = 12
 
 # On the device, a scalar factor is at most 2 to this power.
 _FACTOR_BITS = {"float16": 12, "float32": 62}

@@ -8,17 +8,20 @@ from numpy.typing import DTypeLike
 
 from opkiln import _dtypes
 from opkiln._attributes import encode_attribute
+from opkiln._blueprint import fit_name
 from opkiln._deadline import Deadline
 from opkiln._errors import Error, blame
 from opkiln._graph import Graph
-from opkiln._inputs import Input, encode_inputs, with_dtypes
+from opkiln._inputs import Input, encode_inputs, first_handle_of, with_dtypes
 from opkiln._operator import Operator, Signature
-from opkiln._results import BaseHandle, Result
+from opkiln._results import Result
 from opkiln._tensor import is_blocked, like_stored
 from opkiln.v1 import kiln_pb2
 
 # A built-in's name, a graph's name or hash, a function to trace, or a graph.
 Op: TypeAlias = str | Operator | kiln_pb2.Graph
+# The keywords of a call. For one step of a longer operation, the timeout is a Deadline.
+Options: TypeAlias = Mapping[str, Any]
 
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
@@ -38,7 +41,7 @@ class Request:
         soc: str | None = None,
         engine: str | None = None,
         out_dtype: DTypeLike | None = None,
-        outputs: int | None = None,
+        outputs: int | Sequence[str] | None = None,
         keep: bool = False,
         ttl: float | None = None,
         timeout: float | None = None,
@@ -47,33 +50,35 @@ class Request:
         **attributes: object,
     ) -> None:
         self.op = op
-        title = op if isinstance(op, str) else _title_of(op)
+        title = title_of(op)
         # The operator's part of the `opkiln-route` header.
         self.route = title
         self._graph: Graph | None = None
         self._signature: Signature | None = None
         with blame(title, "options"):
             self.deadline = call_deadline(timeout)
+            by_name = isinstance(outputs, list | tuple | str)
             self.header = kiln_pb2.ExecuteRequest(
                 op=op if isinstance(op, str) else None,
                 soc=soc,
                 engine=engine,
                 out_dtype=None if out_dtype is None else _dtypes.spell(out_dtype),
-                outputs=outputs,
+                outputs=None if by_name else outputs,
+                output_names=_output_names(outputs) if by_name else None,
                 keep=bool(keep),
                 ttl_seconds=ttl,
                 timeout_seconds=self.deadline.timeout,
                 trace=bool(trace),
                 time_kernels=bool(time_kernels),
             )
-        handles = [value for value in inputs if isinstance(value, BaseHandle)]
-        self.first_handle = handles[0].id if handles else ""
+        handle = first_handle_of(inputs)
+        self.first_handle = handle.id if handle else ""
         # Any replica can run such a call, and running it twice leaves nothing behind.
-        self.repeatable = not (handles or keep)
+        self.repeatable = not (handle or keep)
         if isinstance(op, Operator):
             given = [value for value in inputs if value is not None]
             self.large_inputs = encode_inputs(title, with_dtypes(title, given), self.header)
-            self._describe(op, inputs, attributes, soc or (handles[0].soc if handles else ""))
+            self._describe(op, inputs, attributes, soc or (handle.soc if handle else ""))
             return
         for name, value in attributes.items():
             if value is not None:
@@ -149,7 +154,22 @@ def call_deadline(timeout: float | Deadline | None) -> Deadline:
     return deadline
 
 
-def _title_of(op: object) -> str:
+def with_deadline(options: Options, title: str) -> tuple[Options, Deadline]:
+    """Replaces the timeout with one deadline for all the steps of a call."""
+    with blame(title, "options"):
+        deadline = call_deadline(options.get("timeout"))
+    return {**options, "timeout": deadline}, deadline
+
+
+def _output_names(outputs: Any) -> list[str]:
+    if isinstance(outputs, str) or not outputs or not all(isinstance(x, str) for x in outputs):
+        raise TypeError(f"outputs is {outputs!r}, but must be a count or a list of names")
+    return [fit_name(name) for name in outputs]
+
+
+def title_of(op: object) -> str:
+    if isinstance(op, str):
+        return op
     if isinstance(op, Operator):
         return op.name
     if isinstance(op, kiln_pb2.Graph):

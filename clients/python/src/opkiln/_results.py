@@ -1,7 +1,8 @@
 """What a call returns."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -15,7 +16,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Result:
-    """A call's outputs (arrays or Tensors, or handles with `keep`), and how it ran."""
+    """A call's outputs, and how it ran.
+
+    An output is an array or a Tensor, or with `keep` a handle. A sequence is a list of those, and
+    an empty optional is None.
+    """
 
     outputs: list[Any]
     stats: kiln_pb2.Stats
@@ -67,6 +72,20 @@ class BaseHandle:
     def __repr__(self) -> str:
         suffix = format_suffix(self.format, self.ori_shape, self.ori_format)
         return f"<opkiln handle of {self.dtype}{list(self.shape)}{suffix}>"
+
+
+# What a call with `keep` returns, or any part of that.
+Kept: TypeAlias = BaseHandle | Sequence["Kept"] | None
+
+
+def handles_in(values: Iterable[object]) -> Iterator[BaseHandle]:
+    for value in values:
+        if isinstance(value, BaseHandle):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from handles_in(value)
+        elif value is not None:
+            raise TypeError(f"{type(value).__name__} is no handle")
 
 
 def unpack(result: Result) -> Any:

@@ -19,7 +19,7 @@ from opkiln._files import FilePath
 from opkiln._inputs import Input
 from opkiln._model import BaseModel, GraphSource, OnnxSource
 from opkiln._request import Op, Request, arguments_of
-from opkiln._results import BaseHandle, Result, unpack
+from opkiln._results import BaseHandle, Kept, Result, unpack
 from opkiln._retries import DEFAULT_RETRY_SECONDS
 from opkiln._tensor import Tensor
 from opkiln.v1 import kiln_pb2
@@ -76,6 +76,9 @@ class Client:
             "Identity", array, soc=soc, keep=True, ttl=ttl, timeout=timeout
         )
         return handle
+
+    async def release(self, *handles: Kept, timeout: float | None = None) -> None:
+        await self._core.release(handles, Deadline(timeout))
 
     @arguments_of(Request)
     async def compile(self, op: Op, /, *inputs: Input, **options: Any) -> kiln_pb2.CompileResponse:
@@ -142,7 +145,7 @@ class Handle(BaseHandle):
         return unpack(await self._core.call("Identity", [self], {"timeout": timeout}))
 
     async def free(self, *, timeout: float | None = None) -> None:
-        await self._core.free([self.id], Deadline(timeout))
+        await self._core.release([self], Deadline(timeout))
 
 
 class Model(BaseModel):
