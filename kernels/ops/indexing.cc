@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "kernels/ops/families.h"
+#include "kernels/ops/requirements.h"
 
 namespace opkiln {
 namespace {
@@ -152,6 +153,47 @@ Results ScatterNd(const Arguments& in) {
   return {Updated(in, slices->window, slices->displacement, Reshape(in[2], slices->flat), 1)};
 }
 
+Results TensorScatter(const Arguments& in) {
+  const Value cache = in[0];
+  const Value update = in[1];
+  const size_t axis = in.Axis("axis", cache);
+  if (!in.Require(axis > 0, "axis must not be 0, which is the batch")) return {};
+  const int64_t size = cache.size(axis);
+  Shape shape = cache.shape();
+  if (update.rank() == cache.rank()) shape[axis] = std::min(update.size(axis), size);
+  if (!RequireShapeOfInput(in, 1, "update", shape) ||
+      !RequireShapeOfInput(in, 2, "write_indices", {shape[0]}))
+    return {};
+  Value position = in.builder().Iota(shape, axis);
+  if (in.Has(2)) {
+    const Value start = AlongAxis(in[2], 0, cache.rank());
+    const Value period = in.builder().Fill(size, DType::kInt64);
+    position = in.String("mode") == "circular"
+                   ? Fmod(FloorMod(Cast(start, DType::kInt64), period) + position, period)
+                   : CheckIndexFromFront(Cast(start, DType::kInt64) + position, size);
+  }
+  Window window = Window::Dense(cache.shape());
+  const Value displacement = position * std::exchange(window.strides[axis], 0);
+  return {Scatter(cache, window, displacement, update, axis, Primitive::kStore)};
+}
+
+Results ReverseSequence(const Arguments& in) {
+  const Value x = in[0];
+  const auto [batch, time] = std::pair(in.Int("batch_axis"), in.Int("time_axis"));
+  in.Require(x.rank() >= 2, "the input is ", ToString(x.desc()), ", but needs at least 2 axes");
+  if (!in.Require(std::min(batch, time) == 0 && std::max(batch, time) == 1, "batch_axis is ", batch,
+                  " and time_axis is ", time, ", but one must be 0 and the other 1") ||
+      !RequireShapeOfInput(in, 1, "sequence_lens", {x.size(batch)})) {
+    return {};
+  }
+  const Value length = CheckIndexFromFront(AlongAxis(in[1], batch, x.rank()), x.size(time) + 1);
+  const Value step = in.builder().Iota(x.shape(), time);
+  const Value source = Select(step < length, length - 1 - step, step);
+  Window window = Window::Dense(x.shape());
+  const Value displacement = source * std::exchange(window.strides[time], 0);
+  return {Gather(x, x.shape(), window, displacement)};
+}
+
 Results OneHot(const Arguments& in) {
   const size_t axis = in.Axis("axis", in[0], 1);
   const double depth = std::trunc(ToDouble(in.Numeric("depth")));
@@ -207,6 +249,21 @@ std::vector<Operator> IndexingOperators() {
        {"output"},
        {reduction},
        ScatterNd},
+      {.name = "TensorScatter",
+       .summary = "The cache, with each batch's update along the axis from its write index.",
+       .inputs = {{"past_cache", kAllDTypes},
+                  {"update", kAllDTypes},
+                  Separate("write_indices", kSignedInts, Presence::kOptional)},
+       .outputs = {"present_cache"},
+       .attributes = {{"axis", AttributeType::kInt, -2}, Choice("mode", {"linear", "circular"})},
+       .define = TensorScatter},
+      {.name = "ReverseSequence",
+       .summary = "Reverses the first sequence_lens steps of each batch.",
+       .inputs = {{"input", kAllDTypes}, Separate("sequence_lens", kIntegers)},
+       .outputs = {"Y"},
+       .attributes = {{"batch_axis", AttributeType::kInt, 1},
+                      {"time_axis", AttributeType::kInt, 0}},
+       .define = ReverseSequence},
       {.name = "OneHot",
        .summary = "A new axis of size depth: values[1] at each index, and values[0] elsewhere.",
        .inputs = {Separate("indices", kNumbers),

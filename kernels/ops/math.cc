@@ -14,7 +14,10 @@ std::vector<Operator> MathOperators() {
   return {
       Unary("Sqrt", "The square root of X.", kFloats, dsl::Sqrt),
       Function("Exp", "e to the power of the input.", Primitive::kExp),
+      Function("Expm1", "Exp, less 1. A result near 0 keeps its digits.", Primitive::kExpm1),
       Function("Log", "The natural logarithm.", Primitive::kLog),
+      Function("Log1p", "Log of 1 + the input. A result near 0 keeps its digits.",
+               Primitive::kLog1p),
       Function("Erf", "The error function.", Primitive::kErf),
       Function("Sin", "The sine.", Primitive::kSin),
       Function("Cos", "The cosine.", Primitive::kCos),

@@ -141,6 +141,24 @@ Results Pad(const Arguments& in) {
                         mode == "wrap" ? dsl::Continuation::kWrap : dsl::Continuation::kReflect)};
 }
 
+Results CenterCropPad(const Arguments& in) {
+  Value x = in[0];
+  const Shape axes = in.Given("axes") ? in.AxisList("axes", x) : EveryAxis(x.rank());
+  const Shape sizes = in.Ints("shape");
+  in.Require(sizes.size() == axes.size(), "shape is ", ToString(sizes),
+             ", but needs a size for each of ", axes.size(), " axes");
+  if (!in.builder().Allows(sizes)) return {};
+  dsl::Borders borders{Shape(x.rank()), Shape(x.rank())};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t size = x.size(axes[i]);
+    const int64_t kept = std::min(size, sizes[i]);
+    x = Slice(x, axes[i], (size - kept) / 2, kept);
+    borders.before[axes[i]] = (sizes[i] - kept) / 2;
+    borders.after[axes[i]] = CeilDiv(sizes[i] - kept, 2);
+  }
+  return {PadWith(x, borders, in.builder().Fill(int64_t{0}, x.dtype()))};
+}
+
 // Each axis gets one before it, along which the input is broadcast.
 Results Tile(const Arguments& in) {
   const Value x = in[0];
@@ -272,6 +290,12 @@ std::vector<Operator> MovementOperators() {
        .outputs = {"output"},
        .attributes = {Choice("mode", {"constant", "reflect", "edge", "wrap"})},
        .define = Pad},
+      {.name = "CenterCropPad",
+       .summary = "Crops the axes to the shape, or pads them with 0, about their centres.",
+       .inputs = {{"input_data", kAllDTypes}, Deciding("shape")},
+       .outputs = {"output_data"},
+       .attributes = {Optional("axes", AttributeType::kIntList)},
+       .define = CenterCropPad},
       {.name = "Tile",
        .summary = "The input, repeated along each axis.",
        .inputs = {input, Deciding("repeats")},

@@ -33,8 +33,8 @@ class Pool {
   }
 
   // Outer axes come first, which leaves less for the last, where a stride breaks up the vectors.
-  Value Combine(const Combiner& combiner) const {
-    Value x = Padded(in_[0], IdentityOf(combiner.primitive, in_[0].dtype()));
+  Value Combine(const Combiner& combiner, Value terms) const {
+    Value x = Padded(terms, IdentityOf(combiner.primitive, terms.dtype()));
     if (!HasWork()) return Nothing(x.dtype());
     if (NumElements(Permute(shape_, axes_)) == 1) {
       for (size_t i = 0; i < axes_.size(); ++i)
@@ -189,14 +189,33 @@ class Pool {
 Results MaxPool(const Arguments& in) {
   const Pool pool(in);
   if (!in.ok()) return {};
-  return in.outputs() > 1 ? pool.GreatestWithIndices() : Results{pool.Combine(kGreatest)};
+  return in.outputs() > 1 ? pool.GreatestWithIndices() : Results{pool.Combine(kGreatest, in[0])};
 }
 
 Results AveragePool(const Arguments& in) {
   const Pool pool(in);
   if (!in.ok()) return {};
-  const Value sum = pool.Combine(kSum);
+  const Value sum = pool.Combine(kSum, in[0]);
   return {pool.HasWork() ? sum / pool.Count(in.Bool("count_include_pad")) : sum};
+}
+
+// The powers are in float64, where those of a narrower float seldom overflow or vanish.
+template <typename Sum>
+Value PooledNorm(const Arguments& in, Sum sum) {
+  const int64_t p = in.Int("p");
+  in.Require(p > 0, "p is ", p, ", but must be at least 1");
+  if (p <= 1) return sum(Abs(in[0]));
+  const Value x = Cast(in[0], DType::kFloat64);
+  const auto power = [](Value base, double to) { return dsl::Apply(Primitive::kPow, {base, to}); };
+  const auto order = static_cast<double>(p);
+  const Value norm = p == 2 ? Sqrt(sum(x * x)) : power(sum(power(Abs(x), order)), 1 / order);
+  return RoundLater(norm, in[0].dtype());
+}
+
+Results LpPool(const Arguments& in) {
+  const Pool pool(in);
+  if (!in.ok()) return {};
+  return {PooledNorm(in, [&](Value terms) { return pool.Combine(kSum, terms); })};
 }
 
 // MaxPool's indices count the original elements, and another dtype may have another C0.
@@ -204,12 +223,21 @@ Blocks BlocksForPool(const Graph::Node& node, absl::Span<const TensorDesc> /*inp
   return node.outputs > 1 || node.out_dtype ? Blocks::kRefused : Blocks::kTaken;
 }
 
+AxisSet AxesOfGlobalPool(const Arguments& in) {
+  in.Require(in[0].rank() >= 2, "the input is ", ToString(in.Desc(0)),
+             ", but needs a batch axis and a channel axis");
+  return SetOf(SpatialAxes(in.Desc(0)));
+}
+
+Results GlobalLpPool(const Arguments& in) {
+  const AxisSet axes = AxesOfGlobalPool(in);
+  return {PooledNorm(in, [&](Value terms) { return ReduceSum(terms, axes); })};
+}
+
 Operator Global(absl::string_view name, absl::string_view summary, DTypeSet dtypes,
                 Value (*reduce)(Value, AxisSet)) {
   auto define = [reduce](const Arguments& in) {
-    in.Require(in[0].rank() >= 2, "the input is ", ToString(in.Desc(0)),
-               ", but needs a batch axis and a channel axis");
-    return Results{reduce(in[0], SetOf(SpatialAxes(in.Desc(0))))};
+    return Results{reduce(in[0], AxesOfGlobalPool(in))};
   };
   return {name, summary, {{"X", dtypes}}, {"Y"}, {}, define, Layouts::kChannelwise, BlocksForPool};
 }
@@ -219,6 +247,7 @@ Operator Global(absl::string_view name, absl::string_view summary, DTypeSet dtyp
 std::vector<Operator> PoolingOperators() {
   const AttributeDef kernel_shape{"kernel_shape", AttributeType::kIntList};
   const AttributeDef ceil_mode{"ceil_mode", AttributeType::kBool, 0};
+  const AttributeDef p{"p", AttributeType::kInt, 2};
   return {
       {.name = "MaxPool",
        .summary = "The greatest of each window, and its flat index in X.",
@@ -238,10 +267,26 @@ std::vector<Operator> PoolingOperators() {
        .define = AveragePool,
        .layouts = Layouts::kChannelwise,
        .blocks = BlocksForPool},
+      {.name = "LpPool",
+       .summary = "The p-norm of each window.",
+       .inputs = {{"X", kFloats}},
+       .outputs = {"Y"},
+       .attributes = SlidingAttributes({kernel_shape, ceil_mode, p}),
+       .define = LpPool,
+       .layouts = Layouts::kChannelwise,
+       .blocks = BlocksForPool},
       Global("GlobalMaxPool", "The greatest of each channel of each instance.", kNumbers,
              dsl::ReduceMax),
       Global("GlobalAveragePool", "The mean of each channel of each instance.", kFloats,
              dsl::ReduceMean),
+      {.name = "GlobalLpPool",
+       .summary = "The p-norm of each channel of each instance.",
+       .inputs = {{"X", kFloats}},
+       .outputs = {"Y"},
+       .attributes = {p},
+       .define = GlobalLpPool,
+       .layouts = Layouts::kChannelwise,
+       .blocks = BlocksForPool},
   };
 }
 

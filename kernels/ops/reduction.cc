@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "kernels/ops/families.h"
+#include "kernels/ops/prefixes.h"
 
 namespace opkiln {
 namespace {
@@ -73,7 +74,8 @@ Operator ArgExtreme(absl::string_view name, absl::string_view summary, Formula e
           .define = define};
 }
 
-Results CumSum(const Arguments& in) {
+// An exclusive result starts with the `identity`.
+Results Accumulate(const Arguments& in, Value (*running)(Value, size_t), int64_t identity) {
   const size_t axis = in.Axis("axis", in[0]);
   if (!in.ok() || in[0].elements() == 0) return {in[0]};
   const Shape shape = in[0].shape();
@@ -88,9 +90,25 @@ Results CumSum(const Arguments& in) {
   }
   Shape first = shape;
   first[axis] = skipped;
-  return {dsl::Assemble(shape, {{in.builder().Fill(int64_t{0}, terms.dtype(), first), start},
-                                {RunningSum(terms, axis),
+  return {dsl::Assemble(shape, {{in.builder().Fill(identity, terms.dtype(), first), start},
+                                {running(terms, axis),
                                  {start.strides, start.offset + skipped * start.strides[axis]}}})};
+}
+
+Operator Cumulative(absl::string_view name, absl::string_view summary,
+                    Value (*running)(Value, size_t), int64_t identity) {
+  return {
+      .name = name,
+      .summary = summary,
+      .inputs = {{"x", kNumbers}, Deciding("axis", Presence::kRequired, AttributeType::kInt)},
+      .outputs = {"y"},
+      .attributes = {{"exclusive", AttributeType::kBool, 0}, {"reverse", AttributeType::kBool, 0}},
+      .define = [=](const Arguments& in) { return Accumulate(in, running, identity); }};
+}
+
+Results LogCumSumExp(const Arguments& in) {
+  const size_t axis = in.Axis("axis", in[0]);
+  return in.ok() ? Results{RunningLogSumExp(in[0], axis)} : Results();
 }
 
 Results TopK(const Arguments& in) {
@@ -145,12 +163,14 @@ std::vector<Operator> ReductionOperators() {
       ArgExtreme("ArgMax", "The index of the greatest along the axis, or of a NaN.",
                  dsl::ReduceMax),
       ArgExtreme("ArgMin", "The index of the least along the axis, or of a NaN.", dsl::ReduceMin),
-      {.name = "CumSum",
-       .summary = "The running sum along the axis.",
-       .inputs = {{"x", kNumbers}, Deciding("axis", Presence::kRequired, AttributeType::kInt)},
-       .outputs = {"y"},
-       .attributes = {{"exclusive", AttributeType::kBool, 0}, {"reverse", AttributeType::kBool, 0}},
-       .define = CumSum},
+      Cumulative("CumSum", "The running sum along the axis.", dsl::RunningSum, 0),
+      Cumulative("CumProd", "The running product along the axis.", RunningProduct, 1),
+      {.name = "LogCumSumExp",
+       .summary = "The logarithm of the running sum of the exponentials along the axis.",
+       .inputs = {{"X", kFloats}},
+       .outputs = {"Y"},
+       .attributes = {{"axis", AttributeType::kInt, 0}},
+       .define = LogCumSumExp},
       {.name = "TopK",
        .summary = "The K greatest or least along the axis, always sorted. NaN is the greatest.",
        .inputs = {{"X", kNumbers}, Deciding("K", Presence::kRequired, AttributeType::kInt, "k")},

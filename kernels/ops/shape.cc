@@ -65,6 +65,17 @@ Results Unsqueeze(const Arguments& in) {
   return {Reshape(in[0], shape)};
 }
 
+// A bool is 0 or 1 whatever its byte, so it is converted.
+Results BitCast(const Arguments& in) {
+  const Value x = in[0];
+  const DType dtype = in.Type("to");
+  if (!in.Require(SizeOf(dtype) == SizeOf(x.dtype()), "the elements of ", ToString(x.desc()),
+                  " do not have the size of ", Name(dtype)))
+    return {};
+  const bool converts = dtype == x.dtype() || dtype == DType::kBool || x.dtype() == DType::kBool;
+  return {converts ? Cast(x, dtype) : Bitcast(x, dtype)};
+}
+
 Results ShapeOf(const Arguments& in) {
   const auto rank = static_cast<int64_t>(in[0].rank());
   const auto bound = [&](int64_t axis) {
@@ -97,6 +108,18 @@ Results ConstantOfShape(const Arguments& in) {
                   ", but must have one element"))
     return {};
   return {Expand(Reshape(value, {}), in.Ints("shape"))};
+}
+
+Results EyeLike(const Arguments& in) {
+  const Shape shape = in[0].shape();
+  if (!in.Require(shape.size() == 2, "the input is ", ToString(in.Desc(0)),
+                  ", but must be a matrix"))
+    return {};
+  const DType whole = dsl::IndexDType(shape[0] + shape[1]);
+  const Value diagonal =
+      in.builder().Iota(shape, 0, whole) + std::clamp(in.Int("k"), -shape[0], shape[1]);
+  return {Cast(Equal(diagonal, in.builder().Iota(shape, 1, whole)),
+               in.Given("dtype") ? in.Type("dtype") : in[0].dtype())};
 }
 
 // That of the inputs, or for attributes int64 if all are integers, and otherwise float32.
@@ -173,6 +196,12 @@ std::vector<Operator> ShapeOperators() {
                 {data, Deciding("axes", Presence::kOptional)}, "squeezed", {}, Squeeze),
       Reshaping("Unsqueeze", "Inserts axes of size 1.", {data, Deciding("axes")}, "expanded", {},
                 Unsqueeze),
+      {.name = "BitCast",
+       .summary = "The same bits as another dtype of that size.",
+       .inputs = {{"input", kAllDTypes}},
+       .outputs = {"output"},
+       .attributes = {{"to", AttributeType::kDType}},
+       .define = BitCast},
       Reshaping("Shape", "The sizes from axis start up to end, as int64.", {data}, "shape",
                 {{"start", AttributeType::kInt, 0}, Optional("end", AttributeType::kInt)}, ShapeOf),
       Reshaping("Size", "The number of elements, as int64.", {data}, "size", {},
@@ -190,6 +219,9 @@ std::vector<Operator> ShapeOperators() {
                 "A tensor of this shape, filled with the value, or with float32 0.",
                 {Deciding("input", Presence::kRequired, AttributeType::kIntList, "shape")},
                 "output", {Optional("value", AttributeType::kTensor)}, ConstantOfShape),
+      Reshaping("EyeLike", "A matrix of the input's shape, with 1 on diagonal k and 0 elsewhere.",
+                {{"input", kAllDTypes}}, "output",
+                {Optional("dtype", AttributeType::kDType), {"k", AttributeType::kInt, 0}}, EyeLike),
       Reshaping("Range", "start + i * delta, for each i that stays short of the limit.",
                 {number("start"), number("limit"), number("delta")}, "output",
                 {{"stash_type", AttributeType::kDType, "float32"}}, Range),

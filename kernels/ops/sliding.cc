@@ -90,7 +90,7 @@ Sliding ReadSliding(const Arguments& in, const Shape& sizes, const Shape& kernel
   const Shape strides = ReadPerAxis(in, "strides", count, 1);
   const Shape dilations = ReadPerAxis(in, "dilations", count, 1);
   const Shape pads = ReadPerAxis(in, "pads", 2 * count, 0);
-  const std::string& auto_pad = in.String("auto_pad");
+  const std::string auto_pad = in.Given("auto_pad") ? in.String("auto_pad") : "NOTSET";
   const bool is_explicit = auto_pad == "NOTSET";
   if (!in.Require(is_explicit || pads == Shape(2 * count, 0), "pads is ", ToString(pads),
                   ", but auto_pad is ", auto_pad, "; give only one of them")) {

@@ -39,7 +39,8 @@ using Sliding = std::vector<Slide>;
 // auto_pad, dilations, pads and strides, then `others`.
 std::vector<AttributeDef> SlidingAttributes(std::vector<AttributeDef> others = {});
 
-// Reads those attributes, and ceil_mode if the operator has it. After a refusal it is empty.
+// Reads those attributes and ceil_mode, as far as the operator has them. After a refusal it is
+// empty.
 Sliding ReadSliding(const Arguments& in, const Shape& sizes, const Shape& kernel);
 
 // A list of `count` numbers from `least` to 2^31 − 1, so that no product of two overflows. They are

@@ -65,7 +65,12 @@ class Drawer {
   // These operators need shapes and lists that chance would seldom give.
   void Fit(absl::string_view op, Graph& graph) {
     if (op.substr(0, 6) == "MatMul" || op == "Gemm") FitProduct(graph);
-    if (op.substr(0, 4) == "Conv" || op == "MaxPool" || op == "AveragePool") FitWindows(graph);
+    if (op.substr(0, 4) == "Conv" || op == "MaxPool" || op == "AveragePool" || op == "LpPool")
+      FitWindows(graph);
+    if (op == "GridSample" || op == "AffineGrid") FitGrid(graph);
+    if (op == "DeformConv" || op == "Col2Im" || op == "MaxUnpool") FitBlocks(graph);
+    if (op == "CausalConvWithState") FitCausalConv(graph);
+    if (absl::EndsWith(op, "Loss")) FitLabels(graph);
     if (op == "Einsum") FitEinsum(graph);
     if (op == "Resize") FitResize(graph);
     if (op == "Attention") FitAttention(graph);
@@ -148,6 +153,73 @@ class Drawer {
     if (!overhangs) return;
     node.attributes["pads"] = pads;
     node.attributes.erase("auto_pad");
+  }
+
+  void FitGrid(Graph& graph) {
+    Graph::Node& node = graph.nodes[0];
+    const auto axes = OneOf<int64_t>({1, 2, 2, 3});
+    Shape x{Small(), Small()};
+    Shape grid{x[0], axes};
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      x.push_back(axis == 0 ? Size() : Small());
+      grid.insert(grid.begin() + 1, axis == 0 ? Size() : Small());
+    }
+    if (node.op == "GridSample") return SetShapes(graph, {x, grid});
+    SetShapes(graph, {{x[0], axes, axes + 1}});
+    node.attributes["size"] = Ints(x.begin(), x.end());
+  }
+
+  // Windows of two axes, whose number is drawn, and from which the image follows.
+  void FitBlocks(Graph& graph) {
+    Graph::Node& node = graph.nodes[0];
+    const auto bounded = [](int64_t size) { return std::min<int64_t>(size, 1 << 16); };
+    const Ints kernel{bounded(Small()), bounded(Small())};
+    const Ints counts{bounded(Size()), bounded(Small())};
+    const auto stride = OneOf<int64_t>({1, 2});
+    const auto pad = OneOf<int64_t>({0, 1});
+    const Ints image{(counts[0] - 1) * stride + kernel[0] - pad, counts[1] - 1 + kernel[1]};
+    node.attributes["strides"] = Ints{stride, 1};
+    node.attributes["pads"] = Ints{pad, 0, 0, 0};
+    node.attributes.erase("dilations");
+    const int64_t n = Small();
+    const int64_t c = bounded(Small());
+    const int64_t taps = kernel[0] * kernel[1];
+    const auto planes = [&](int64_t count) { return Shape{n, count, counts[0], counts[1]}; };
+    if (node.op == "Col2Im") {
+      node.attributes["image_shape"] = image;
+      node.attributes["block_shape"] = kernel;
+      return SetShapes(graph, {{n, c * taps, counts[0] * counts[1]}});
+    }
+    node.attributes["kernel_shape"] = kernel;
+    if (node.op == "MaxUnpool") return SetShapes(graph, {planes(c), planes(c)});
+    const auto groups = OneOf<int64_t>({1, 2});
+    const auto offset_groups = OneOf<int64_t>({1, 2});
+    node.attributes["group"] = groups;
+    node.attributes["offset_group"] = offset_groups;
+    const Shape w{groups * Size(), 2 * c / groups, kernel[0], kernel[1]};
+    SetShapes(graph, {{n, 2 * c, std::max<int64_t>(image[0], 0), std::max<int64_t>(image[1], 0)},
+                      w,
+                      planes(2 * offset_groups * taps),
+                      {w[0]},
+                      planes(offset_groups * taps)});
+  }
+
+  void FitCausalConv(Graph& graph) {
+    const Shape x{Small(), Size(), Size()};
+    const int64_t taps = Small();
+    const auto dilation = OneOf<int64_t>({1, 3});
+    graph.nodes[0].attributes["dilation"] = dilation;
+    SetShapes(
+        graph,
+        {x, {x[1], 1, taps}, {x[1]}, {x[0], x[1], std::max<int64_t>(taps - 1, 0) * dilation}});
+  }
+
+  void FitLabels(Graph& graph) {
+    Shape labels(1 + Below(3));
+    std::ranges::generate(labels, [&] { return Size(); });
+    Shape scores = labels;
+    scores.insert(scores.begin() + 1, Size());
+    SetShapes(graph, {scores, labels, {scores[1]}});
   }
 
   void FitChannels(Graph& graph) {

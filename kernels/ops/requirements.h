@@ -1,0 +1,23 @@
+// What several operators require of their inputs.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "kernels/ops/arguments.h"
+
+namespace opkiln {
+
+// `name` is the input's.
+absl::Status CheckShapeOfInput(absl::string_view name, const TensorDesc& desc, const Shape& shape);
+// The same for a definition, where the input may be omitted. Says whether all is still well.
+bool RequireShapeOfInput(const Arguments& in, size_t input, absl::string_view name,
+                         const Shape& shape);
+
+// X must have a batch axis, then a channel axis, and then at least one more.
+absl::Status CheckChannelsFirst(const TensorDesc& desc);
+
+// Like dsl::CheckIndex, but a negative index fails the run too.
+dsl::Value CheckIndexFromFront(dsl::Value index, int64_t size);
+
+}  // namespace opkiln
