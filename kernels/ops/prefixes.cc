@@ -66,8 +66,9 @@ Value RunningProduct(Value x, size_t axis) {
   return RoundLater(TimesPowerOfTwo(near_one, exponents), x.dtype());
 }
 
+// In float64, each level's math is two calls and not two long formulas, which keeps plans small.
 Value RunningLogSumExp(Value x, size_t axis) {
-  return RoundLater(Prefixes(Cast(x, dsl::Working(x.dtype())), axis, LogSumExpOfPair), x.dtype());
+  return RoundLater(Prefixes(Cast(x, DType::kFloat64), axis, LogSumExpOfPair), x.dtype());
 }
 
 }  // namespace opkiln
