@@ -57,8 +57,8 @@ opkiln_library(jit
 target_include_directories(opkiln_jit SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 opkiln_library(passes
   SOURCES passes/allocate.cc passes/chain.cc passes/check.cc passes/convert.cc passes/fold.cc
-          passes/fuse.cc passes/legalise.cc passes/pack.cc passes/preempt.cc passes/prepare.cc
-          passes/refine.cc passes/split.cc passes/tile.cc
+          passes/fuse.cc passes/legalise.cc passes/pack.cc passes/preempt.cc
+          passes/prepare.cc passes/refine.cc passes/rewrite.cc passes/split.cc passes/tile.cc
   PUBLIC opkiln_fusion opkiln_jit_tiling opkiln_lower opkiln_sim)
 opkiln_library(runtime
   SOURCES runtime/cube_driver.cc runtime/executable.cc runtime/kernel_step.cc

@@ -31,6 +31,7 @@ struct Pass {
 
 constexpr auto kPasses = std::to_array<Pass>({
     {"Convert", Convert, Level::kGraph},
+    {"Rewrite", Rewrite, Level::kGraph, {}, true},
     {"Check", Check, Level::kProgram},
     {"Fold", Fold, Level::kProgram, {}, true},
     {"Split", Split, Level::kProgram},

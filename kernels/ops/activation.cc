@@ -109,6 +109,12 @@ Results SwiGlu(const Arguments& in) {
   return {Swish(Slice(x, axis, 0, half), in) * Slice(x, axis, half, half)};
 }
 
+Results GeGlu(const Arguments& in) {
+  in.Require(in[0].shape() == in[1].shape(), "A is ", ToString(in.Desc(0)), " and B is ",
+             ToString(in.Desc(1)), ", but they must have one shape");
+  return {Gelu(in[0], in) * in[1]};
+}
+
 }  // namespace
 
 std::vector<Operator> ActivationOperators() {
@@ -146,6 +152,13 @@ std::vector<Operator> ActivationOperators() {
        .outputs = {"Y"},
        .attributes = {Float("alpha", 1), {"axis", AttributeType::kInt, -1}},
        .define = SwiGlu,
+       .layouts = Layouts::kElementwise},
+      {.name = "GeGLU",
+       .summary = "Gelu(A) * B.",
+       .inputs = {{"A", kFloats}, {"B", kFloats}},
+       .outputs = {"Y"},
+       .attributes = {Choice("approximate", {"none", "tanh"})},
+       .define = GeGlu,
        .layouts = Layouts::kElementwise},
       Unary("Softplus", "log(1 + exp(X)).", kFloats, Softplus),
       Unary("Mish", "X * tanh(Softplus(X)).", kFloats, Mish),

@@ -1,23 +1,14 @@
 #include <array>
-#include <cmath>
 #include <optional>
 
-#include "kernels/dsl/contraction.h"
 #include "kernels/dsl/padding.h"
+#include "kernels/ops/attention_steps.h"
 #include "kernels/ops/families.h"
 
 namespace opkiln {
 namespace {
 
 enum AttentionInput : uint8_t { kQ, kK, kV, kMask, kPastKey, kPastValue, kValidKeys };
-
-// The axes that every step of Attention shares: batch, key head, query head of its group, query and
-// key.
-constexpr size_t kScoreRank = 5;
-constexpr size_t kQueryAxis = 3;
-constexpr size_t kKeyAxis = 4;
-
-constexpr double kMaskedOut = -HUGE_VAL;
 
 // The sizes of an input as [batch, heads, sequence, head size]. With three axes, its heads lie side
 // by side along the last, and the attribute counts them.
@@ -37,42 +28,18 @@ Shape SizesByHead(const Arguments& in, size_t input, absl::string_view name,
   return splits ? Shape{x.size(0), heads, x.size(1), x.size(2) / heads} : Shape(4);
 }
 
-// A view of that shape.
-Value ByHead(Value x, const Shape& sizes) {
-  if (x.rank() == 4) return x;
-  return Transpose(Reshape(x, {sizes[0], sizes[2], sizes[1], sizes[3]}), {0, 2, 1, 3});
-}
-
-// The past keys or values, then the new ones.
-Value Present(const Arguments& in, size_t past, absl::string_view name, Value now) {
-  if (!in.Has(past)) return now;
-  Shape wanted = now.shape();
-  if (in[past].rank() == 4) wanted[2] = in[past].size(2);
-  const bool fits = in.Require(in[past].shape() == wanted && in[past].dtype() == now.dtype(), name,
-                               " is ", ToString(in.Desc(past)), ", but must be ", Name(now.dtype()),
-                               "[", wanted[0], ",", wanted[1], ",past length,", wanted[3], "]");
-  return fits ? dsl::Concat({in[past], now}, 2) : now;
-}
-
 // Keys beyond the mask's last axis are masked out.
 Value ApplyMask(const Arguments& in, Value scores) {
-  const Shape of = scores.shape();
-  const Shape full{of[0], of[1] * of[2], of[kQueryAxis], of[kKeyAxis]};
+  const int64_t keys = scores.size(kKeyAxis);
   const bool is_bool = in[kMask].dtype() == DType::kBool;
   Value mask = is_bool || IsFloat(in[kMask].dtype()) ? in[kMask] : Cast(in[kMask], scores.dtype());
-  if (mask.rank() > 0 && mask.shape().back() < full.back()) {
+  if (mask.rank() > 0 && mask.shape().back() < keys) {
     dsl::Borders borders{Shape(mask.rank()), Shape(mask.rank())};
-    borders.after.back() = full.back() - mask.shape().back();
+    borders.after.back() = keys - mask.shape().back();
     mask = PadWith(mask, borders, in.builder().Fill(is_bool ? 0 : kMaskedOut, mask.dtype()));
   }
-  if (!in.Require(BroadcastShapes(mask.shape(), full).value_or(Shape()) == full, "attn_mask is ",
-                  ToString(in.Desc(kMask)), ", but must broadcast to ", ToString(full))) {
-    return scores;
-  }
-  const Shape sizes = PadToRank(mask.shape(), 4);
-  const bool has_heads = sizes[1] != 1;
-  mask =
-      Reshape(mask, {sizes[0], has_heads ? of[1] : 1, has_heads ? of[2] : 1, sizes[2], sizes[3]});
+  mask = BesideScores(mask, "attn_mask", scores);
+  if (!in.ok()) return scores;
   if (is_bool) return Select(mask, scores, kMaskedOut);
   const Value bias = Cast(mask, scores.dtype());
   // A key is masked out even if its score is +inf or NaN.
@@ -112,15 +79,6 @@ Value Masked(const Arguments& in, Value scores) {
   return scores;
 }
 
-// Softmax along the keys, but zeros for a query whose keys are all masked out.
-Value WeightsOf(Value scores) {
-  const AxisSet key_axis = AxisSet().set(kKeyAxis);
-  const Value best = ReduceMaxNumber(scores, key_axis);
-  const Value powers = Exp(scores - Select(Equal(best, kMaskedOut), 0, best));
-  const Value total = ReduceSum(powers, key_axis);
-  return powers * Select(Equal(total, 0), 0, 1 / total);
-}
-
 // No step is narrower than float32.
 DType SoftmaxDType(const Arguments& in) {
   const DType asked = in.Given("softmax_precision") ? in.Type("softmax_precision") : in[kQ].dtype();
@@ -157,18 +115,19 @@ std::optional<Heads> ReadHeads(const Arguments& in) {
       !in.builder().Allows(q) || !in.builder().Allows(k) || !in.builder().Allows(v)) {
     return std::nullopt;
   }
+  const auto by_head = [&](size_t input) {
+    return in[input].rank() == 4 ? in[input] : SplitHeads(in[input], k[1]);
+  };
   const Heads heads{in[kQ].rank() == 4 ? Reshape(in[kQ], {q[0], k[1], group, q[2], q[3]})
                                        : Arrange(Reshape(in[kQ], {q[0], q[2], k[1], group, q[3]}),
                                                  "bqhgd", "bhgqd"),
-                    Present(in, kPastKey, "past_key", ByHead(in[kK], k)),
-                    Present(in, kPastValue, "past_value", ByHead(in[kV], v))};
+                    AfterPast(in, kPastKey, "past_key", by_head(kK)),
+                    AfterPast(in, kPastValue, "past_value", by_head(kV))};
   in.Require(heads.keys.size(2) == heads.values.size(2),
              "past_key and past_value must have one sequence length");
   return in.ok() ? std::optional(heads) : std::nullopt;
 }
 
-// From the first product to the second, every step has one shape. So the compiler can take a few
-// queries through all of them, and the scores never exist whole.
 Results Attention(const Arguments& in) {
   const int64_t shown = in.Int("qk_matmul_output_mode");
   in.Require(shown >= 0 && shown <= 3, "qk_matmul_output_mode is ", shown,
@@ -177,32 +136,18 @@ Results Attention(const Arguments& in) {
   const std::optional<Heads> heads = ReadHeads(in);
   if (!heads) return {};
   const auto [queries, keys, values] = *heads;
-  const auto head_size = static_cast<double>(std::max<int64_t>(keys.size(3), 1));
-  const double scale = in.Given("scale") ? in.Float("scale") : 1 / std::sqrt(head_size);
-  const double cap = in.Float("softcap");
-
-  const Value products = MatMul(queries, Arrange(keys, "bhkd", "bhgdk"));
+  const auto scale = in.Given("scale") ? std::optional(in.Float("scale")) : std::nullopt;
+  const Value scores = ScaledScores(queries, keys, scale, wide);
   if (!in.ok()) return {};
-  const Value scores = Cast(products, wide) * scale;
-  const Value capped = cap > 0 ? dsl::Apply(Primitive::kTanh, {scores / cap}) * cap : scores;
+  const Value capped = SoftCapped(in, scores);
   const Value masked = Masked(in, capped);
   if (!in.ok()) return {};
-  const Value weights = WeightsOf(masked);
-  const Value factor = dsl::Working(values.dtype()) == wide ? values : Cast(values, wide);
-  const Value y = MatMul(RoundLater(weights, factor.dtype()), Arrange(factor, "bhkd", "bhgkd"),
-                         dsl::Chains::kOne);
+  const Value weights = AttentionWeights(masked);
+  const Value y = WeightedValues(weights, values);
   if (!in.ok()) return {};
-
-  const auto ungrouped = [&](Value x) {
-    return Reshape(x, {x.size(0), x.size(1) * x.size(2), x.size(3), x.size(4)});
-  };
-  const Value joined = in[kQ].rank() == 4
-                           ? ungrouped(y)
-                           : Reshape(Arrange(y, "bhgqd", "bqhgd"),
-                                     {y.size(0), y.size(3), y.size(1) * y.size(2) * y.size(4)});
   const std::array steps{scores, capped, masked, weights};
-  return {RoundLater(joined, in[kQ].dtype()), keys, values,
-          RoundLater(ungrouped(steps[shown]), in[kQ].dtype())};
+  return {RoundLater(in[kQ].rank() == 4 ? Ungrouped(y) : JoinHeads(y), in[kQ].dtype()), keys,
+          values, RoundLater(Ungrouped(steps[shown]), in[kQ].dtype())};
 }
 
 // A table of cosines or sines over the axes `letters`, of which it has batch, sequence and pair.

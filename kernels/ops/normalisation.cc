@@ -1,5 +1,8 @@
+#include "kernels/ops/normalisation.h"
+
 #include "kernels/dsl/formats.h"
 #include "kernels/ops/families.h"
+#include "kernels/ops/inlining.h"
 #include "kernels/ops/sliding.h"
 #include "kernels/tensor/layout.h"
 
@@ -37,11 +40,6 @@ Results LpNormalization(const Arguments& in) {
   const Value norm =
       p == 1 ? ReduceSum(Abs(x), OnlyAxis(in)) : Sqrt(ReduceSum(x * x, OnlyAxis(in)));
   return {Select(Equal(norm, 0), 0, x / norm)};
-}
-
-// In the units of the centred values.
-Value InverseDeviation(const Arguments& in, const Moments& moments) {
-  return 1 / Sqrt(moments.variance + in.Float("epsilon") * moments.factor * moments.factor);
 }
 
 DType StashType(const Arguments& in) {
@@ -171,6 +169,31 @@ Results GroupNormalization(const Arguments& in) {
   return in[0].elements() == 0 ? Results{in[0]} : NormaliseGroups(in, axis, groups);
 }
 
+// A window of the squares slides along the channels. It need not reach past the farthest one.
+Results LocalResponseNormalization(const Arguments& in) {
+  const size_t axis = CheckChannels(in);
+  const int64_t size = in.Int("size");
+  if (!in.Require(size > 0, "size is ", size, ", but must be positive")) return {};
+  const Value x = in[0];
+  if (x.elements() == 0) return {x};
+  Slide slide{.size = x.size(axis),
+              .before = std::min((size - 1) / 2, x.size(axis) - 1),
+              .after = std::min(size / 2, x.size(axis) - 1),
+              .output = x.size(axis)};
+  slide.kernel = slide.before + 1 + slide.after;
+  const Value wide = Cast(x, dsl::Working(x.dtype()));
+  const Value squares = Windows({slide}, wide * wide, {static_cast<int64_t>(axis)},
+                                in.builder().Fill(0.0, wide.dtype()));
+  if (!in.ok()) return {};
+  Shape taps_first = EveryAxis(squares.rank());
+  std::ranges::rotate(taps_first, taps_first.end() - 1);
+  const AxisSet taps = AxisSet().set(0);
+  const Value sum = Squeeze(ReduceSum(Transpose(squares, taps_first), taps), taps);
+  const Value base = MulAdd(sum, in.Float("alpha") / static_cast<double>(size), in.Float("bias"));
+  const Value divisor = Inline("Pow", {base, in.builder().Fill(in.Float("beta"), base.dtype())});
+  return {RoundLater(wide / divisor, x.dtype())};
+}
+
 Operator AlongOneAxis(absl::string_view name, absl::string_view summary,
                       Results (*define)(const Arguments&)) {
   return {name,  summary, {{"input", kFloats}}, {"output"}, {{"axis", AttributeType::kInt, -1}},
@@ -178,6 +201,10 @@ Operator AlongOneAxis(absl::string_view name, absl::string_view summary,
 }
 
 }  // namespace
+
+Value InverseDeviation(const Arguments& in, const Moments& moments) {
+  return 1 / Sqrt(moments.variance + in.Float("epsilon") * moments.factor * moments.factor);
+}
 
 std::vector<Operator> NormalisationOperators() {
   const AttributeDef axis{"axis", AttributeType::kInt, -1};
@@ -240,6 +267,16 @@ std::vector<Operator> NormalisationOperators() {
        .outputs = {"Y"},
        .attributes = {epsilon, {"num_groups", AttributeType::kInt}, stash_type},
        .define = GroupNormalization,
+       .layouts = Layouts::kChannelwise},
+      {.name = "LRN",
+       .summary = "X / (bias + alpha * the mean square of size neighbouring channels) ^ beta.",
+       .inputs = {{"X", kFloats}},
+       .outputs = {"Y"},
+       .attributes = {{"size", AttributeType::kInt},
+                      {"alpha", AttributeType::kFloat, 1e-4},
+                      {"beta", AttributeType::kFloat, 0.75},
+                      {"bias", AttributeType::kFloat, 1.0}},
+       .define = LocalResponseNormalization,
        .layouts = Layouts::kChannelwise},
   };
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "kernels/ops/families.h"
@@ -29,12 +30,15 @@ Value Spread(const Arguments& in, size_t input) {
     return given;
   }
   if (block == 0) return AlongAxis(given, axis, x.rank());
-  Shape blocks = shape;
-  blocks.insert(blocks.begin() + axis + 1, 1);
-  const Value once = Reshape(given, blocks);
-  blocks[axis + 1] = repeats;
-  shape[axis] *= repeats;
-  return Slice(Reshape(Expand(once, blocks), shape), axis, 0, size);
+  // Unlike a repetition of each value, a gather joins the kernel that reads it.
+  const Value place = in.builder().Iota(x.shape(), axis);
+  const bool shifts = std::has_single_bit<uint64_t>(repeats);
+  const Value index =
+      shifts ? dsl::Apply(Primitive::kShiftRight, {place, std::countr_zero<uint64_t>(repeats)})
+             : place / repeats;
+  Window window = Window::Dense(shape);
+  const int64_t stride = std::exchange(window.strides[axis], 0);
+  return Gather(given, x.shape(), window, index * stride);
 }
 
 // The float that holds both x and its scale.

@@ -51,6 +51,12 @@ struct Compilation {
 //   after:  TransData to NCHW twice, Less, TransData to NC1HWC0, since bool has another C0
 absl::Status Convert(Compilation& compilation);
 
+// Gives a product the packed form of its 4-bit weights, which it can decode as it multiplies.
+//
+//   before: MatMul(a, w), where w = DequantizeLinear(Unpack4Bit(bytes), scales)
+//   after:  MatMul.4bit(a, w, Unpack4Bit(bytes), scales), which reads the bytes and not w
+absl::Status Rewrite(Compilation& compilation);
+
 // Checks each node against its operator, widens its operands to one dtype, and lowers it by its
 // definition. No later pass can blame the caller.
 //
@@ -125,6 +131,7 @@ absl::Status TileForCores(Compilation& compilation);
 absl::Status Chain(Compilation& compilation);
 
 // Finds what a contraction reads that follows from resident inputs alone, so that it can be kept.
+// Weights of under 8 bits are not kept unpacked, since saving memory is what they are for.
 //
 //   before: pack B, multiply
 //   after:  pack B unless an earlier call has, multiply

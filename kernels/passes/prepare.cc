@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <ranges>
 #include <utility>
 
@@ -14,6 +15,13 @@ constexpr size_t kMostInputs = 3;
 // Each preparation describes all that leads to it, so a longer computation would make planning
 // quadratic.
 constexpr size_t kMostSources = 64;
+
+bool UnpacksBits(const Expr& expr) {
+  constexpr auto kUnpacking = std::to_array<absl::string_view>(
+      {"DequantizePacked", "MatMul.4bit", "Unpack", "Unpack4Bit", "com.microsoft.MatMulNBits",
+       "com.microsoft.GatherBlockQuantized"});
+  return std::ranges::find(kUnpacking, expr.origin.op) != kUnpacking.end();
+}
 
 class Preparer {
  public:
@@ -55,7 +63,7 @@ class Preparer {
 
   void Note(int index) {
     const jit::Launch& launch = plan_.launches[index];
-    bool is_fixed = !launch.cube;
+    bool is_fixed = !launch.cube && std::ranges::none_of(launch.routine.exprs, UnpacksBits);
     for (const jit::Launch::Operand& operand : launch.operands) {
       if (!operand.buffer) continue;
       (operand.is_store ? writers_ : readers_)[*operand.buffer].push_back(index);
@@ -155,7 +163,8 @@ class Preparer {
   // The launches that write each buffer, and those that read it, with the caller last.
   std::vector<std::vector<int>> writers_;
   std::vector<std::vector<int>> readers_;
-  // Whether each buffer is the same in every call that has the same resident inputs.
+  // Whether each buffer is the same in every call that has the same resident inputs, and may
+  // be kept.
   std::vector<bool> is_fixed_;
   std::vector<bool> is_tried_;
   std::vector<bool> is_kept_;

@@ -1,4 +1,4 @@
-opkiln_library(test_calls SOURCES calls.cc PUBLIC opkiln_kernels)
+opkiln_library(test_calls SOURCES calls.cc contrib_calls.cc PUBLIC opkiln_kernels)
 opkiln_test(kernels_test
   SOURCES compiler_test.cc core_test.cc harness.cc jit_test.cc library_test.cc
           multiplier_test.cc preemption_test.cc property_test.cc sim_test.cc tensor_test.cc

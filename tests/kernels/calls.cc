@@ -5,6 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "kernels/tensor/layout.h"
+#include "tests/kernels/contrib_calls.h"
 
 namespace opkiln::test {
 namespace {
@@ -76,6 +77,7 @@ class Drawer {
     if (op == "Attention") FitAttention(graph);
     if (op == "RotaryEmbedding") FitRotary(graph);
     if (huge_ && absl::EndsWith(op, "Normalization")) FitChannels(graph);
+    SetShapes(graph, FitContrib(graph, {[&] { return Small(); }, [&] { return Size(); }, below_}));
   }
 
   int64_t Small() { return OrHuge(wild_ && Below(16) == 0 ? 0 : OneOf<int64_t>({1, 2, 3}), 12); }

@@ -1,0 +1,299 @@
+// Operators on weights of a few bits, with a scale and a zero point for each block of them.
+//
+// The weights stay packed. A plane is the codes that lie in the same bits of each byte, so a vector
+// of bytes decodes to a vector of one plane with a shift and a mask. A product takes the planes in
+// turn, and reorders its other, smaller tensors to match.
+#include <bit>
+
+#include "kernels/dsl/contraction.h"
+#include "kernels/dsl/padding.h"
+#include "kernels/ops/bit_packing.h"
+#include "kernels/ops/bytes.h"
+#include "kernels/ops/contrib.h"
+#include "kernels/ops/families.h"
+#include "kernels/ops/inlining.h"
+
+namespace opkiln {
+namespace {
+
+// For up to this many rows, decoding the weights for each is faster than writing them out once.
+constexpr int64_t kMostDecodingRows = 4;
+
+// As int32.
+Value PlaneOf(Value bytes, int64_t bits, int64_t plane) {
+  const Value wide = Cast(bytes, DType::kInt32);
+  const Value low = plane == 0 ? wide : ShiftedRight(wide, plane * bits);
+  return (plane + 1) * bits == 8 ? low : low & ((1 << bits) - 1);
+}
+
+Value AsFloat32(Value x) { return Cast(x, DType::kFloat32); }
+
+// An axis at a time, since a scale's stride keeps the two from merging into one loop.
+Value SumAlongBoth(Value x, size_t first, size_t second) {
+  const Value sum = ReduceSum(ReduceSum(x, AxisSet().set(first)), AxisSet().set(second));
+  return Squeeze(sum, AxisSet().set(first).set(second));
+}
+
+Value AsRows(Value a) {
+  return Reshape(a, {NumElements(SizesOf(a, 0, a.rank() - 1)), a.shape().back()});
+}
+
+Shape WithColumns(Value a, int64_t columns) {
+  Shape shape = a.shape();
+  shape.back() = columns;
+  return shape;
+}
+
+bool HasBitsAndBlocks(const Arguments& in) {
+  const int64_t bits = in.Int("bits");
+  const int64_t block = in.Int("block_size");
+  in.Require(block >= 16 && std::has_single_bit<uint64_t>(block), "block_size is ", block,
+             ", but must be a power of two from 16 on");
+  return Unsupported(in, bits != 2 && bits != 4 && bits != 8, absl::StrCat("bits = ", bits));
+}
+
+// Its axes go by letters: m for rows, n for columns, b for blocks, p for planes, and j for the
+// bytes of a block.
+class NBitProduct {
+ public:
+  // The attributes have been checked.
+  explicit NBitProduct(const Arguments& in)
+      : in_(in),
+        bits_(in.Int("bits")),
+        planes_(8 / bits_),
+        block_(in.Int("block_size")),
+        columns_(in.Int("N")),
+        blocks_(CeilDiv(in.Int("K"), block_)) {}
+
+  // As float32 [rows, columns].
+  Value Of(Value a) const {
+    if (!in_.builder().Allows({columns_, blocks_, block_}) || IsOmitted())
+      return in_.builder().Fill(0.0, DType::kFloat32, {a.size(0), columns_});
+    RequireShape(in_, 1, "B", {columns_, blocks_, block_ / planes_});
+    RequireEachColumn(2, "scales", blocks_);
+    RequireEachColumn(3, "zero_points", HasPackedZeros() ? CeilDiv(blocks_, planes_) : blocks_);
+    if (in_.Has(4) && in_[4].shape() != Shape{blocks_ * block_})
+      RequireShape(in_, 4, "g_idx", {a.size(1)});
+    if (!in_.ok()) return a;
+    if (in_.Has(4)) return TimesWritten(a, ByGroupIndex(a.size(1)));
+
+    const Value split =
+        Reshape(Completed(a, 1, block_), {a.size(0), blocks_, block_ / planes_, planes_});
+    const Value ordered = Reshape(Arrange(split, "mbjp", "mbpj"), {a.size(0), blocks_ * block_});
+    const Shape each{columns_, blocks_, 1};
+    const Value scales = AsFloat32(Reshape(in_[2], each));
+    const Value column = in_.builder().Iota(each, 0);
+    const Value zeros = ZeroPointAt(column, in_.builder().Iota(each, 1));
+    const auto steps = [&](int64_t plane) {
+      return AsFloat32(PlaneOf(in_[1], bits_, plane)) - zeros;
+    };
+    if (a.size(0) > kMostDecodingRows) {
+      std::vector<Value> planes;
+      for (int64_t plane = 0; plane < planes_; ++plane) planes.push_back(steps(plane) * scales);
+      return TimesWritten(ordered, Reshape(dsl::Concat(planes, 2), {columns_, blocks_ * block_}));
+    }
+    const Value terms = Reshape(ordered, {a.size(0), 1, blocks_, block_});
+    const auto beside = [&](int64_t plane) {
+      return Slice(terms, 3, plane * block_ / planes_, block_ / planes_);
+    };
+    Value sum = steps(0);
+    sum = sum * beside(0);
+    for (int64_t plane = 1; plane < planes_; ++plane)
+      sum = MulAdd(steps(plane), beside(plane), sum);
+    return SumAlongBoth(sum * scales, 2, 3);
+  }
+
+ private:
+  // A model leaves out a projection by giving it no bytes.
+  bool IsOmitted() const { return in_[1].rank() == 3 && in_[1].elements() == 0; }
+  bool HasPackedZeros() const { return in_.Has(3) && in_[3].dtype() == DType::kUint8; }
+
+  void RequireEachColumn(size_t input, absl::string_view name, int64_t count) const {
+    if (in_.Has(input) && in_[input].shape() != Shape{columns_ * count})
+      RequireShape(in_, input, name, {columns_, count});
+  }
+
+  Value ZeroPointAt(Value column, Value block) const {
+    if (!in_.Has(3)) return in_.builder().Fill(int64_t{1} << (bits_ - 1), DType::kFloat32);
+    if (!HasPackedZeros()) return AsFloat32(ElementsAt(in_[3], column * blocks_ + block));
+    return AsFloat32(CodesAt(in_[3], bits_, column * RoundUp(blocks_, planes_) + block));
+  }
+
+  // The weights [columns, terms], where g_idx says which block's scale each term has.
+  Value ByGroupIndex(int64_t terms) const {
+    const Value block = CheckIndex(Slice(in_[4], 0, 0, terms), blocks_);
+    const Value column = in_.builder().Iota({columns_, 1}, 0);
+    const Value first = column * (blocks_ * block_);
+    const Value codes = AsFloat32(CodesAt(in_[1], bits_, first + in_.builder().Iota({terms}, 0)));
+    const Value steps = codes - ZeroPointAt(column, block);
+    return steps * AsFloat32(ElementsAt(in_[2], column * blocks_ + block));
+  }
+
+  // The weights are the left factor, since the cube reads that one as it lies.
+  static Value TimesWritten(Value a, Value weights) {
+    return Transpose(MatMul(weights, Transpose(a, {1, 0})), {1, 0});
+  }
+
+  const Arguments& in_;
+  const int64_t bits_;
+  const int64_t planes_;
+  const int64_t block_;
+  const int64_t columns_;
+  const int64_t blocks_;
+};
+
+// It multiplies in float32 whatever accuracy_level allows.
+Results MatMulNBits(const Arguments& in) {
+  const Value a = in[0];
+  Unsupported(in, in.Int("weight_prepacked") != 0, "weight_prepacked");
+  in.Require(a.rank() > 0 && a.shape().back() == in.Int("K"), "A is ", ToString(in.Desc(0)),
+             ", but its last size must be K, which is ", in.Int("K"));
+  RequireShape(in, 5, "bias", {in.Int("N")});
+  if (!HasBitsAndBlocks(in) || !in.builder().Allows({in.Int("N")})) return {};
+  Value y = NBitProduct(in).Of(AsFloat32(AsRows(a)));
+  if (in.Has(5)) y = y + AsFloat32(in[5]);
+  return {RoundLater(Reshape(y, WithColumns(a, in.Int("N"))), a.dtype())};
+}
+
+// MatMul(A, B), where B is DequantizeLinear of the other inputs, which that has checked.
+Results MatMulOfNibbles(const Arguments& in) {
+  const Value a = in[0];
+  const Value b = in[1];
+  const int64_t block = in.Int("block_size");
+  const std::optional<Nibbles> nibbles = NibblesOf(in[2]);
+  const bool suits = nibbles && b.rank() == 2 && a.rank() > 0 && a.shape().back() == b.size(0) &&
+                     block > 0 && in.Axis("axis", b) == 0 && b.size(0) % block == 0 &&
+                     b.size(1) % 2 == 0 && kUpToFloat32.Contains(in.Desc(1).dtype) &&
+                     b.dtype() == in.Desc(1).dtype;
+  if (!suits) return {MatMul(a, b)};
+
+  // Here a plane is every other column.
+  const Shape shape{b.size(0) / block, block, b.size(1) / 2};
+  const Value rows = AsRows(a);
+  const auto product_with = [&](int64_t plane) {
+    const auto of_blocks = [&](Value x) {
+      return Reshape(AsFloat32(Slice(x, 1, plane, shape[2], 2)), {shape[0], 1, shape[2]});
+    };
+    const Value codes = PlaneOf(Reshape(nibbles->bytes, shape), 4, plane);
+    Value steps = AsFloat32(nibbles->is_signed ? (codes ^ 8) - 8 : codes);
+    if (in.Has(4)) steps = steps - of_blocks(in[4]);
+    const Value weights = Cast(steps * of_blocks(in[3]), b.dtype());
+    if (rows.size(0) > kMostDecodingRows)
+      return MatMul(rows, Reshape(weights, {b.size(0), shape[2]}));
+    return SumAlongBoth(Reshape(rows, {rows.size(0), shape[0], block, 1}) * weights, 2, 1);
+  };
+  const Value y = dsl::Assemble(
+      {rows.size(0), b.size(1)},
+      {{product_with(0), {{b.size(1), 2}, 0}}, {product_with(1), {{b.size(1), 2}, 1}}});
+  return {Reshape(y, WithColumns(a, b.size(1)))};
+}
+
+// The position in a tensor of `shape` that has these coordinates.
+Value PositionOf(const std::vector<Value>& coordinates, const Shape& shape) {
+  Value position = coordinates[0];
+  for (size_t axis = 1; axis < shape.size(); ++axis)
+    position = position * shape[axis] + coordinates[axis];
+  return position;
+}
+
+Results GatherBlockQuantized(const Arguments& in) {
+  const Value data = in[0];
+  const size_t gathered = in.Axis("gather_axis", data);
+  const size_t blocked = in.Axis("quantize_axis", data);
+  const bool is_packed = !in.Bool("unpacked");
+  in.Require(!is_packed || (data.dtype() == DType::kUint8 && gathered == 0),
+             "packed data must be uint8, and be gathered along axis 0");
+  in.Require(!in.Has(3) || in[3].dtype() == data.dtype(), "zero_points must have data's dtype");
+  if (!HasBitsAndBlocks(in)) return {};
+  const int64_t bits = is_packed ? in.Int("bits") : 8;
+  Unsupported(in, bits < 8 && (blocked + 1 != data.rank() || blocked == gathered),
+              "packed data whose blocks do not lie along a last axis that is not gathered");
+  Shape of_data = data.shape();
+  of_data.back() *= 8 / bits;
+  Shape of_scales = of_data;
+  of_scales[blocked] = CeilDiv(of_data[blocked], in.Int("block_size"));
+  Shape of_zeros = of_scales;
+  of_zeros.back() = CeilDiv(of_scales.back(), 8 / bits);
+  RequireShape(in, 2, "scales", of_scales);
+  RequireShape(in, 3, "zero_points", of_zeros);
+  of_zeros.back() *= 8 / bits;
+  Shape shape = of_data;
+  shape[gathered] = in[1].elements();
+  if (!in.builder().Allows(shape)) return {};
+  Shape result = of_data;
+  const Shape picks = in[1].shape();
+  result.insert(result.erase(result.begin() + gathered), picks.begin(), picks.end());
+  if (data.elements() == 0) return {in.builder().Fill(0.0, in[2].dtype(), result)};
+
+  // An index that is out of range gives zeros.
+  const Value given = AsIndex(AlongAxis(in[1], gathered, shape.size()));
+  const Value wrapped = Select(given < 0, given + of_data[gathered], given);
+  const Value index = Clip(wrapped, 0, of_data[gathered] - 1);
+  std::vector<Value> coordinates;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    coordinates.push_back(axis == gathered ? index : in.builder().Iota(shape, axis));
+  const auto codes_of = [&](Value x, const Shape& of) {
+    return AsFloat32(CodesAt(x, bits, PositionOf(coordinates, of)));
+  };
+  const Value codes = codes_of(data, of_data);
+  coordinates[blocked] = OverPowerOfTwo(coordinates[blocked], in.Int("block_size"));
+  const Value steps =
+      in.Has(3) ? codes - codes_of(in[3], of_zeros) : codes - (is_packed ? 1 << (bits - 1) : 0);
+  const Value y = steps * AsFloat32(ElementsAt(in[2], PositionOf(coordinates, of_scales)));
+  return {RoundLater(Reshape(Select(Equal(index, wrapped), y, 0), result), in[2].dtype())};
+}
+
+}  // namespace
+
+std::vector<Operator> LowBitOperators() {
+  constexpr Presence kMaybe = Presence::kOptional;
+  const AttributeDef bits{"bits", AttributeType::kInt, 4};
+  const Operator of_nibbles{
+      .name = "MatMul.4bit",
+      .inputs = {{"A", kFloats},
+                 {"B", kFloats},
+                 Separate("x", kAllDTypes),
+                 Separate("x_scale", kFloats),
+                 Separate("x_zero_point", kAllDTypes, kMaybe)},
+      .outputs = {"Y"},
+      .attributes = {{"axis", AttributeType::kInt, 1}, {"block_size", AttributeType::kInt, 0}},
+      .define = MatMulOfNibbles,
+      .layouts = Layouts::kRearranging,
+      .multiplies = true};
+  return {
+      {.name = "com.microsoft.MatMulNBits",
+       .summary = "A times the transpose of B, plus bias. B has 2, 4 or 8 bits, in scaled blocks.",
+       .inputs = {{"A", kUpToFloat32},
+                  Separate("B", kOnlyUint8),
+                  {"scales", kUpToFloat32},
+                  Separate("zero_points", kUpToFloat32 | kOnlyUint8, kMaybe),
+                  Separate("g_idx", kOnlyInt32, kMaybe),
+                  {"bias", kUpToFloat32, kMaybe}},
+       .outputs = {"Y"},
+       .attributes = {{"K", AttributeType::kInt},
+                      {"N", AttributeType::kInt},
+                      bits,
+                      {"block_size", AttributeType::kInt},
+                      {"accuracy_level", AttributeType::kInt, 0},
+                      {"weight_prepacked", AttributeType::kInt, 0}},
+       .define = MatMulNBits,
+       .layouts = Layouts::kRearranging,
+       .multiplies = true,
+       .parts = {of_nibbles}},
+      {.name = "com.microsoft.GatherBlockQuantized",
+       .summary =
+           "Gather, from data in scaled blocks. Unless unpacked, a byte holds 8 / bits codes.",
+       .inputs = {Separate("data", kBytes), Separate("indices", kIntegers),
+                  Separate("scales", kUpToFloat32), Separate("zero_points", kBytes, kMaybe)},
+       .outputs = {"output"},
+       .attributes = {bits,
+                      {"block_size", AttributeType::kInt, 128},
+                      {"gather_axis", AttributeType::kInt, 0},
+                      {"quantize_axis", AttributeType::kInt, 1},
+                      {"unpacked", AttributeType::kBool, 0}},
+       .define = GatherBlockQuantized,
+       .layouts = Layouts::kRearranging},
+  };
+}
+
+}  // namespace opkiln
