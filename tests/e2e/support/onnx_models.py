@@ -16,7 +16,7 @@ def parse(text, opset=21, **weights):
     return model
 
 
-def one_node(op, opset, inputs, outputs=1, **attributes):
+def one_node(op, opset, /, inputs, outputs=1, **attributes):
     """A model, and its feeds. None omits an input."""
     names = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
     feeds = {name: x for name, x in zip(names, inputs, strict=True) if name}

@@ -1,0 +1,113 @@
+"""Operators on codes of under 8 bits."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+from onnx import numpy_helper
+
+from tests.e2e.support.draws import codes, few, flag, floats, given, maybe, one_of, scales, size
+from tests.e2e.support.peers import Call, onnx_reference
+
+# The elements and the bytes of a block.
+GGUF_FORMATS = {
+    "q1_0": (128, 18), "q2_0": (64, 18), "q4_0": (32, 18), "q4_1": (32, 20), "q5_0": (32, 22),
+    "q5_1": (32, 24), "q8_0": (32, 34), "q8_1": (32, 36), "q2_k": (256, 84), "q3_k": (256, 110),
+    "q4_k": (256, 144), "q5_k": (256, 176), "q6_k": (256, 210), "q8_k": (256, 292),
+    "tq2_0": (256, 66), "iq4_nl": (32, 18), "iq4_xs": (256, 136), "mxfp4": (32, 17),
+}  # fmt: skip
+
+
+def packed(nibbles):
+    """ONNX's bytes for an int4 or uint4 array."""
+    return np.frombuffer(numpy_helper.from_array(nibbles).raw_data, np.uint8)
+
+
+def nibbles(rng, signed, *shape):
+    values = codes(rng, np.int8 if signed else np.uint8, *shape, bits=4)
+    return values.astype(ml_dtypes.int4 if signed else ml_dtypes.uint4)
+
+
+def matmul_n_bits(rng):
+    bits, block = one_of(rng, 2, 4, 4, 4, 8), one_of(rng, 16, 32, 32, 128)
+    terms, columns = one_of(rng, 1, 16, 33, 96, 300, 576), size(rng)
+    blocks = math.ceil(terms / block)
+    zero_points = [None, codes(rng, np.uint8, columns, math.ceil(blocks * bits / 8))]
+    groups = None
+    # ONNX Runtime has these forms only for 4 bits.
+    if bits == 4:
+        zero_points.append(8 + floats(rng, columns, blocks))
+        groups = one_of(rng, None, None, np.int32(rng.permutation(terms) // block))
+        groups = groups if terms % block == 0 else None
+    inputs = [
+        floats(rng, *one_of(rng, [1], [1, 1], [2, 2], [5], [2, 17]), terms),
+        codes(rng, np.uint8, columns, blocks, block * bits // 8),
+        scales(rng, columns, blocks),
+        one_of(rng, *zero_points),
+        groups,
+        maybe(rng, floats(rng, columns)),
+    ]
+    return Call(given(inputs), {"K": terms, "N": columns, "bits": bits, "block_size": block})
+
+
+def gather_block_quantised(rng):
+    bits, block, rows = one_of(rng, 2, 4, 8), one_of(rng, 16, 32), size(rng)
+    outer, width = [rows, *one_of(rng, [], [few(rng)])], one_of(rng, 16, 32, 40, 96)
+    blocks = math.ceil(width / block)
+    inputs = [
+        codes(rng, np.uint8, *outer, width * bits // 8),
+        rng.integers(-rows - 1, rows + 1, one_of(rng, (5,), (2, 3))),
+        scales(rng, *outer, blocks),
+        maybe(rng, codes(rng, np.uint8, *outer, math.ceil(blocks * bits / 8))),
+    ]
+    attributes = {"bits": bits, "block_size": block, "quantize_axis": len(outer)}
+    return Call(given(inputs), attributes)
+
+
+def unpack_4_bit(rng):
+    signed = flag(rng)
+    values = nibbles(rng, signed, *(size(rng) for _ in range(few(rng))))
+    wide = values.astype(np.int8 if signed else np.uint8)
+    attributes = {"shape": list(values.shape), "signed": signed}
+    return Call([packed(values)], attributes, peer=lambda *_: [wide])
+
+
+def _codes_to_pack(rng):
+    radix, digits = one_of(rng, (3, 5), (5, 3), (2, 62), (3, 39), (256, 7))
+    bits = int(rng.integers(1, 9))
+    attributes, radix = one_of(
+        rng, ({"bits": bits}, 1 << bits), ({"radix": radix, "group_size": digits}, radix)
+    )
+    x = rng.integers(0, radix, [size(rng) for _ in range(one_of(rng, 1, 2))], np.uint8)
+    return x, attributes | {"axis": one_of(rng, 0, -1)}
+
+
+def _packing(rng, x, attributes):
+    attributes = attributes | {"output_type": one_of(rng, 2, 12)}
+    return Call([x], attributes, peer=onnx_reference, opset=29)
+
+
+def unpack(rng):
+    x, attributes = _codes_to_pack(rng)
+    (words,) = onnx_reference("Pack", _packing(rng, x, attributes))
+    return Call([words, np.array(x.shape[attributes["axis"]])], attributes, peer=lambda *_: [x])
+
+
+def dequantise_packed(rng, name=None):
+    """Random bytes make scales of any size, and some that are not finite."""
+    name = name or one_of(rng, *GGUF_FORMATS)
+    (elements, width), rows, blocks = GGUF_FORMATS[name], few(rng), few(rng)
+    attributes = {"format": f"gguf:{name}", "shape": [rows, blocks * elements]}
+    peer = np.errstate(all="ignore")(onnx_reference)
+    payload = codes(rng, np.uint8, rows * blocks * width)
+    return Call([payload], attributes, peer=peer, opset=29, tolerance=0)
+
+
+GENERATORS = {
+    "DequantizePacked": dequantise_packed,
+    "Pack": lambda rng: _packing(rng, *_codes_to_pack(rng)),
+    "Unpack": unpack,
+    "Unpack4Bit": unpack_4_bit,
+    "com.microsoft.GatherBlockQuantized": gather_block_quantised,
+    "com.microsoft.MatMulNBits": matmul_n_bits,
+}
