@@ -32,10 +32,18 @@ opkiln_library(plugin
   PUBLIC opkiln_host opkiln_kernels
   PRIVATE opkiln_ascendc opkiln_json_reader ${CMAKE_DL_LIBS})
 opkiln_library(models
-  SOURCES models/catalogue.cc models/footprint.cc models/graph_folder.cc models/graph_loader.cc
-          models/graph_messages.cc models/graph_table.cc models/input_patterns.cc models/link.cc
-          models/loaded_graph.cc models/saved.cc
+  SOURCES models/catalogue.cc models/footprint.cc models/graph_loader.cc models/graph_messages.cc
+          models/graph_table.cc models/input_patterns.cc models/link.cc models/loaded_graph.cc
+          models/saved.cc
   PUBLIC opkiln_plugin opkiln_request)
+opkiln_library(onnx
+  SOURCES onnx/converter.cc onnx/draft.cc onnx/expansion.cc onnx/external_data.cc
+          onnx/four_bit_weights.cc onnx/importer.cc onnx/local_files.cc onnx/model_reader.cc
+          onnx/names.cc onnx/node_checks.cc onnx/precision.cc onnx/problems.cc onnx/rules.cc
+          onnx/stored_tensor.cc onnx/values.cc onnx/versions.cc onnx/weight_sharing.cc
+          onnx/weights.cc
+  PUBLIC opkiln_models opkiln_onnx_proto
+  PRIVATE OpenSSL::Crypto)
 opkiln_library(exec
   SOURCES exec/admission.cc exec/batching.cc exec/call.cc exec/call_buffers.cc exec/flow_results.cc
           exec/flow_run.cc exec/preparations.cc exec/resolve.cc exec/run.cc exec/server_core.cc
@@ -56,10 +64,13 @@ opkiln_proto_library(reflection_proto ${GRPC_PROTO_DIR} grpc/reflection/v1alpha/
 opkiln_library(rpc
   SOURCES rpc/blocking_handler.cc rpc/call_handler.cc rpc/call_messages.cc rpc/compile.cc
           rpc/compression.cc rpc/graph_transfers.cc rpc/handler.cc rpc/health_service.cc
-          rpc/inference_service.cc rpc/kiln_handlers.cc rpc/kiln_service.cc rpc/poller.cc
-          rpc/reflection_service.cc rpc/rpc_server.cc rpc/stream_handler.cc rpc/tls.cc
+          rpc/inference_service.cc rpc/kiln_handlers.cc rpc/kiln_service.cc rpc/load_onnx.cc
+          rpc/poller.cc rpc/reflection_service.cc rpc/rpc_server.cc rpc/stream_handler.cc rpc/tls.cc
           rpc/unary_handler.cc
-  PUBLIC opkiln_inference
+  PUBLIC opkiln_inference opkiln_onnx
   PRIVATE opkiln_health_proto opkiln_reflection_proto opkiln_transport opkiln_version ZLIB::ZLIB)
 
-opkiln_library(service SOURCES server.cc PUBLIC opkiln_host opkiln_version PRIVATE opkiln_rpc)
+opkiln_library(service
+  SOURCES models/graph_folder.cc server.cc
+  PUBLIC opkiln_host opkiln_version
+  PRIVATE opkiln_rpc)

@@ -35,17 +35,25 @@ absl::Status CheckDType(const InputDef& def, size_t position, const TensorDesc& 
                          ", but its dtype must be one of ", def.dtypes.ToString());
 }
 
+absl::Status CheckMayBeOmitted(const Operator& op, size_t position, const Attributes& attributes) {
+  const InputDef& def = *op.InputAt(position);
+  if (def.presence == Presence::kOptional || def.kind == InputKind::kAny ||
+      (MayBeAttribute(def) && attributes.contains(def.attribute()))) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument("input ", position, " (", def.name, ") is missing; ",
+                         MayBeAttribute(def)
+                             ? absl::StrCat("it may also be the attribute ", def.attribute())
+                             : "the inputs are " + Names(op.inputs));
+}
+
 absl::Status CheckInputs(const Operator& op, const Inputs& inputs, const Attributes& attributes) {
   RETURN_IF_ERROR(CheckCount(op, inputs.size()));
   for (size_t i = 0; i < std::max(inputs.size(), op.inputs.size()); ++i) {
     const InputDef& def = *op.InputAt(i);
     if (i >= inputs.size() || !inputs[i]) {
-      if (def.presence == Presence::kOptional) continue;
-      if (MayBeAttribute(def) && attributes.contains(std::string(def.attribute()))) continue;
-      return InvalidArgument("input ", i, " (", def.name, ") is missing; ",
-                             MayBeAttribute(def)
-                                 ? absl::StrCat("it may also be the attribute ", def.attribute())
-                                 : "the inputs are " + Names(op.inputs));
+      RETURN_IF_ERROR(CheckMayBeOmitted(op, i, attributes));
+      continue;
     }
     const TensorDesc& desc = inputs[i]->desc;
     // An empty list has no telling dtype.
@@ -160,6 +168,34 @@ absl::StatusOr<Arguments> Bind(const Operator& op, Inputs inputs, const Graph::N
   RETURN_IF_ERROR(AddScalarInputs(op, attributes, inputs));
   RETURN_IF_ERROR(WidenOperands(op, inputs));
   return Arguments(builder, {inputs.begin(), inputs.end()}, std::move(attributes), node.outputs);
+}
+
+absl::Status CheckNode(const Operator& op, const Graph::Node& node) {
+  size_t count = node.inputs.size();
+  while (count > 0 && !node.inputs[count - 1]) --count;
+  RETURN_IF_ERROR(CheckCount(op, count));
+  for (size_t i = 0; i < std::max(count, op.inputs.size()); ++i) {
+    const InputDef& def = *op.InputAt(i);
+    if (i >= count || !node.inputs[i]) {
+      RETURN_IF_ERROR(CheckMayBeOmitted(op, i, node.attributes));
+    } else if (MayBeAttribute(def) && node.attributes.contains(def.attribute())) {
+      return InvalidArgument(def.attribute(), " came both as an input and as an attribute");
+    }
+  }
+  if (!op.variadic_outputs && node.outputs > std::ssize(op.outputs)) {
+    return InvalidArgument(node.outputs, " outputs were asked for, but it has ", op.outputs.size(),
+                           ": ", absl::StrJoin(op.outputs, ", "));
+  }
+  for (const Graph::Body& body : node.bodies) {
+    const auto def = std::ranges::find(op.attributes, body.name, &AttributeDef::name);
+    if (def == op.attributes.end() || def->type != AttributeType::kGraph) {
+      return InvalidArgument("it takes no graph ", Quote(body.name));
+    }
+  }
+  if (op.run) return BindAttributes(op, node).status();
+  Attributes attributes = node.attributes;
+  ASSIGN_OR_RETURN(const auto defs, FoldShapeInputs(op, {}, attributes));
+  return CompleteAttributes(defs, attributes);
 }
 
 absl::StatusOr<NodeAttributes> BindAttributes(const Operator& op, const Graph::Node& node) {

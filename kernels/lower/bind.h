@@ -23,6 +23,10 @@ TensorValue ValueOf(const TensorDesc& desc, const Buffer& contents);
 absl::StatusOr<Arguments> Bind(const Operator& op, std::vector<std::optional<NodeInput>> inputs,
                                const Graph::Node& node, dsl::Builder& builder);
 
+// The checks of a node that need no shapes and no dtypes. Of its edges and its bodies, only whether
+// they are there counts.
+absl::Status CheckNode(const Operator& op, const Graph::Node& node);
+
 // The attributes of a host operator's node, with their defaults. It also checks the node's bodies.
 absl::StatusOr<NodeAttributes> BindAttributes(const Operator& op, const Graph::Node& node);
 // Holds the values of a run to a host operator's inputs.

@@ -9,16 +9,23 @@
 #include "absl/strings/match.h"
 #include "kernels/tensor/status.h"
 #include "service/host/descriptor.h"
+#include "service/onnx/importer.h"
+#include "service/onnx/local_files.h"
 
 namespace opkiln {
 namespace {
 
 namespace fs = std::filesystem;
 
-absl::Status ShareFile(const fs::path& path, GraphLoader& loader, Catalogue& catalogue,
-                       const std::function<bool()>& is_cancelled) {
-  const std::string name = path.stem();
-  RETURN_IF_ERROR(catalogue.CheckGraphName(name));
+constexpr absl::string_view kOnnxExtension = ".onnx";
+
+absl::StatusOr<std::shared_ptr<const LoadedGraph>> LoadFile(
+    const fs::path& path, GraphLoader& loader, const std::function<bool()>& is_cancelled) {
+  const GraphLoader::Request request{.on_each_device = true, .is_cancelled = is_cancelled};
+  if (absl::EndsWithIgnoreCase(path.string(), kOnnxExtension)) {
+    ASSIGN_OR_RETURN(const auto files, onnx::OpenLocalModel(path, is_cancelled));
+    return onnx::Import(*files, loader, {.load = request});
+  }
   // A pipe must not hold up the start.
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (file.get() < 0) return absl::ErrnoToStatus(errno, "cannot open it");
@@ -28,8 +35,14 @@ absl::Status ShareFile(const fs::path& path, GraphLoader& loader, Catalogue& cat
     if (count < 0) return absl::ErrnoToStatus(errno, "cannot read it");
     return count;
   };
-  ASSIGN_OR_RETURN(const auto graph, loader.LoadSaved(source, {.on_each_device = true,
-                                                               .is_cancelled = is_cancelled}));
+  return loader.LoadSaved(source, request);
+}
+
+absl::Status ShareFile(const fs::path& path, GraphLoader& loader, Catalogue& catalogue,
+                       const std::function<bool()>& is_cancelled) {
+  const std::string name = path.stem();
+  RETURN_IF_ERROR(catalogue.CheckGraphName(name));
+  ASSIGN_OR_RETURN(const auto graph, LoadFile(path, loader, is_cancelled));
   catalogue.graphs().Share(graph, name);
   return absl::OkStatus();
 }
@@ -42,8 +55,10 @@ absl::Status ShareSavedGraphs(const std::string& folder, GraphLoader& loader, Ca
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
     const std::string file = entry->path().filename();
-    if (file[0] != '.' && absl::EndsWithIgnoreCase(file, kSavedGraphExtension))
+    if (file[0] != '.' && (absl::EndsWithIgnoreCase(file, kSavedGraphExtension) ||
+                           absl::EndsWithIgnoreCase(file, kOnnxExtension))) {
       paths.insert(*entry);
+    }
   }
   if (error) return absl::ErrnoToStatus(error.value(), "cannot list " + Quote(folder));
   for (const fs::path& path : paths) {

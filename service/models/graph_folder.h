@@ -1,4 +1,4 @@
-// The saved graphs of --graph-dir.
+// The saved graphs and the ONNX models of --graph-dir.
 #pragma once
 
 #include <functional>
@@ -10,7 +10,7 @@
 
 namespace opkiln {
 
-// Offers each NAME.kiln in `folder` to every caller as NAME. An error names the file.
+// Offers each NAME.kiln and NAME.onnx in `folder` to every caller as NAME. An error names the file.
 absl::Status ShareSavedGraphs(const std::string& folder, GraphLoader& loader, Catalogue& catalogue,
                               const std::function<bool()>& is_cancelled);
 

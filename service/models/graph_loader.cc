@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "kernels/compiler.h"
 #include "kernels/tensor/status.h"
+#include "service/device/rejection.h"
 #include "service/models/graph_messages.h"
 
 namespace opkiln {
@@ -29,6 +31,60 @@ absl::StatusOr<std::shared_ptr<const LoadedGraph>> GraphLoader::LoadSaved(
   });
 }
 
+absl::StatusOr<std::shared_ptr<const LoadedGraph>> GraphLoader::LoadUnread(const UnreadGraph& graph,
+                                                                           const Request& request) {
+  const auto on_granted = [&](absl::Span<const Buffer>, const Device& device) {
+    if (request.on_reserved)
+      request.on_reserved(device, MissingWeightBytes(graph.outline, nullptr));
+    return absl::OkStatus();
+  };
+  return Load(graph.outline, request, on_granted, &graph);
+}
+
+absl::Status GraphLoader::CheckCapacity(int64_t weight_bytes, const Request& request) const {
+  ASSIGN_OR_RETURN(const Soc* soc, devices_.SocOrDefault(request.soc));
+  const std::vector<Device*> devices = devices_.DevicesOf(*soc);
+  if (devices.empty()) return devices_.Pick(*soc).status();
+  const Device* device = devices.front();
+  const int64_t capacity = device->budget().ledger().capacity;
+  if (weight_bytes <= capacity) return absl::OkStatus();
+  return Reject(
+      Rejection::kTooLarge,
+      absl::StrCat("the weights need ", FormatBytes(weight_bytes), " of memory, but device ",
+                   device->name(), " has at most ", FormatBytes(capacity), " (--device-memory)"));
+}
+
+absl::Status GraphLoader::PlanDeclaredCall(const LinkedGraph& graph, const Request& request) const {
+  PlanRequest call{.multiplier = host_.multiplier, .graph = graph.composite};
+  ASSIGN_OR_RETURN(call.soc, SocFor(graph, request.soc));
+  for (const Composite::Input& input : graph.composite->inputs) {
+    if (!input.dtype || !input.shape || input.decides_shape || input.is_sequence ||
+        std::ranges::count(input.shape->sizes, kAnySize) > 0) {
+      return absl::OkStatus();
+    }
+    const TensorDesc desc{*input.dtype, input.shape->sizes};
+    if (const absl::Status valid = Validate(desc); !valid.ok()) {
+      return WithContext("input " + Quote(input.name), valid);
+    }
+    call.inputs.emplace_back(Graph::Input{desc});
+  }
+  for (const GraphSpec::Weight& weight : graph.weights) {
+    call.inputs.emplace_back(Graph::Input{weight.desc, weight.contents.value_or(Buffer()), true});
+  }
+  const auto keep_going = [&](int64_t) { return !request.is_cancelled || !request.is_cancelled(); };
+  return MakeExecutable(call, {.keep_going = keep_going}).status();
+}
+
+std::vector<std::shared_ptr<const LoadedGraph>> GraphLoader::GraphsOn(
+    const std::string& caller, const Request& request) const {
+  const absl::StatusOr<const Soc*> soc = devices_.SocOrDefault(request.soc);
+  std::vector<std::shared_ptr<const LoadedGraph>> found;
+  for (GraphTable::Listed& listed : graphs_.List(caller)) {
+    if (soc.ok() && listed.graph->soc == *soc) found.push_back(std::move(listed.graph));
+  }
+  return found;
+}
+
 absl::StatusOr<std::shared_ptr<const LoadedGraph>> GraphLoader::LoadCarried(
     const std::string& caller, const LinkedGraph& graph, const std::string& soc) {
   const std::string& hash = graph.composite->hash;
@@ -53,7 +109,8 @@ absl::StatusOr<const Soc*> GraphLoader::SocFor(const LinkedGraph& graph,
 
 absl::StatusOr<std::shared_ptr<const LoadedGraph>> GraphLoader::Load(const LinkedGraph& graph,
                                                                      const Request& request,
-                                                                     LoadOptions::Fill fill) {
+                                                                     LoadOptions::Fill fill,
+                                                                     const UnreadGraph* unread) {
   ASSIGN_OR_RETURN(const Soc* soc, SocFor(graph, request.soc));
   LoadOptions options = host_;
   options.fill = std::move(fill);
@@ -67,7 +124,9 @@ absl::StatusOr<std::shared_ptr<const LoadedGraph>> GraphLoader::Load(const Linke
     }
     options.devices = {best};
   }
-  ASSIGN_OR_RETURN(LoadedGraph loaded, LoadGraph(graph, options, buffers_));
+  ASSIGN_OR_RETURN(LoadedGraph loaded, unread != nullptr
+                                           ? LoadUnreadGraph(*unread, options, buffers_)
+                                           : LoadGraph(graph, options, buffers_));
   if (!request.on_each_device && !graph.weights.empty()) loaded.soc = soc;
   return std::make_shared<const LoadedGraph>(std::move(loaded));
 }

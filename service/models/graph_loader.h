@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "service/models/graph_table.h"
@@ -23,7 +24,7 @@ class GraphLoader {
     bool on_each_device = false;
     // If this is set, the load ends as CANCELLED once it gives true.
     std::function<bool()> is_cancelled;
-    // If this is set, it hears of the room that a saved graph's weights have got, before they are
+    // If this is set, it hears of the room that unread weights have got, before they are
     // read.
     std::function<void(const Device&, int64_t bytes)> on_reserved;
   };
@@ -41,6 +42,23 @@ class GraphLoader {
   absl::StatusOr<std::shared_ptr<const LoadedGraph>> LoadSaved(SavedGraphReader::Source source,
                                                                const Request& request);
 
+  // Likewise, and the room for its smallest call is found before too.
+  absl::StatusOr<std::shared_ptr<const LoadedGraph>> LoadUnread(const UnreadGraph& graph,
+                                                                const Request& request);
+
+  // Refuses weights that no device of the request's SoC could hold, even if it were empty.
+  absl::Status CheckCapacity(int64_t weight_bytes, const Request& request) const;
+
+  // If the graph's inputs allow only one plan, this makes it and gives its refusal. The weights
+  // that are small enough to be folded must have their contents.
+  absl::Status PlanDeclaredCall(const LinkedGraph& graph, const Request& request) const;
+
+  // The caller's graphs whose weights are on the request's SoC.
+  std::vector<std::shared_ptr<const LoadedGraph>> GraphsOn(const std::string& caller,
+                                                           const Request& request) const;
+
+  BufferPool& buffers() const { return buffers_; }
+
   // For a graph that came with a call: finds it, or else loads it and adds it to the caller's. It
   // never waits. Nobody has asked to keep the weights, so they give way to calls.
   absl::StatusOr<std::shared_ptr<const LoadedGraph>> LoadCarried(const std::string& caller,
@@ -51,7 +69,8 @@ class GraphLoader {
   absl::StatusOr<const Soc*> SocFor(const LinkedGraph& graph, const std::string& name) const;
   absl::StatusOr<std::shared_ptr<const LoadedGraph>> Load(const LinkedGraph& graph,
                                                           const Request& request,
-                                                          LoadOptions::Fill fill);
+                                                          LoadOptions::Fill fill,
+                                                          const UnreadGraph* unread = nullptr);
 
   DevicePool& devices_;
   BufferPool& buffers_;

@@ -148,6 +148,10 @@ void Describe(const Composite::Declared& declared, Message& message) {
   message.set_optional(declared.is_optional);
 }
 
+absl::Status MalformedGraph() {
+  return InvalidArgument("the saved graph's description is malformed");
+}
+
 }  // namespace
 
 absl::StatusOr<LinkedGraph> DecodeGraph(v1::Graph& message, FindHandle find_handle) {
@@ -177,29 +181,36 @@ absl::StatusOr<LinkedGraph> DecodeGraphOfCall(v1::Graph& message) {
 
 absl::StatusOr<LinkedGraph> DecodeSavedGraph(const GraphSource& source) {
   v1::Graph message;
-  const auto malformed = [] {
-    return InvalidArgument("the saved graph's description is malformed");
-  };
   RETURN_IF_ERROR(CheckLimit(kGraph, std::ssize(source.message), kLargestGraph, "bytes"));
   const auto bytes = static_cast<int>(source.message.size());
   google::protobuf::io::ArrayInputStream stream(source.message.data(), bytes);
   RETURN_IF_ERROR(CheckFields(stream, bytes, *v1::Graph::descriptor(), kFieldsOfGraph));
   if (!message.ParseFromString(source.message) ||
       message.weights_size() != std::ssize(source.digests)) {
-    return malformed();
+    return MalformedGraph();
   }
   const size_t size = message.ByteSizeLong();
   message.DiscardUnknownFields();
   if (message.ByteSizeLong() != size) {
     return absl::UnimplementedError("the saved graph has fields that this opkiln does not know");
   }
-  auto digest = source.digests.begin();
+  return DecodeOutline(message, source.digests);
+}
+
+absl::StatusOr<LinkedGraph> DecodeOutline(v1::Graph& message,
+                                          absl::Span<const std::string> digests) {
+  const auto* digest = digests.begin();
   return Decode(message, [&](CallSpec::Input& input, GraphSpec::Weight& weight) {
-    if (input.contents || !input.handle.empty()) return malformed();
+    if (input.contents || !input.handle.empty()) return MalformedGraph();
     weight.desc = *input.desc;
     weight.digest = *digest++;
     return absl::OkStatus();
   });
+}
+
+void DescribeSignature(const Composite& graph, v1::GraphInfo& info) {
+  for (const auto& input : graph.inputs) Describe(input, *info.add_inputs());
+  for (const auto& output : graph.outputs) Describe(output, *info.add_outputs());
 }
 
 void DescribeGraph(const GraphTable::Listed& listed, v1::GraphInfo& info) {
@@ -209,8 +220,7 @@ void DescribeGraph(const GraphTable::Listed& listed, v1::GraphInfo& info) {
     info.add_names(name);
     info.add_named_at_us(time.time_since_epoch() / std::chrono::microseconds(1));
   }
-  for (const auto& input : graph.inputs) Describe(input, *info.add_inputs());
-  for (const auto& output : graph.outputs) Describe(output, *info.add_outputs());
+  DescribeSignature(graph, info);
   info.set_nodes(graph.nodes.size());
   info.set_bytes(graph.bytes);
   info.set_weights(graph.weights.size());

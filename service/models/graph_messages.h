@@ -29,7 +29,12 @@ absl::StatusOr<LinkedGraph> DecodeGraph(v1::Graph& message, FindHandle find_hand
 absl::StatusOr<LinkedGraph> DecodeGraphOfCall(v1::Graph& message);
 // The weights that it lists are left without contents.
 absl::StatusOr<LinkedGraph> DecodeSavedGraph(const GraphSource& source);
+// Likewise for a message whose weights have only descriptions. There is a digest for each.
+absl::StatusOr<LinkedGraph> DecodeOutline(v1::Graph& message,
+                                          absl::Span<const std::string> digests);
 
+// Only the inputs and the outputs.
+void DescribeSignature(const Composite& graph, v1::GraphInfo& info);
 void DescribeGraph(const GraphTable::Listed& listed, v1::GraphInfo& info);
 
 // For clients that learn from ListOperators how to call anything.

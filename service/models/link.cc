@@ -24,7 +24,6 @@ using Edges = std::vector<std::optional<Edge>>;
 using Sources = absl::flat_hash_map<std::string, Edge>;
 
 constexpr absl::string_view kHashPrefix = "sha256:";
-constexpr size_t kLongestName = 200;  // Quote shows this much.
 // Each plan would hold a copy of a larger constant, and each call would pack it anew.
 constexpr int64_t kMostElementsOfConstant = 4096;
 

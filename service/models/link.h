@@ -14,6 +14,9 @@ namespace opkiln {
 
 struct ResidentTensor;
 
+// In bytes, of a node or a tensor. Quote shows this much.
+inline constexpr size_t kLongestName = 200;
+
 // A graph as a client writes it. kiln.proto comments each field.
 struct GraphSpec {
   struct Weight {

@@ -65,4 +65,19 @@ struct LoadOptions {
 absl::StatusOr<LoadedGraph> LoadGraph(const LinkedGraph& graph, const LoadOptions& options,
                                       BufferPool& buffers);
 
+// A graph whose hash, and even whose list of weights, is known only once those have been read.
+struct UnreadGraph {
+  // Its weights take at least the room of the real ones.
+  const LinkedGraph& outline;
+  // Whether those of them that are small enough to be folded have their contents.
+  bool can_plan = false;
+  // Gives the real graph, with all contents.
+  std::function<absl::StatusOr<LinkedGraph>()> read;
+};
+
+// As LoadGraph, but it calls `read` only after the first device has granted the room. `fill` hears
+// of that before, with no buffers.
+absl::StatusOr<LoadedGraph> LoadUnreadGraph(const UnreadGraph& graph, LoadOptions options,
+                                            BufferPool& buffers);
+
 }  // namespace opkiln

@@ -107,6 +107,7 @@ void KilnService::AddMethods(Methods& methods) {
   add("DeleteGraph", AnsweredBy(this, &KilnService::DeleteGraph));
   add("SaveGraph", streamed_by(&KilnService::SaveGraph));
   add("LoadGraph", streamed_by(&KilnService::LoadGraph), kCarriesTensors);
+  add("LoadOnnx", streamed_by(&KilnService::LoadOnnx), kCarriesTensors);
   add("ListOperators", AnsweredBy(this, &KilnService::ListOperators));
   add("GetStatus", AnsweredBy(this, &KilnService::GetStatus));
 }

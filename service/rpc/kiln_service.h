@@ -33,6 +33,7 @@ class KilnService {
                          v1::GetStatusResponse& response);
   absl::Status SaveGraph(BlockingHandler& rpc);
   absl::Status LoadGraph(BlockingHandler& rpc);
+  absl::Status LoadOnnx(BlockingHandler& rpc);
 
   absl::Status Register(const RequestInfo& info, std::shared_ptr<const LoadedGraph> graph,
                         const std::string& name, v1::PutGraphResponse& response);

@@ -1,0 +1,167 @@
+#include "service/onnx/importer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "kernels/lower/constant_evaluator.h"
+#include "kernels/ops/operator.h"
+#include "kernels/tensor/status.h"
+#include "service/device/rejection.h"
+#include "service/models/graph_messages.h"
+#include "service/onnx/converter.h"
+#include "service/onnx/model_reader.h"
+#include "service/onnx/passes.h"
+#include "service/onnx/weights.h"
+#include "service/request/checks.h"
+
+namespace opkiln::onnx {
+namespace {
+
+// Planning reads the values of small weights, so those are read before a device is charged. If they
+// take more than this, planning waits until all weights are there.
+constexpr int64_t kMostEarlyBytes = 64 * kMiB;
+
+// Sizes that a file only claims could overflow the sum.
+int64_t MemoryOf(absl::Span<Weight* const> weights) {
+  int64_t bytes = 0;
+  for (const Weight* weight : weights) {
+    bytes = std::min(bytes + weight->stored.desc.bytes(), INT64_MAX / 2);
+  }
+  return bytes;
+}
+
+class Importer {
+ public:
+  Importer(ModelFiles& files, GraphLoader& loader, const ImportRequest& request)
+      : files_(files),
+        loader_(loader),
+        request_(request),
+        reader_(files, loader.buffers(), request.load.is_cancelled) {}
+
+  // Gives the graph without its large weights' contents.
+  absl::StatusOr<LinkedGraph> Check() {
+    ASSIGN_OR_RETURN(model_, ReadModel(files_));
+    RETURN_IF_ERROR(DraftGraph());
+    const std::vector<Weight*> small = Unread(kLargestFolded);
+    can_plan_ = MemoryOf(small) <= kMostEarlyBytes;
+    if (can_plan_) RETURN_IF_ERROR(reader_.Read(small));
+    ASSIGN_OR_RETURN(LinkedGraph outline, LinkDraft());
+    if (can_plan_) RETURN_IF_ERROR(loader_.PlanDeclaredCall(outline, request_.load));
+    return outline;
+  }
+
+  absl::StatusOr<std::shared_ptr<const LoadedGraph>> Load() {
+    ASSIGN_OR_RETURN(const LinkedGraph outline, Check());
+    const std::vector<Weight*> unread = Unread();
+    bool had_room = false;
+    const auto read = [&]() -> absl::StatusOr<LinkedGraph> {
+      had_room = true;
+      files_.ExpectWeights(StoredBytes(unread));
+      RETURN_IF_ERROR(reader_.Read(unread));
+      if (!ShareEqualWeights(draft_) && unread.empty()) return outline;
+      ASSIGN_OR_RETURN(LinkedGraph graph, LinkDraft());
+      if (!can_plan_) RETURN_IF_ERROR(loader_.PlanDeclaredCall(graph, request_.load));
+      return graph;
+    };
+    auto graph = loader_.LoadUnread({outline, can_plan_, read}, request_.load);
+    if (graph.ok() || had_room || !RejectionOf(graph.status())) return graph;
+    ASSIGN_OR_RETURN(auto equal, FindEqual(*outline.composite));
+    return equal != nullptr ? equal : graph;
+  }
+
+ private:
+  absl::Status DraftGraph() {
+    ExternalData data(files_);
+    Problems problems;
+    ASSIGN_OR_RETURN(draft_, Convert(model_, request_.overridden, data, problems));
+    RestorePrecision(draft_);
+    draft_.Prune();
+    UnpackFourBitWeights(draft_, problems);
+    CheckNodes(draft_, problems);
+    std::vector<const StoredTensor*> tensors;
+    for (const Weight& weight : draft_.weights) tensors.push_back(&weight.stored);
+    RETURN_IF_ERROR(data.Survey(tensors));
+    for (const Weight& weight : draft_.weights) {
+      problems.Add(data.Check(weight.stored), weight.kind, weight.name);
+    }
+    problems.Add(CheckLimit("the model", std::ssize(draft_.main.inputs), kMostInputs, "inputs"));
+    problems.Add(CheckLimit("the model", std::ssize(draft_.main.outputs), kMostOutputs, "outputs"));
+    problems.Add(CheckLimit("the model", std::ssize(draft_.weights), kMostWeights, "weights"));
+    problems.Add(loader_.CheckCapacity(MemoryOf(Unread()), request_.load));
+    return problems.ToStatus();
+  }
+
+  std::vector<Weight*> Unread(int64_t most_elements = INT64_MAX) {
+    std::vector<Weight*> weights;
+    for (Weight& weight : draft_.weights) {
+      if (!weight.contents && weight.stored.desc.elements() <= most_elements)
+        weights.push_back(&weight);
+    }
+    return weights;
+  }
+
+  absl::StatusOr<LinkedGraph> LinkDraft() const {
+    v1::Graph message = draft_.Encode();
+    std::vector<std::string> digests;
+    for (const Weight& weight : draft_.weights) digests.push_back(weight.digest);
+    ASSIGN_OR_RETURN(LinkedGraph graph, DecodeOutline(message, digests));
+    for (size_t i = 0; i < draft_.weights.size(); ++i) {
+      graph.weights[i].contents = draft_.weights[i].contents;
+    }
+    return graph;
+  }
+
+  // The caller's graph that equals this one, or null. It hashes the weights without keeping them,
+  // and stops at the first that none of its graphs with these nodes has.
+  absl::StatusOr<std::shared_ptr<const LoadedGraph>> FindEqual(const Composite& outline) {
+    absl::flat_hash_set<std::string> digests;
+    absl::flat_hash_set<std::string> descs;
+    for (const auto& graph : loader_.GraphsOn(request_.caller, request_.load)) {
+      if (graph->composite->nodes.size() != outline.nodes.size()) continue;
+      digests.insert(graph->source.digests.begin(), graph->source.digests.end());
+      for (const auto& weight : graph->copies.front()) descs.insert(ToString(weight->desc));
+    }
+    const auto may_be_known = [&](const Weight& weight) {
+      return weight.contents ? digests.contains(weight.digest)
+                             : descs.contains(ToString(weight.stored.desc));
+    };
+    if (!std::ranges::all_of(draft_.weights, may_be_known)) return nullptr;
+    const std::vector<Weight*> unread = Unread();
+    files_.ExpectWeights(StoredBytes(unread));
+    for (Weight* weight : unread) {
+      ASSIGN_OR_RETURN(weight->digest, reader_.DigestOf(*weight));
+      if (!digests.contains(weight->digest)) return nullptr;
+    }
+    ShareEqualWeights(draft_);
+    ASSIGN_OR_RETURN(const LinkedGraph linked, LinkDraft());
+    for (const auto& graph : loader_.GraphsOn(request_.caller, request_.load)) {
+      if (graph->composite->hash == linked.composite->hash) return graph;
+    }
+    return nullptr;
+  }
+
+  ModelFiles& files_;
+  GraphLoader& loader_;
+  const ImportRequest& request_;
+  const WeightReader reader_;
+  ModelProto model_;
+  Draft draft_;
+  // Whether the weights whose values planning reads have come early.
+  bool can_plan_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const LoadedGraph>> Import(ModelFiles& files, GraphLoader& loader,
+                                                          const ImportRequest& request) {
+  return Importer(files, loader, request).Load();
+}
+
+absl::StatusOr<std::shared_ptr<const Composite>> CheckModel(ModelFiles& files, GraphLoader& loader,
+                                                            const ImportRequest& request) {
+  ASSIGN_OR_RETURN(const LinkedGraph outline, Importer(files, loader, request).Check());
+  return outline.composite;
+}
+
+}  // namespace opkiln::onnx

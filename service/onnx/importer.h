@@ -1,0 +1,39 @@
+// From an ONNX model's files to a graph on a device.
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "service/models/graph_loader.h"
+#include "service/onnx/model_files.h"
+
+namespace opkiln::onnx {
+
+// An import has these steps, and reads a large weight only in the last:
+//
+//   1. ReadModel parses the file without its tensors' elements.
+//   2. Convert drafts a graph of built-in operators, and the passes rewrite it.
+//   3. Nodes, types, limits and files are checked, and all their problems are named at once.
+//   4. The graph is linked. If its inputs have fixed shapes, their call is planned.
+//   5. The device grants room for the weights and the smallest call, and the weights are read.
+//
+// The result is an ordinary graph, whose hash does not depend on how the model stores its tensors.
+// These block, so they are not for a poller's thread.
+struct ImportRequest {
+  // The initializers that become inputs.
+  std::set<std::string> overridden;
+  // If there is no room for the weights, an equal graph of this caller stands in.
+  std::string caller;
+  GraphLoader::Request load;
+};
+
+absl::StatusOr<std::shared_ptr<const LoadedGraph>> Import(ModelFiles& files, GraphLoader& loader,
+                                                          const ImportRequest& request);
+
+// Stops before the last step. The graph's hash means nothing.
+absl::StatusOr<std::shared_ptr<const Composite>> CheckModel(ModelFiles& files, GraphLoader& loader,
+                                                            const ImportRequest& request);
+
+}  // namespace opkiln::onnx

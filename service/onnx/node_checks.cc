@@ -1,0 +1,54 @@
+#include <algorithm>
+
+#include "kernels/lower/bind.h"
+#include "kernels/ops/registry.h"
+#include "kernels/tensor/status.h"
+#include "service/onnx/passes.h"
+#include "service/request/checks.h"
+
+namespace opkiln::onnx {
+namespace {
+
+absl::Status CheckBodyFits(const Node& node, const Body& body) {
+  const bool is_loop = node.op == "Loop";
+  // A Loop's body always takes a count and a condition, and gives a condition first.
+  const size_t inputs = node.op == "If" ? 0 : std::max<size_t>(node.inputs.size(), is_loop ? 2 : 0);
+  const size_t outputs =
+      is_loop ? std::max(node.outputs.size(), inputs - 2) + 1 : node.outputs.size();
+  if (body.inputs.size() != inputs) {
+    return InvalidArgument("its ", body.name, " has ", body.inputs.size(), " inputs, but needs ",
+                           inputs);
+  }
+  if (body.outputs.size() < outputs) {
+    return InvalidArgument("its ", body.name, " has ", body.outputs.size(), " outputs, but needs ",
+                           outputs);
+  }
+  return CheckLimit("its body", std::ssize(body.outputs), kMostOutputs, "outputs");
+}
+
+absl::Status CheckAgainstOperator(const Node& node) {
+  RETURN_IF_ERROR(node.problem);
+  const Operator* op = OperatorOrNull(node.op);
+  if (op == nullptr) return absl::UnimplementedError(node.op);
+  RETURN_IF_ERROR(CheckLimit("it", std::ssize(node.inputs), kMostInputs, "inputs"));
+  RETURN_IF_ERROR(CheckLimit("it", std::ssize(node.outputs), kMostOutputs, "outputs"));
+  Graph::Node outline{.attributes = node.attributes, .outputs = std::ssize(node.outputs)};
+  for (const std::string& input : node.inputs) {
+    outline.inputs.push_back(input.empty() ? std::nullopt : std::optional(Graph::Edge{}));
+  }
+  for (const Body& body : node.bodies) outline.bodies.push_back({body.name});
+  RETURN_IF_ERROR(CheckNode(*op, outline));
+  for (const Body& body : node.bodies) RETURN_IF_ERROR(CheckBodyFits(node, body));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void CheckNodes(Draft& draft, Problems& problems) {
+  ForEachBody(draft.main, [&](const Body& body) {
+    for (const Node& node : body.nodes)
+      problems.Add(CheckAgainstOperator(node), node.op, node.name);
+  });
+}
+
+}  // namespace opkiln::onnx

@@ -1,0 +1,62 @@
+#include "service/onnx/problems.h"
+
+#include <vector>
+
+#include "absl/strings/cord.h"
+#include "absl/strings/str_join.h"
+#include "kernels/tensor/status.h"
+
+namespace opkiln::onnx {
+namespace {
+
+// Both lists together about fill the trailers that carry a status.
+std::string JoinProblems(const std::vector<std::string>& items, size_t room) {
+  std::string text;
+  size_t shown = 0;
+  for (; shown < items.size() && text.size() < room; ++shown) {
+    absl::StrAppend(&text, shown > 0 ? "; " : "", items[shown]);
+  }
+  if (shown < items.size()) absl::StrAppend(&text, "; and ", items.size() - shown, " others");
+  return text;
+}
+
+}  // namespace
+
+void Problems::Add(const absl::Status& problem, absl::string_view kind, absl::string_view name) {
+  if (problem.ok()) return;
+  const bool is_lack = absl::IsUnimplemented(problem);
+  first_.Update(problem);
+  Places& places = (is_lack ? lacks_ : faults_)[std::string(problem.message())];
+  if (places.count++ > 0 || kind.empty()) return;
+  if (!is_lack) {
+    places.first = absl::StrCat(kind, " ", Quote(name));
+  } else if (kind == "input" || kind == "output") {
+    places.first = absl::StrCat(", for ", kind, " ", Quote(name));
+  } else {
+    places.first = ", at " + Quote(name);
+  }
+}
+
+absl::Status Problems::ToStatus() const {
+  const auto more = [](const Places& places) {
+    return places.count > 1 ? absl::StrCat(" and ", places.count - 1, " more") : "";
+  };
+  std::vector<std::string> lacks;
+  for (const auto& [what, places] : lacks_) lacks.push_back(what + places.first + more(places));
+  std::vector<std::string> faults;
+  for (const auto& [what, places] : faults_) {
+    faults.push_back(places.first.empty() ? what : places.first + more(places) + ": " + what);
+  }
+  const size_t room = lacks.empty() || faults.empty() ? 2000 : 1000;
+  if (!lacks.empty()) {
+    return absl::UnimplementedError(
+        absl::StrCat("the model needs what opkiln does not run yet: ", JoinProblems(lacks, room),
+                     faults.empty() ? "" : ". Also, ", JoinProblems(faults, room)));
+  }
+  absl::Status status(first_.code(), JoinProblems(faults, room));
+  first_.ForEachPayload(
+      [&](absl::string_view type, const absl::Cord& payload) { status.SetPayload(type, payload); });
+  return status;
+}
+
+}  // namespace opkiln::onnx
