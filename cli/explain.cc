@@ -18,8 +18,11 @@ struct ExplainOptions : CallOptions {
 };
 
 std::string Summarise(const Compilation& compilation) {
-  const auto append = [](std::string* out, const TensorDesc& desc) { *out += ToString(desc); };
-  return FormatTable({{"outputs", absl::StrJoin(compilation.outputs, ", ", append)},
+  std::vector<std::string> outputs(compilation.outputs.size(), "(a run decides)");
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (compilation.is_known[i]) outputs[i] = ToString(compilation.outputs[i]);
+  }
+  return FormatTable({{"outputs", absl::StrJoin(outputs, ", ")},
                       {"soc", compilation.stats.soc},
                       {"tiles", absl::StrCat(compilation.stats.tiles)},
                       {"memory", FormatBytes(compilation.memory_bytes)},
@@ -45,7 +48,9 @@ absl::Status Explain(const Operands& operands, const ExplainOptions& options) {
       const Compilation compilation,
       connection.client.Compile(call, {.explain = true, .assembly = options.assembly}));
   for (const Listing& listing : compilation.listings) {
-    if (options.kernels && listing.title != "Kernels" && listing.title != "Assembly") continue;
+    const bool is_pass =
+        listing.title != "Flow" && listing.title != "Kernels" && listing.title != "Assembly";
+    if (options.kernels && is_pass) continue;
     std::cout << "== " << listing.title << " ==\n"
               << absl::StripTrailingAsciiWhitespace(listing.text) << "\n\n";
   }

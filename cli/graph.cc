@@ -24,7 +24,8 @@ struct GraphCommandOptions {
 using ActionOperands = absl::Span<const std::string>;
 
 std::string Describe(const GraphInput& tensor) {
-  return absl::StrCat(tensor.dtype ? Name(*tensor.dtype) : "any dtype",
+  return absl::StrCat(tensor.optional ? "optional " : "", tensor.sequence ? "sequence of " : "",
+                      tensor.dtype ? Name(*tensor.dtype) : "any dtype",
                       tensor.dtype && tensor.shape ? "" : ", ",
                       tensor.shape ? ToString(*tensor.shape) : "any shape");
 }
@@ -155,8 +156,9 @@ Command GraphCommand() {
       .summary = "Register, list, remove or save graphs.",
       .operands = "put NAME FILE | list [GRAPH] | rm NAME | save GRAPH FILE.kiln",
       .details =
-          "A FILE holds a Graph message, as JSON or in binary, or a saved graph. A GRAPH is a "
-          "name,\na hash or such a file.\n\n"
+          "A FILE holds an ONNX model, a saved graph, or a Graph message as JSON or in binary.\n"
+          "A GRAPH is a name, a hash or such a file.\n\n"
+          "  opkiln graph put minilm model.onnx --target 127.0.0.1:50051\n"
           "  opkiln graph put search search.json --weight corpus=corpus.npy --target "
           "127.0.0.1:50051\n"
           "  opkiln graph save search models/search.kiln --target 127.0.0.1:50051",

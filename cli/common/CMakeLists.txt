@@ -1,6 +1,6 @@
 # Each folder uses only those listed before it.
 opkiln_library(cli_io
-  SOURCES io/files.cc io/lines.cc io/text.cc
+  SOURCES io/files.cc io/lines.cc io/progress_line.cc io/text.cc
   PUBLIC opkiln_client absl::time
   PRIVATE opkiln_host)
 opkiln_library(cli_flags

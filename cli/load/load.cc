@@ -31,7 +31,10 @@ void Override(const CallOptions& flags, EntrySpec& spec) {
   if (!flags.call.soc.empty()) spec.socs = {flags.call.soc};
   if (!flags.call.engine.empty()) spec.call.engine = flags.call.engine;
   if (flags.call.out_dtype) spec.call.out_dtype = flags.call.out_dtype;
-  if (flags.call.outputs != 0) spec.call.outputs = flags.call.outputs;
+  if (flags.call.outputs != 0 || !flags.call.output_names.empty()) {
+    spec.call.outputs = flags.call.outputs;
+    spec.call.output_names = flags.call.output_names;
+  }
   for (const auto& [name, value] : flags.call.attrs) spec.call.attrs[name] = value;
   for (const auto& [name, operand] : flags.weights) spec.weights[name] = operand;
 }

@@ -23,6 +23,7 @@ out. `opkiln ops NAME` describes one operator.
 |---|---|
 | `x?` | optional. A call returns the other outputs, and `outputs=N` asks for the first N |
 | `x…` | any number of them |
+| `(x)` | an input that is a sequence, or may be one |
 | `x`† | an input that may also be given as an attribute: of that name, or of the one after † |
 | `a`=1 | an attribute and its default. Without one, its type or its choices follow |
 | float | float16, bfloat16, float32 and float64 |
@@ -53,8 +54,9 @@ std::string Arguments(const std::vector<ArgumentInfo>& arguments) {
   std::string text;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const ArgumentInfo& argument = arguments[i];
-    absl::StrAppend(&text, "`", argument.name, argument.optional ? "?" : "",
-                    argument.variadic ? "…" : "", argument.attribute.empty() ? "`" : "`†");
+    absl::StrAppend(&text, "`", argument.sequence ? "(" + argument.name + ")" : argument.name,
+                    argument.optional ? "?" : "", argument.variadic ? "…" : "",
+                    argument.attribute.empty() ? "`" : "`†");
     if (!argument.attribute.empty() && argument.attribute != argument.name) {
       absl::StrAppend(&text, "`", argument.attribute, "`");
     }

@@ -27,6 +27,7 @@ std::string OperatorList(const std::vector<OperatorInfo>& operators) {
 std::string Describe(const ArgumentInfo& argument) {
   std::vector<std::string> notes;
   if (!argument.dtypes.empty()) notes.push_back(absl::StrJoin(argument.dtypes, ", "));
+  if (argument.sequence) notes.emplace_back("takes a sequence");
   if (argument.optional) notes.emplace_back("optional");
   if (argument.variadic) notes.emplace_back("may repeat");
   if (!argument.attribute.empty()) notes.push_back("may be the attribute " + argument.attribute);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <filesystem>
 #include <iostream>
 #include <memory>
 
@@ -8,11 +9,11 @@
 #include "cli/common/calls/call_options.h"
 #include "cli/common/flags/flag_values.h"
 #include "cli/common/io/files.h"
+#include "cli/common/io/progress_line.h"
 #include "cli/common/io/text.h"
 #include "cli/common/tensors/description.h"
 #include "cli/common/tensors/display.h"
 #include "cli/common/tensors/npy.h"
-#include "cli/run/progress_line.h"
 
 namespace opkiln::cli {
 namespace {
@@ -76,11 +77,28 @@ std::string FormatKernels(const Stats& stats) {
   return FormatTable(table);
 }
 
-absl::Status WriteOutput(const std::string& path, const Tensor& output) {
+absl::Status WriteTensor(const std::string& path, const Tensor& output) {
   RETURN_IF_ERROR(WriteNpy(path, output));
   if (output.desc.format == Format::kNd) return absl::OkStatus();
   std::cerr << "opkiln: a .npy file holds no format, so read this one back as '"
             << (path == "-" ? "/dev/stdin" : path) << SuffixOf(output.desc) << "'\n";
+  return absl::OkStatus();
+}
+
+// The tensors of a sequence go to y.0.npy, y.1.npy and so on.
+absl::Status WriteOutput(const std::string& path, const Tensor& output) {
+  if (output.kind == Tensor::Kind::kTensor) return WriteTensor(path, output);
+  if (output.items.empty()) {
+    std::cerr << "opkiln: the output for " << Quote(path) << " is " << FormatTensor(output)
+              << ", so no file was written\n";
+  } else if (path == "-") {
+    return InvalidArgument("a sequence needs a file for each tensor, so give -o a file's name");
+  }
+  const std::string extension = std::filesystem::path(path).extension();
+  const std::string stem = path.substr(0, path.size() - extension.size());
+  for (size_t i = 0; i < output.items.size(); ++i) {
+    RETURN_IF_ERROR(WriteTensor(absl::StrCat(stem, ".", i, extension), output.items[i]));
+  }
   return absl::OkStatus();
 }
 
@@ -90,10 +108,15 @@ absl::Status Run(const Operands& operands, const RunOptions& options) {
     return AsUsageError(InvalidArgument("--outputs is ", options.call.outputs,
                                         ", which needs as many -o, not ", files));
   }
+  const int64_t named = std::ssize(options.call.output_names);
+  if (files > 0 && named > 0 && named != files) {
+    return AsUsageError(
+        InvalidArgument("each --output-name needs one -o, but there are ", named, " and ", files));
+  }
   ASSIGN_OR_RETURN(const Connection connection, Connect(options.connection));
   ASSIGN_OR_RETURN(Call call,
                    MakeCall(connection.client, operands, options, Descriptions::kRefuse));
-  if (files > 0) call.outputs = files;
+  if (files > 0 && named == 0) call.outputs = files;
   call.trace = !options.trace_path.empty();
   ASSIGN_OR_RETURN(const Result result,
                    Execute(connection.client, std::move(call), options.progress));
@@ -125,20 +148,22 @@ Command RunCommand() {
       {"progress", "", "Show progress, whatever the size and without a terminal too",
        SetTrue(options->progress)},
       FormatFlag(*options)};
-  return {.name = "run",
-          .summary = "Run an operator or a graph on literals or .npy files.",
-          .operands = "OPERATOR INPUT...",
-          .details =
-              "The OPERATOR may be a graph: its name, its hash, or a .json, .pb or .kiln file.\n"
-              "An INPUT is a literal such as '[[1,2],[3,4]]' or 0.5, one with its own dtype such "
-              "as\nint8:[1,2], a .npy file, - for standard input, or none to omit it.\n"
-              "It may end in a format: x.npy:NHWC, or 'x.npy:NC1HWC0:NHWC[1,4,5,3]' with what it "
-              "was before\nblocking.\n\n"
-              "  opkiln run Less '[1,2,3,4,5]' '[5,4,3,2,1]' --dtype float16\n"
-              "  opkiln run Softmax x.npy --attr axis=-1 -o y.npy\n"
-              "  opkiln run TransData x.npy:NHWC --attr dst_format=NC1HWC0 -o y.npy",
-          .flags = WithCallFlags(std::move(flags), *options),
-          .run = [options](const Operands& operands) { return Run(operands, *options); }};
+  return {
+      .name = "run",
+      .summary = "Run an operator or a graph on literals or .npy files.",
+      .operands = "OPERATOR INPUT...",
+      .details =
+          "The OPERATOR may be a graph: its name, its hash, or a .onnx, .kiln, .json or .pb file.\n"
+          "An INPUT is a literal such as '[[1,2],[3,4]]' or 0.5, one with its own dtype such "
+          "as\nint8:[1,2], a .npy file, - for standard input, or none to omit it.\n"
+          "A sequence is a list of those in parentheses: '(a.npy, [1,2])'.\n"
+          "It may end in a format: x.npy:NHWC, or 'x.npy:NC1HWC0:NHWC[1,4,5,3]' with what it "
+          "was before\nblocking.\n\n"
+          "  opkiln run Less '[1,2,3,4,5]' '[5,4,3,2,1]' --dtype float16\n"
+          "  opkiln run Softmax x.npy --attr axis=-1 -o y.npy\n"
+          "  opkiln run TransData x.npy:NHWC --attr dst_format=NC1HWC0 -o y.npy",
+      .flags = WithCallFlags(std::move(flags), *options),
+      .run = [options](const Operands& operands) { return Run(operands, *options); }};
 }
 
 }  // namespace opkiln::cli

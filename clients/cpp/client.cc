@@ -10,10 +10,12 @@
 #include "clients/cpp/encoded_graph.h"
 #include "clients/cpp/graph_names.h"
 #include "clients/cpp/messages.h"
+#include "clients/cpp/onnx_load.h"
 #include "clients/cpp/pipeline.h"
 #include "clients/cpp/saved_graphs.h"
 #include "clients/cpp/stream_pool.h"
 #include "clients/cpp/unary.h"
+#include "clients/cpp/weight_uploads.h"
 #include "google/protobuf/wrappers.pb.h"
 #include "kernels/tensor/status.h"
 
@@ -172,6 +174,22 @@ class Client::Shared {
     return info;
   }
 
+  absl::StatusOr<GraphInfo> LoadOnnx(OnnxFiles files, const std::string& name,
+                                     const OnnxOptions& options) const {
+    for (const auto& texts : {{name, options.soc}, options.override}) {
+      for (const std::string& text : texts) RETURN_IF_ERROR(CheckText(text));
+    }
+    const auto send = [&](const Route& route) {
+      return SendOnnx(*channel_, route, files, name, options);
+    };
+    if (options.check_only) {
+      ASSIGN_OR_RETURN(const v1::PutGraphResponse checked, send({}));
+      return Decode(checked.graph());
+    }
+    RETURN_IF_ERROR(Locate(name));
+    return Register(name, send);
+  }
+
  private:
   absl::StatusOr<Result> ExecuteWithRetries(Call& call, Clock::time_point deadline) {
     StreamPool::Entry stream = streams_.Take(RouteOf(call), Clock::now());
@@ -242,7 +260,9 @@ absl::StatusOr<Result> Client::ExecuteUnary(Call call) const {
     return DecodeUnary(sent, response);
   };
   ASSIGN_OR_RETURN(Result result, shared_->SendUnary(call, deadline, send));
-  if (call.keep) channel.home().Learn(route.replica, ReplicaOf(result.outputs.front().handle));
+  if (const std::string* handle = FirstHandle(result.outputs)) {
+    channel.home().Learn(route.replica, ReplicaOf(*handle));
+  }
   return result;
 }
 
@@ -314,12 +334,7 @@ absl::StatusOr<GraphInfo> Client::PutGraph(const Graph& graph, const std::string
   std::vector<std::string> handles;
   // The graph shares their memory by then. If this fails, their leases end by themselves.
   const absl::Cleanup release = [&] { Release(handles).IgnoreError(); };
-  for (const auto& [index, tensor] : graph.encoded().uploads()) {
-    v1::GraphWeight& weight = *request.mutable_graph()->mutable_weights(index);
-    const absl::StatusOr<Tensor> resident = Upload(tensor, {options.soc});
-    if (!resident.ok()) return WithContext("weight " + Quote(weight.name()), resident.status());
-    weight.mutable_tensor()->set_handle(handles.emplace_back(resident->handle));
-  }
+  RETURN_IF_ERROR(UploadWeights(*this, graph.encoded().uploads(), request, handles));
   const auto send = [&](const Route& route) {
     return shared_->Ask<v1::PutGraphResponse>("/opkiln.v1.Kiln/PutGraph", request, route);
   };
@@ -357,6 +372,19 @@ absl::StatusOr<GraphInfo> Client::LoadGraph(ReadPiece read, const std::string& n
   return shared_->Register(name, [&](const Route& route) {
     return SendSavedGraph(*shared_->channel(), route, first, read);
   });
+}
+
+absl::StatusOr<GraphInfo> Client::LoadOnnx(const std::string& path, const std::string& name,
+                                           const OnnxOptions& options) const {
+  absl::StatusOr<OnnxFiles> files = OnnxFiles::Open(path);
+  absl::StatusOr<GraphInfo> graph =
+      files.ok() ? shared_->LoadOnnx(*std::move(files), name, options) : files.status();
+  return graph.ok() ? graph : WithContext(Quote(path), graph.status());
+}
+
+absl::StatusOr<GraphInfo> Client::LoadOnnx(Buffer model, const std::string& name,
+                                           const OnnxOptions& options) const {
+  return shared_->LoadOnnx(OnnxFiles(std::move(model)), name, options);
 }
 
 absl::StatusOr<GraphInfo> Client::GetGraph(const std::string& name) const {

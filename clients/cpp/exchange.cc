@@ -13,6 +13,15 @@ namespace {
 constexpr int64_t kWorthAskingBytes = 64 * kKiB;
 
 absl::Status CheckContents(const Tensor& input) {
+  if (input.kind == Tensor::Kind::kSequence) {
+    for (size_t i = 0; i < input.items.size(); ++i) {
+      const absl::Status status = input.items[i].kind == Tensor::Kind::kTensor
+                                      ? CheckContents(input.items[i])
+                                      : InvalidArgument("a sequence holds only tensors");
+      if (!status.ok()) return WithContext(absl::StrCat("tensor ", i), status);
+    }
+  }
+  if (input.kind != Tensor::Kind::kTensor || !input.handle.empty()) return absl::OkStatus();
   RETURN_IF_ERROR(Validate(input.desc));
   if (input.data.size() == input.desc.bytes()) return absl::OkStatus();
   return InvalidArgument(ToString(input.desc), " takes ", input.desc.bytes(),
@@ -25,7 +34,7 @@ absl::Status CheckSendable(const Call& call) {
   if (call.outputs < 0) return InvalidArgument("outputs is negative: ", call.outputs);
   for (size_t index = 0; index < call.inputs.size(); ++index) {
     const std::optional<Tensor>& input = call.inputs[index];
-    if (!input || !input->handle.empty()) continue;
+    if (!input) continue;
     if (const absl::Status status = CheckContents(*input); !status.ok()) {
       return WithContext(absl::StrCat("input ", index), status);
     }
@@ -90,7 +99,7 @@ absl::StatusOr<Result> Exchange::Finish(const v1::Stats& stats) && {
     return BadAnswer(absl::StrCat("a call ended after ", progress_.received, " of its ",
                                   progress_.to_receive, " bytes"));
   }
-  return Result{.outputs = std::move(outputs_), .stats = Decode(stats)};
+  return Result{.outputs = NestOutputs(std::move(outputs_)), .stats = Decode(stats)};
 }
 
 absl::Status Exchange::ReceiveOutputs(const v1::StreamResponse& fields) {

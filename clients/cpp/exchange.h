@@ -59,7 +59,7 @@ class Exchange {
   InputChunker chunker_;
   int64_t wire_bytes_ = 0;  // 0 until it is asked for.
   bool awaits_acceptance_ = false;
-  std::vector<Tensor> outputs_;
+  std::vector<Tensor> outputs_;             // As MakeOutputs gives them.
   absl::InlinedVector<int64_t, 3> filled_;  // Bytes of each output.
   Progress progress_;
 };

@@ -1,9 +1,12 @@
 #include "opkiln/graph.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "clients/cpp/encoded_graph.h"
+#include "clients/cpp/input_entries.h"
 #include "clients/cpp/messages.h"
 #include "google/protobuf/util/json_util.h"
 #include "kernels/tensor/byte_size.h"
@@ -25,14 +28,23 @@ absl::Status EncodeNode(const Node& node, v1::Node& message) {
   for (const auto& [name, value] : node.attrs) {
     (*message.mutable_attrs())[name] = wire::EncodeAttribute(value);
   }
+  for (const auto& [name, body] : node.graphs) {
+    RETURN_IF_ERROR(CheckText(name));
+    (*message.mutable_graphs())[name] = body.encoded().message();
+  }
   if (node.out_dtype) message.set_out_dtype(std::string(Name(*node.out_dtype)));
   return absl::OkStatus();
 }
 
-absl::Status CheckNames(const GraphInput& declared) {
+template <typename Message>
+absl::Status EncodeDeclaration(const GraphInput& declared, Message& message) {
   RETURN_IF_ERROR(CheckText(declared.name));
-  if (!declared.shape) return absl::OkStatus();
-  for (const std::string& name : declared.shape->names) RETURN_IF_ERROR(CheckText(name));
+  if (declared.shape) {
+    for (const std::string& name : declared.shape->names) RETURN_IF_ERROR(CheckText(name));
+  }
+  wire::EncodeDeclared(declared, message);
+  message.set_sequence(declared.sequence);
+  message.set_optional(declared.optional);
   return absl::OkStatus();
 }
 
@@ -45,12 +57,12 @@ std::optional<Tensor> TakeContents(v1::Tensor& message) {
   return Tensor{*desc, Buffer::FromString(std::exchange(*message.mutable_data(), {}))};
 }
 
-bool Reads(const v1::Graph& graph, const std::string& tensor) {
-  const auto is_read_by = [&](const v1::Node& node) {
-    return std::ranges::count(node.inputs(), tensor) > 0;
-  };
-  return std::ranges::any_of(graph.nodes(), is_read_by) ||
-         std::ranges::count(graph.outputs(), tensor, &v1::GraphOutput::name) > 0;
+void AddNamesRead(const v1::Graph& graph, std::set<absl::string_view>& names) {
+  for (const v1::Node& node : graph.nodes()) {
+    names.insert(node.inputs().begin(), node.inputs().end());
+    for (const auto& [name, body] : node.graphs()) AddNamesRead(body, names);
+  }
+  for (const v1::GraphOutput& output : graph.outputs()) names.insert(output.name());
 }
 
 }  // namespace
@@ -58,11 +70,14 @@ bool Reads(const v1::Graph& graph, const std::string& tensor) {
 Graph::Encoded::Encoded(v1::Graph message, Uploads more) : message_(std::move(message)) {
   // A graph that stays within this can come with a call.
   int64_t room = 2 * kMiB;
+  // Small weights may overdraw that room by this much, which spares them an upload.
+  constexpr int64_t kOverdraft = 16 * kMiB;
   for (int i = 0; i < message_.weights_size(); ++i) {
     v1::Tensor& tensor = *message_.mutable_weights(i)->mutable_tensor();
     const std::optional<Tensor> weight = more.contains(i) ? more[i] : TakeContents(tensor);
     if (!weight) continue;
-    if (weight->data.size() > std::max(room, kLargestInputInHeader)) {
+    const int64_t most = std::max(room, room > -kOverdraft ? kLargestInputInHeader : 0);
+    if (weight->data.size() > most) {
       uploads_[i] = *weight;
     } else if (weight->data.size() > 0) {
       room -= weight->data.size();
@@ -81,13 +96,11 @@ absl::StatusOr<Graph> Graph::Create(const std::vector<GraphInput>& inputs,
                                     const std::vector<Weight>& weights) {
   v1::Graph message;
   for (const GraphInput& input : inputs) {
-    RETURN_IF_ERROR(CheckNames(input));
-    wire::EncodeDeclared(input, *message.add_inputs());
+    RETURN_IF_ERROR(EncodeDeclaration(input, *message.add_inputs()));
   }
   for (const Node& node : nodes) RETURN_IF_ERROR(EncodeNode(node, *message.add_nodes()));
   for (const GraphOutput& output : outputs) {
-    RETURN_IF_ERROR(CheckNames(output));
-    wire::EncodeDeclared(output, *message.add_outputs());
+    RETURN_IF_ERROR(EncodeDeclaration(output, *message.add_outputs()));
   }
   return Graph(std::make_shared<Encoded>(std::move(message))).WithWeights(weights);
 }
@@ -96,18 +109,21 @@ absl::StatusOr<Graph> Graph::WithWeights(const std::vector<Weight>& weights) con
   v1::Graph message = encoded_->message();
   Encoded::Uploads contents = encoded_->uploads();
   auto& listed = *message.mutable_weights();
-  const int earlier = listed.size();
+  std::set<absl::string_view> read;
+  if (!weights.empty()) AddNamesRead(message, read);
+  std::map<std::string, int> earlier;
+  for (int i = 0; i < listed.size(); ++i) earlier.emplace(listed[i].name(), i);
   for (const auto& [name, tensor] : weights) {
     RETURN_IF_ERROR(CheckText(name));
     RETURN_IF_ERROR(CheckText(tensor.handle));
-    if (!Reads(message, name))
+    if (!read.contains(name))
       return InvalidArgument("nothing in the graph reads a weight ", Quote(name));
-    int index = 0;
-    while (index < earlier && listed[index].name() != name) ++index;
-    if (index == earlier) {
-      index = listed.size();
-      listed.Add()->set_name(name);
+    if (tensor.kind != Tensor::Kind::kTensor) {
+      return InvalidArgument("the weight ", Quote(name), " is no tensor");
     }
+    const auto replaced = earlier.find(name);
+    const int index = replaced != earlier.end() ? replaced->second : listed.size();
+    if (index == listed.size()) listed.Add()->set_name(name);
     v1::Tensor& encoded = *listed[index].mutable_tensor() = {};
     if (tensor.handle.empty()) {
       wire::EncodeDesc(tensor.desc, encoded);

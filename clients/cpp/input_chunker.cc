@@ -1,33 +1,38 @@
 #include "clients/cpp/input_chunker.h"
 
 #include <algorithm>
+#include <utility>
 
-#include "clients/cpp/messages.h"
+#include "clients/cpp/input_entries.h"
 
 namespace opkiln::inline client {
 namespace {
 
 // Cutting at multiples of this many elements keeps the server's copies aligned.
 constexpr int64_t kCutElements = 64;
+// More inputs in one frame would leave each only a sliver of it.
+constexpr size_t kMostInterleaved = 64;
 
 }  // namespace
 
 InputChunker::InputChunker(const Call& call) {
-  for (uint32_t index = 0; index < call.inputs.size(); ++index) {
-    const std::optional<Tensor>& input = call.inputs[index];
-    if (!input || !input->handle.empty() || input->data.size() <= kLargestInputInHeader) continue;
-    const int64_t elements = input->desc.elements();
-    inputs_.insert(std::ranges::upper_bound(inputs_, elements, {}, &Input::elements),
-                   {index, elements, SizeOf(input->desc.dtype), input->data});
-    bytes_left_ += input->data.size();
+  const auto entries = InputEntriesOf(call);
+  for (uint32_t index = 0; index < entries.size(); ++index) {
+    if (!entries[index].is_large) continue;
+    const Tensor& input = *entries[index].tensor;
+    inputs_.push_back({index, input.desc.elements(), SizeOf(input.desc.dtype), input.data});
+    bytes_left_ += input.data.size();
   }
+  std::ranges::sort(inputs_, {},
+                    [](const Input& one) { return std::pair(one.elements, one.index); });
 }
 
 void InputChunker::FillFrame(wire::MessageWriter& frame) {
   int64_t room = wire::kFrameBytes;
   while (!done() && room > 0) {
     const int64_t elements = inputs_[next_].elements;
-    const auto group = std::ranges::equal_range(inputs_, elements, {}, &Input::elements);
+    const auto candidates = absl::MakeSpan(inputs_).subspan(next_, kMostInterleaved);
+    const auto group = std::ranges::equal_range(candidates, elements, {}, &Input::elements);
     int64_t element_bytes = 0;
     for (const Input& input : group) element_bytes += input.element_bytes;
 

@@ -1,6 +1,10 @@
 #include "clients/cpp/messages.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "clients/cpp/encoded_graph.h"
+#include "clients/cpp/input_entries.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "kernels/tensor/status.h"
 #include "proto/convert.h"
@@ -11,17 +15,27 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
+// An index past those of any call's output buffers.
+constexpr size_t kNoBuffer = SIZE_MAX;
+
 int64_t Signed(uint64_t count) { return static_cast<int64_t>(count); }
 
-void EncodeInput(const Tensor& input, v1::Tensor& message) {
-  if (!input.handle.empty()) {
+void EncodeInput(const InputEntry& entry, v1::Tensor& message) {
+  if (entry.tensor == nullptr) return;
+  const Tensor& input = *entry.tensor;
+  if (input.kind == Tensor::Kind::kSequence) {
+    message.set_sequence_length(input.items.size());
+  } else if (!input.handle.empty()) {
     message.set_handle(input.handle);
-    return;
+  } else {
+    wire::EncodeDesc(input.desc, message);
+    if (entry.bytes > 0 && !entry.is_large) message.set_data(input.data.data(), entry.bytes);
   }
-  wire::EncodeDesc(input.desc, message);
-  if (input.data.size() > 0 && input.data.size() <= kLargestInputInHeader) {
-    message.set_data(input.data.data(), input.data.size());
-  }
+}
+
+// As for an empty optional, or an output of Compile that only a run can describe.
+bool IsBlank(const v1::Tensor& message) {
+  return message.dtype().empty() && message.ByteSizeLong() == 0;
 }
 
 absl::StatusOr<TensorDesc> DecodeOutputDesc(const v1::Tensor& output) {
@@ -41,6 +55,7 @@ absl::StatusOr<Tensor> MakeOutput(const Call& call, size_t index, const v1::Tens
   }
   const Buffer& buffer = call.output_buffers[index];
   if (buffer.size() < desc.bytes()) {
+    if (call.may_outgrow_buffers) return Tensor::Allocate(std::move(desc));
     return InvalidArgument("output ", index, ": ", ToString(desc), " takes ", desc.bytes(),
                            " bytes, but its buffer has ", buffer.size());
   }
@@ -54,7 +69,8 @@ ArgumentInfo DecodeArgument(const v1::ArgumentInfo& info) {
           .variadic = info.variadic(),
           .decides_shape = info.decides_shape(),
           .own_dtype = info.own_dtype(),
-          .attribute = info.attribute()};
+          .attribute = info.attribute(),
+          .sequence = info.sequence()};
 }
 
 DeviceStatus DecodeDevice(const v1::DeviceStatus& device) {
@@ -107,6 +123,8 @@ template <typename Messages, typename Declared>
 absl::Status DecodeDeclared(const Messages& messages, std::vector<Declared>& list) {
   for (const auto& message : messages) {
     Declared& declared = list.emplace_back(Declared{message.name()});
+    declared.sequence = message.sequence();
+    declared.optional = message.optional();
     if (message.has_shape()) declared.shape = wire::DecodePattern(message.shape());
     if (message.dtype().empty()) continue;
     const absl::StatusOr<DType> dtype = ParseDType(message.dtype());
@@ -131,8 +149,9 @@ absl::Status CheckTexts(const Call& call) {
   for (const std::string* text : {&call.op, &call.soc, &call.engine}) {
     RETURN_IF_ERROR(CheckText(*text));
   }
-  for (const std::optional<Tensor>& input : call.inputs) {
-    if (input) RETURN_IF_ERROR(CheckText(input->handle));
+  for (const std::string& name : call.output_names) RETURN_IF_ERROR(CheckText(name));
+  for (const InputEntry& entry : InputEntriesOf(call)) {
+    if (entry.tensor != nullptr) RETURN_IF_ERROR(CheckText(entry.tensor->handle));
   }
   return CheckTexts(call.attrs);
 }
@@ -147,9 +166,7 @@ absl::Status CheckTexts(const Attributes& attributes) {
 
 int64_t InputBytes(const Call& call) {
   int64_t bytes = 0;
-  for (const std::optional<Tensor>& input : call.inputs) {
-    if (input && input->handle.empty()) bytes += input->data.size();
-  }
+  for (const InputEntry& entry : InputEntriesOf(call)) bytes += entry.bytes;
   return bytes;
 }
 
@@ -162,10 +179,7 @@ grpc::ByteBuffer Serialize(const google::protobuf::MessageLite& message) {
 void EncodeHeader(const Call& call, v1::ExecuteRequest& header) {
   header.set_op(call.op);
   if (call.graph) *header.mutable_graph() = call.graph->encoded().message();
-  for (const std::optional<Tensor>& input : call.inputs) {
-    v1::Tensor& message = *header.add_inputs();
-    if (input) EncodeInput(*input, message);
-  }
+  for (const InputEntry& entry : InputEntriesOf(call)) EncodeInput(entry, *header.add_inputs());
   for (const auto& [name, value] : call.attrs) {
     (*header.mutable_attrs())[name] = wire::EncodeAttribute(value);
   }
@@ -173,6 +187,7 @@ void EncodeHeader(const Call& call, v1::ExecuteRequest& header) {
   if (!call.engine.empty()) header.set_engine(call.engine);
   if (call.out_dtype) header.set_out_dtype(std::string(Name(*call.out_dtype)));
   header.set_outputs(call.outputs);
+  for (const std::string& name : call.output_names) header.add_output_names(name);
   header.set_keep(call.keep);
   header.set_trace(call.trace);
   header.set_time_kernels(call.time_kernels);
@@ -186,12 +201,36 @@ absl::Status BadAnswer(absl::string_view what) {
 absl::StatusOr<std::vector<Tensor>> MakeOutputs(
     const Call& call, const google::protobuf::RepeatedPtrField<v1::Tensor>& messages) {
   if (messages.empty()) return BadAnswer("a call ended without outputs");
-  if (call.outputs != 0 && messages.size() != call.outputs) {
-    return BadAnswer(absl::StrCat(messages.size(), " outputs came, not ", call.outputs));
+  std::vector<Tensor> entries;
+  entries.reserve(messages.size());
+  size_t outputs = 0;
+  for (auto message = messages.begin(); message != messages.end(); ++outputs) {
+    const v1::Tensor& first = *message++;
+    if (IsBlank(first)) {
+      entries.push_back(Tensor::None());
+    } else if (!first.has_sequence_length()) {
+      ASSIGN_OR_RETURN(entries.emplace_back(), MakeOutput(call, outputs, first));
+    } else if (std::cmp_greater(first.sequence_length(), messages.end() - message)) {
+      return BadAnswer(absl::StrCat("output ", outputs, " is a sequence that lacks tensors"));
+    } else {
+      entries.push_back(Tensor::Sequence(std::vector<Tensor>(first.sequence_length())));
+      for (uint32_t i = 0; i < first.sequence_length(); ++i) {
+        ASSIGN_OR_RETURN(entries.emplace_back(), MakeOutput(call, kNoBuffer, *message++));
+      }
+    }
   }
-  std::vector<Tensor> outputs(messages.size());
-  for (int index = 0; index < messages.size(); ++index) {
-    ASSIGN_OR_RETURN(outputs[index], MakeOutput(call, index, messages[index]));
+  const size_t wanted = call.output_names.empty() ? call.outputs : call.output_names.size();
+  if (wanted == 0 || outputs == wanted) return entries;
+  return BadAnswer(absl::StrCat(outputs, " outputs came, not ", wanted));
+}
+
+std::vector<Tensor> NestOutputs(std::vector<Tensor> entries) {
+  if (std::ranges::count(entries, Tensor::Kind::kSequence, &Tensor::kind) == 0) return entries;
+  std::vector<Tensor> outputs;
+  for (auto entry = entries.begin(); entry != entries.end();) {
+    Tensor& output = outputs.emplace_back(std::move(*entry++));
+    for (Tensor& item : output.items) item = std::move(*entry++);
+    if (!output.items.empty()) output = Tensor::Sequence(std::move(output.items));
   }
   return outputs;
 }
@@ -201,7 +240,10 @@ absl::StatusOr<Compilation> Decode(const v1::CompileResponse& response) {
                           .memory_bytes = Signed(response.memory_bytes()),
                           .graphviz = response.graphviz()};
   for (const v1::Tensor& output : response.outputs()) {
-    ASSIGN_OR_RETURN(compilation.outputs.emplace_back(), DecodeOutputDesc(output));
+    TensorDesc& desc = compilation.outputs.emplace_back();
+    compilation.is_known.push_back(!IsBlank(output));
+    if (IsBlank(output)) continue;
+    ASSIGN_OR_RETURN(desc, DecodeOutputDesc(output));
   }
   for (const v1::Listing& listing : response.listings()) {
     compilation.listings.push_back({listing.title(), listing.text()});

@@ -13,10 +13,6 @@
 
 namespace opkiln::inline client {
 
-// Inputs up to this size travel inside the header, where those that decide a shape must be. Such an
-// input has up to 4096 values.
-inline constexpr int64_t kLargestInputInHeader = 4096 * sizeof(int64_t);
-
 // Protobuf would send text that is not UTF-8, and the server would end the whole stream over it.
 absl::Status CheckText(const std::string& text);
 absl::Status CheckTexts(const Attributes& attributes);
@@ -33,9 +29,12 @@ void EncodeHeader(const Call& call, v1::ExecuteRequest& header);
 // The status of an answer that the protocol does not allow.
 absl::Status BadAnswer(absl::string_view what);
 
-// At least one output, each with its handle or with room for its contents.
+// A value for each of the messages, of which there is at least one. A tensor has its handle or room
+// for its contents. A sequence has blank items, and its tensors come after it.
 absl::StatusOr<std::vector<Tensor>> MakeOutputs(
     const Call& call, const google::protobuf::RepeatedPtrField<v1::Tensor>& messages);
+// Moves those tensors into their sequences.
+std::vector<Tensor> NestOutputs(std::vector<Tensor> entries);
 
 absl::StatusOr<Compilation> Decode(const v1::CompileResponse& response);
 absl::StatusOr<GraphInfo> Decode(const v1::GraphInfo& info);

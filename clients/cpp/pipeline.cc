@@ -249,8 +249,9 @@ absl::Status Pipeline::LookUpAfter(const Unfinished& call, absl::Status error) {
 void Pipeline::LearnReplica(const absl::StatusOr<Result>& result) {
   // A proxy that could not reach the replica chose another, and may do better next time.
   if (absl::IsNotFound(result.status())) route_.replica.clear();
-  if (!result.ok() || result->outputs.front().handle.empty()) return;
-  const absl::string_view replica = ReplicaOf(result->outputs.front().handle);
+  const std::string* handle = result.ok() ? FirstHandle(result->outputs) : nullptr;
+  if (handle == nullptr) return;
+  const absl::string_view replica = ReplicaOf(*handle);
   channel_->home().Learn(route_.replica, replica);
   route_.replica = std::string(replica);
 }

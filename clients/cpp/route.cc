@@ -32,7 +32,16 @@ absl::string_view ReplicaOf(absl::string_view handle) {
 
 const std::string* FirstHandle(const Call& call) {
   for (const std::optional<Tensor>& input : call.inputs) {
-    if (input && !input->handle.empty()) return &input->handle;
+    if (!input) continue;
+    if (const std::string* handle = FirstHandle(absl::MakeConstSpan(&*input, 1))) return handle;
+  }
+  return nullptr;
+}
+
+const std::string* FirstHandle(absl::Span<const Tensor> values) {
+  for (const Tensor& value : values) {
+    if (!value.handle.empty()) return &value.handle;
+    if (const std::string* handle = FirstHandle(value.items)) return handle;
   }
   return nullptr;
 }

@@ -30,6 +30,7 @@ absl::string_view ReplicaOf(absl::string_view handle);
 
 // The call's first handle, or null if it uses none.
 const std::string* FirstHandle(const Call& call);
+const std::string* FirstHandle(absl::Span<const Tensor> values);
 
 // Where a put or a lookup has found a graph's name or hash. See graph_names.h.
 struct Place {

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <iterator>
 #include <new>
 
 #include "kernels/tensor/byte_size.h"
@@ -29,6 +31,13 @@ absl::Status TooLarge(const TensorDesc& desc) {
 
 }  // namespace
 
+Tensor Tensor::Sequence(std::vector<Tensor> tensors) {
+  const DType dtype = tensors.empty() ? DType::kFloat32 : tensors.front().desc.dtype;
+  return {.desc = {dtype, {0}}, .kind = Kind::kSequence, .items = std::move(tensors)};
+}
+
+Tensor Tensor::None() { return {.desc = {DType::kFloat32, {0}}, .kind = Kind::kNone}; }
+
 absl::StatusOr<Tensor> Tensor::Allocate(TensorDesc desc) {
   RETURN_IF_ERROR(Validate(desc));
   // A system that overcommits would grant more, and kill the process later.
@@ -41,6 +50,25 @@ absl::StatusOr<Tensor> Tensor::Allocate(TensorDesc desc) {
   } catch (const std::bad_alloc&) {
     return TooLarge(desc);
   }
+}
+
+std::vector<Tensor> Flatten(std::vector<Tensor> values) {
+  const auto is_tensor = [](const Tensor& value) { return value.kind == Tensor::Kind::kTensor; };
+  if (std::ranges::all_of(values, is_tensor)) return values;
+  std::vector<Tensor> tensors;
+  for (Tensor& value : values) {
+    std::ranges::move(value.items, std::back_inserter(tensors));
+    if (is_tensor(value)) tensors.push_back(std::move(value));
+  }
+  return tensors;
+}
+
+std::vector<std::string> HandlesIn(const std::vector<Tensor>& values) {
+  std::vector<std::string> handles;
+  for (Tensor& tensor : Flatten(values)) {
+    if (!tensor.handle.empty()) handles.push_back(std::move(tensor.handle));
+  }
+  return handles;
 }
 
 }  // namespace opkiln::inline client

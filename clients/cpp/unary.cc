@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "clients/cpp/input_entries.h"
 #include "clients/cpp/messages.h"
 #include "kernels/tensor/status.h"
 #include "proto/frame.h"
@@ -13,12 +14,12 @@ grpc::ByteBuffer EncodeUnary(const Call& call) {
   v1::ExecuteRequest header;
   EncodeHeader(call, header);
   wire::MessageWriter message;
+  const auto entries = InputEntriesOf(call);
   for (int index = 0; index < header.inputs_size(); ++index) {
-    const std::optional<Tensor>& input = call.inputs[index];
     wire::MessageWriter tensor;
     tensor.AddFields(header.inputs(index));
-    if (input && input->handle.empty() && input->data.size() > kLargestInputInHeader) {
-      tensor.AddBytes(v1::Tensor::kDataFieldNumber, input->data);
+    if (entries[index].is_large) {
+      tensor.AddBytes(v1::Tensor::kDataFieldNumber, entries[index].tensor->data);
     }
     message.AddMessage(v1::ExecuteRequest::kInputsFieldNumber, std::move(tensor));
   }
@@ -41,7 +42,7 @@ absl::StatusOr<Result> DecodeUnary(const Call& call, const v1::ExecuteResponse& 
     received += data.size();
   }
   if (call.on_progress) call.on_progress({InputBytes(call), InputBytes(call), received, received});
-  return Result{.outputs = std::move(outputs), .stats = Decode(response.stats())};
+  return Result{.outputs = NestOutputs(std::move(outputs)), .stats = Decode(response.stats())};
 }
 
 }  // namespace opkiln::inline client

@@ -60,7 +60,7 @@ TEST(Literal, MistakesAreNamed) {
   EXPECT_THAT(ParseLiteral("[1,,2]"), IsInvalid("expected a number or a list at \",2]\""));
   EXPECT_THAT(ParseLiteral("[1]]"), IsInvalid("expected nothing more"));
   EXPECT_THAT(ParseLiteral("[1,two]"), IsInvalid("\"two\" is not a number"));
-  EXPECT_THAT(ParseLiteral(std::string(100'000, '[')), IsInvalid("highest rank, 8"));
+  EXPECT_THAT(ParseLiteral(std::string(100'000, '[')), IsInvalid("highest rank, 12"));
 }
 
 TEST(Literal, IntegersAreExactOrRefused) {

@@ -306,8 +306,8 @@ TEST_F(ClientTest, CompileWarmsTheCacheFromDescriptionsAlone) {
 TEST_F(ClientTest, DescribesOperators) {
   EXPECT_THAT(client_.ListOperators().value(), Contains(Field(&OperatorInfo::name, "Softmax")));
   const OperatorInfo sum = client_.GetOperator("ReduceSum").value();
-  EXPECT_THAT(sum.inputs.at(1),
-              testing::FieldsAre("axes", Contains("int64"), true, false, true, testing::_, "axes"));
+  EXPECT_THAT(sum.inputs.at(1), testing::FieldsAre("axes", Contains("int64"), true, false, true,
+                                                   testing::_, "axes", false));
   EXPECT_THAT(sum.attrs.at(0),
               testing::FieldsAre("keepdims", "bool", "1", true, testing::IsEmpty()));
   EXPECT_THAT(client_.GetOperator(""), Fails(StatusCode::kNotFound, "empty"));
@@ -483,8 +483,9 @@ TEST_F(ClientTest, ExamplesOfTheManualPrintWhatTheySay) {
   status.Update(PrintBlocked(client_));
   status.Update(PrintGaps(client_));
   status.Update(PrintScore(client_));
+  status.Update(PrintParts(client_));
   EXPECT_EQ(testing::internal::GetCapturedStdout(),
-            "3 7 \n1 4 9 \n60\nint8[1,1,1,1,32]:NC1HWC0:NHWC[1,1,1,3]\n4 4 \n11\n");
+            "3 7 \n1 4 9 \n60\nint8[1,1,1,1,32]:NC1HWC0:NHWC[1,1,1,3]\n4 4 \n11\n5 6 \n");
   EXPECT_EQ(status, absl::OkStatus());
 }
 

@@ -256,7 +256,9 @@ def test_json_has_numbers_for_64_bit_fields_and_keeps_defaults(local, tmp_path):
     graph = {"inputs": [x], "nodes": [node], "outputs": [{"name": "y"}]}
     (tmp_path / "g.json").write_text(json.dumps(graph))
     info = json.loads(local.output("graph", "list", tmp_path / "g.json", "--json"))
-    assert (info["inputs"], info["outputs"]) == ([x | {"dtype": ""}], [{"name": "y", "dtype": ""}])
+    defaults = {"dtype": "", "sequence": False, "optional": False}
+    assert info["inputs"] == [x | defaults | {"shape": x["shape"] | {"hint": False}}]
+    assert info["outputs"] == [{"name": "y"} | defaults]
     assert (info["weight_bytes"], info["read_only"], info["names"]) == (0, False, [])
 
 

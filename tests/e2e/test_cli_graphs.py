@@ -106,7 +106,7 @@ def test_files_are_run_saved_and_loaded_without_a_server(local):
         (2, ["explain", "Neg", "1", "--graphviz", "--asm"], "--asm"),
         (1, ["graph", "put", "Add", "shift.json"], "an operator's"),
         (1, ["run", "absent.json", "1"], '"absent.json": cannot open it'),
-        (1, ["run", "model.onnx", "1"], "load_onnx"),
+        (1, ["run", "model.onnx", "1"], '"model.onnx": cannot open it'),
         (1, ["run", "typo.json", "1"], "nodez"),
         (1, ["run", "bare.json", "1"], '{"ints": [1, 1]}'),
         (1, ["run", "shift.json", "1", "--weight", "v=1"], 'reads a weight "v"'),

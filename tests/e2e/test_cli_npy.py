@@ -111,7 +111,7 @@ BAD_FILES = {
     "dates": saved(np.array(["2024-01-02"], "datetime64[ns]")),
     "unsupported width": saved(np.ones(2, np.longdouble)),
     "opaque elements": saved(np.ones(2, ml_dtypes.float8_e4m3fn)),
-    "rank 9": saved(np.ones((1,) * 9)),
+    "rank 13": saved(np.ones((1,) * 13)),
     "truncated: float32[4] takes 16 bytes, but only 15": SMALL[:-1],
     "truncated: the header": SMALL[:40],
     "trailing bytes": SMALL + b"\n",

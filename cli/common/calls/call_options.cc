@@ -46,7 +46,11 @@ std::vector<Flag> WithCallFlags(std::vector<Flag> own, CallOptions& options) {
         SetText(call.engine)},
        {"out-dtype", "DTYPE", "Of the first output", SetParsed(call.out_dtype, ParseDType)},
        {"outputs", "N", "How many, from the first (default: the required ones)",
-        SetCount(call.outputs, 1, 1024)}});
+        SetCount(call.outputs, 1, kMostCountedOutputs)},
+       {"output-name", "NAME", "Of a graph: return this output; repeat it for more",
+        [&call](absl::string_view name) {
+          return SetText(call.output_names.emplace_back())(name);
+        }}});
   return WithConnectionFlags(std::move(own), options.connection);
 }
 

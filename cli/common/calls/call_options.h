@@ -12,6 +12,9 @@
 
 namespace opkiln::cli {
 
+// As many as a graph may have.
+inline constexpr int kMostCountedOutputs = 4096;
+
 struct CallOptions {
   Call call;  // Everything except the operator and its inputs.
   std::optional<DType> dtype;

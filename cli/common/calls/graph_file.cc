@@ -1,9 +1,11 @@
 #include "cli/common/calls/graph_file.h"
 
+#include <filesystem>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "cli/common/io/files.h"
+#include "cli/common/io/progress_line.h"
 #include "cli/common/tensors/inputs.h"
 #include "kernels/tensor/byte_size.h"
 #include "kernels/tensor/text_file.h"
@@ -51,14 +53,41 @@ absl::StatusOr<std::vector<Weight>> ReadWeights(const GraphFileOptions& options)
   return weights;
 }
 
+// A model starts with the tag of its IR version. No Graph message, JSON or saved graph does.
+bool IsOnnx(const std::string& path, const Buffer& first) {
+  return absl::EndsWithIgnoreCase(path, ".onnx") ||
+         (absl::StartsWith(TextOf(first), "\x08") &&
+          !absl::EndsWithIgnoreCase(path, kSavedGraphExtension));
+}
+
+// `model` is a path, or bytes.
+template <typename Model>
+absl::StatusOr<GraphInfo> PutOnnx(const Client& client, Model model,
+                                  const GraphFileOptions& options) {
+  if (!options.weights.empty()) {
+    return AsUsageError(InvalidArgument("an ONNX model has its weights, so it takes no --weight"));
+  }
+  ProgressLine line(/*forced=*/false);
+  const auto show = [&line](const Progress& progress) { line.Update(progress); };
+  return client.LoadOnnx(std::move(model), options.name, {.soc = options.soc, .on_progress = show});
+}
+
+// Only a regular file can be read in any order, and has a folder for its external data.
+bool IsOnnxFile(const std::string& path) {
+  std::error_code ignored;
+  if (path == "-" || !std::filesystem::is_regular_file(path, ignored)) return false;
+  const absl::StatusOr<ByteSource> source = OpenForReading(path);
+  return source.ok() && IsOnnx(path, (*source)(1).value_or(Buffer()));
+}
+
 absl::StatusOr<GraphInfo> Put(const Client& client, const std::string& path,
                               const GraphFileOptions& options) {
-  if (absl::EndsWithIgnoreCase(path, ".onnx")) {
-    return InvalidArgument("ONNX is imported from Python: kiln.load_onnx(path).save(\"NAME",
-                           kSavedGraphExtension, "\")");
-  }
   ASSIGN_OR_RETURN(const ByteSource source, OpenForReading(path));
   ASSIGN_OR_RETURN(Buffer first, source(kPieceBytes));
+  if (IsOnnx(path, first)) {
+    ASSIGN_OR_RETURN(std::string model, ReadRest(first, source));
+    return PutOnnx(client, Buffer::FromString(std::move(model)), options);
+  }
   if (absl::StartsWith(TextOf(first), kSavedGraphMagic) ||
       absl::EndsWithIgnoreCase(path, kSavedGraphExtension)) {
     if (!options.weights.empty()) {
@@ -102,6 +131,7 @@ bool IsGraphFile(const std::string& operand) {
 
 absl::StatusOr<GraphInfo> PutGraphFile(const Client& client, const std::string& path,
                                        const GraphFileOptions& options) {
+  if (IsOnnxFile(path)) return PutOnnx(client, path, options);
   absl::StatusOr<GraphInfo> graph = Put(client, path, options);
   return graph.ok() ? graph : WithContext(Quote(path), graph.status());
 }

@@ -1,4 +1,4 @@
-// Graphs that come from files: Protobuf's JSON or binary form of a Graph, or a saved graph.
+// Graphs from files: an ONNX model, a saved graph, or Protobuf's JSON or binary form of a Graph.
 #pragma once
 
 #include <map>

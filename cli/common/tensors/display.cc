@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "cli/common/tensors/description.h"
 #include "cli/common/tensors/element.h"
 #include "kernels/tensor/number.h"
@@ -109,6 +110,11 @@ int64_t CountLeaves(const Shape& shape) {
 }  // namespace
 
 std::string FormatTensor(const Tensor& tensor) {
+  if (tensor.kind == Tensor::Kind::kNone) return "none";
+  if (tensor.kind == Tensor::Kind::kSequence) {
+    const auto append = [](std::string* out, const Tensor& item) { *out += FormatTensor(item); };
+    return absl::StrCat("(", absl::StrJoin(tensor.items, ", ", append), ")");
+  }
   return CountLeaves(tensor.desc.shape) > kMostListed
              ? Summarise(tensor)
              : FormatList(tensor, 0, 0) + SuffixOf(tensor.desc);

@@ -6,6 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "cli/common/flags/command.h"
 #include "cli/common/tensors/description.h"
 #include "cli/common/tensors/literal.h"
@@ -97,17 +98,70 @@ bool TryApplyFormat(Format format, TensorDesc& desc) {
   return true;
 }
 
+// Splits "(a.npy, [1,2])" at the commas outside of brackets. Any other operand gives nothing.
+std::optional<std::vector<std::string>> ItemsOfSequence(const std::string& operand) {
+  absl::string_view text = absl::StripAsciiWhitespace(operand);
+  std::error_code ignored;
+  if (!absl::ConsumePrefix(&text, "(") || !absl::ConsumeSuffix(&text, ")") ||
+      std::filesystem::exists(operand, ignored)) {
+    return std::nullopt;
+  }
+  std::vector<std::string> items(absl::StripAsciiWhitespace(text).empty() ? 0 : 1);
+  int depth = 0;
+  for (const char letter : absl::StripAsciiWhitespace(text)) {
+    depth += int{letter == '['} - int{letter == ']'};
+    if (letter == ',' && depth == 0) {
+      items.emplace_back();
+    } else if (letter != ' ' || !items.back().empty()) {
+      items.back() += letter;
+    }
+  }
+  return items;
+}
+
+using InputTitle = absl::FunctionRef<std::string(size_t)>;
+
+absl::StatusOr<std::vector<std::optional<Tensor>>> Read(absl::Span<const std::string> operands,
+                                                        const OperatorInfo& op,
+                                                        const InputOptions& options,
+                                                        InputTitle title, uint32_t first_seed);
+
+absl::StatusOr<Tensor> ReadSequence(const std::string& title, const std::vector<std::string>& items,
+                                    const ArgumentInfo* info, const InputOptions& options,
+                                    uint32_t first_seed) {
+  const auto item_title = [&](size_t i) { return absl::StrCat(title, ", tensor ", i); };
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(items[i]), "none") ||
+        ItemsOfSequence(items[i])) {
+      return Within(item_title(i), InvalidArgument("a sequence holds only tensors"));
+    }
+  }
+  OperatorInfo alike;
+  if (info != nullptr) alike.inputs.emplace_back(*info).variadic = true;
+  ASSIGN_OR_RETURN(
+      auto read, Read(items, alike, {options.dtype, options.descriptions}, item_title, first_seed));
+  std::vector<Tensor> tensors;
+  tensors.reserve(read.size());
+  for (std::optional<Tensor>& tensor : read) tensors.push_back(*std::move(tensor));
+  return Tensor::Sequence(std::move(tensors));
+}
+
 // Operand i draws its random values with the seed `first_seed` + i.
-absl::StatusOr<std::vector<std::optional<Tensor>>> Read(
-    absl::Span<const std::string> operands, const OperatorInfo& op, const InputOptions& options,
-    absl::FunctionRef<std::string(size_t)> title, uint32_t first_seed) {
+absl::StatusOr<std::vector<std::optional<Tensor>>> Read(absl::Span<const std::string> operands,
+                                                        const OperatorInfo& op,
+                                                        const InputOptions& options,
+                                                        InputTitle title, uint32_t first_seed) {
   std::vector<PendingInput> inputs(operands.size());
   std::vector<absl::string_view> suffixes;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto [body, suffix] = SplitOperand(operands[i]);
+    const auto items = ItemsOfSequence(operands[i]);
+    const auto [body, suffix] = items ? SuffixedOperand{} : SplitOperand(operands[i]);
     suffixes.push_back(suffix);
     inputs[i].info = InfoAt(op, i);
-    if (const std::string path(body); IsFile(path)) {
+    if (items) {
+      ASSIGN_OR_RETURN(inputs[i].tensor,
+                       ReadSequence(title(i), *items, inputs[i].info, options, first_seed + i));
+    } else if (const std::string path(body); IsFile(path)) {
       ASSIGN_OR_RETURN(inputs[i].tensor, ReadNpy(path));
     } else {
       const absl::string_view text = absl::StripAsciiWhitespace(body);
@@ -142,8 +196,8 @@ absl::StatusOr<Tensor> ReadTensor(absl::string_view title, const std::string& op
   constexpr uint32_t kSeedOfNoInput = 1000;
   const auto same_title = [&](size_t) { return std::string(title); };
   ASSIGN_OR_RETURN(const auto tensors, Read({operand}, {}, options, same_title, kSeedOfNoInput));
-  if (tensors[0]) return *tensors[0];
-  return Within(title, InvalidArgument("it cannot be omitted"));
+  if (tensors[0] && tensors[0]->kind == Tensor::Kind::kTensor) return *tensors[0];
+  return Within(title, InvalidArgument("it cannot be ", tensors[0] ? "a sequence" : "omitted"));
 }
 
 }  // namespace opkiln::cli

@@ -17,9 +17,9 @@ std::discrete_distribution<size_t> ByShare(const Mix& mix) {
   return {shares.begin(), shares.end()};
 }
 
-// A graph that is called by name may be replaced during the run, by one with larger outputs.
-bool RanByName(const Call& call, const Result& result) {
-  return !result.stats.graph.empty() && result.stats.graph != call.op;
+// Sizes and checks go by tensors, wherever in a result they are.
+void FlattenOutputs(absl::StatusOr<Result>& result) {
+  if (result.ok()) result->outputs = Flatten(std::move(result->outputs));
 }
 
 }  // namespace
@@ -40,10 +40,10 @@ absl::StatusOr<Result> Worker::Probe(size_t entry, Clock::time_point deadline) {
   while (!(request = sender_->WaitUntil(Clock::now() + kPollInterval))) {
     if (Interrupted() || Clock::now() >= deadline) sender_->DropAll();
   }
-  if (plan_.discards_outputs && discarded_outputs_.empty() && request->result.ok() &&
-      !RanByName(mix_[entry].largest, *request->result)) {
+  if (plan_.discards_outputs && discarded_outputs_.empty() && request->result.ok()) {
     for (const Tensor& output : request->result->outputs) discarded_outputs_.push_back(output.data);
   }
+  FlattenOutputs(request->result);
   if (!request->dropped) return std::move(request->result);
   return Interrupted()
              ? absl::CancelledError("interrupted before the server had answered")
@@ -84,6 +84,8 @@ void Worker::Submit(Clock::time_point due, bool announce) {
   Request request{.entry = entry, .sizes = mix_[entry].DrawSizes(random_), .due = due};
   Call call = mix_[entry].CallWith(request.sizes);
   call.output_buffers = discarded_outputs_;
+  // A size may depend on data, and a name may come to mean a graph with larger outputs.
+  call.may_outgrow_buffers = true;
   request.input_bytes = InputBytes(call);
   call.announce = announce;
   sender_->Submit(std::move(request), std::move(call));
@@ -102,12 +104,13 @@ void Worker::Collect(Period& period, Clock::time_point deadline) {
     std::this_thread::sleep_until(deadline);
     return;
   }
-  const std::optional<Request> request = sender_->WaitUntil(deadline);
+  std::optional<Request> request = sender_->WaitUntil(deadline);
   if (!request) return;
   --pending_;
   if (request->dropped && !request->sent) {
     period.RecordUnsent(request->entry, 1);
   } else {
+    FlattenOutputs(request->result);
     outcomes_.push_back(Judge(*request, period));
   }
 }

@@ -19,7 +19,7 @@ constexpr double kMostWorkAtStart = 0x1p26;
 constexpr double kMostWork = 0x1p34;
 
 ReferenceCall ForReference(const Call& call) {
-  return {call.inputs, call.attrs, call.out_dtype, call.outputs, call.engine};
+  return {call.inputs, call.attrs, call.out_dtype, call.outputs, call.engine, call.output_names};
 }
 
 absl::StatusOr<double> AffordableWork(const absl::StatusOr<Reference>& reference,

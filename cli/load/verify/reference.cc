@@ -42,7 +42,7 @@ struct Reference::Definition {
       return absl::UnimplementedError("it has control flow, or sizes that depend on data");
     }
     if (request.graph) {
-      ASSIGN_OR_RETURN(request.picks, request.graph->PickOutputs({}, call.outputs));
+      ASSIGN_OR_RETURN(request.picks, request.graph->PickOutputs(call.output_names, call.outputs));
     }
     ASSIGN_OR_RETURN(Graph nodes, GraphOf(request));
     ASSIGN_OR_RETURN(const Engine engine, ParseEngine(call.engine));

@@ -26,6 +26,7 @@ struct ReferenceCall {
   std::optional<DType> out_dtype;
   int outputs = 0;
   std::string engine;
+  std::vector<std::string> output_names;
 };
 
 // Results have the same bits on every host, with the two exceptions in docs/numerics.md.

@@ -211,7 +211,9 @@ absl::StatusOr<Mix> MakeMix(const std::vector<EntrySpec>& specs,
 int64_t InputBytes(const Call& call) {
   int64_t bytes = 0;
   for (const std::optional<Tensor>& input : call.inputs) {
-    if (input) bytes += input->data.size();
+    if (!input) continue;
+    bytes += input->data.size();
+    for (const Tensor& item : input->items) bytes += item.data.size();
   }
   return bytes;
 }

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "cli/common/calls/call_options.h"
 #include "cli/common/flags/flag_values.h"
 #include "cli/common/tensors/description.h"
 #include "cli/common/tensors/literal.h"
@@ -108,6 +109,10 @@ absl::Status ReadEntry(const Json& json, const std::filesystem::path& folder, En
     entry.weights[name] = Locate(TextOf(value), folder);
     return absl::OkStatus();
   };
+  const auto read_outputs = [&](const Json& outputs) {
+    return outputs.is_array() ? AppendParsed(call.output_names, ParseName)(outputs)
+                              : AsText(SetCount(call.outputs, 1, kMostCountedOutputs))(outputs);
+  };
   RETURN_IF_ERROR(ReadObject(json, {{"name", AsText(SetText(entry.name))},
                                     {"weight", AsText(SetParsed(entry.weight, ParseWeight))},
                                     {"op", AsText(SetText(call.op))},
@@ -119,7 +124,7 @@ absl::Status ReadEntry(const Json& json, const std::filesystem::path& folder, En
                                     {"soc", AppendParsed(entry.socs, ParseName)},
                                     {"engine", AsText(SetText(call.engine))},
                                     {"out_dtype", AsText(SetParsed(call.out_dtype, ParseDType))},
-                                    {"outputs", AsText(SetCount(call.outputs, 1, 1024))},
+                                    {"outputs", read_outputs},
                                     {"max_p99", AsText(SetParsed(entry.max_p99, ParseDuration))}}));
   if (IsGraphFile(call.op)) {
     if (entry.name.empty()) entry.name = call.op;

@@ -47,7 +47,8 @@ struct Call {
   // inputs. A busy server can then refuse it, where it would otherwise wait here for its turn.
   bool announce = false;
   // Where to put each output, which saves faulting in new memory. A buffer may be larger than its
-  // output, and must not overlap an input. An output with no buffer, or an empty one, is allocated.
+  // output, and must not overlap an input. An output with no buffer, or an empty one, is allocated,
+  // and so are the tensors of a sequence.
   std::vector<Buffer> output_buffers;
   // Runs on the waiting thread whenever bytes have moved. It must not use the call's Stream.
   std::function<void(const Progress&)> on_progress;
@@ -59,6 +60,11 @@ struct Call {
   std::optional<Graph> graph;
   // Asks the jit engine for each kernel's time, in the stats.
   bool time_kernels = false;
+  // In place of `outputs`, for a graph: the outputs to return, in this order. The work that only
+  // the others need is skipped.
+  std::vector<std::string> output_names;
+  // Allocates an output that is too large for its buffer, which would otherwise fail the call.
+  bool may_outgrow_buffers = false;
 };
 
 // Where a simulated call's time and unified buffer went.
@@ -135,6 +141,8 @@ struct Compilation {
   std::vector<Listing> listings;
   // If asked for, in the DOT language.
   std::string graphviz;
+  // For each output, whether `outputs` describes it. Only a run can tell the size of the others.
+  std::vector<bool> is_known;
 };
 
 }  // namespace opkiln::inline client

@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -101,6 +102,17 @@ struct GraphOptions {
   std::string soc;
 };
 
+struct OnnxOptions {
+  // For the weights. Empty means the server's default.
+  std::string soc;
+  // Initializers that each call gives instead.
+  std::vector<std::string> override;
+  // Sends no weight and registers nothing. The result has only the inputs and the outputs.
+  bool check_only = false;
+  // Runs on the loading thread whenever bytes of weights have left.
+  std::function<void(const Progress&)> on_progress;
+};
+
 // One connection to a server, made when it is first needed and again after it breaks.
 // Thread-safe. Copies share the connection.
 class Client {
@@ -134,7 +146,7 @@ class Client {
   // The contents of a tensor that has a handle.
   absl::StatusOr<Tensor> Download(Tensor resident) const;
 
-  // Frees resident tensors, and returns how many of them still existed.
+  // Frees resident tensors in one round trip, and returns how many of them still existed.
   absl::StatusOr<int64_t> Release(const std::vector<std::string>& handles) const;
 
   // Warms the server's cache for a call. Only inputs that decide a shape need contents.
@@ -151,6 +163,14 @@ class Client {
   // Registers a saved graph, as PutGraph does.
   absl::StatusOr<GraphInfo> LoadGraph(ReadPiece read, const std::string& name = "",
                                       const GraphOptions& options = {}) const;
+
+  // Registers an ONNX model, as PutGraph does. The server imports it, and gets the parts of its
+  // files that it asks for. External data is sent only from inside the model's own folder.
+  absl::StatusOr<GraphInfo> LoadOnnx(const std::string& path, const std::string& name = "",
+                                     const OnnxOptions& options = {}) const;
+  // A model in memory has no folder, and so no external data.
+  absl::StatusOr<GraphInfo> LoadOnnx(Buffer model, const std::string& name = "",
+                                     const OnnxOptions& options = {}) const;
 
   // Those of this client's token, the most recently used first, and then the server's own.
   absl::StatusOr<std::vector<GraphInfo>> ListGraphs() const;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -19,14 +20,18 @@ struct GraphInput {
   // None means any.
   std::optional<DType> dtype;
   std::optional<ShapePattern> shape;
+  // Whether it is a sequence of such tensors, and whether it may be empty.
+  bool sequence = false;
+  bool optional = false;
 };
 
 struct GraphOutput : GraphInput {
   // NOLINTBEGIN(google-explicit-constructor,misc-explicit-constructor): most are just a name.
   GraphOutput(const char* tensor) : GraphInput{tensor} {}
   GraphOutput(std::string tensor, std::optional<DType> its_dtype = {},
-              std::optional<ShapePattern> its_shape = {})
-      : GraphInput{std::move(tensor), its_dtype, std::move(its_shape)} {}
+              std::optional<ShapePattern> its_shape = {}, bool is_sequence = false,
+              bool is_optional = false)
+      : GraphInput{std::move(tensor), its_dtype, std::move(its_shape), is_sequence, is_optional} {}
   // NOLINTEND(google-explicit-constructor,misc-explicit-constructor)
 };
 
@@ -36,15 +41,7 @@ struct Weight {
   Tensor tensor;
 };
 
-struct Node {
-  std::string name;
-  std::string op;
-  std::vector<std::string> inputs;
-  Attributes attrs;
-  // Without any, the first output has the node's name.
-  std::vector<std::string> outputs;
-  std::optional<DType> out_dtype;
-};
+struct Node;
 
 // A graph, ready to send. The server checks it. Thread-safe, and cheap to copy.
 class Graph {
@@ -70,6 +67,19 @@ class Graph {
   explicit Graph(std::shared_ptr<Encoded> encoded) : encoded_(std::move(encoded)) {}
 
   std::shared_ptr<Encoded> encoded_;
+};
+
+struct Node {
+  std::string name;
+  std::string op;
+  std::vector<std::string> inputs;
+  Attributes attrs;
+  // Without any, the first output has the node's name.
+  std::vector<std::string> outputs;
+  std::optional<DType> out_dtype;
+  // The bodies of If, Loop, Scan and SequenceMap, by their attributes' names. A body may read the
+  // names of the graphs around it, and the outermost one has all the weights.
+  std::map<std::string, Graph> graphs;
 };
 
 struct GraphInfo {

@@ -16,6 +16,7 @@ struct ArgumentInfo {
   bool decides_shape = false;
   bool own_dtype = false;
   std::string attribute;  // The name by which an input may come as an attribute, if it may.
+  bool sequence = false;
 };
 
 struct AttributeInfo {

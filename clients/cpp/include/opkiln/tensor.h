@@ -1,6 +1,7 @@
 // What calls take and return.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
@@ -15,13 +16,24 @@
 namespace opkiln::inline client {
 
 // A description, and either the contents or a handle to them. Copies share the contents.
+// As a call's input or output, it may also stand for a sequence of tensors, or an empty optional.
 struct Tensor {
+  enum class Kind : uint8_t { kTensor, kSequence, kNone };
+
   TensorDesc desc;
   // The elements, row-major. They are sent in place, so they must not change during a call. gRPC
   // may still hold them after a call has failed: a buffer without an owner must outlive that.
   Buffer data;
   // Names a tensor that stays on a device. A call then ignores `desc` and `data`.
   std::string handle;
+  // For any other kind than kTensor, a call ignores the three fields above.
+  Kind kind = Kind::kTensor;
+  // A sequence's tensors.
+  std::vector<Tensor> items;
+
+  static Tensor Sequence(std::vector<Tensor> tensors);
+  // An empty optional. As an input, it is the same as std::nullopt.
+  static Tensor None();
 
   // Uninitialised contents. RESOURCE_EXHAUSTED if this machine cannot hold them.
   static absl::StatusOr<Tensor> Allocate(TensorDesc desc);
@@ -39,5 +51,11 @@ struct Tensor {
     return {reinterpret_cast<T*>(data.data()), data.size() / sizeof(T)};
   }
 };
+
+// Puts each sequence's tensors in its place, and drops the empty optionals.
+std::vector<Tensor> Flatten(std::vector<Tensor> values);
+
+// All the handles among these values and in their sequences, as Client::Release takes them.
+std::vector<std::string> HandlesIn(const std::vector<Tensor>& values);
 
 }  // namespace opkiln::inline client

@@ -1,4 +1,4 @@
-#include "cli/run/progress_line.h"
+#include "cli/common/io/progress_line.h"
 
 #include <unistd.h>
 

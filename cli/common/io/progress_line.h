@@ -1,4 +1,4 @@
-// Shows on standard error how far a call's transfer has come.
+// Shows on standard error how far a transfer has come.
 #pragma once
 
 #include <chrono>
