@@ -1,6 +1,6 @@
 """Finds the sentence that best answers a question, by MiniLM's embeddings.
 
-pip install './clients/python[onnx]' huggingface_hub 'tokenizers>=1'
+pip install ./clients/python huggingface_hub 'tokenizers>=1'
 python examples/embed.py [--target HOST:PORT] [QUESTION...]
 
 The first run downloads the model, of 90 MB, into Hugging Face's cache.

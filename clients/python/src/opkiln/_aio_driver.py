@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import grpc
 
 from opkiln._deadline import Deadline
-from opkiln._driver import Driver, Rpc, Runner, run_sync
+from opkiln._driver import Dialogue, Driver, Rpc, Runner, run_sync
 from opkiln._errors import Error, is_own_cancellation
 from opkiln._exchange import Exchange
 from opkiln._routing import Destination
@@ -130,6 +130,27 @@ class AsyncDriver(Driver):
     async def download(self, rpc: Rpc, message: Any, write: Callable[[bytes], object]) -> None:
         async for piece in rpc(message):
             await asyncio.to_thread(write, piece.data)
+
+    async def converse(self, rpc: Rpc, dialogue: Dialogue) -> None:
+        call = rpc()
+        first_status = _watch_status(call)
+        answer: Iterator[Any] | None = iter([dialogue.first])
+        try:
+            await call.wait_for_connection()
+            while True:
+                # Reading tells why an RPC has ended; writing only tells that it has.
+                with suppress(grpc.RpcError, asyncio.InvalidStateError):
+                    async for message in _off_the_loop(answer or iter(())):
+                        await call.write(message)
+                if (response := await call.read()) is grpc.aio.EOF:
+                    return
+                answer = dialogue.answer(response)
+        except grpc.aio.AioRpcError as error:
+            if error.details() != _FAILED_WRITE:
+                raise
+            raise first_status() from None
+        finally:
+            call.cancel()
 
     async def offload(self, work: Callable[[], _T], deadline: Deadline) -> _T:
         return await _within(deadline, asyncio.to_thread(work))

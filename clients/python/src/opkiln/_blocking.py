@@ -17,7 +17,8 @@ from opkiln._errors import ignore_not_found
 from opkiln._feeds import Feeds
 from opkiln._files import FilePath
 from opkiln._inputs import Input
-from opkiln._model import BaseModel, GraphSource, OnnxSource
+from opkiln._model import BaseModel, GraphSource
+from opkiln._onnx_files import OnnxSource
 from opkiln._request import Op, Request, arguments_of
 from opkiln._results import BaseHandle, Kept, Result, unpack
 from opkiln._retries import DEFAULT_RETRY_SECONDS
@@ -126,6 +127,8 @@ class Client:
         override: Collection[str] = (),
     ) -> "Model":
         """Registers an ONNX model: a file's path, its bytes, or an `onnx.ModelProto`.
+
+        The server imports it. External data is sent only from inside the folder of a path.
 
         Keywords:
             name: Keeps the model under this name, in place of any graph that had it.

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import grpc
 
 from opkiln._deadline import Deadline
-from opkiln._driver import Driver, Rpc, Runner, run_sync
+from opkiln._driver import Dialogue, Driver, Rpc, Runner, run_sync
 from opkiln._exchange import Exchange
 from opkiln._routing import Destination
 from opkiln._streams import Stream, Timer
@@ -77,6 +77,31 @@ class BlockingDriver(Driver):
     async def download(self, rpc: Rpc, message: Any, write: Callable[[bytes], object]) -> None:
         for piece in rpc(message):
             write(piece.data)
+
+    async def converse(self, rpc: Rpc, dialogue: Dialogue) -> None:
+        answers: SimpleQueue[Iterator[Any] | None] = SimpleQueue()
+        failures: list[Exception] = []
+
+        def messages() -> Iterator[Any]:
+            yield dialogue.first
+            try:
+                yield from chain.from_iterable(iter(answers.get, None))
+            except Exception as error:  # noqa: BLE001 - gRPC's thread would hide it
+                failures.append(error)
+                call.cancel()
+
+        call = rpc(messages())
+        try:
+            for response in call:
+                answers.put(dialogue.answer(response))
+        except grpc.RpcError:
+            if not failures:
+                raise
+        finally:
+            call.cancel()
+            answers.put(None)
+        if failures:
+            raise failures[0]
 
     async def offload(self, work: Callable[[], _T], deadline: Deadline) -> _T:  # noqa: ARG002
         # Nothing can interrupt it, so the step after it finds that the deadline has passed.

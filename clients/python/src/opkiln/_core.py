@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import grpc
+
 from opkiln._access import Access
 from opkiln._blueprint import UPLOAD_SECONDS, Blueprint, Registration
 from opkiln._connection import Connection
@@ -18,6 +20,7 @@ from opkiln._graph_cache import GraphCache
 from opkiln._home import Home, Place
 from opkiln._inputs import Input, allow_descriptions
 from opkiln._names import Names
+from opkiln._onnx_files import OnnxFiles, OnnxSource
 from opkiln._request import Op, Options, Request, title_of, with_deadline
 from opkiln._results import BaseHandle, Kept, Result, format_listings, handles_in
 from opkiln._retries import RetryPolicy
@@ -169,6 +172,23 @@ class Core:
                 return await self.driver.upload(rpc, pieces)
 
         return await self._put_at_home(put, name, deadline)
+
+    async def put_onnx(
+        self, source: OnnxSource, options: kiln_pb2.LoadOnnxRequest, deadline: Deadline
+    ) -> kiln_pb2.GraphInfo:
+        """With `check_only` in the options, it registers nothing."""
+        files = await self.driver.offload(partial(OnnxFiles, source), deadline)
+        load = partial(self.rpcs.load_onnx, files, options, deadline)
+        try:
+            if options.check_only:
+                return (await load()).graph
+            return await self._put_at_home(load, options.name, deadline)
+        except Error as error:
+            # The server does not know the file's name.
+            is_about_file = files.path and error.code is grpc.StatusCode.INVALID_ARGUMENT
+            if not is_about_file or str(files.path) in error.message:
+                raise
+            raise Error(error.code, f"{files.path}: {error.message}") from None
 
     async def _put_at_home(
         self,

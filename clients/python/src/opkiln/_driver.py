@@ -30,6 +30,17 @@ def run_sync(coroutine: Coroutine[Any, Any, _T]) -> _T:
     raise RuntimeError(f"{coroutine} had to wait")
 
 
+class Dialogue(Protocol):
+    """The client's side of an RPC in which the two ends take turns."""
+
+    @property
+    def first(self) -> Any:
+        """The message that opens it."""
+
+    def answer(self, response: Any) -> Iterator[Any] | None:
+        """The messages to send next, or None at the end. Iterating may block, and may raise."""
+
+
 class Driver(Protocol):
     """A method that takes a deadline raises the deadline's error once that has passed."""
 
@@ -51,6 +62,9 @@ class Driver(Protocol):
 
     async def download(self, rpc: Rpc, message: Any, write: Callable[[bytes], object]) -> None:
         """Passes the data of each response to `write`, which may block."""
+
+    async def converse(self, rpc: Rpc, dialogue: Dialogue) -> None:
+        """Runs the RPC to its end. If an answer raises, so does this, and the RPC is cancelled."""
 
     async def offload(self, work: Callable[[], _T], deadline: Deadline) -> _T:
         """Runs code that may block."""

@@ -14,7 +14,7 @@ from opkiln.v1 import kiln_pb2
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
-_PIECE_BYTES = 1 << 20
+PIECE_BYTES = 1 << 20
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def pieces_of(
     def pieces(file: BinaryIO) -> Iterator[kiln_pb2.LoadGraphRequest]:
         yield first
         try:
-            while data := file.read(_PIECE_BYTES):
+            while data := file.read(PIECE_BYTES):
                 yield kiln_pb2.LoadGraphRequest(data=data)
         except OSError as error:
             # gRPC would hide it. The server refuses what has been sent, as cut short.

@@ -5,11 +5,10 @@ import threading
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeAlias, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
 import grpc
 
-from opkiln._blueprint import Blueprint
 from opkiln._builder import GraphBuilder, blueprint_of
 from opkiln._core import Core
 from opkiln._deadline import NO_DEADLINE, Deadline
@@ -17,15 +16,12 @@ from opkiln._errors import Error, blame, ignore_not_found, may_be_wrong_graph
 from opkiln._feeds import Feeds, in_order
 from opkiln._files import FilePath
 from opkiln._inputs import Input
+from opkiln._onnx_files import OnnxSource
 from opkiln._request import Options, with_deadline
 from opkiln._results import Result
 from opkiln.v1 import kiln_pb2
 
-if TYPE_CHECKING:
-    import onnx
-
 GraphSource: TypeAlias = GraphBuilder | kiln_pb2.Graph | FilePath
-OnnxSource: TypeAlias = "FilePath | bytes | onnx.ModelProto"
 
 # How often a call looks whether another call has finished reloading the model.
 _RELOAD_POLL_SECONDS = 0.01
@@ -35,23 +31,6 @@ _T = TypeVar("_T")
 _Put: TypeAlias = Callable[[Deadline], Awaitable[kiln_pb2.GraphInfo]]
 # Core.call, or one of the methods that compile.
 _Method: TypeAlias = Callable[[str, Sequence[Input], Options], Awaitable[_T]]
-
-
-def onnx_importer(
-    source: OnnxSource, override: Collection[str]
-) -> Callable[[Sequence[kiln_pb2.OperatorInfo]], Blueprint]:
-    """A function of a server's operators. It reads a file anew each time, and keeps none of it."""
-    try:
-        from opkiln._onnx import convert  # noqa: PLC0415 - onnx is an extra
-    except ModuleNotFoundError as error:
-        if error.name != "onnx":
-            raise
-        message = "load_onnx needs the package onnx: pip install 'opkiln[onnx]'"
-        raise Error(grpc.StatusCode.FAILED_PRECONDITION, message) from None
-    if isinstance(source, str | os.PathLike):
-        source = Path(source).absolute()
-    names = {override} if isinstance(override, str) else set(override)
-    return lambda operators: convert(source, {each.name for each in operators}, names)
 
 
 class BaseModel:
@@ -104,14 +83,10 @@ class BaseModel:
         soc: str | None,
         override: Collection[str],
     ) -> Self:
-        importer = await core.driver.offload(partial(onnx_importer, source, override), NO_DEADLINE)
-
-        async def put(deadline: Deadline) -> kiln_pb2.GraphInfo:
-            operators = await core.operators(None, deadline)
-            blueprint = await core.driver.offload(partial(importer, operators), deadline)
-            return await core.put_with_weights(blueprint, name, soc, deadline)
-
-        return await cls._load(core, put, name)
+        with blame("load_onnx", "options"):
+            names = [override] if isinstance(override, str) else sorted(set(override))
+            options = kiln_pb2.LoadOnnxRequest(name=name, soc=soc, override=names)
+        return await cls._load(core, partial(core.put_onnx, _pinned(source), options), name)
 
     @classmethod
     async def _load_graph(
@@ -210,6 +185,11 @@ class BaseModel:
             self._info = info
         finally:
             self._reloading.release()
+
+
+def _pinned(source: OnnxSource) -> OnnxSource:
+    """A reload ignores later changes to the working directory."""
+    return Path(source).absolute() if isinstance(source, str | os.PathLike) else source
 
 
 def _put_of(core: Core, source: GraphSource, name: str | None, soc: str | None) -> _Put:

@@ -57,14 +57,14 @@ class Request:
         self._signature: Signature | None = None
         with blame(title, "options"):
             self.deadline = call_deadline(timeout)
-            by_name = isinstance(outputs, list | tuple | str)
+            count, names = _count_or_names(outputs)
             self.header = kiln_pb2.ExecuteRequest(
                 op=op if isinstance(op, str) else None,
                 soc=soc,
                 engine=engine,
                 out_dtype=None if out_dtype is None else _dtypes.spell(out_dtype),
-                outputs=None if by_name else outputs,
-                output_names=_output_names(outputs) if by_name else None,
+                outputs=count,
+                output_names=names,
                 keep=bool(keep),
                 ttl_seconds=ttl,
                 timeout_seconds=self.deadline.timeout,
@@ -161,10 +161,12 @@ def with_deadline(options: Options, title: str) -> tuple[Options, Deadline]:
     return {**options, "timeout": deadline}, deadline
 
 
-def _output_names(outputs: Any) -> list[str]:
+def _count_or_names(outputs: int | Sequence[str] | None) -> tuple[int | None, list[str] | None]:
+    if outputs is None or not isinstance(outputs, Sequence):
+        return outputs, None
     if isinstance(outputs, str) or not outputs or not all(isinstance(x, str) for x in outputs):
         raise TypeError(f"outputs is {outputs!r}, but must be a count or a list of names")
-    return [fit_name(name) for name in outputs]
+    return None, [fit_name(name) for name in outputs]
 
 
 def title_of(op: object) -> str:

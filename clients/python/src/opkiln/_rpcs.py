@@ -9,6 +9,9 @@ from opkiln._connection import SERVICE, Connection
 from opkiln._deadline import NO_DEADLINE, Deadline
 from opkiln._driver import Driver, Rpc
 from opkiln._errors import Error
+from opkiln._onnx_files import OnnxFiles
+from opkiln._onnx_load import OnnxLoad
+from opkiln._progress import ProgressLine
 from opkiln._request import Request
 from opkiln._results import BaseHandle, Result
 from opkiln._retries import Attempts, RetryPolicy
@@ -16,7 +19,11 @@ from opkiln._routing import ANYWHERE, PROXY_HEADER, Destination
 from opkiln.v1 import kiln_pb2
 
 # For each RPC that streams: gRPC's name for its kind, and whose response it has.
-_STREAMING = {"SaveGraph": ("unary_stream", "SaveGraph"), "LoadGraph": ("stream_unary", "PutGraph")}
+_STREAMING = {
+    "SaveGraph": ("unary_stream", "SaveGraph"),
+    "LoadGraph": ("stream_unary", "PutGraph"),
+    "LoadOnnx": ("stream_stream", "LoadOnnx"),
+}
 
 _T = TypeVar("_T")
 
@@ -72,6 +79,26 @@ class Rpcs:
             deadline,
             repeatable=repeatable,
         )
+
+    async def load_onnx(
+        self,
+        files: OnnxFiles,
+        options: kiln_pb2.LoadOnnxRequest,
+        deadline: Deadline,
+        destination: Destination = ANYWHERE,
+    ) -> kiln_pb2.PutGraphResponse:
+        """`options` has the fields of the first message, but for the size."""
+
+        async def attempt(_: Attempts) -> kiln_pb2.PutGraphResponse:
+            with (
+                ProgressLine(f"loading {files.path.name if files.path else 'the model'}") as line,
+                self.method("LoadOnnx", deadline, destination) as rpc,
+            ):
+                load = OnnxLoad(files, options, line)
+                await self._driver.converse(rpc, load)
+            return load.result()
+
+        return await self._retry(attempt, deadline, repeatable=not destination.replica)
 
     async def ask_proxy(self, header: str, deadline: Deadline, destination: Destination) -> str:
         """Returns the value that the proxy gives this header, or nothing on a lone server."""

@@ -17,7 +17,8 @@ from opkiln._errors import Error
 from opkiln._feeds import Feeds
 from opkiln._files import FilePath
 from opkiln._inputs import Input
-from opkiln._model import BaseModel, GraphSource, OnnxSource
+from opkiln._model import BaseModel, GraphSource
+from opkiln._onnx_files import OnnxSource
 from opkiln._request import Op, Request, arguments_of
 from opkiln._results import BaseHandle, Kept, Result, unpack
 from opkiln._retries import DEFAULT_RETRY_SECONDS

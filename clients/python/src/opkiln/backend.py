@@ -16,9 +16,11 @@ from onnx.backend import base
 
 from opkiln._blocking import Client, Model, connect
 from opkiln._connection import DEFAULT_TARGET
+from opkiln._deadline import NO_DEADLINE
+from opkiln._driver import run_sync
 from opkiln._errors import Error
-from opkiln._model import OnnxSource, onnx_importer
-from opkiln._onnx.versions import NEWEST_OPSET
+from opkiln._onnx_files import OnnxSource
+from opkiln.v1 import kiln_pb2
 
 __all__ = [
     "Backend",
@@ -29,6 +31,9 @@ __all__ = [
     "run_node",
     "supports_device",
 ]
+
+# That of ONNX 1.24, the newest that a server imports.
+_NEWEST_OPSET = 29
 
 
 class BackendRep(base.BackendRep):
@@ -54,9 +59,10 @@ class Backend(base.Backend):
 
     @classmethod
     def is_compatible(cls, model: OnnxSource, device: str = "CPU", **options: Any) -> bool:
-        """Whether the server has all its operators and types. Nothing is uploaded."""
+        """Whether the server has all its operators and types. No weight is uploaded."""
+        only_check = kiln_pb2.LoadOnnxRequest(check_only=True)
         try:
-            onnx_importer(model, ())(_client_of(options).operators())
+            run_sync(_client_of(options)._core.put_onnx(model, only_check, NO_DEADLINE))
         except Error as error:
             if error.code is grpc.StatusCode.UNIMPLEMENTED:
                 return False
@@ -104,7 +110,7 @@ class Backend(base.Backend):
             ],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        version = options.get("opset_version", min(onnx.defs.onnx_opset_version(), NEWEST_OPSET))
+        version = options.get("opset_version", min(onnx.defs.onnx_opset_version(), _NEWEST_OPSET))
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, version)])
         return cls.run_model(model, arrays, device, **options)
 
