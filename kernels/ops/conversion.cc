@@ -48,8 +48,8 @@ Results CastTo(const Arguments& in, DType dtype) {
 Results Dropout(const Arguments& in) {
   const bool trains = in.Given("training_mode") && in.Bool("training_mode");
   if (trains && (!in.Given("ratio") || in.Float("ratio") != 0)) {
-    in.builder().status.Update(
-        absl::UnimplementedError("training_mode needs random numbers, which do not run here"));
+    in.builder().status.Update(absl::UnimplementedError(
+        "in training_mode it draws random numbers, so call TrainingDropout"));
   }
   return {in[0], in.builder().Fill(int64_t{1}, DType::kBool, in[0].shape())};
 }
