@@ -1,0 +1,300 @@
+#include "kernels/ops/recurrent_cells.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "kernels/dsl/contraction.h"
+#include "kernels/ops/bytes.h"
+#include "kernels/ops/families.h"
+#include "kernels/ops/inlining.h"
+
+namespace opkiln {
+namespace {
+
+struct KnownActivation {
+  GateActivation defaults;
+  // It takes none, alpha, or alpha and beta.
+  int parameters = 0;
+};
+
+constexpr auto kKnownActivations = std::to_array<KnownActivation>({
+    {{"Relu"}},
+    {{"Tanh"}},
+    {{"Sigmoid"}},
+    {{"Softsign"}},
+    {{"Softplus"}},
+    {{"LeakyRelu", 0.01}, 1},
+    {{"ThresholdedRelu", 1}, 1},
+    {{"Elu", 1}, 1},
+    {{"HardSigmoid", 0.2, 0.5}, 2},
+    {{"Affine", 1, 0}, 2},
+    {{"ScaledTanh", 1, 1}, 2},
+});
+
+Value Activated(const GateActivation& activation, Value x) {
+  const auto [name, alpha, beta] = activation;
+  if (name == "Affine") return MulAdd(x, alpha, beta);
+  if (name == "ScaledTanh") return dsl::Apply(Primitive::kTanh, {x * beta}) * alpha;
+  return Inline(name, {x}, {{"alpha", alpha}, {"beta", beta}});
+}
+
+// One direction's weights, which are the part's three inputs from `first` on.
+class GateWeights {
+ public:
+  GateWeights(const Arguments& in, size_t first)
+      : in_(in), first_(first), direction_(in.Int("direction_index")), matrix_(in[first]) {
+    if (matrix_.rank() == 2) return;
+    if (!HasDirection(matrix_, 3)) {
+      matrix_ = in.builder().Fill(0.0, matrix_.dtype(), {1, 1});
+      return;
+    }
+    // ONNX Runtime stores quantised weights transposed.
+    matrix_ =
+        Arrange(Slice(matrix_, 0, direction_, 1), IsFloat(matrix_.dtype()) ? "dgi" : "dig", "ig");
+  }
+
+  int64_t gates() const { return matrix_.size(1); }
+
+  // The view is cut before it is widened, so that each product has a preparation of its own.
+  Value Columns(int64_t start, int64_t count, DType dtype) const {
+    return Cast(Slice(matrix_, 1, start, count), dtype);
+  }
+
+  // x times some of the columns, plus their biases, which are in `half` 0 or 1 of input `bias`.
+  Value Apply(Value x, int64_t start, int64_t count, size_t bias, int64_t half) const {
+    const Value product = IsFloat(matrix_.dtype()) ? MatMul(x, Columns(start, count, x.dtype()))
+                                                   : QuantisedProduct(x, start, count);
+    if (!in_.Has(bias)) return product;
+    return product + Row(in_[bias], 2 * gates(), half * gates() + start, count, x.dtype());
+  }
+
+  // A stretch of this direction's row of x[directions, width].
+  Value Row(Value x, int64_t width, int64_t start, int64_t count, DType dtype) const {
+    if (!HasDirection(x, 2) ||
+        !in_.Require(x.size(1) == width, ToString(x.desc()), " must have rows of ", width)) {
+      return in_.builder().Fill(0.0, dtype);
+    }
+    return Cast(Slice(Slice(x, 0, direction_, 1), 1, start, count), dtype);
+  }
+
+ private:
+  Value QuantisedProduct(Value x, int64_t start, int64_t count) const {
+    if (!in_.Require(in_.Has(first_ + 1) && in_.Has(first_ + 2) && x.dtype() == DType::kFloat32,
+                     "8-bit weights need a scale, a zero point, and float32 to multiply")) {
+      return x;
+    }
+    const auto of_columns = [&](Value given) {
+      if (given.rank() == 1 && HasDirection(given, 1)) return Slice(given, 0, direction_, 1);
+      return Row(given, gates(), start, count, given.dtype());
+    };
+    const Value scale = of_columns(in_[first_ + 1]);
+    const Value zero_point = of_columns(in_[first_ + 2]);
+    return Inline("com.microsoft.DynamicQuantizeMatMul",
+                  {x, Slice(matrix_, 1, start, count), scale, zero_point});
+  }
+
+  bool HasDirection(Value x, size_t rank) const {
+    return in_.Require(x.rank() == rank && direction_ >= 0 && direction_ < x.size(0),
+                       ToString(x.desc()), " must have ", rank, " axes, and direction ",
+                       direction_);
+  }
+
+  const Arguments& in_;
+  size_t first_;
+  int64_t direction_;
+  Value matrix_;
+};
+
+Results GateMatrix(const Arguments& in) {
+  const GateWeights weights(in, 0);
+  return {weights.Columns(0, weights.gates(), dsl::Working(in[0].dtype()))};
+}
+
+Results ProjectInputs(const Arguments& in) {
+  const GateWeights weights(in, 1);
+  return {weights.Apply(Cast(in[0], dsl::Working(in[0].dtype())), 0, weights.gates(), 4, 0)};
+}
+
+class RecurrentStep {
+ public:
+  static Results Define(const RecurrentCell& cell, const Arguments& in) {
+    const GateWeights weights(in, kWeights);
+    const auto activations = ActivationsOf(cell, in, in.Int("direction_index"));
+    in.builder().status.Update(activations.status());
+    const Shape state = in[kHidden].shape();
+    const bool fits = state.size() == 2 && weights.gates() == cell.gates * state[1] &&
+                      in[kGates].shape() == Shape{state[0], weights.gates()} &&
+                      (cell.states == 1 || (in.Has(kCell) && in[kCell].shape() == state));
+    if (!in.Require(fits, "the gates, the weights and the states disagree in their shapes"))
+      return {};
+    const RecurrentStep step(in, weights, *activations);
+    if (cell.gates == kRnnCell.gates) return step.Masked(step.Rnn());
+    return step.Masked(cell.gates == kGruCell.gates ? step.Gru() : step.Lstm());
+  }
+
+ private:
+  enum Input : uint8_t { kGates, kWeights, kBias = 4, kPeepholes, kLengths, kTime, kHidden, kCell };
+
+  RecurrentStep(const Arguments& in, const GateWeights& weights,
+                const std::vector<GateActivation>& activations)
+      : in_(in), weights_(weights), activations_(activations), size_(in[kHidden].size(1)) {}
+
+  Value Gates(Value x, int64_t first, int64_t count = 1) const {
+    return Slice(x, 1, first * size_, count * size_);
+  }
+  Value Recur(Value state, int64_t first, int64_t count) const {
+    return weights_.Apply(state, first * size_, count * size_, kBias, 1);
+  }
+  Value Activate(size_t which, Value x) const {
+    if (in_.Given("clip")) x = Clip(x, -in_.Float("clip"), in_.Float("clip"));
+    return Activated(activations_[which], x);
+  }
+
+  std::vector<Value> Rnn() const { return {Activate(0, in_[kGates] + Recur(in_[kHidden], 0, 1))}; }
+
+  std::vector<Value> Gru() const {
+    const Value h = in_[kHidden];
+    const Value sums = Gates(in_[kGates], 0, 2) + Recur(h, 0, 2);
+    const Value update = Activate(0, Gates(sums, 0));
+    const Value reset = Activate(0, Gates(sums, 1));
+    const Value recurred =
+        in_.Bool("linear_before_reset") ? reset * Recur(h, 2, 1) : Recur(reset * h, 2, 1);
+    const Value candidate = Activate(1, Gates(in_[kGates], 2) + recurred);
+    return {(1 - update) * candidate + update * h};
+  }
+
+  // As in ONNX Runtime, `clip` bounds the gates' sums, but not the cell state.
+  std::vector<Value> Lstm() const {
+    const Value sums = in_[kGates] + Recur(in_[kHidden], 0, 4);
+    const auto gate = [&](int64_t which, Value seen) {
+      if (!in_.Has(kPeepholes)) return Activate(0, Gates(sums, which));
+      const Value peephole =
+          weights_.Row(in_[kPeepholes], 3 * size_, which * size_, size_, seen.dtype());
+      return Activate(0, Gates(sums, which) + peephole * seen);
+    };
+    const Value input = gate(0, in_[kCell]);
+    const Value forget = in_.Bool("input_forget") ? 1 - input : gate(2, in_[kCell]);
+    const Value c = forget * in_[kCell] + input * Activate(1, Gates(sums, 3));
+    return {gate(1, c) * Activated(activations_[2], c), c};
+  }
+
+  // Past its end, a sequence gives zeros and keeps its states. An empty one has zeros for states.
+  Results Masked(const std::vector<Value>& states) const {
+    Results results{states.front()};
+    results.insert(results.end(), states.begin(), states.end());
+    if (!in_.Has(kLengths) || !in_.Has(kTime)) return results;
+    const Value lengths = Cast(AlongAxis(in_[kLengths], 0, 2), DType::kInt64);
+    const Value is_active = in_[kTime] < lengths;
+    results.front() = Select(is_active, states.front(), 0);
+    for (size_t i = 0; i < states.size(); ++i) {
+      results[1 + i] = Select(is_active, states[i], Select(lengths > 0, in_[kHidden + i], 0));
+    }
+    return results;
+  }
+
+  const Arguments& in_;
+  const GateWeights& weights_;
+  const std::vector<GateActivation>& activations_;
+  int64_t size_;
+};
+
+// Its inputs are `before`, the three of weights, and `after`.
+Operator RecurrentPart(absl::string_view name, std::vector<InputDef> before,
+                       const std::vector<InputDef>& after,
+                       std::function<Results(const Arguments&)> define) {
+  before.push_back(Separate("weights", kFloats | kBytes));
+  before.push_back(Separate("scale", {DType::kFloat32}, Presence::kOptional));
+  before.push_back(Separate("zero_point", kBytes, Presence::kOptional));
+  before.insert(before.end(), after.begin(), after.end());
+  return {.name = name,
+          .inputs = std::move(before),
+          .outputs = {"Y"},
+          .attributes = {{"direction_index", AttributeType::kInt}},
+          .define = std::move(define),
+          .layouts = Layouts::kRearranging,
+          .multiplies = true};
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<GateActivation>> ActivationsOf(const RecurrentCell& cell,
+                                                          const NodeAttributes& node,
+                                                          int64_t direction) {
+  const std::string all = node.Given("activations") ? node.String("activations")
+                                                    : absl::StrCat(cell.default_activations, ",",
+                                                                   cell.default_activations);
+  const int64_t each = std::ranges::count(cell.default_activations, ',') + 1;
+  const int64_t count = std::ranges::count(all, ',') + 1;
+  if ((count != each && count != 2 * each) || direction < 0 || direction >= count / each) {
+    return InvalidArgument("activations has ", count, " names, but needs ", each,
+                           " for each direction");
+  }
+  std::array<absl::Span<const double>, 2> lists;
+  if (node.Given("activation_alpha")) lists[0] = node.Floats("activation_alpha");
+  if (node.Given("activation_beta")) lists[1] = node.Floats("activation_beta");
+  if (std::cmp_greater(std::max(lists[0].size(), lists[1].size()), count)) {
+    return InvalidArgument("activation_alpha or activation_beta has more values than the ", count,
+                           " activations");
+  }
+  std::vector<GateActivation> activations;
+  for (const absl::string_view name : absl::StrSplit(all, ',')) {
+    const auto* known = std::ranges::find_if(kKnownActivations, [&](const KnownActivation& other) {
+      return absl::EqualsIgnoreCase(other.defaults.name, name);
+    });
+    if (known == kKnownActivations.end()) {
+      const auto append = [](std::string* out, const KnownActivation& other) {
+        absl::StrAppend(out, other.defaults.name);
+      };
+      return InvalidArgument("unknown activation ", Quote(name), "; it must be one of ",
+                             absl::StrJoin(kKnownActivations, ", ", append));
+    }
+    GateActivation& activation = activations.emplace_back(known->defaults);
+    // Only an activation that has a parameter takes the next value of its list.
+    for (int i = 0; i < known->parameters; ++i) {
+      if (lists[i].empty()) continue;
+      (i == 0 ? activation.alpha : activation.beta) = lists[i].front();
+      lists[i].remove_prefix(1);
+    }
+  }
+  const auto first = activations.begin() + direction * each;
+  return std::vector(first, first + each);
+}
+
+std::vector<AttributeDef> CellAttributes(const RecurrentCell& cell) {
+  using enum AttributeType;
+  std::vector<AttributeDef> attributes{
+      Optional("activations", kString), Optional("activation_alpha", kFloatList),
+      Optional("activation_beta", kFloatList), Optional("clip", kFloat)};
+  if (cell.gates == kGruCell.gates) attributes.push_back({"linear_before_reset", kInt, 0});
+  if (cell.gates == kLstmCell.gates) attributes.push_back({"input_forget", kBool, 0});
+  return attributes;
+}
+
+std::vector<Operator> SharedRecurrentParts() {
+  return {RecurrentPart("RNN.matrix", {}, {}, GateMatrix),
+          RecurrentPart("RNN.project", {Separate("X", kFloats)},
+                        {Separate("B", kFloats, Presence::kOptional)}, ProjectInputs)};
+}
+
+Operator StepOperator(const RecurrentCell& cell) {
+  constexpr DTypeSet kWide{DType::kFloat32, DType::kFloat64};
+  Operator step =
+      RecurrentPart(cell.step, {{"gates", kWide}},
+                    {Separate("B", kFloats, Presence::kOptional),
+                     Separate("P", kFloats, Presence::kOptional),
+                     Separate("sequence_lens", kIntegers, Presence::kOptional),
+                     Separate("time", {DType::kInt64}, Presence::kOptional),
+                     {"H", kWide},
+                     {"C", kWide, Presence::kOptional}},
+                    [cell](const Arguments& in) { return RecurrentStep::Define(cell, in); });
+  step.outputs = {"Y", "H", "C"};
+  step.outputs.resize(1 + cell.states);
+  step.required_outputs = static_cast<int>(step.outputs.size());
+  std::ranges::copy(CellAttributes(cell), std::back_inserter(step.attributes));
+  return step;
+}
+
+}  // namespace opkiln
