@@ -136,8 +136,9 @@ absl::StatusOr<Tensor> ReadSequence(const std::string& title, const std::vector<
       return Within(item_title(i), InvalidArgument("a sequence holds only tensors"));
     }
   }
+  // The tensors share one dtype, as an operator's operands do.
   OperatorInfo alike;
-  if (info != nullptr) alike.inputs.emplace_back(*info).variadic = true;
+  if (info != nullptr) alike.inputs.push_back({.dtypes = info->dtypes, .variadic = true});
   ASSIGN_OR_RETURN(
       auto read, Read(items, alike, {options.dtype, options.descriptions}, item_title, first_seed));
   std::vector<Tensor> tensors;
