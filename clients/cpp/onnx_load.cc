@@ -25,7 +25,10 @@ class OnnxDialogue {
   absl::Status Run(const v1::LoadOnnxRequest& first) {
     is_open_ = rpc_.Write(first);
     for (v1::LoadOnnxResponse response; rpc_.Read(&response);) {
-      if (response.has_loaded()) loaded_ = std::move(*response.mutable_loaded());
+      if (response.has_loaded() && !loaded_) {
+        loaded_ = std::move(*response.mutable_loaded());
+        rpc_.WritesDone();
+      }
       if (loaded_ || !is_open_) continue;
       if (response.files_size() > 0) SendSizes(response);
       if (response.weight_bytes() > 0) {
@@ -108,10 +111,9 @@ absl::StatusOr<v1::PutGraphResponse> SendOnnx(Channel& channel, const Route& rou
   absl::Status status = dialogue.Run(first);
   if (!status.ok()) context.TryCancel();
   status.Update(channel.Convert(rpc->Finish()));
-  RETURN_IF_ERROR(status);
-  std::optional<v1::PutGraphResponse>& loaded = dialogue.loaded();
-  if (!loaded) return BadAnswer("it ended the load without a model");
-  return *std::move(loaded);
+  // Once the model is loaded, the RPC's status does not count: a proxy may lose it.
+  if (std::optional<v1::PutGraphResponse>& loaded = dialogue.loaded()) return *std::move(loaded);
+  return status.ok() ? BadAnswer("it ended the load without a model") : status;
 }
 
 }  // namespace opkiln::inline client

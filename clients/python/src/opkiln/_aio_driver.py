@@ -137,14 +137,13 @@ class AsyncDriver(Driver):
         answer: Iterator[Any] | None = iter([dialogue.first])
         try:
             await call.wait_for_connection()
-            while True:
-                # Reading tells why an RPC has ended; writing only tells that it has.
-                with suppress(grpc.RpcError, asyncio.InvalidStateError):
-                    async for message in _off_the_loop(answer or iter(())):
-                        await call.write(message)
-                if (response := await call.read()) is grpc.aio.EOF:
+            while answer is not None:
+                if (response := await _take_turn(call, answer)) is grpc.aio.EOF:
                     return
                 answer = dialogue.answer(response)
+            with suppress(grpc.RpcError, asyncio.InvalidStateError):
+                await call.done_writing()
+            await call.code()
         except grpc.aio.AioRpcError as error:
             if error.details() != _FAILED_WRITE:
                 raise
@@ -171,6 +170,21 @@ async def _within(deadline: Deadline, work: Awaitable[_T]) -> _T:
         if scope.expired():
             raise deadline.error() from None
         raise
+
+
+async def _take_turn(call: Any, messages: Iterator[Any]) -> Any:
+    """Sends the messages, and returns the next response."""
+    # If a proxy resets the stream, gRPC drops a response that no read is waiting for.
+    reading = asyncio.create_task(call.read())
+    try:
+        # Reading tells why an RPC has ended; writing only tells that it has.
+        with suppress(grpc.RpcError, asyncio.InvalidStateError):
+            async for message in _off_the_loop(messages):
+                await call.write(message)
+        return await reading
+    finally:
+        # This also keeps asyncio from logging the failure of a read that nobody awaited.
+        reading.cancel()
 
 
 async def _off_the_loop(items: Iterator[_T]) -> AsyncIterator[_T]:

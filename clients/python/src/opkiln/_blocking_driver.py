@@ -91,11 +91,12 @@ class BlockingDriver(Driver):
                 call.cancel()
 
         call = rpc(messages())
+        answer: Iterator[Any] | None = iter(())
         try:
             for response in call:
-                answers.put(dialogue.answer(response))
+                answers.put(answer := dialogue.answer(response))
         except grpc.RpcError:
-            if not failures:
+            if answer is not None and not failures:
                 raise
         finally:
             call.cancel()

@@ -64,7 +64,10 @@ class Driver(Protocol):
         """Passes the data of each response to `write`, which may block."""
 
     async def converse(self, rpc: Rpc, dialogue: Dialogue) -> None:
-        """Runs the RPC to its end. If an answer raises, so does this, and the RPC is cancelled."""
+        """Runs the RPC to its end. If an answer raises, so does this, and the RPC is cancelled.
+
+        Once the dialogue has ended, the RPC's status does not count: a proxy may lose it.
+        """
 
     async def offload(self, work: Callable[[], _T], deadline: Deadline) -> _T:
         """Runs code that may block."""
