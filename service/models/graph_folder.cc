@@ -17,12 +17,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr absl::string_view kOnnxExtension = ".onnx";
+bool IsOnnx(const fs::path& path) { return absl::EndsWithIgnoreCase(path.string(), ".onnx"); }
 
 absl::StatusOr<std::shared_ptr<const LoadedGraph>> LoadFile(
     const fs::path& path, GraphLoader& loader, const std::function<bool()>& is_cancelled) {
   const GraphLoader::Request request{.on_each_device = true, .is_cancelled = is_cancelled};
-  if (absl::EndsWithIgnoreCase(path.string(), kOnnxExtension)) {
+  if (IsOnnx(path)) {
     ASSIGN_OR_RETURN(const auto files, onnx::OpenLocalModel(path, is_cancelled));
     return onnx::Import(*files, loader, {.load = request});
   }
@@ -55,13 +55,15 @@ absl::Status ShareSavedGraphs(const std::string& folder, GraphLoader& loader, Ca
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
     const std::string file = entry->path().filename();
-    if (file[0] != '.' && (absl::EndsWithIgnoreCase(file, kSavedGraphExtension) ||
-                           absl::EndsWithIgnoreCase(file, kOnnxExtension))) {
+    if (file[0] != '.' && (absl::EndsWithIgnoreCase(file, kSavedGraphExtension) || IsOnnx(file))) {
       paths.insert(*entry);
     }
   }
   if (error) return absl::ErrnoToStatus(error.value(), "cannot list " + Quote(folder));
   for (const fs::path& path : paths) {
+    // A saved graph stands for the model of its name, which it was likely saved from.
+    const fs::path saved = fs::path(path).replace_extension(std::string(kSavedGraphExtension));
+    if (IsOnnx(path) && paths.contains(saved)) continue;
     RETURN_IF_ERROR(
         WithContext(Quote(path.string()), ShareFile(path, loader, catalogue, is_cancelled)));
   }
