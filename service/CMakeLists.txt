@@ -37,7 +37,7 @@ opkiln_library(models
           models/saved.cc
   PUBLIC opkiln_plugin opkiln_request)
 opkiln_library(onnx
-  SOURCES onnx/converter.cc onnx/draft.cc onnx/expansion.cc onnx/external_data.cc
+  SOURCES onnx/converter.cc onnx/draft.cc onnx/dropouts.cc onnx/expansion.cc onnx/external_data.cc
           onnx/four_bit_weights.cc onnx/importer.cc onnx/local_files.cc onnx/model_reader.cc
           onnx/names.cc onnx/node_checks.cc onnx/precision.cc onnx/problems.cc onnx/rules.cc
           onnx/stored_tensor.cc onnx/values.cc onnx/versions.cc onnx/weight_sharing.cc

@@ -46,6 +46,7 @@ class Importer {
     const std::vector<Weight*> small = Unread(kLargestFolded);
     can_plan_ = MemoryOf(small) <= kMostEarlyBytes;
     if (can_plan_) RETURN_IF_ERROR(reader_.Read(small));
+    MarkTrainingDropouts(draft_);
     ASSIGN_OR_RETURN(LinkedGraph outline, LinkDraft());
     if (can_plan_) RETURN_IF_ERROR(loader_.PlanDeclaredCall(outline, request_.load));
     return outline;

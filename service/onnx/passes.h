@@ -25,6 +25,11 @@ void UnpackFourBitWeights(Draft& draft, Problems& problems);
 // Holds each node to its operator's definition, as far as that is possible without shapes.
 void CheckNodes(Draft& draft, Problems& problems);
 
+// A Dropout that may train draws random numbers, which only a host operator can. So it becomes a
+// TrainingDropout, unless its training_mode is a constant or a weight that has been read and is
+// false. No node may have a problem.
+void MarkTrainingDropouts(Draft& draft);
+
 // Lets bodies read an equal weight in place of their own. The weights must have their digests.
 // Gives whether any weight went.
 bool ShareEqualWeights(Draft& draft);

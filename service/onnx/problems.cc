@@ -26,15 +26,12 @@ void Problems::Add(const absl::Status& problem, absl::string_view kind, absl::st
   if (problem.ok()) return;
   const bool is_lack = absl::IsUnimplemented(problem);
   first_.Update(problem);
-  Places& places = (is_lack ? lacks_ : faults_)[std::string(problem.message())];
+  std::string what(problem.message());
+  const bool is_value = kind == "input" || kind == "output";
+  if (is_lack && !kind.empty()) what += is_value ? absl::StrCat(", for ", kind) : ", at";
+  Places& places = (is_lack ? lacks_ : faults_)[what];
   if (places.count++ > 0 || kind.empty()) return;
-  if (!is_lack) {
-    places.first = absl::StrCat(kind, " ", Quote(name));
-  } else if (kind == "input" || kind == "output") {
-    places.first = absl::StrCat(", for ", kind, " ", Quote(name));
-  } else {
-    places.first = ", at " + Quote(name);
-  }
+  places.first = absl::StrCat(is_lack ? "" : kind, " ", Quote(name));
 }
 
 absl::Status Problems::ToStatus() const {
