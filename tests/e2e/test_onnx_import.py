@@ -7,13 +7,14 @@ import tracemalloc
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 import opkiln
 from opkiln import backend
 from tests.e2e.support.asserts import assert_same, fails
 from tests.e2e.support.dtypes import ALL, cast
 from tests.e2e.support.onnx_models import assert_close, normal, onnx_runtime, parse
+from tests.e2e.support.server import Server
 
 X = normal(2, 3)
 W = normal(200, 300)
@@ -106,9 +107,12 @@ def test_optional_inputs_and_outputs_may_be_omitted(kiln):
     agrees(kiln, parse(text, w=X[0]), x=X)
 
 
+@pytest.mark.parametrize("rows", [1, 3000])
 @pytest.mark.parametrize("dtype", ALL)
-def test_an_initializer_may_hold_typed_values(kiln, dtype):
-    values = cast(np.float32([[0, 1], [100, 3]]), dtype)
+def test_an_initializer_may_hold_typed_values(kiln, dtype, rows):
+    values = cast(np.float32([[0, 1], [100, 3]] * rows), dtype)
+    if values.dtype.kind in "iu":
+        values[0] = np.iinfo(dtype).min, np.iinfo(dtype).max
     model = parse("g () => (y) { y = Transpose(w) }")
     number = helper.np_dtype_to_tensor_dtype(values.dtype)
     model.graph.initializer.append(helper.make_tensor("w", number, values.shape, values.ravel()))
@@ -178,7 +182,7 @@ def test_a_function_that_calls_itself_is_refused(kiln):
         kiln.load_onnx(parse(text))
 
 
-def test_onnx_defines_an_operator_by_the_types_that_reach_it(kiln):
+def test_an_operator_that_onnx_defines_by_others_is_built_in(kiln):
     text = """g (float[N, 5] x, int64[N] labels) => (float loss) {
         scores = Mul(x, w)
         loss = SoftmaxCrossEntropyLoss<ignore_index = 1>(scores, labels, w)
@@ -186,32 +190,58 @@ def test_onnx_defines_an_operator_by_the_types_that_reach_it(kiln):
     agrees(kiln, parse(text, w=abs(normal(5))), x=normal(4, 5), labels=np.int64([0, 1, 4, 2]))
 
 
-def test_all_that_is_lacking_is_named_at_once_before_any_upload(start_server, connect):
-    kiln = connect(start_server())
-    text = """g (float[2, 2] x, bool c, string[1] s) => (a, b, d, e, f, h, i) {
-        [first] a = Det(x)
-        b = Det(w)
+def test_all_that_is_wrong_is_named_at_once_before_any_upload(start_server, connect, tmp_path):
+    kiln = connect(start_server("--device-memory", "200KiB"))
+    text = """g (float[2, 2] x, bool c, string[1] s) => (a, b, d, e, f, h, i, j, k) {
+        [first] a = ImageDecoder(x)
+        b = ImageDecoder(w)
         d = local.Mystery(x)
-        e = Bernoulli(x)
+        e = local.F(x)
         f = Cast<to = 17>(x)
-        h = If<then_branch = t () => (u) { u = NonZero(x) }, else_branch = e () => (x) {}>(c)
+        h = If<then_branch = t () => (u) { u = Relu<alpha = 1.0>(x) },
+               else_branch = e () => (v) { v = StringSplit(s) }>(c)
         i = Constant<value_string = "text">()
-        unused = LSTM(x, x, x)
-    }"""
+        j = Add(x)
+        k = Resize<mode = "sinc">(x, , x)
+        unused = RegexFullMatch(x)
+    }
+    <domain: "local", opset_import: ["": 19]> F (x) => (y) { y = Gelu(x) }"""
+    path = save_apart(parse(text, w=W), tmp_path)
+    (tmp_path / "m.data").write_bytes(bytes(2000))
     words = [
-        'Det, at "first" and 1 more',
+        'ImageDecoder, at "first" and 1 more',
         "local.Mystery",
-        "RandomUniformLike in Bernoulli",
+        "Gelu at opset 19 in local.F",
         "Cast to float8e4m3fn",
-        "If, at",
-        "NonZero",
+        'Relu "u": unknown attribute "alpha"',
+        "StringSplit",
         'the type string, at "i"',
         'the type string, for input "s"',
+        'Add "j": input 1 (B) is missing',
+        'Resize "k": attribute mode: got "sinc"',
+        'initializer "w": it needs 240000 bytes from 0, but "m.data" has 2000',
+        "--device-memory",
     ]
     with fails("UNIMPLEMENTED", *words) as caught:
-        kiln.load_onnx(parse(text, w=W))
-    assert "LSTM" not in caught.value.message
+        kiln.load_onnx(path)
+    assert "RegexFullMatch" not in caught.value.message
     assert [device.peak_bytes for device in kiln.status().devices if device.peak_bytes] == []
+
+
+def test_a_model_whose_only_call_would_fail_takes_no_name(start_server, connect):
+    kiln = connect(start_server())
+    kiln.load_onnx(scaling(), "m")
+    text = "g (float[2, 3] x) => (y) { r = Reshape(w, s) y = MatMul(x, r) }"
+    with fails("INVALID_ARGUMENT", 'MatMul "y"', "float32[300,200]"):
+        kiln.load_onnx(parse(text, w=W, s=np.int64([300, -1])), "m")
+    assert_same(kiln.model("m").run([W[:1]])[0], W[:1] * W)
+
+
+def test_metadata_keeps_fixed_sizes_and_the_names_of_axes(kiln):
+    text = "g (float[batch, 3, ?] x) => (float[batch, 5] y) { y = Neg(x) }"
+    info = kiln.load_onnx(parse(text)).info
+    shapes = [(list(v.shape.sizes), list(v.shape.names)) for v in [*info.inputs, *info.outputs]]
+    assert shapes == [([-1, 3, -1], ["batch", "", ""]), ([-1, 5], ["batch", ""])]
 
 
 def test_external_data_is_not_all_in_memory_at_once(kiln, tmp_path):
@@ -249,25 +279,45 @@ def test_external_data_never_comes_from_outside_the_models_folder(kiln, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("entries", "code", "words"),
+    ("entries", "words"),
     [
-        ({"location": "gone"}, "NOT_FOUND", "gone"),
-        ({"location": "."}, "INVALID_ARGUMENT", "no regular file"),
-        ({"location": "pointer"}, "INVALID_ARGUMENT", "git lfs pull"),
-        ({"offset": 4}, "INVALID_ARGUMENT", "needs 240000 bytes from 4"),
-        ({"offset": -4}, "INVALID_ARGUMENT", "from -4"),
-        ({"offset": "four"}, "INVALID_ARGUMENT", "four"),
-        ({"length": 8}, "INVALID_ARGUMENT", "its length is 8"),
+        ({"location": "gone"}, "gone"),
+        ({"location": "."}, "no regular file"),
+        ({"location": "pointer"}, "git lfs pull"),
+        ({"offset": 4}, "needs 240000 bytes from 4"),
+        ({"offset": -4}, "from -4"),
+        ({"offset": "four"}, "four"),
+        ({"length": 8}, "its length is 8"),
     ],
 )
-def test_broken_external_data_is_named(kiln, tmp_path, entries, code, words):
+def test_broken_external_data_is_named(kiln, tmp_path, entries, words):
     path = save_apart(scaling(), tmp_path)
     (tmp_path / "pointer").write_text(LFS_POINTER)
     point_at(path, **entries)
-    with fails(code, words):
+    with fails("INVALID_ARGUMENT", 'initializer "w"', words):
         kiln.load_onnx(path)
-    with fails("INVALID_ARGUMENT", "give the model by its path"):
-        kiln.load_onnx(path.read_bytes())
+
+
+def test_bytes_have_no_external_data(kiln, tmp_path):
+    with fails("INVALID_ARGUMENT", "m.data", "give the model by its path"):
+        kiln.load_onnx(save_apart(scaling(), tmp_path).read_bytes())
+
+
+def test_each_tensor_may_have_a_file_of_its_own(kiln, tmp_path):
+    text = """g () => (y) {
+        c = Constant<value = float[1] {0}>()
+        f = ConstantOfShape<value = float[1] {0}>(s)
+        y = Sum(w, c, f)
+    }"""
+    model = parse(text, w=W, s=np.int64([300]))
+    for node, value in zip(model.graph.node, X[:, :1], strict=False):
+        node.attribute[0].t.CopyFrom(numpy_helper.from_array(value))
+    with kiln.load_onnx(model) as whole:
+        apart = {"all_tensors_to_one_file": False, "size_threshold": 0, "convert_attribute": True}
+        onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, **apart)
+        assert len(list(tmp_path.iterdir())) == 5
+        assert kiln.load_onnx(tmp_path / "m.onnx").info.hash == whole.info.hash
+        assert_close(whole.run(), [W + X[0, 0] + X[1, 0]])
 
 
 @pytest.mark.parametrize(
@@ -309,35 +359,39 @@ def test_a_broken_graph_names_its_fault(kiln):
         kiln.load_onnx(short)
 
 
-def test_a_damaged_model_loads_or_raises_the_clients_error(kiln):
-    text = """g (float[N, 3] x) => (y) {
-        c = Constant<value = float[3] {1, 2, 3}>()
+def test_a_damaged_model_loads_or_is_refused(kiln):
+    text = """g (float[2, 3] x, bool c) => (y, z) {
+        k = Constant<value = float[3] {1, 2, 3}>()
         s = Softmax(x)
-        y = local.F<k = 1>(s, c, w)
+        y = local.F<k = 1>(s, k, w)
+        z = If<then_branch = t () => (u) <int64[1] n = {6}> { u = Reshape(x, n) },
+               else_branch = e () => (v) { v = Gather(large, i) }>(c)
     }
     <domain: "local", opset_import: ["": 11]> F <k> (a, b, c) => (y) {
         t = Sum(a, b, c)
         y = Flatten<axis: int = @k>(t)
     }"""
-    whole = parse(text, opset=11, w=X[0]).SerializeToString()
+    model = parse(text, opset=11, w=X[0], i=np.int64([1]), large=np.zeros(130, np.float32))
+    whole = model.SerializeToString()
+    places = np.flatnonzero(np.frombuffer(whole, np.uint8))
     random, outcomes = np.random.default_rng(0), set()
-    for _ in range(400):
+    for _ in range(800):
         damaged = bytearray(whole)
-        damaged[random.integers(len(whole))] = random.integers(256)
+        for place in random.choice(places, random.integers(1, 3)):
+            damaged[place] = random.choice([random.integers(256), damaged[place] ^ 1, 0])
         try:
             kiln.load_onnx(bytes(damaged)).delete()
             outcomes.add("OK")
         except opkiln.Error as error:
             outcomes.add(error.code.name)
-    assert outcomes == {"OK", "INVALID_ARGUMENT", "UNIMPLEMENTED"}
+    assert outcomes - {"RESOURCE_EXHAUSTED"} == {"OK", "INVALID_ARGUMENT", "UNIMPLEMENTED"}
 
 
-def test_the_client_works_without_onnx_and_says_when_it_needs_it():
-    program = (
-        "import sys; sys.modules['onnx'] = None; import opkiln; opkiln.connect().load_onnx('')"
-    )
-    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
-    assert b"pip install 'opkiln[onnx]'" in ended.stderr.splitlines()[-1]
+def test_the_client_needs_no_onnx_package_for_a_file(server, tmp_path):
+    program = f"""import sys; sys.modules["onnx"] = None; import opkiln
+print(opkiln.connect("{server.address}").load_onnx(sys.argv[1]).inputs)"""
+    command = [sys.executable, "-c", program, save_apart(scaling(), tmp_path)]
+    assert subprocess.check_output(command, text=True) == "['x']\n"
 
 
 def test_the_backend_interface_runs_models_and_nodes(server, kiln, monkeypatch):
@@ -353,7 +407,7 @@ def test_the_backend_interface_runs_models_and_nodes(server, kiln, monkeypatch):
     assert_same(backend.run_node(clip, [X, np.float32(0)]).y, np.minimum(X, 0))
 
     assert backend.is_compatible(scaling())
-    assert not backend.is_compatible(parse("g (float[2, 2] x) => (y) { y = Det(x) }"))
+    assert not backend.is_compatible(parse("g (uint8[9] x) => (y) { y = ImageDecoder(x) }"))
     assert (backend.supports_device("CPU"), backend.supports_device("CUDA:0")) == (True, False)
     with fails("INVALID_ARGUMENT", "CUDA"):
         backend.prepare(scaling(), "CUDA")
@@ -367,3 +421,87 @@ def test_a_written_out_log_sum_exp_keeps_its_digits_and_its_steps(kiln):
     y, z, total = model.run([np.float32([[0, -20], [100, 0]])])
     np.testing.assert_allclose([y, z], [[np.exp(-20), 100]] * 2, 1e-6)
     assert total.tolist() == [1, np.inf]
+
+
+def four_bit(name, values, data_type):
+    return helper.make_tensor(name, data_type, values.shape, values.ravel().tolist())
+
+
+@pytest.mark.parametrize(("data_type", "low"), [(TensorProto.INT4, -8), (TensorProto.UINT4, 0)])
+@pytest.mark.parametrize("columns", [1, 301])
+def test_a_four_bit_weight_stays_packed_through_movement(kiln, data_type, low, columns):
+    random = np.random.default_rng(0)
+    w, zero = (random.integers(low, low + 16, (columns, rows)) for rows in (33, 3))
+    text = """g (float[N, 33] x) => (y, floats) {
+        tw = Transpose(w)
+        tz = Transpose(zero)
+        d = DequantizeLinear<axis = 0, block_size = 16>(tw, scale, tz)
+        y = MatMul(x, d)
+        floats = Cast<to = 1>(w)
+    }"""
+    scale, x = normal(3, columns), normal(2, 33)
+    model = parse(text, scale=scale)
+    model.graph.initializer.append(four_bit("w", w, data_type))
+    constant = helper.make_node("Constant", [], ["zero"], value=four_bit("", zero, data_type))
+    model.graph.node.append(constant)
+    blocks = np.arange(33) // 16
+    y = x @ ((w.T - zero.T[blocks]) * scale[blocks])
+    with kiln.load_onnx(model) as loaded:
+        assert loaded.info.weight_bytes == (w.size + 1) // 2 + (zero.size + 1) // 2 + scale.nbytes
+        assert_close(loaded.run([x]), [y.astype(np.float32), w.astype(np.float32)])
+
+
+@pytest.mark.parametrize("data_type", [TensorProto.INT4, TensorProto.UINT4])
+@pytest.mark.parametrize("zero", ["", ", zero"])
+def test_a_four_bit_table_is_gathered_in_blocks(kiln, data_type, zero):
+    text = f"""g (int64[N] i) => (float[N, 32] y) {{
+        y = com.microsoft.GatherBlockQuantized<block_size = 16>(w, i, scale{zero})
+    }}"""
+    model = parse(text, scale=normal(5, 2))
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    random = np.random.default_rng(0)
+    for name, columns in ("w", 32), ("zero", 2):
+        model.graph.initializer.append(
+            four_bit(name, random.integers(0, 8, (5, columns)), data_type)
+        )
+    agrees(kiln, model, i=np.int64([4, 0, 2]))
+
+
+def test_any_other_use_of_four_bits_is_refused_by_name(kiln):
+    text = """g (float[2] x, float s) => (a, b, t) {
+        t = Transpose(w)
+        a = QuantizeLinear(x, s, t)
+        b = CastLike(x, w)
+    }"""
+    model = parse(text)
+    model.graph.initializer.append(four_bit("w", np.int8([1]), TensorProto.INT4))
+    with fails(
+        "UNIMPLEMENTED", "QuantizeLinear of int4", "CastLike of int4", 'int4, for output "t"'
+    ):
+        kiln.load_onnx(model)
+
+
+def test_a_folder_of_models_is_served(start_server, connect, kiln, tmp_path):
+    save_apart(scaling(), tmp_path / "blobs")
+    served = tmp_path / "served"
+    served.mkdir()
+    for name in "m.onnx", "m.data":
+        (served / name).symlink_to(f"../blobs/{name}")
+    (served / "saved.onnx").write_bytes(b"what saved.kiln was made from")
+    with kiln.load_onnx(scaling()) as model:
+        model.save(served / "saved.kiln")
+    (info,) = (other := connect(start_server("--graph-dir", served))).graphs()
+    assert (info.hash, info.names, info.read_only) == (model.info.hash, ["m", "saved"], True)
+    assert_same(other.model("m").run([W[:1]])[0], W[:1] * W)
+
+
+@pytest.mark.parametrize("location", ["../model.data", "link", "folder/model.data"])
+def test_a_served_model_reads_nothing_outside_its_folder(binary, tmp_path, location):
+    path = save_apart(scaling(), tmp_path / "model")
+    (tmp_path / "model/link").symlink_to(
+        (tmp_path / "model/m.data").rename(tmp_path / "model.data")
+    )
+    (tmp_path / "model/folder").symlink_to(tmp_path)
+    point_at(path, location=location)
+    with pytest.raises(AssertionError, match=r"m\.onnx.*outside the model's folder"):
+        Server(binary, "--graph-dir", path.parent)

@@ -1,14 +1,16 @@
 """Every version of an operator keeps its own meaning, by ONNX Runtime."""
 
+import re
 from collections import defaultdict
 from fractions import Fraction
-from itertools import pairwise
+from functools import partial
+from itertools import groupby, pairwise
 
 import numpy as np
 import onnx
 import pytest
 
-from opkiln._onnx.versions import NEWEST_OPSET
+import opkiln
 from tests.e2e.support.asserts import fails
 from tests.e2e.support.networks import Network
 from tests.e2e.support.onnx_cases import CASES
@@ -18,13 +20,19 @@ from tests.e2e.support.onnx_models import (
     normal,
     one_node,
     onnx_runtime,
+    parse,
 )
 from tests.e2e.support.oracle import DTYPES
 
+NEWEST_OPSET = 29
 X = normal(2, 6, 4, 5)
 CHANNELS = [normal(6, seed=1), normal(6, seed=2), normal(6, seed=3), np.exp(normal(6, seed=4))]
 NO_FLOATS = np.float32([])
 REDUCTIONS = [op for op in DTYPES if op.startswith("Reduce") and onnx.defs.has(op)]
+LEFT_OUT = {
+    "ImageDecoder", "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit",
+    "TfIdfVectorizer",
+}  # fmt: skip
 SOFTMAXES = ["Softmax", "LogSoftmax", "Hardmax"]
 COORDINATES = ["half_pixel", "asymmetric", "align_corners", "tf_half_pixel_for_nn"]
 
@@ -74,6 +82,13 @@ OLD_FORMS = [
     ("AveragePool", 11, [X], {"kernel_shape": [3, 2], "strides": [2, 2], "ceil_mode": 1}),
     ("Gemm", 7, [X[0, 0], X[1, 0], X[0, 0, 0, :4]], {"transB": 1, "beta": 0.5}),
     ("Relu", 6, [X], {}),
+    *(("DFT", 17, [X[..., :2]], axis) for axis in ({}, {"axis": 2}, {"inverse": 1})),
+    *(
+        ("GridSample", 16, [X, X[..., :2] / 2], mode)
+        for mode in ({}, {"mode": "bilinear"}, {"mode": "bicubic"}, {"mode": "nearest"})
+    ),
+    ("RoiAlign", 10, [X, np.float32([[0.5, 0, 3, 2.5]]), np.int64([1])], {"output_width": 2}),
+    ("HammingWindow", 17, [np.array(9)], {}),
     ("Attention", 23, [X, X, X, normal(4, 4)], {}),
     (
         "BatchNormalization",
@@ -117,30 +132,74 @@ def test_an_old_form_means_what_it_did(kiln, op, opset, inputs, attributes):
 @pytest.mark.parametrize(("op", "attributes"), [("Concat", {"axis": 1}), ("Sum", {})])
 def test_a_node_may_have_more_inputs_than_a_call(kiln, op, attributes):
     net = Network()
-    model = net.model(getattr(net, op)(*net.normal(1100, 2, 3), **attributes))
+    model = net.model(getattr(net, op)(*[*net.normal(3, 2, 3)] * 3000, **attributes))
     assert_close(kiln.load_onnx(model).run(), onnx_runtime(model)({}))
 
 
-def versions_by_operator():
-    """Those that are in force at opset 11 or later."""
+def history_of_operators():
+    """Each operator's versions in order, from the one that is in force at opset 7."""
     found = defaultdict(list)
-    for schema in onnx.defs.get_all_schemas_with_history():
-        if not schema.domain and schema.name in DTYPES:
+    for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: s.since_version):
+        if not schema.domain and schema.name not in LEFT_OUT:
+            if schema.since_version <= 7:
+                found[schema.name].clear()
             found[schema.name].append(schema)
-    return {
-        op: sorted(
-            (s for s in schemas if s.since_version >= 11 or _is_in_force_at_11(s)),
-            key=lambda schema: schema.since_version,
-        )
-        for op, schemas in found.items()
-    }
+    return dict(found)
 
 
-def _is_in_force_at_11(schema):
-    return onnx.defs.get_schema(schema.name, 11).since_version == schema.since_version
+def _since_at_11(schemas):
+    return max((s.since_version for s in schemas if s.since_version <= 11), default=0)
 
 
-VERSIONS = versions_by_operator()
+HISTORY = history_of_operators()
+# Those of the oracle's operators that are in force at opset 11 or later.
+VERSIONS = {
+    op: [s for s in schemas if s.since_version >= _since_at_11(schemas)]
+    for op, schemas in HISTORY.items()
+    if op in DTYPES
+}
+
+
+def signature(schema):
+    required = {name: each.required for name, each in schema.attributes.items()}
+    return schema.min_input, schema.max_input, required
+
+
+def refusal(kiln, op, opset, inputs, attributes=()):
+    """Why one node does not load, or "". Nothing is declared, so only its form counts."""
+    model, _ = one_node(op, opset, [X] * inputs, **dict.fromkeys(attributes, 1))
+    for value in model.graph.input:
+        value.ClearField("type")
+    try:
+        kiln.load_onnx(model).delete()
+    except opkiln.Error as error:
+        return error.message
+    return ""
+
+
+@pytest.mark.parametrize("op", sorted(HISTORY.keys() - {"Constant"}))
+def test_the_importer_knows_what_each_version_of_onnx_has(kiln, op):
+    schemas = [next(alike) for _, alike in groupby(HISTORY[op], signature)]
+    first = 1 if op == "LayerNormalization" else schemas[0].since_version
+    ends = [schema.since_version - 1 for schema in schemas[1:]] + [NEWEST_OPSET]
+    too_early = f"{op} at opset {first - 1}" if first > 7 else f"{op} as it was before opset 7"
+    assert too_early in refusal(kiln, op, first - 1, schemas[0].min_input)
+    assert not re.search(f"yet: {op}(,| at| as)", refusal(kiln, op, first, schemas[0].min_input))
+    names = {name for schema in schemas for name in schema.attributes}
+    changing = [name for name in names if any(name not in s.attributes for s in schemas)]
+    most = max(schema.max_input for schema in schemas)
+    for schema, end in zip(schemas, ends, strict=True):
+        required = [name for name, each in schema.attributes.items() if each.required]
+        for opset in {schema.since_version, end}:
+            ask = partial(refusal, kiln, op, opset)
+            for name in changing:
+                message = ask(schema.min_input, [*required, name])
+                assert (f"no attribute {name}" in message) == (name not in schema.attributes)
+                assert "unknown attribute" not in message
+            for count in {schema.min_input, min(schema.max_input, 9)}:
+                assert not re.search(r"takes at|\) is missing; ", ask(count, required))
+            if schema.max_input < min(most + 1, 99):
+                assert "takes at most" in ask(schema.max_input + 1, required)
 
 
 def test_each_version_that_loses_an_attribute_or_a_default_has_an_old_form_above():
@@ -151,12 +210,13 @@ def test_each_version_that_loses_an_attribute_or_a_default_has_an_old_form_above
     tested = {(op, onnx.defs.get_schema(op, opset).since_version) for op, opset in forms}
     changed = {
         (op, old.since_version)
-        for op, schemas in VERSIONS.items()
+        for op, schemas in HISTORY.items()
         for old, new in pairwise(schemas)
         if defaults(old) - defaults(new)
     }
     assert len(changed) > 10
-    assert changed - tested == set()
+    # test_onnx_bodies.py has the first Scan.
+    assert changed - tested == {("Scan", 8)}
 
 
 @pytest.mark.parametrize("op", sorted(op for op in VERSIONS if len(VERSIONS[op]) > 1))
@@ -209,7 +269,7 @@ def test_an_old_batch_normalization_trains_if_it_has_more_outputs(kiln):
     [
         ("Add", 6, [X, X[0, :, 0, 0]], {"broadcast": 1, "axis": 1}, "UNIMPLEMENTED", "opset 7"),
         ("Gelu", 19, [X], {}, "UNIMPLEMENTED", "Gelu at opset 19"),
-        ("Squeeze", 13, [X], {"axes": [0]}, "INVALID_ARGUMENT", "version 13 has no attribute axes"),
+        ("Squeeze", 13, [X], {"axes": [0]}, "INVALID_ARGUMENT", "13 it has no attribute axes"),
         ("Squeeze", 11, [X, np.int64([0])], {}, "INVALID_ARGUMENT", "it has 2 inputs"),
         ("Unsqueeze", 11, [X], {}, "INVALID_ARGUMENT", "attribute axes is missing"),
     ],
@@ -221,8 +281,18 @@ def test_a_form_that_its_version_lacks_is_refused(kiln, op, opset, inputs, attri
 
 def test_a_mean_of_more_inputs_than_a_node_may_have(kiln):
     model, _ = one_node("Mean", 13, [X])
-    model.graph.node[0].input.extend([model.graph.node[0].input[0]] * 199)
-    np.testing.assert_allclose(kiln.load_onnx(model).run([X])[0], X, rtol=1e-5)
+    model.graph.node[0].input.extend([model.graph.node[0].input[0]] * 8999)
+    whole = np.round(10 * X)
+    assert_close(kiln.load_onnx(model).run([whole]), [whole], share=0)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_only_a_dropout_that_trains_draws_numbers(kiln, trains):
+    text = "g (float[N] x) => (y) { y = Dropout(x, ratio, trains) }"
+    model = kiln.load_onnx(parse(text, ratio=np.array(0.5, np.float32), trains=np.array(trains)))
+    ones = np.ones(100, np.float32)
+    assert set(model.run([ones])[0].tolist()) == ({0, 2} if trains else {1})
+    assert ("TrainingDropout" in str(model.explain([ones]))) == trains
 
 
 def test_the_newest_opset_that_is_known_is_that_of_these_tests():
@@ -232,12 +302,6 @@ def test_the_newest_opset_that_is_known_is_that_of_these_tests():
 def test_a_newer_opset_is_refused_by_name(kiln):
     with fails("UNIMPLEMENTED", "opset 30 of ai.onnx, which is newer than 29"):
         kiln.load_onnx(one_node("Relu", 30, [X])[0])
-
-
-def test_an_opset_that_the_installed_onnx_lacks_is_refused(kiln, monkeypatch):
-    monkeypatch.setattr(onnx.defs, "onnx_opset_version", lambda: 24)
-    with fails("UNIMPLEMENTED", "opset 25", "newer onnx package"):
-        kiln.load_onnx(one_node("Relu", 25, [X])[0])
 
 
 @pytest.mark.parametrize("past", [[], [X, X]], ids=["no cache", "a cache"])

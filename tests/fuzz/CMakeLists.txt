@@ -9,4 +9,5 @@ endfunction()
 
 opkiln_fuzzer(frame_fuzzer opkiln_transport opkiln_wire)
 opkiln_fuzzer(npy_fuzzer opkiln_cli)
+opkiln_fuzzer(onnx_fuzzer opkiln_exec opkiln_onnx)
 opkiln_fuzzer(request_fuzzer opkiln_rpc opkiln_transport opkiln_wire opkiln_inference_proto opkiln_test_calls)

@@ -1,6 +1,7 @@
 """The node cases of ONNX's backend suite, which the installed package generates."""
 
 import pickle
+import re
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,32 +16,31 @@ from tests.e2e.support.once import made_once
 from tests.e2e.support.onnx_models import attributes_of
 from tests.e2e.support.oracle import DTYPES
 
-# What an import makes of built-in operators: by ONNX's own definition, or by a rule of its own.
-_EXPANDED = {
-    "BlackmanWindow", "CausalConvWithState", "CenterCropPad", "FlexAttention", "GeGLU",
-    "GroupedMatMul", "HammingWindow", "HannWindow", "NegativeLogLikelihoodLoss", "Scatter",
-    "SoftmaxCrossEntropyLoss", "Upsample",
-}  # fmt: skip
+# Training, images, text and classical models.
+_LEFT_OUT_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
+_LEFT_OUT = {"ImageDecoder", "TfIdfVectorizer"}
 
 # Their expected outputs come from NumPy's random numbers.
-_RANDOM = {
-    "test_training_dropout",
-    "test_training_dropout_default",
-    "test_training_dropout_default_mask",
-    "test_training_dropout_mask",
-}
+_RANDOM = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?")
+
+# Where the exact result is 0, these expect a rounding error that is larger than their tolerance.
+INEXACT = {"test_dft_inverse", "test_dft_inverse_opset19"}
 
 
-def _is_opkiln_tensor(value):
-    return value.type.HasField("tensor_type") and (
-        dtype_of(value.type.tensor_type.elem_type).name in ALL
-    )
+def _has_opkiln_dtype(kind):
+    for container in "optional_type", "sequence_type":
+        if kind.HasField(container):
+            return _has_opkiln_dtype(getattr(kind, container).elem_type)
+    return kind.HasField("tensor_type") and dtype_of(kind.tensor_type.elem_type).name in ALL
 
 
-def _array(value):
-    return (
-        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
-    )
+def _value(value):
+    """An array, a list of them for a sequence, or None for an empty optional."""
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    if isinstance(value, list):
+        return [*map(_value, value)]
+    return None if value is None else np.asarray(value)
 
 
 @dataclass
@@ -62,20 +62,38 @@ class Case:
 
     @cached_property
     def has_opkiln_dtypes(self):
-        return all(map(_is_opkiln_tensor, [*self.graph.input, *self.graph.output]))
+        return all(_has_opkiln_dtype(v.type) for v in [*self.graph.input, *self.graph.output])
+
+    @cached_property
+    def must_run(self):
+        is_left_out = any(
+            node.op_type in _LEFT_OUT or node.domain in _LEFT_OUT_DOMAINS
+            for node in self.graph.node
+        )
+        return self.has_opkiln_dtypes and not is_left_out
 
     @cached_property
     def must_pass(self):
-        is_known = self.operators <= DTYPES.keys() | _EXPANDED
-        return is_known and self.has_opkiln_dtypes and self.name not in _RANDOM
+        return self.must_run and not self.is_random and self.name not in INEXACT
+
+    @property
+    def is_random(self):
+        return bool(_RANDOM.fullmatch(self.name))
 
     @cached_property
     def is_one_built_in(self):
-        return self.must_pass and len(self.graph.node) == 1 and self.operators <= DTYPES.keys()
+        """Whether it is one call of an operator that the NumPy oracle has."""
+        values = [*self.graph.input, *self.graph.output]
+        return (
+            self.must_pass
+            and len(self.graph.node) == 1
+            and self.operators <= DTYPES.keys()
+            and all(value.type.HasField("tensor_type") for value in values)
+        )
 
     @property
     def feeds(self):
-        return {v.name: _array(x) for v, x in zip(self.graph.input, self.inputs, strict=True)}
+        return {v.name: _value(x) for v, x in zip(self.graph.input, self.inputs, strict=True)}
 
     def run(self, kiln, **options):
         with kiln.load_onnx(self.model) as model:
@@ -91,7 +109,16 @@ class Case:
 
     def assert_matches(self, outputs):
         """With the tolerances of ONNX's own runner."""
-        for got, want in zip(outputs, map(_array, self.outputs), strict=True):
+        self._assert_close(list(outputs), _value(list(self.outputs)))
+
+    def _assert_close(self, got, want):
+        if want is None:
+            assert got is None, self.name
+        elif isinstance(want, list):
+            assert isinstance(got, list), self.name
+            for pair in zip(got, want, strict=True):
+                self._assert_close(*pair)
+        else:
             assert (got.dtype, got.shape) == (want.dtype, want.shape), self.name
             if is_float(want.dtype):
                 rtol = max(self.rtol, 2**-6) if want.dtype.name == "bfloat16" else self.rtol
