@@ -82,6 +82,13 @@ class Converter {
   // An initializer's message, and what it says.
   using Initializer = std::pair<const void*, absl::StatusOr<StoredTensor>>;
 
+  // Where a node's operator comes from, and the function that the node is in, if any.
+  struct Context {
+    bool is_default_domain = false;
+    int64_t opset = 0;
+    absl::string_view function;
+  };
+
   absl::Status AddGraph(const GraphProto& graph, const std::set<std::string>& overridden,
                         Scope& scope, Body& body, Problems& problems) {
     RETURN_IF_ERROR(CheckLimit("a graph",
@@ -192,21 +199,27 @@ class Converter {
       scope.Alias(*named, AddConstant(std::move(node), attributes, body));
       return absl::OkStatus();
     }
+    return AddOperator(std::move(node), attributes, {domain.empty(), opset, frame.function}, body);
+  }
+
+  absl::Status AddOperator(Node node, const BoundAttributes& attributes, const Context& context,
+                           Body& body) {
+    const auto& [is_default_domain, opset, function] = context;
     const Rule rule = RuleFor(node.op, opset);
     const Operator* op = OperatorOrNull(node.op);
-    if (domain.empty()) node.problem.Update(CheckInOpset(node.op, opset));
+    if (is_default_domain) node.problem.Update(CheckInOpset(node.op, opset));
     // An operator without a summary is a part of another.
     if (rule == nullptr && (op == nullptr || op->summary.empty())) {
       node.problem.Update(absl::UnimplementedError(node.op));
     }
     RETURN_IF_ERROR(AddAttributes(attributes, node));
-    if (node.problem.ok() && domain.empty()) node.problem = CheckSignature(node, opset);
+    if (node.problem.ok() && is_default_domain) node.problem = CheckSignature(node, opset);
     // Those of Split count, even if they have no name.
     while (node.outputs.back().empty() && (op == nullptr || !op->variadic_outputs))
       node.outputs.pop_back();
-    if (absl::IsUnimplemented(node.problem) && !frame.function.empty()) {
+    if (absl::IsUnimplemented(node.problem) && !function.empty()) {
       node.problem =
-          absl::UnimplementedError(absl::StrCat(node.problem.message(), " in ", frame.function));
+          absl::UnimplementedError(absl::StrCat(node.problem.message(), " in ", function));
     }
     if (rule == nullptr || !node.problem.ok()) {
       body.nodes.push_back(std::move(node));

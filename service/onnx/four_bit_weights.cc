@@ -4,7 +4,9 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "service/models/graph_messages.h"
 #include "service/onnx/passes.h"
+#include "service/request/checks.h"
 
 namespace opkiln::onnx {
 namespace {
@@ -31,7 +33,7 @@ bool ConsumesInput(const Node& node, size_t input) {
 }
 
 // Gives the weights and what is unpacked of them.
-FourBitTypes InsertUnpacking(Draft& draft) {
+FourBitTypes InsertUnpacking(Draft& draft, Problems& problems) {
   absl::flat_hash_map<std::string, StoredTensor::FourBit> packed;
   FourBitTypes types;
   for (const Weight& weight : draft.weights) {
@@ -40,11 +42,12 @@ FourBitTypes InsertUnpacking(Draft& draft) {
     types[weight.name] = weight.stored.four_bit->is_signed ? "int4" : "uint4";
   }
   if (packed.empty()) return types;
+  int64_t reads = 0;
   ForEachBody(draft.main, [&](Body& body) {
     for (Node& node : std::exchange(body.nodes, {})) {
       for (std::string& input : node.inputs) {
         const auto found = packed.find(input);
-        if (found == packed.end()) continue;
+        if (found == packed.end() || ++reads > kMostNodes) continue;
         const auto& [shape, is_signed] = found->second;
         const absl::string_view type = types[input];
         input = Rewrite{draft, body, {node.name}}.Step(
@@ -56,13 +59,14 @@ FourBitTypes InsertUnpacking(Draft& draft) {
       body.nodes.push_back(std::move(node));
     }
   });
+  problems.Add(CheckLimit("the model", reads, kMostNodes, "reads of 4-bit weights"));
   return types;
 }
 
 }  // namespace
 
 void UnpackFourBitWeights(Draft& draft, Problems& problems) {
-  FourBitTypes types = InsertUnpacking(draft);
+  FourBitTypes types = InsertUnpacking(draft, problems);
   if (types.empty()) return;
   absl::flat_hash_map<std::string, std::vector<std::pair<Node*, size_t>>> readers;
   ForEachBody(draft.main, [&](Body& body) {

@@ -29,7 +29,10 @@ void Softmax1(Rewrite& to) {
   const std::string x = to.node.inputs[0];
   const auto axis = to.Take<int64_t>("axis", 1);
   to.node.attributes["axis"] = std::max<int64_t>(axis, -1);
-  if (axis == -1) return EndWithDefaults(to, {});
+  if (axis == -1) {
+    EndWithDefaults(to, {});
+    return;
+  }
   const std::string inner = to.Step("ReduceProd", {to.Step("Shape", {x}, {{"start", axis}})});
   const std::string shape =
       to.Step("Concat", {to.Step("Shape", {x}, {{"end", axis}}), inner}, {{"axis", 0}});
@@ -60,7 +63,10 @@ void BatchNormalization7(Rewrite& to) {
     to.Giving({node.outputs.begin() + 3, node.outputs.end()}).Refuse("with its saved statistics");
     node.outputs.resize(3);
   }
-  if (is_spatial) return EndWithDefaults(to, {});
+  if (is_spatial) {
+    EndWithDefaults(to, {});
+    return;
+  }
   // Each element of an instance is a channel of its own.
   Tensors flat{to.Step("Flatten", {node.inputs[0]})};
   for (size_t i = 1; i < node.inputs.size(); ++i) {
@@ -130,7 +136,10 @@ void Upsample(Rewrite& to) {
 // The nearest element is the next one along an axis that shrinks, and else the one before.
 void Resize10(Rewrite& to) {
   const auto mode = to.node.attributes.find("mode");
-  if (mode != to.node.attributes.end() && mode->second != Attribute("nearest")) return Upsample(to);
+  if (mode != to.node.attributes.end() && mode->second != Attribute("nearest")) {
+    Upsample(to);
+    return;
+  }
   Tensors& inputs = to.node.inputs;
   const std::string one = to.Scalar(1.0, DType::kFloat32);
   inputs[0] = to.Step("Resize", {inputs[0], "", to.Step("Min", {inputs[1], one})},
@@ -163,7 +172,10 @@ void HammingWindow17(Rewrite& to) {
 // Every tensor has a batch as its first axis, so this scans the batch with a body that scans.
 void Scan8(Rewrite& to) {
   Node& node = to.node;
-  if (!node.inputs[0].empty()) return to.Refuse("of opset 8 with sequence_lens");
+  if (!node.inputs[0].empty()) {
+    to.Refuse("of opset 8 with sequence_lens");
+    return;
+  }
   const Tensors batches(node.inputs.begin() + 1, node.inputs.end());
   const auto directions = to.Take<Ints>("directions", {});
   node.attributes["scan_input_directions"] = directions;
@@ -197,7 +209,10 @@ void Variadic(Rewrite& to) { to.End(to.node.op, JoinExcess(to, to.node.op), to.n
 
 void Mean(Rewrite& to) {
   const int64_t count = std::ssize(to.node.inputs);
-  if (count <= kMostInputs) return EndWithDefaults(to, {});
+  if (count <= kMostInputs) {
+    EndWithDefaults(to, {});
+    return;
+  }
   const std::string total = to.Step("Sum", JoinExcess(to, "Sum"));
   to.End("Div", {total, to.Step("CastLike", {to.Scalar(count, DType::kInt64), total})});
 }
@@ -222,7 +237,8 @@ void FlexAttention(Rewrite& to) {
   const Tensors inputs = to.node.inputs;
   if (inputs.size() != 3) {
     to.node.problem = InvalidArgument("it has ", inputs.size(), " inputs, but takes Q, K and V");
-    return EndWithDefaults(to, {});
+    EndWithDefaults(to, {});
+    return;
   }
   const std::string& q = inputs[0];
   const std::string& k = inputs[1];

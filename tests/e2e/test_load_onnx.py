@@ -235,7 +235,16 @@ def sparse(size):
     return model.SerializeToString()
 
 
+def many_four_bit_reads():
+    model = parse(f"g () => (y) {{ y = Concat<axis = 0>(w{', w' * 270_000}) }}")
+    model.graph.initializer.append(helper.make_tensor("w", TensorProto.INT4, [1], [0]))
+    model.graph.node[0].output[0] = "t"
+    model.graph.node.append(helper.make_node("Cast", ["t"], ["y"], to=TensorProto.FLOAT))
+    return model.SerializeToString()
+
+
 HOSTILE = {
+    "reads of 4-bit weights": many_four_bit_reads,
     "corrupt": lambda: Padded(b"", 1 << 40),
     "bytes, but the limit": lambda: Padded(b"", 1 << 60),
     "bytes beside its weights": lambda: Padded(
