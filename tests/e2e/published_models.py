@@ -1,18 +1,41 @@
-"""`./dev test-models`: two published models against ONNX Runtime. It downloads them once."""
+"""`./dev test-models`: published models against ONNX Runtime. It downloads or exports each once."""
 
+import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 
 from bench import published
+from tests.e2e.support import model_tasks as tasks
 from tests.e2e.support.onnx_models import normal, onnx_runtime
+from tests.e2e.support.published import DOWNLOADS, exported, model_file
 from tests.e2e.support.server import PATIENCE_SECONDS
 from tests.e2e.test_docs import ROOT, blocks
 
 TOLERANCE = 1e-3
+# Two engines that quantise activations alike still round a few of them differently. Either may then
+# end a little nearer to the float32 model.
+ROUNDING_LUCK = 1.05
+SPECTRAL_TOLERANCE = 0.1
 FEW_COMPILES = 4
+
+SENTENCE_SIZES = (1, 1), (1, 7), (1, 128), (2, 16), (3, 33), (8, 45), (1, 512)
+IMAGE_SIZES = (1, 224, 224), (4, 224, 224), (3, 97, 160), (2, 32, 32)
+# The batch, and then the tokens of each step.
+DECODING_SIZES = (1, [1, 1]), (1, [37, 1, 1, 6]), (3, [9, 1])
+KEY_HEADS = {"distilgpt2": 12, "smollm": 3, "smollm_int4": 3}
+SPOKEN = "The quick brown fox jumps over the lazy dog."
+
+
+@pytest.fixture
+def kiln(start_server, connect):
+    """Its server ends with the test, and takes the model's memory with it."""
+    return connect(start_server())
 
 
 def sentences(batch, length):
@@ -26,24 +49,195 @@ def sentences(batch, length):
     }
 
 
-def assert_matches_onnx_runtime(kiln, path, calls):
-    reference = onnx_runtime(path)
-    with kiln.load_onnx(path) as model:
-        for feeds in calls:
-            for got, want in zip(model.run(feeds), reference(feeds), strict=True):
-                np.testing.assert_allclose(got, want, rtol=0, atol=TOLERANCE, strict=True)
-                print(f"{path.name} {list(got.shape)}: within {np.abs(got - want).max():.1e}")
+def images(name):
+    return [{name: normal(batch, 3, height, width)} for batch, height, width in IMAGE_SIZES]
 
 
-def test_minilm_matches_onnx_runtime(isa_kiln):
-    sizes = (1, 1), (1, 7), (1, 128), (2, 16), (3, 33), (8, 45), (1, 512)
-    assert_matches_onnx_runtime(isa_kiln, published.minilm(), (sentences(*each) for each in sizes))
+def tokeniser(name):
+    return Tokenizer.from_file(str(exported(name) / "tokenizer.json"))
 
 
-def test_resnet18_matches_onnx_runtime(isa_kiln):
-    sizes = (1, 224, 224), (4, 224, 224), (3, 97, 160), (2, 32, 32)
-    calls = ({"input": normal(batch, 3, height, width)} for batch, height, width in sizes)
-    assert_matches_onnx_runtime(isa_kiln, published.resnet18(), calls)
+def assert_near(name, got, want):
+    np.testing.assert_allclose(got, want, rtol=0, atol=TOLERANCE, strict=True)
+    print(f"{name} {list(got.shape)}: within {np.abs(got - want).max(initial=0):.1e}")
+
+
+def assert_matches_onnx_runtime(name, model, reference, calls):
+    for feeds in calls:
+        for got, want in zip(model.run(feeds), reference(feeds), strict=True):
+            assert_near(name, got, want)
+
+
+def distance(arrays, others):
+    """As a share of the norm of `others`."""
+    got, want = (np.concatenate([np.ravel(x) for x in each]) for each in (arrays, others))
+    return np.linalg.norm(got - want) / np.linalg.norm(want)
+
+
+def assert_as_near_to_float32(name, got, theirs, exact):
+    assert [(x.dtype, x.shape) for x in got] == [(x.dtype, x.shape) for x in theirs]
+    ours, allowed = distance(got, exact), distance(theirs, exact)
+    print(f"{name}: {ours:.5f} from float32, where ONNX Runtime is {allowed:.5f} from it,", end=" ")
+    print(f"and {distance(got, theirs):.1e} from ONNX Runtime")
+    assert ours <= ROUNDING_LUCK * allowed
+
+
+def both_engines(kiln, name, file="model.onnx"):
+    path = model_file(name, file)
+    return kiln.load_onnx(path), onnx_runtime(path)
+
+
+def test_minilm_matches_onnx_runtime_on_each_instruction_set(isa_kiln):
+    model, reference = both_engines(isa_kiln, "minilm")
+    with model:
+        calls = (sentences(*each) for each in SENTENCE_SIZES)
+        assert_matches_onnx_runtime("minilm", model, reference, calls)
+
+
+def test_resnet18_matches_onnx_runtime_on_each_instruction_set(isa_kiln):
+    path = published.resnet18()
+    with isa_kiln.load_onnx(path) as model:
+        assert_matches_onnx_runtime("resnet18", model, onnx_runtime(path), images("input"))
+
+
+def assert_encoder_matches(name, model, reference, calls, float32):
+    if name.removesuffix("_O2") == float32:
+        assert_matches_onnx_runtime(name, model, reference, calls)
+    else:
+        runs = model.run, reference, onnx_runtime(model_file(float32))
+        assert_as_near_to_float32(name, *([run(feeds)[0] for feeds in calls] for run in runs))
+
+
+def nearest_sentences(run):
+    """For each of six sentences, the other one whose embedding is nearest."""
+    texts = [
+        *("A man is playing a guitar.", "Someone strums a musical instrument."),
+        *("The stock market fell sharply today.", "Share prices dropped."),
+        *("How do I bake bread?", "A recipe for a loaf of sourdough."),
+    ]
+    encode, vectors = tokeniser("minilm_O2").encode, []
+    for text in texts:
+        ids = np.int64([np.trim_zeros(encode(text).ids)])
+        feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        vectors.append(run(feeds)[0][0].mean(0))
+    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return (unit @ unit.T - 2 * np.eye(len(texts))).argmax(1).tolist()
+
+
+@pytest.mark.parametrize("name", ["minilm", "minilm_O2", "minilm_int8", "minilm_q4"])
+def test_a_sentence_encoder_matches_and_finds_the_same_neighbours(kiln, name):
+    model, reference = both_engines(kiln, name)
+    calls = [sentences(*each) for each in SENTENCE_SIZES]
+    assert_encoder_matches(name, model, reference, calls, "minilm")
+    assert nearest_sentences(model.run) == nearest_sentences(reference) == [1, 0, 3, 2, 5, 4]
+
+
+@pytest.mark.parametrize("name", ["resnet50", "resnet50_qdq"])
+def test_an_image_classifier_matches_and_picks_the_same_classes(kiln, name):
+    model, reference = both_engines(kiln, name)
+    assert_encoder_matches(name, model, reference, images("pixel_values"), "resnet50")
+    feeds = {"pixel_values": tasks.drawings()}
+    got, want = (run(feeds)[0].argmax(1).tolist() for run in (model.run, reference))
+    print(f"{name}: classes {got}")
+    assert got == want
+
+
+def logits_of_random_tokens(run, model, heads):
+    for batch, counts in DECODING_SIZES:
+        decoder, rng = tasks.Decoder(run, model, heads, batch), np.random.default_rng(counts)
+        for count in counts:
+            yield decoder.step(rng.integers(0, 40_000, (batch, count)))
+
+
+@pytest.mark.parametrize("name", KEY_HEADS)
+def test_a_language_model_matches_and_writes_the_same_text(kiln, name):
+    (model, reference), heads = both_engines(kiln, name), KEY_HEADS[name]
+    runs = model.run, reference
+    got, want = (list(logits_of_random_tokens(run, model, heads)) for run in runs)
+    if name == "smollm_int4":
+        float32 = onnx_runtime(model_file("smollm"))
+        exact = list(logits_of_random_tokens(with_positions(float32), model, heads))
+        assert_as_near_to_float32(name, got, want, exact)
+    else:
+        for pair in zip(got, want, strict=True):
+            assert_near(name, *pair)
+    words = tokeniser(name)
+    prompt = words.encode("The capital of France is").ids
+    got, want = (tasks.greedy(tasks.Decoder(run, model, heads), prompt, 16) for run in runs)
+    print(f"{name}: {words.decode(got)!r}")
+    assert got == want
+
+
+def with_positions(run):
+    """Optimum's decoders take the positions that GenAI's work out for themselves."""
+
+    def run_without(feeds):
+        positions = feeds["attention_mask"].cumsum(1)[:, -feeds["input_ids"].shape[1] :] - 1
+        return run(feeds | {"position_ids": positions})
+
+    return run_without
+
+
+def test_whisper_matches_and_writes_the_same_transcript(kiln):
+    encoder, encoder_reference = both_engines(kiln, "whisper", "encoder_model.onnx")
+    model, reference = both_engines(kiln, "whisper", "decoder_model_merged.onnx")
+    features = np.stack([tasks.whisper_features(tasks.speech(x)) for x in (SPOKEN, "Good day.")])
+    encoded = [run({"input_features": features})[0] for run in (encoder.run, encoder_reference)]
+    assert_near("whisper's encoder", *encoded)
+    assert_near("whisper's encoder", encoder.run([features[1:]])[0], encoded[1][1:])
+
+    runs = model.run, reference
+    for batch, counts in (1, [1, 1]), (2, [7, 1, 1]):
+        decoders = [tasks.WhisperDecoder(run, model, encoded[1][:batch]) for run in runs]
+        for count in counts:
+            tokens = np.random.default_rng(count).integers(0, 50_000, (batch, count))
+            assert_near("whisper's decoder", *(decoder.step(tokens) for decoder in decoders))
+
+    words = tokeniser("whisper")
+    marks = "endoftext", "startoftranscript", "en", "transcribe", "notimestamps"
+    end, *prompt = (words.token_to_id(f"<|{mark}|>") for mark in marks)
+    got, want = (
+        words.decode(tasks.greedy(tasks.WhisperDecoder(run, model, x[:1]), prompt, 30, end))
+        for run, x in zip(runs, encoded, strict=True)
+    )
+    print(f"whisper: {got!r}")
+    assert got == want
+    assert "quick brown fox" in got.lower()
+
+
+def settings_of(name, file):
+    return json.loads(Path(hf_hub_download(DOWNLOADS[name][0], file)).read_bytes())
+
+
+def test_piper_says_the_same_samples(kiln):
+    model, reference = both_engines(kiln, "piper")
+    ids = settings_of("piper", DOWNLOADS["piper"][1] + ".json")["phoneme_id_map"]
+
+    def feeds(text, noise=0.0):
+        spaced = "^_" + "".join(f"{sound}_" for sound in tasks.phonemes(text) if sound in ids) + "$"
+        tokens = np.int64([[ids[sound][0] for sound in spaced]])
+        scales = np.float32([noise, 1, noise])
+        return {"input": tokens, "input_lengths": np.int64([tokens.size]), "scales": scales}
+
+    assert_matches_onnx_runtime("piper", model, reference, map(feeds, ["A", "Good day", SPOKEN]))
+    (plain,), (noisy,) = (model.run(feeds(SPOKEN, noise)) for noise in (0, 0.667))
+    assert not np.array_equal(plain, noisy)
+    assert 0.5 < noisy.std() / plain.std() < 2
+
+
+def test_kokoro_says_as_many_samples_with_the_same_spectrum(kiln):
+    """Its phases amplify rounding, so the samples themselves differ. The voice is made up."""
+    model, reference = both_engines(kiln, "kokoro")
+    ids = settings_of("kokoro", "tokenizer.json")["model"]["vocab"]
+    for text, speed in ("A", 1), ("Good day", 0.8), (SPOKEN, 1):
+        tokens = [0, *(ids[sound] for sound in tasks.phonemes(text) if sound in ids), 0]
+        style = normal(1, 256, scale=0.1)
+        feeds = {"input_ids": np.int64([tokens]), "style": style, "speed": np.float32([speed])}
+        (got,), (want,) = model.run(feeds), reference(feeds)
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        apart = distance(*([tasks.spectrogram(x[0], 1024, 256)] for x in (got, want)))
+        print(f"kokoro {list(got.shape)}: spectrograms {apart:.3f} apart")
+        assert apart < SPECTRAL_TOLERANCE
 
 
 def test_a_new_sentence_length_costs_a_plan_and_few_compiles(start_server, connect):
