@@ -3,6 +3,10 @@
 // The weights stay packed. A plane is the codes that lie in the same bits of each byte, so a vector
 // of bytes decodes to a vector of one plane with a shift and a mask. A product takes the planes in
 // turn, and reorders its other, smaller tensors to match.
+#include "kernels/ops/low_bit_weights.h"
+
+#include <algorithm>
+#include <array>
 #include <bit>
 
 #include "kernels/dsl/contraction.h"
@@ -244,6 +248,13 @@ Results GatherBlockQuantized(const Arguments& in) {
 }
 
 }  // namespace
+
+bool UnpacksBits(absl::string_view op) {
+  constexpr auto kUnpacking = std::to_array<absl::string_view>(
+      {"DequantizePacked", "MatMul.4bit", "Unpack", "Unpack4Bit", "com.microsoft.MatMulNBits",
+       "com.microsoft.GatherBlockQuantized"});
+  return std::ranges::find(kUnpacking, op) != kUnpacking.end();
+}
 
 std::vector<Operator> LowBitOperators() {
   constexpr Presence kMaybe = Presence::kOptional;

@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <array>
 #include <ranges>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
+#include "kernels/ops/low_bit_weights.h"
 #include "kernels/passes/passes.h"
 
 namespace opkiln {
@@ -15,13 +15,6 @@ constexpr size_t kMostInputs = 3;
 // Each preparation describes all that leads to it, so a longer computation would make planning
 // quadratic.
 constexpr size_t kMostSources = 64;
-
-bool UnpacksBits(const Expr& expr) {
-  constexpr auto kUnpacking = std::to_array<absl::string_view>(
-      {"DequantizePacked", "MatMul.4bit", "Unpack", "Unpack4Bit", "com.microsoft.MatMulNBits",
-       "com.microsoft.GatherBlockQuantized"});
-  return std::ranges::find(kUnpacking, expr.origin.op) != kUnpacking.end();
-}
 
 class Preparer {
  public:
@@ -63,7 +56,8 @@ class Preparer {
 
   void Note(int index) {
     const jit::Launch& launch = plan_.launches[index];
-    bool is_fixed = !launch.cube && std::ranges::none_of(launch.routine.exprs, UnpacksBits);
+    const auto unpacks = [](const Expr& expr) { return UnpacksBits(expr.origin.op); };
+    bool is_fixed = !launch.cube && std::ranges::none_of(launch.routine.exprs, unpacks);
     for (const jit::Launch::Operand& operand : launch.operands) {
       if (!operand.buffer) continue;
       (operand.is_store ? writers_ : readers_)[*operand.buffer].push_back(index);

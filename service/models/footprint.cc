@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/ops/low_bit_weights.h"
 #include "kernels/tensor/status.h"
 #include "service/models/input_patterns.h"
 
@@ -21,7 +22,9 @@ constexpr auto kTrialSizes = std::to_array<int64_t>(
 constexpr int64_t kManyRows = 8;
 
 constexpr auto kByteProducts = std::to_array<absl::string_view>(
-    {"ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"});
+    {"ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul",
+     "com.microsoft.DynamicQuantizeMatMul", "com.microsoft.MatMulIntegerToFloat",
+     "com.microsoft.QAttention", "com.microsoft.QGemm"});
 
 // Plans calls of a graph, with sizes in place of the free axes of its inputs.
 class Trials {
@@ -101,6 +104,7 @@ std::vector<bool> FindFixedNodes(const Composite& graph) {
 }
 
 int PackedSizeOfInputs(const std::string& op, int of_results) {
+  if (UnpacksBits(op)) return 0;
   if (std::ranges::count(kByteProducts, op) > 0) return 1;
   if (OperatorOrNull(op)->multiplies) return sizeof(float);
   return op == "Shape" ? 0 : of_results;
