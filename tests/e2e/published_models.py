@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
@@ -21,7 +22,8 @@ TOLERANCE = 1e-3
 # Two engines that quantise activations alike still round a few of them differently. Either may then
 # end a little nearer to the float32 model.
 ROUNDING_LUCK = 1.05
-SPECTRAL_TOLERANCE = 0.1
+# Whisper's encoder gives values up to 17, which ONNX Runtime has 8e-4 from those of float64.
+ENCODER_TOLERANCE = 3e-3
 FEW_COMPILES = 4
 
 SENTENCE_SIZES = (1, 1), (1, 7), (1, 128), (2, 16), (3, 33), (8, 45), (1, 512)
@@ -54,11 +56,11 @@ def images(name):
 
 
 def tokeniser(name):
-    return Tokenizer.from_file(str(exported(name) / "tokenizer.json"))
+    return Tokenizer.from_file(str(exported(name) / "tokenizer.json")).compile()
 
 
-def assert_near(name, got, want):
-    np.testing.assert_allclose(got, want, rtol=0, atol=TOLERANCE, strict=True)
+def assert_near(name, got, want, tolerance=TOLERANCE):
+    np.testing.assert_allclose(got, want, rtol=0, atol=tolerance, strict=True)
     print(f"{name} {list(got.shape)}: within {np.abs(got - want).max(initial=0):.1e}")
 
 
@@ -152,20 +154,29 @@ def logits_of_random_tokens(run, model, heads):
 @pytest.mark.parametrize("name", KEY_HEADS)
 def test_a_language_model_matches_and_writes_the_same_text(kiln, name):
     (model, reference), heads = both_engines(kiln, name), KEY_HEADS[name]
-    runs = model.run, reference
-    got, want = (list(logits_of_random_tokens(run, model, heads)) for run in runs)
+    got = list(logits_of_random_tokens(model.run, model, heads))
     if name == "smollm_int4":
-        float32 = onnx_runtime(model_file("smollm"))
-        exact = list(logits_of_random_tokens(with_positions(float32), model, heads))
-        assert_as_near_to_float32(name, got, want, exact)
-    else:
-        for pair in zip(got, want, strict=True):
-            assert_near(name, *pair)
+        others = reference, with_positions(onnx_runtime(model_file("smollm")))
+        theirs, exact = (list(logits_of_random_tokens(run, model, heads)) for run in others)
+        assert_as_near_to_float32(name, got, theirs, exact)
+        reference = onnx_runtime(with_float32_activations(model_file(name)))
+    for pair in zip(got, logits_of_random_tokens(reference, model, heads), strict=True):
+        assert_near(name, *pair)
+    runs = model.run, reference
     words = tokeniser(name)
     prompt = words.encode("The capital of France is").ids
     got, want = (tasks.greedy(tasks.Decoder(run, model, heads), prompt, 16) for run in runs)
     print(f"{name}: {words.decode(got)!r}")
     assert got == want
+
+
+def with_float32_activations(path):
+    """The file lets ONNX Runtime round activations to int8, which changes its text."""
+    model = onnx.load(path)
+    for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
+        if attribute.name == "accuracy_level":
+            attribute.i = 1
+    return model
 
 
 def with_positions(run):
@@ -183,8 +194,9 @@ def test_whisper_matches_and_writes_the_same_transcript(kiln):
     model, reference = both_engines(kiln, "whisper", "decoder_model_merged.onnx")
     features = np.stack([tasks.whisper_features(tasks.speech(x)) for x in (SPOKEN, "Good day.")])
     encoded = [run({"input_features": features})[0] for run in (encoder.run, encoder_reference)]
-    assert_near("whisper's encoder", *encoded)
-    assert_near("whisper's encoder", encoder.run([features[1:]])[0], encoded[1][1:])
+    assert_near("whisper's encoder", *encoded, ENCODER_TOLERANCE)
+    (alone,) = encoder.run([features[1:]])
+    assert_near("whisper's encoder", alone, encoded[1][1:], ENCODER_TOLERANCE)
 
     runs = model.run, reference
     for batch, counts in (1, [1, 1]), (2, [7, 1, 1]):
@@ -225,19 +237,33 @@ def test_piper_says_the_same_samples(kiln):
     assert 0.5 < noisy.std() / plain.std() < 2
 
 
-def test_kokoro_says_as_many_samples_with_the_same_spectrum(kiln):
-    """Its phases amplify rounding, so the samples themselves differ. The voice is made up."""
-    model, reference = both_engines(kiln, "kokoro")
+def kokoro_feeds(text, speed):
+    """The voice is made up, so the result is no speech."""
     ids = settings_of("kokoro", "tokenizer.json")["model"]["vocab"]
-    for text, speed in ("A", 1), ("Good day", 0.8), (SPOKEN, 1):
-        tokens = [0, *(ids[sound] for sound in tasks.phonemes(text) if sound in ids), 0]
-        style = normal(1, 256, scale=0.1)
-        feeds = {"input_ids": np.int64([tokens]), "style": style, "speed": np.float32([speed])}
+    tokens = np.int64([[0, *(ids[sound] for sound in tasks.phonemes(text) if sound in ids), 0]])
+    return {"input_ids": tokens, "style": normal(1, 256, scale=0.1), "speed": np.float32([speed])}
+
+
+def test_kokoro_gives_as_many_samples_with_a_like_spectrum(kiln):
+    """It takes the phases of bins that hold only rounding errors, so no two engines agree."""
+    model, reference = both_engines(kiln, "kokoro")
+    for feeds in kokoro_feeds("A", 1), kokoro_feeds("Good day", 0.8), kokoro_feeds(SPOKEN, 1):
         (got,), (want,) = model.run(feeds), reference(feeds)
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
-        apart = distance(*([tasks.spectrogram(x[0], 1024, 256)] for x in (got, want)))
-        print(f"kokoro {list(got.shape)}: spectrograms {apart:.3f} apart")
-        assert apart < SPECTRAL_TOLERANCE
+        levels = (np.log(tasks.spectrogram(x[0], 1024, 256) + 1e-3).ravel() for x in (got, want))
+        likeness = np.corrcoef(*levels)[0, 1]
+        print(f"kokoro {list(got.shape)}: log spectrograms correlate by {likeness:.3f}")
+        assert likeness > 0.9
+
+
+def test_kokoro_without_those_phases_gives_the_same_samples(kiln):
+    model = onnx.load(model_file("kokoro"))
+    (joined,) = (node for node in model.graph.node if node.name.endswith("generator/Concat_3"))
+    joined.input[1] = joined.input[0]
+    feeds = kokoro_feeds("Good day", 1)
+    apart = distance(kiln.load_onnx(model).run(feeds), onnx_runtime(model)(feeds))
+    print(f"kokoro with magnitudes for phases: {apart:.1e} from ONNX Runtime")
+    assert apart < 0.02
 
 
 def test_a_new_sentence_length_costs_a_plan_and_few_compiles(start_server, connect):

@@ -11,14 +11,14 @@ WHISPER_RATE = 16_000
 
 def cache_names(model):
     """The inputs of a decoder that its outputs after the logits feed, in order."""
-    return [x.name for x in model.inputs if x.name.startswith("past_key_values")]
+    return [name for name in model.inputs if name.startswith("past_key_values")]
 
 
 class Decoder:
     """A language model with a KV cache, whose heads have 64 elements."""
 
     def __init__(self, run, model, heads, batch=1):
-        self.run, self.names = run, {x.name for x in model.inputs}
+        self.run, self.names = run, model.inputs
         self.cache = dict.fromkeys(cache_names(model), np.zeros((batch, heads, 0, 64), np.float32))
         self.length = 0
 
