@@ -31,7 +31,7 @@ IMAGE_SIZES = (1, 224, 224), (4, 224, 224), (3, 97, 160), (2, 32, 32)
 # The batch, and then the tokens of each step.
 DECODING_SIZES = (1, [1, 1]), (1, [37, 1, 1, 6]), (3, [9, 1])
 KEY_HEADS = {"distilgpt2": 12, "smollm": 3, "smollm_int4": 3}
-SPOKEN = "The quick brown fox jumps over the lazy dog."
+SPOKEN = "Hello, how are you today? This is a test."
 
 
 @pytest.fixture
@@ -213,8 +213,7 @@ def test_whisper_matches_and_writes_the_same_transcript(kiln):
         for run, x in zip(runs, encoded, strict=True)
     )
     print(f"whisper: {got!r}")
-    assert got == want
-    assert "quick brown fox" in got.lower()
+    assert got.strip() == want.strip() == SPOKEN
 
 
 def settings_of(name, file):
