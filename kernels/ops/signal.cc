@@ -23,9 +23,9 @@ Value IsRealBin(Value spectrum, int64_t n) {
   return Equal(bin, 0) | Equal(bin * 2, n);
 }
 
-Value ClearRealBins(Value spectrum, int64_t n) {
+Value ClearRealBins(Value spectrum, int64_t n, dsl::Term zero = 0) {
   const Value is_imaginary = Equal(spectrum.builder().Iota(spectrum.shape(), 0), 1);
-  return Select(is_imaginary & IsRealBin(spectrum, n), 0, spectrum);
+  return Select(is_imaginary & IsRealBin(spectrum, n), zero, spectrum);
 }
 
 // The first `bins` of the transform.
@@ -115,7 +115,10 @@ Results Stft(const Arguments& in) {
   Value frames =
       Cast(View(x, {parts, n, batch, count}, {{1, parts, length * parts, step * parts}}), working);
   if (in.Has(2)) frames = frames * Cast(AlongAxis(in[2], 1, 4), working);
-  const Value y = SpectrumOf(Reshape(frames, {parts, n, batch * count}), bins, false);
+  Value y = WithLength(FourierTransform(Reshape(frames, {parts, n, batch * count}), false), bins);
+  // Exporters write a phase as atan(imaginary / real), turned by the sign of the imaginary part. An
+  // exact 0 there gives −π where PyTorch has π, or NaN. So it is positive, far below any rounding.
+  if (parts == 1) y = ClearRealBins(y, n, Abs(Slice(Slice(y, 0, 0, 1), 1, 0, 1)) * 0x1p-60);
   return {RoundLater(Transpose(Reshape(y, {2, bins, batch, count}), {2, 3, 1, 0}), x.dtype())};
 }
 

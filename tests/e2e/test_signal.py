@@ -28,12 +28,14 @@ def test_real_transforms_of_odd_and_even_lengths_go_both_ways(kiln, length):
 
 
 @pytest.mark.parametrize(("frame", "step"), [(20, 5), (400, 160), (134, 7)])
-def test_the_real_bins_of_a_real_signal_have_no_imaginary_part(kiln, frame, step):
+def test_the_real_bins_of_a_real_signal_have_only_a_positive_trace_of_an_imaginary_part(
+    kiln, frame, step
+):
     window = kiln.run("HannWindow", size=frame)
     call = Call([normal(2, 3000, 1), np.array(step), window, None], {}, 1, stft_by_numpy, 17, 2e-6)
     (y,) = call.run(kiln, "STFT")
     call.assert_matches("STFT", [y])
-    assert_same(y[:, :, [0, -1], 1], np.zeros((*y.shape[:2], 2), np.float32))
+    assert_same(y[:, :, [0, -1], 1], np.abs(y[:, :, [0, 0], 0]) * np.float32(2**-60))
     assert_same(kiln.run("STFT", call.inputs[0][..., 0], *call.inputs[1:]), y)
 
 
@@ -63,3 +65,11 @@ def test_a_senseless_call_is_refused(kiln, op, shapes, attributes, words):
 def test_mel_bands_must_lie_below_half_the_sample_rate(kiln):
     with fails("INVALID_ARGUMENT", "half the sample rate"):
         kiln.run("MelWeightMatrix", *map(np.array, (8, 16, 8000, 0.0, 7000.0)))
+
+
+def test_the_phase_that_exporters_write_is_pi_in_a_negative_real_bin_and_never_nan(kiln):
+    """The last bin of a constant frame is exactly 0."""
+    spectrum = kiln.run("STFT", np.full((1, 4, 1), -1, np.float32), frame_step=4, frame_length=4)
+    real, imaginary = spectrum[0, 0, [0, 2]].T
+    np.testing.assert_array_equal(real, [-4, 0])
+    assert ((imaginary > 0) & (imaginary < 1e-17)).all()
