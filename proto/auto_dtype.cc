@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -19,6 +21,7 @@ constexpr std::array kPreferred{DType::kInt64,   DType::kUint64,  DType::kUint8,
                                 DType::kFloat64, DType::kFloat32, DType::kBool};
 
 struct Input {
+  size_t entry = 0;
   const v1::Tensor* tensor = nullptr;
   InputRule rule;
   std::optional<DType> dtype;  // Where it states one.
@@ -85,15 +88,32 @@ bool HasAutoDType(const v1::Tensor& tensor) {
 
 void ChooseAutoDTypes(v1::ExecuteRequest& request, absl::FunctionRef<InputRule(int)> rule_at) {
   std::vector<Input> inputs;
-  for (int i = 0; i < request.inputs_size(); ++i) {
-    Input& input = inputs.emplace_back(&request.inputs(i), rule_at(i));
-    if (HasAutoDType(*input.tensor) || input.tensor->dtype().empty()) continue;
-    if (const auto dtype = ParseDType(input.tensor->dtype()); dtype.ok()) input.dtype = *dtype;
+  // One input of each kind that a choice can tell apart, so that the time is linear.
+  std::map<std::tuple<Group, std::optional<DType>, bool>, Input> kinds;
+  int position = -1;
+  int64_t items_left = 0;
+  for (const v1::Tensor& tensor : request.inputs()) {
+    // A sequence's tensors are all at the position of its own entry.
+    if (items_left-- == 0) {
+      ++position;
+      items_left = tensor.sequence_length();
+    }
+    Input& input = inputs.emplace_back(inputs.size(), &tensor, rule_at(position));
+    if (!HasAutoDType(tensor) && !tensor.dtype().empty()) {
+      if (const auto dtype = ParseDType(tensor.dtype()); dtype.ok()) input.dtype = *dtype;
+    }
+    kinds.try_emplace(
+        {input.rule.group, input.dtype, HasAutoDType(tensor) && !tensor.values().empty()}, input);
   }
+  std::vector<Input> examples;
+  examples.reserve(kinds.size());
+  for (const auto& [kind, input] : kinds) examples.push_back(input);
+  // Of two dtypes that are equally wide, the earlier input's counts.
+  std::ranges::sort(examples, {}, &Input::entry);
   // No choice may depend on an earlier one.
   std::vector<std::pair<int, DType>> choices;
   for (int i = 0; i < request.inputs_size(); ++i) {
-    if (HasAutoDType(request.inputs(i))) choices.emplace_back(i, Choose(inputs[i], inputs));
+    if (HasAutoDType(request.inputs(i))) choices.emplace_back(i, Choose(inputs[i], examples));
   }
   for (const auto& [i, dtype] : choices) {
     request.mutable_inputs(i)->set_dtype(std::string(Name(dtype)));

@@ -11,6 +11,7 @@
 #include "cli/serve/server_log.h"
 #include "cli/serve/warmup.h"
 #include "service/host/clock.h"
+#include "service/host/limits.h"
 #include "service/server.h"
 #include "service/version.h"
 
@@ -41,6 +42,11 @@ std::string DefaultCacheDir() {
   return "";
 }
 
+// The plan of a graph of 200,000 nodes takes hundreds of megabytes.
+int64_t DefaultCacheSize() {
+  return std::max(ServerOptions().cache_size, UsableMemoryBytes() / 12);
+}
+
 // Every setting of a server.
 std::vector<Flag> ServerFlags(ServerOptions& options) {
   return {
@@ -57,7 +63,7 @@ std::vector<Flag> ServerFlags(ServerOptions& options) {
       {"threads", "N", WithDefault("Worker threads", "one for each CPU"),
        SetCount(options.threads, 0, 1024)},
       {"cache-size", "SIZE",
-       WithDefault("For plans and machine code together", FormatBytes(options.cache_size)),
+       WithDefault("For plans and machine code together", "1/12 of memory, or at least 256 MiB"),
        SetParsed(options.cache_size, ParseBytes)},
       {"cache-dir", "DIR", WithDefault("For machine code, or off", "$XDG_CACHE_HOME/opkiln"),
        SetParsed(options.cache_dir, ParseTextOrOff)},
@@ -66,7 +72,7 @@ std::vector<Flag> ServerFlags(ServerOptions& options) {
        SetParsed(options.cache_dir_size, ParseBytes)},
       {"warmup", "FILE", "Calls to compile before serving, one a line",
        SetParsed(options.warmup, ReadWarmup)},
-      {"graph-dir", "DIR", "Offer each saved graph NAME.kiln in it to every caller",
+      {"graph-dir", "DIR", "Offer each NAME.kiln and NAME.onnx in it to every caller",
        SetText(options.graph_dir)},
       {"plugin-dir", "DIR", "Offer the plugins in it as operators", SetText(options.plugin_dir)},
       {"plugin-timeout", "TIME",
@@ -154,7 +160,8 @@ absl::Status Serve(ServerOptions options) {
 }  // namespace
 
 Command ServeCommand() {
-  auto options = std::make_shared<ServerOptions>(ServerOptions{.cache_dir = DefaultCacheDir()});
+  auto options = std::make_shared<ServerOptions>(
+      ServerOptions{.cache_size = DefaultCacheSize(), .cache_dir = DefaultCacheDir()});
   return {.name = "serve",
           .summary = "Serve operators over gRPC, until SIGTERM or SIGINT.",
           .details =

@@ -45,6 +45,17 @@ Results CastTo(const Arguments& in, DType dtype) {
   return {rounding ? Cast(in[0], dtype, *rounding) : Cast(in[0], dtype)};
 }
 
+// A bool is 0 or 1 whatever its byte, so it is converted.
+Results BitCast(const Arguments& in) {
+  const Value x = in[0];
+  const DType dtype = in.Type("to");
+  if (!in.Require(SizeOf(dtype) == SizeOf(x.dtype()), "the elements of ", ToString(x.desc()),
+                  " do not have the size of ", Name(dtype)))
+    return {};
+  const bool converts = dtype == x.dtype() || dtype == DType::kBool || x.dtype() == DType::kBool;
+  return {converts ? Cast(x, dtype) : Bitcast(x, dtype)};
+}
+
 Results Dropout(const Arguments& in) {
   const bool trains = in.Given("training_mode") && in.Bool("training_mode");
   if (trains && (!in.Given("ratio") || in.Float("ratio") != 0)) {
@@ -83,6 +94,12 @@ std::vector<Operator> ConversionOperators() {
        .attributes = {Optional("seed", AttributeType::kInt)},
        .define = Dropout,
        .layouts = Layouts::kElementwise},
+      {.name = "BitCast",
+       .summary = "The same bits as another dtype of that size.",
+       .inputs = {{"input", kAllDTypes}},
+       .outputs = {"output"},
+       .attributes = {{"to", AttributeType::kDType}},
+       .define = BitCast},
   };
 }
 

@@ -65,17 +65,6 @@ Results Unsqueeze(const Arguments& in) {
   return {Reshape(in[0], shape)};
 }
 
-// A bool is 0 or 1 whatever its byte, so it is converted.
-Results BitCast(const Arguments& in) {
-  const Value x = in[0];
-  const DType dtype = in.Type("to");
-  if (!in.Require(SizeOf(dtype) == SizeOf(x.dtype()), "the elements of ", ToString(x.desc()),
-                  " do not have the size of ", Name(dtype)))
-    return {};
-  const bool converts = dtype == x.dtype() || dtype == DType::kBool || x.dtype() == DType::kBool;
-  return {converts ? Cast(x, dtype) : Bitcast(x, dtype)};
-}
-
 Results ShapeOf(const Arguments& in) {
   const auto rank = static_cast<int64_t>(in[0].rank());
   const auto bound = [&](int64_t axis) {
@@ -196,12 +185,6 @@ std::vector<Operator> ShapeOperators() {
                 {data, Deciding("axes", Presence::kOptional)}, "squeezed", {}, Squeeze),
       Reshaping("Unsqueeze", "Inserts axes of size 1.", {data, Deciding("axes")}, "expanded", {},
                 Unsqueeze),
-      {.name = "BitCast",
-       .summary = "The same bits as another dtype of that size.",
-       .inputs = {{"input", kAllDTypes}},
-       .outputs = {"output"},
-       .attributes = {{"to", AttributeType::kDType}},
-       .define = BitCast},
       Reshaping("Shape", "The sizes from axis start up to end, as int64.", {data}, "shape",
                 {{"start", AttributeType::kInt, 0}, Optional("end", AttributeType::kInt)}, ShapeOf),
       Reshaping("Size", "The number of elements, as int64.", {data}, "size", {},

@@ -81,12 +81,8 @@ def encode_inputs(
 ) -> dict[int, NDArray[Any]]:
     """Adds the inputs to `header`, and returns by entry those whose bytes are still to send."""
     large: dict[int, NDArray[Any]] = {}
-    has_sequence = any(isinstance(value, TensorSequence) for value in inputs)
 
     def add(value: Input, most_inline: int) -> None:
-        # The server finds the place of an "auto" by counting entries, which a sequence upsets.
-        if has_sequence and type(value) in (int, float, list, tuple):
-            value = np.asarray(value)
         tensor = header.inputs.add()
         if (array := _encode(tensor, value)) is None:
             return
