@@ -18,6 +18,7 @@ namespace {
 constexpr absl::string_view kGraph = "the graph";
 // A call's own graph is linked on the thread that reads its socket.
 constexpr int64_t kLargestGraphOfCall = 4 * kMiB;
+constexpr int kMostPartsOfCall = 4096;
 
 // Gives a weight its description and its digest, and its contents if they are at hand.
 using WeightReader = absl::FunctionRef<absl::Status(CallSpec::Input&, GraphSpec::Weight&)>;
@@ -169,6 +170,11 @@ absl::StatusOr<LinkedGraph> DecodeGraph(v1::Graph& message, FindHandle find_hand
 
 absl::StatusOr<LinkedGraph> DecodeGraphOfCall(v1::Graph& message) {
   RETURN_IF_ERROR(CheckSize(message, kLargestGraphOfCall));
+  int64_t nodes = 0;
+  RETURN_IF_ERROR(CheckParts(message, 0, nodes));
+  constexpr absl::string_view kOfCall = "a graph that comes with its call, and not by PutGraph,";
+  RETURN_IF_ERROR(CheckLimit(kOfCall, nodes, kMostPartsOfCall, "nodes"));
+  RETURN_IF_ERROR(CheckLimit(kOfCall, message.weights_size(), kMostPartsOfCall, "weights"));
   int64_t bytes = 0;
   return Decode(message, [&](CallSpec::Input& input, GraphSpec::Weight& weight) {
     if (!input.handle.empty()) return InvalidArgument("only PutGraph takes a handle as a weight");

@@ -42,6 +42,8 @@ def test_a_graph_that_comes_with_a_call_has_a_lower_limit(start_graphs):
     graphs = start_graphs()
     with fails("RESOURCE_EXHAUSTED", "bytes", str(4 * MIB)):
         graphs.call("", graph=large)
+    with fails("RESOURCE_EXHAUSTED", "4097 nodes", "4096", "PutGraph"):
+        graphs.call("", np.int64([0]), graph=sum_of_weights(4097))
     assert graphs.put(large).weight_bytes == 5 * MIB
 
 

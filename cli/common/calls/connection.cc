@@ -35,7 +35,7 @@ std::vector<Flag> WithConnectionFlags(std::vector<Flag> own, ConnectionOptions& 
       {{"target", "HOST:PORT", "The server, or unix:PATH (default: " + target + ")",
         SetText(options.target)},
        {"plugin-dir", "DIR", "Plugins for the server in this process", SetText(options.plugin_dir)},
-       {"graph-dir", "DIR", "Saved graphs for the server in this process",
+       {"graph-dir", "DIR", "Saved graphs and models for the server in this process",
         SetText(options.graph_dir)},
        {"timeout", "TIME", "For each request, such as 30s (default: " + timeout + ")",
         SetParsed(client.timeout, ParseDuration)},
