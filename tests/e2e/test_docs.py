@@ -45,7 +45,7 @@ def pattern_of(shown):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/formats.md", "docs/graphs.md"]
+    "page", ["README.md", "docs/python.md", "docs/formats.md", "docs/graphs.md", "docs/onnx.md"]
 )
 def test_the_python_examples_pass_their_asserts(page, start_server, tmp_path):
     run_python_blocks(page, start_server(), tmp_path)
