@@ -117,14 +117,22 @@ class GroupQueryStep {
     return Inline("RMSNormalization", {x, in_[weight]}, {{"epsilon", epsilon}});
   }
 
+  // Of the positions given for a first prompt, only the very first counts.
+  Value Positions(Value start) const {
+    if (in_.Has(kPositions) && (total_ != tokens_ || in_[kPositions].elements() == 0))
+      return in_[kPositions];
+    const Value first =
+        in_.Has(kPositions) ? AsIndex(View(in_[kPositions], {1, 1}, {{0, 0}})) : start;
+    return first + in_.builder().Iota({1, tokens_}, 1);
+  }
+
   Value Rotated(Value x, Value start) const {
     const bool has_angles = in_.Has(kCos) && in_.Has(kSin) && in_[kCos].rank() == 2;
     if (!in_.Bool("do_rotary") ||
         !in_.Require(has_angles, "do_rotary needs the matrices cos_cache and sin_cache")) {
       return x;
     }
-    const Value positions =
-        in_.Has(kPositions) ? in_[kPositions] : start + in_.builder().Iota({1, tokens_}, 1);
+    const Value positions = Positions(start);
     const Value turned = Inline("RotaryEmbedding",
                                 {Arrange(x, "bqhd", "bhqd"), in_[kCos], in_[kSin],
                                  CheckPosition(positions, in_[kCos].size(0))},

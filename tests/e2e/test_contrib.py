@@ -41,6 +41,15 @@ def test_a_length_outside_the_cache_fails_the_call(kiln, last_position):
         decoding_step(last_position).run(kiln, GQA)
 
 
+def test_a_first_prompt_counts_on_from_its_first_position(kiln):
+    cache, angles = np.zeros((2, 1, 0, 16), np.float32), normal(9, 8)
+    lengths = [np.int32([2, 2]), np.array(3, np.int32)]
+    rotary = [np.cos(angles), np.sin(angles), np.int64([[4, 0, 2], [1, 1, 3]])]
+    inputs = [normal(2, 3, 64), None, None, cache, cache, *lengths, *rotary]
+    call = Call(inputs, {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1}, outputs=3)
+    call.assert_matches(GQA, call.run(kiln, GQA))
+
+
 def test_normalised_heads_are_those_of_a_normalisation_before_the_attention(kiln):
     call, weights = decoding_step(), normal(2, 16)
     heads = call.inputs[0].reshape(4, 16)

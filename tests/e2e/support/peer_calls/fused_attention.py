@@ -110,7 +110,7 @@ def group_query_attention(rng):
         attributes |= one_of(rng, {}, {}, {name: value})
     attributes |= one_of(rng, {}, {}, {"local_window_size": size(rng)}, {"causal": 0})
     qkv = [floats(rng, batch, tokens, n * head_size) for n in (heads, key_heads, key_heads)]
-    angles = _angles(rng, total + room, one_of(rng, 8, head_size // 2))
+    angles = _angles(rng, total + tokens + room, one_of(rng, 8, head_size // 2))
     positions = maybe(rng, rng.integers(0, total, (batch, tokens)))
     inputs = [
         *one_of(rng, qkv, [np.concatenate(qkv, -1), None, None]),

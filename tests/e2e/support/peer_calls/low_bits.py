@@ -7,7 +7,7 @@ import numpy as np
 from onnx import numpy_helper
 
 from tests.e2e.support.draws import codes, few, flag, floats, given, maybe, one_of, scales, size
-from tests.e2e.support.peers import Call, onnx_reference
+from tests.e2e.support.peers import Call, onnx_reference, onnx_runtime
 
 # The elements and the bytes of a block.
 GGUF_FORMATS = {
@@ -26,6 +26,13 @@ def packed(nibbles):
 def nibbles(rng, signed, *shape):
     values = codes(rng, np.int8 if signed else np.uint8, *shape, bits=4)
     return values.astype(ml_dtypes.int4 if signed else ml_dtypes.uint4)
+
+
+def _with_float_zero_points(op, call):
+    """Beside g_idx, ONNX Runtime misreads packed zero points, even those of a single block."""
+    a, b, scale, both, *rest = call.inputs
+    each = np.stack([both & 15, both >> 4], -1).reshape(len(both), -1)[:, : scale.shape[1]]
+    return onnx_runtime(op, Call([a, b, scale, np.float32(each), *rest], call.attributes))
 
 
 def matmul_n_bits(rng):
@@ -47,7 +54,10 @@ def matmul_n_bits(rng):
         groups,
         maybe(rng, floats(rng, columns)),
     ]
-    return Call(given(inputs), {"K": terms, "N": columns, "bits": bits, "block_size": block})
+    call = Call(given(inputs), {"K": terms, "N": columns, "bits": bits, "block_size": block})
+    if groups is not None and inputs[3] is not None and inputs[3].dtype == np.uint8:
+        call.peer = _with_float_zero_points
+    return call
 
 
 def gather_block_quantised(rng):
