@@ -164,7 +164,7 @@ class GroupQueryStep {
     const Value latest = in_.Bool("causal") ? Min(own, each(last)) : each(last);
     const int64_t window = std::min(in_.Int("local_window_size"), total_);
     const Value seen = Select(key <= latest, scores, kMaskedOut);
-    return window < 0 ? seen : Select(key > latest - window, seen, kMaskedOut);
+    return window < 0 ? seen : Select(key > own - window, seen, kMaskedOut);
   }
 
   std::optional<Value> Sink() const {

@@ -38,9 +38,15 @@ def bias_split_gelu(rng):
 
 
 def geglu(rng):
+    """In float32, ONNX's reference cancels for a negative gate."""
+
+    def in_float64(op, call):
+        wide = Call([x.astype(float) for x in call.inputs], call.attributes, opset=29)
+        return [y.astype(np.float32) for y in onnx_reference(op, wide)]
+
     x = _tokens(rng)
     attributes = {"approximate": one_of(rng, "none", "tanh")}
-    return Call([x, floats(rng, *x.shape)], attributes, peer=onnx_reference, opset=29)
+    return Call([x, floats(rng, *x.shape)], attributes, peer=in_float64)
 
 
 def local_response_normalisation(rng):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.e2e.support.draws import codes, few, flag, floats, given, maybe, one_of, scales, size
+from tests.e2e.support.onnx_models import assert_close
 from tests.e2e.support.peers import Call
 
 
@@ -94,6 +95,15 @@ def _angles(rng, positions, pairs):
     return [np.cos(angles), np.sin(angles)]
 
 
+class _WindowedCall(Call):
+    """ONNX Runtime's two kernels disagree on where the window of a prompt's padding lies."""
+
+    def assert_matches(self, op, outputs):
+        is_token = np.arange(self.inputs[0].shape[1]) <= self.inputs[5][:, None]
+        got, want = ([y[is_token], *cache] for y, *cache in (outputs, self.peer(op, self)))
+        assert_close(got, want, self.tolerance)
+
+
 def group_query_attention(rng):
     """A first prompt, a later chunk of one, or one token of sequences of different lengths."""
     key_heads, head_size = few(rng), one_of(rng, 16, 32, 48)
@@ -121,7 +131,8 @@ def group_query_attention(rng):
         _score_bias(rng, batch, heads, tokens, total),
         maybe(rng, floats(rng, heads)),
     ]
-    return Call(given(inputs), attributes, outputs=3)
+    kind = _WindowedCall if "local_window_size" in attributes else Call
+    return kind(given(inputs), attributes, outputs=3)
 
 
 def rotary_embedding(rng):
