@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/cord.h"
 #include "absl/strings/str_join.h"
 #include "kernels/lower/coerce.h"
 #include "kernels/ops/host_values.h"
@@ -23,6 +24,13 @@ bool MayBeAttribute(const InputDef& def) {
   return def.role == InputRole::kDecidesShape || def.role == InputRole::kScalar;
 }
 
+constexpr absl::string_view kDTypesPayload = "opkiln/dtypes";
+
+absl::Status OfDTypes(absl::Status refusal) {
+  refusal.SetPayload(kDTypesPayload, {});
+  return refusal;
+}
+
 absl::Status CheckCount(const Operator& op, size_t inputs) {
   if (inputs == 0 || op.InputAt(inputs - 1) != nullptr) return absl::OkStatus();
   return InvalidArgument("got ", inputs, " inputs, but takes at most ", op.inputs.size(), ": ",
@@ -31,8 +39,8 @@ absl::Status CheckCount(const Operator& op, size_t inputs) {
 
 absl::Status CheckDType(const InputDef& def, size_t position, const TensorDesc& desc) {
   if (def.dtypes.Contains(desc.dtype)) return absl::OkStatus();
-  return InvalidArgument("input ", position, " (", def.name, ") is ", ToString(desc),
-                         ", but its dtype must be one of ", def.dtypes.ToString());
+  return OfDTypes(InvalidArgument("input ", position, " (", def.name, ") is ", ToString(desc),
+                                  ", but its dtype must be one of ", def.dtypes.ToString()));
 }
 
 absl::Status CheckMayBeOmitted(const Operator& op, size_t position, const Attributes& attributes) {
@@ -144,14 +152,18 @@ absl::Status WidenOperands(const Operator& op, Inputs& inputs) {
   }
   const std::optional<DType> common = CommonDType(dtypes);
   if (!common) {
-    return InvalidArgument("no dtype holds every value of the inputs' ", dtypes.ToString(),
-                           "; Cast them to one first");
+    return OfDTypes(InvalidArgument("no dtype holds every value of the inputs' ", dtypes.ToString(),
+                                    "; Cast them to one first"));
   }
   for (dsl::Value* operand : operands) *operand = Cast(*operand, *common);
   return absl::OkStatus();
 }
 
 }  // namespace
+
+bool IsRefusalOfDTypes(const absl::Status& status) {
+  return status.GetPayload(kDTypesPayload).has_value();
+}
 
 TensorValue ValueOf(const TensorDesc& desc, const Buffer& contents) {
   return {desc,

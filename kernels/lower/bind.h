@@ -23,6 +23,9 @@ TensorValue ValueOf(const TensorDesc& desc, const Buffer& contents);
 absl::StatusOr<Arguments> Bind(const Operator& op, std::vector<std::optional<NodeInput>> inputs,
                                const Graph::Node& node, dsl::Builder& builder);
 
+// Whether Bind has refused a node for its inputs' dtypes, which no other sizes would change.
+bool IsRefusalOfDTypes(const absl::Status& status);
+
 // The checks of a node that need no shapes and no dtypes. Of its edges and its bodies, only whether
 // they are there counts.
 absl::Status CheckNode(const Operator& op, const Graph::Node& node);

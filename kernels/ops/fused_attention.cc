@@ -71,9 +71,6 @@ bool SplitsIntoHeads(const Arguments& in, absl::string_view name, int64_t width)
 // The queries, keys and values lie side by side in `projected`. So do the two halves of a past.
 Results SelfAttention(const Arguments& in, Value projected, std::optional<Value> mask,
                       std::optional<Value> past, std::optional<Value> bias) {
-  Unsupported(in, in.Bool("do_rotary"), "do_rotary");
-  if (!Unsupported(in, in.Bool("past_present_share_buffer"), "past_present_share_buffer"))
-    return {};
   const int64_t width = projected.size(2);
   const Shape widths =
       in.Given("qkv_hidden_sizes") ? in.Ints("qkv_hidden_sizes") : Shape(3, width / 3);
@@ -108,6 +105,8 @@ Results SelfAttention(const Arguments& in, Value projected, std::optional<Value>
 }
 
 bool CanProject(const Arguments& in) {
+  Unsupported(in, in.Bool("do_rotary"), "do_rotary");
+  Unsupported(in, in.Bool("past_present_share_buffer"), "past_present_share_buffer");
   return in.Require(in[0].rank() == 3 && in[1].rank() == 2, "the input is ", ToString(in.Desc(0)),
                     " and the weights are ", ToString(in.Desc(1)),
                     ", but they must have 3 axes and 2") &&

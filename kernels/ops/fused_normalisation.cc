@@ -1,9 +1,12 @@
 // The normalisations that ONNX Runtime joins with the sums before them.
+#include "absl/functional/function_ref.h"
 #include "kernels/ops/attention_steps.h"
+#include "kernels/ops/bytes.h"
 #include "kernels/ops/contrib.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
 #include "kernels/ops/normalisation.h"
+#include "kernels/ops/quantised.h"
 
 namespace opkiln {
 namespace {
@@ -50,7 +53,10 @@ Value Embedded(const Arguments& in, size_t table, absl::string_view name, Value 
   return Gather(in[table], {row.size(0), row.size(1), width}, {{0, 0, 1}}, row * width);
 }
 
-Results EmbedLayerNormalization(const Arguments& in) {
+// `decode` gives the floats of what was read of an input. The first eight inputs of both operators
+// are alike.
+Results EmbedAndNormalise(const Arguments& in, std::optional<Value> position_ids,
+                          absl::FunctionRef<Value(size_t input, Value)> decode) {
   const Value ids = in[0];
   in.Require(in.Has(1) == in.Has(4), "segment_ids and segment_embedding must come together");
   if (!in.Require(ids.rank() == 2, "input_ids is ", ToString(ids.desc()), ", but must be a matrix"))
@@ -60,16 +66,33 @@ Results EmbedLayerNormalization(const Arguments& in) {
   RequireShape(in, 5, "gamma", {in[5].elements()});
   RequireShape(in, 6, "beta", in[5].shape());
   RequireShape(in, 7, "mask", ids.shape());
-  if (in.Has(8) && in[8].shape() != one_sequence) RequireShape(in, 8, "position_ids", ids.shape());
+  if (position_ids && position_ids->shape() != one_sequence)
+    RequireShape(in, 8, "position_ids", ids.shape());
   if (!in.ok()) return {};
-  const Value positions = in.Has(8) ? in[8] : in.builder().Iota(one_sequence, 1);
-  const Value words = Embedded(in, 2, "word_embedding", ids);
-  Value sum = words + Embedded(in, 3, "position_embedding", positions);
-  if (in.Has(1)) sum = sum + Embedded(in, 4, "segment_embedding", in[1]);
-  const Value y = Inline("LayerNormalization", {sum, in[5], in[6]}, in.attributes());
+  const Value positions = position_ids ? *position_ids : in.builder().Iota(one_sequence, 1);
+  const Value words = decode(2, Embedded(in, 2, "word_embedding", ids));
+  Value sum = words + decode(3, Embedded(in, 3, "position_embedding", positions));
+  if (in.Has(1)) sum = sum + decode(4, Embedded(in, 4, "segment_embedding", in[1]));
+  const Value gamma = decode(5, in[5]);
+  const Value y = Inline("LayerNormalization", {sum, gamma, decode(6, in[6])}, in.attributes());
   if (!in.Has(7)) return {y, in.builder().Fill(int64_t{0}, DType::kInt32, {ids.size(0)}), sum};
   const AxisSet sequence = AxisSet().set(1);
   return {y, Squeeze(ReduceSum(Cast(Equal(in[7], 1), DType::kInt32), sequence), sequence), sum};
+}
+
+Results EmbedLayerNormalization(const Arguments& in) {
+  return EmbedAndNormalise(in, IfGiven(in, 8), [](size_t /*input*/, Value x) { return x; });
+}
+
+// The five tables' scales follow the mask, and their zero points follow those.
+Results QEmbedLayerNormalization(const Arguments& in) {
+  in.Require(!in.Has(4) || in.Has(10), "segment_embedding needs its scale");
+  Results results = EmbedAndNormalise(in, std::nullopt, [&](size_t input, Value bytes) {
+    const Value centred = Cast(bytes, DType::kFloat32) - OneFloat(in, input + 11);
+    return centred * OneFloat(in, input + 6);
+  });
+  if (!results.empty()) results.pop_back();
+  return results;
 }
 
 }  // namespace
@@ -120,6 +143,25 @@ std::vector<Operator> FusedNormalisationOperators() {
        .outputs = {"output", "mask_index", "embedding_sum"},
        .attributes = {epsilon, Optional("mask_index_type", AttributeType::kInt)},
        .define = EmbedLayerNormalization,
+       .layouts = Layouts::kRearranging},
+      {.name = "com.microsoft.QEmbedLayerNormalization",
+       .summary = "EmbedLayerNormalization, with quantised tables, gamma and beta.",
+       .inputs = {Separate("input_ids", kOnlyInt32), Separate("segment_ids", kOnlyInt32, kMaybe),
+                  Separate("word_embedding_quant", kBytes),
+                  Separate("position_embedding_quant", kBytes),
+                  Separate("segment_embedding", kBytes, kMaybe), Separate("gamma_quant", kBytes),
+                  Separate("beta_quant", kBytes), Separate("mask", kOnlyInt32, kMaybe),
+                  Separate("word_embedding_scale", kOnlyFloat32),
+                  Separate("position_embedding_scale", kOnlyFloat32),
+                  Separate("segment_embedding_scale", kOnlyFloat32, kMaybe),
+                  Separate("gamma_scale", kOnlyFloat32), Separate("beta_scale", kOnlyFloat32),
+                  Separate("word_embedding_zero_point", kBytes),
+                  Separate("position_embedding_zero_point", kBytes),
+                  Separate("segment_embedding_zero_point", kBytes, kMaybe),
+                  Separate("gamma_zero_point", kBytes), Separate("beta_zero_point", kBytes)},
+       .outputs = {"layernorm_out", "mask_index_out"},
+       .attributes = {epsilon},
+       .define = QEmbedLayerNormalization,
        .layouts = Layouts::kRearranging},
   };
 }

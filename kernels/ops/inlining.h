@@ -20,7 +20,8 @@ dsl::Value Inline(absl::string_view op, const std::vector<std::optional<dsl::Val
 
 std::optional<dsl::Value> IfGiven(const Arguments& in, size_t input);
 
-// Refuses the node as UNIMPLEMENTED if it uses `feature`. Says whether all is still well.
+// Refuses the node as UNIMPLEMENTED if it uses `feature`. Says whether all is still well. Where no
+// shape decides it, check this before any shape, so that a model is refused when it is loaded.
 bool Unsupported(const Arguments& in, bool is_used, absl::string_view feature);
 
 // Refuses the node unless the input is omitted or has this shape. Says whether all is still well.

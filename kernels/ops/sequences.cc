@@ -105,7 +105,8 @@ absl::StatusOr<RunValues> SplitToSequence(HostArguments& in) {
   }
   ASSIGN_OR_RETURN(const int64_t most, in.Has(1) ? AsInteger(in.value(1), "split") : 1);
   if (most < 1) return InvalidArgument("split is ", most, ", but must be at least 1");
-  const bool keeps_axis = in.Has(1) || in.Bool("keepdims");
+  // PyTorch writes unbind with a split of 1, beside which ONNX would ignore keepdims.
+  const bool keeps_axis = most > 1 || in.Bool("keepdims");
   for (int64_t start = 0, size = in[0].desc.shape[axis]; start < size;) {
     const int64_t count = std::min(most, size - start);
     ASSIGN_OR_RETURN(RunTensor part, keeps_axis ? CopySlice(in, in[0], axis, start, count)

@@ -60,6 +60,8 @@ struct SuppressionSettings {
     return InvalidArgument("iou_threshold is ", settings.most_overlap, ", but must be from 0 to 1");
   }
 
+  bool Passes(float score) const { return !score_threshold || score > *score_threshold; }
+
   bool is_centred = false;
   int64_t most_boxes = 0;
   float most_overlap = 0;
@@ -75,7 +77,7 @@ struct Suppressor {
     const OrderKeys keys(in[1]);
     size_t count = 0;
     RETURN_IF_ERROR(pacer.For(boxes, [&](int64_t box) {
-      if (!settings.score_threshold || scores[box] > *settings.score_threshold) {
+      if (settings.Passes(scores[box])) {
         candidates[count++] = {-keys[row * boxes + box], box};
       }
     }));
@@ -113,8 +115,14 @@ absl::StatusOr<RunValues> NonMaxSuppression(HostArguments& in) {
   ASSIGN_OR_RETURN(const SuppressionSettings settings, SuppressionSettings::Of(in));
   const Shape& shape = in[1].desc.shape;
   const int64_t rows = settings.most_boxes == 0 ? 0 : shape[0] * shape[1];
-  ASSIGN_OR_RETURN(RunTensor room, in.Allocate({DType::kInt64, {rows * settings.most_boxes, 3}}));
-  if (rows == 0) return RunValues{std::move(room)};
+  // Exporters write no limit as a huge one, but few scores pass the threshold.
+  int64_t passing = 0;
+  const std::span scores = ElementsOf<float>(in[1]);
+  RETURN_IF_ERROR(
+      Pacer{in}.For(std::ssize(scores), [&](int64_t i) { passing += settings.Passes(scores[i]); }));
+  const int64_t most = std::min(rows * settings.most_boxes, passing);
+  ASSIGN_OR_RETURN(RunTensor room, in.Allocate({DType::kInt64, {most, 3}}));
+  if (most == 0) return RunValues{std::move(room)};
   ASSIGN_OR_RETURN(const auto candidates, ScratchArray<KeyedIndex>::Create(in, shape[2]));
   ASSIGN_OR_RETURN(const auto kept, ScratchArray<BoundingBox>::Create(in, settings.most_boxes));
   Suppressor suppressor{in, settings, candidates, kept};

@@ -6,6 +6,7 @@
 #include "kernels/tensor/status.h"
 #include "service/device/rejection.h"
 #include "service/models/graph_messages.h"
+#include "service/models/trial_calls.h"
 
 namespace opkiln {
 
@@ -54,25 +55,11 @@ absl::Status GraphLoader::CheckCapacity(int64_t weight_bytes, const Request& req
                    device->name(), " has at most ", FormatBytes(capacity), " (--device-memory)"));
 }
 
-absl::Status GraphLoader::PlanDeclaredCall(const LinkedGraph& graph, const Request& request) const {
-  PlanRequest call{.multiplier = host_.multiplier, .graph = graph.composite};
-  ASSIGN_OR_RETURN(call.soc, SocFor(graph, request.soc));
-  for (const Composite::Input& input : graph.composite->inputs) {
-    if (!input.dtype || !input.shape || input.decides_shape || input.is_sequence ||
-        std::ranges::count(input.shape->sizes, kAnySize) > 0) {
-      return absl::OkStatus();
-    }
-    const TensorDesc desc{*input.dtype, input.shape->sizes};
-    if (const absl::Status valid = Validate(desc); !valid.ok()) {
-      return WithContext("input " + Quote(input.name), valid);
-    }
-    call.inputs.emplace_back(Graph::Input{desc});
-  }
-  for (const GraphSpec::Weight& weight : graph.weights) {
-    call.inputs.emplace_back(Graph::Input{weight.desc, weight.contents.value_or(Buffer()), true});
-  }
+absl::Status GraphLoader::CheckCanRun(const LinkedGraph& graph, const Request& request) const {
+  PlanRequest target{.multiplier = host_.multiplier};
+  ASSIGN_OR_RETURN(target.soc, SocFor(graph, request.soc));
   const auto keep_going = [&](int64_t) { return !request.is_cancelled || !request.is_cancelled(); };
-  return MakeExecutable(call, {.keep_going = keep_going}).status();
+  return TryCalls(graph, target, {.keep_going = keep_going});
 }
 
 std::vector<std::shared_ptr<const LoadedGraph>> GraphLoader::GraphsOn(

@@ -49,9 +49,8 @@ class GraphLoader {
   // Refuses weights that no device of the request's SoC could hold, even if it were empty.
   absl::Status CheckCapacity(int64_t weight_bytes, const Request& request) const;
 
-  // If the graph's inputs allow only one plan, this makes it and gives its refusal. The weights
-  // that are small enough to be folded must have their contents.
-  absl::Status PlanDeclaredCall(const LinkedGraph& graph, const Request& request) const;
+  // As TryCalls, on the request's SoC.
+  absl::Status CheckCanRun(const LinkedGraph& graph, const Request& request) const;
 
   // The caller's graphs whose weights are on the request's SoC.
   std::vector<std::shared_ptr<const LoadedGraph>> GraphsOn(const std::string& caller,

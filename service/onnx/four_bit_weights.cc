@@ -26,7 +26,8 @@ bool MovesInput(const Node& node, size_t input) {
 
 // Whether the node gives the same for a byte as for the 4-bit integer of that value.
 bool ConsumesInput(const Node& node, size_t input) {
-  if (node.op == "DequantizeLinear") return input == 0 || input == 2;
+  if (node.op == "DequantizeLinear" || node.op == "com.microsoft.DequantizeLinear")
+    return input == 0 || input == 2;
   if (node.op == kGatherBlocks) return input == 0 || input == 3;
   return input == 0 &&
          (node.op == "Cast" || node.op == "CastLike" || node.op == "Shape" || node.op == "Size");

@@ -48,7 +48,7 @@ class Importer {
     if (can_plan_) RETURN_IF_ERROR(reader_.Read(small));
     MarkTrainingDropouts(draft_);
     ASSIGN_OR_RETURN(LinkedGraph outline, LinkDraft());
-    if (can_plan_) RETURN_IF_ERROR(loader_.PlanDeclaredCall(outline, request_.load));
+    if (can_plan_) RETURN_IF_ERROR(loader_.CheckCanRun(outline, request_.load));
     return outline;
   }
 
@@ -62,7 +62,7 @@ class Importer {
       RETURN_IF_ERROR(reader_.Read(unread));
       if (!ShareEqualWeights(draft_) && unread.empty()) return outline;
       ASSIGN_OR_RETURN(LinkedGraph graph, LinkDraft());
-      if (!can_plan_) RETURN_IF_ERROR(loader_.PlanDeclaredCall(graph, request_.load));
+      if (!can_plan_) RETURN_IF_ERROR(loader_.CheckCanRun(graph, request_.load));
       return graph;
     };
     auto graph = loader_.LoadUnread({outline, can_plan_, read}, request_.load);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "kernels/lower/bind.h"
+#include "kernels/lower/lowering.h"
 #include "kernels/ops/registry.h"
 #include "kernels/tensor/status.h"
 #include "service/onnx/passes.h"
@@ -26,6 +27,22 @@ absl::Status CheckBodyFits(const Node& node, const Body& body) {
   return CheckLimit("its body", std::ssize(body.outputs), kMostOutputs, "outputs");
 }
 
+// A definition names the features that it lacks before it looks at shapes, so scalars will do.
+absl::Status CheckFeatures(const Operator& op, Graph::Node node) {
+  Graph graph;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (!node.inputs[i]) continue;
+    const DTypeSet dtypes = op.InputAt(i)->dtypes;
+    const DType dtype = dtypes.Contains(DType::kFloat32) ? DType::kFloat32 : dtypes.List().front();
+    node.inputs[i]->index = static_cast<int>(graph.inputs.size());
+    graph.inputs.push_back({{dtype}, Buffer::FromString(std::string(SizeOf(dtype), '\0'))});
+  }
+  node.op = std::string(op.name);
+  Program program;
+  const absl::Status status = Lowering(graph, program).AddNode(node);
+  return absl::IsUnimplemented(status) ? status : absl::OkStatus();
+}
+
 absl::Status CheckAgainstOperator(const Node& node) {
   RETURN_IF_ERROR(node.problem);
   const Operator* op = OperatorOrNull(node.op);
@@ -39,7 +56,7 @@ absl::Status CheckAgainstOperator(const Node& node) {
   for (const Body& body : node.bodies) outline.bodies.push_back({body.name});
   RETURN_IF_ERROR(CheckNode(*op, outline));
   for (const Body& body : node.bodies) RETURN_IF_ERROR(CheckBodyFits(node, body));
-  return absl::OkStatus();
+  return op->define ? CheckFeatures(*op, std::move(outline)) : absl::OkStatus();
 }
 
 }  // namespace

@@ -161,6 +161,13 @@ void GridSample16(Rewrite& to) {
   EndWithDefaults(to, {{"mode", mode == "bilinear" || mode == "bicubic" ? mode.substr(2) : mode}});
 }
 
+// ONNX Runtime had these before ONNX did.
+void ContribGridSample(Rewrite& to) {
+  to.node.op = "GridSample";
+  GridSample16(to);
+}
+void ContribTrilu(Rewrite& to) { to.End("Trilu", to.node.inputs, to.node.attributes); }
+
 void RoiAlign10(Rewrite& to) {
   EndWithDefaults(to, {{"coordinate_transformation_mode", "output_half_pixel"}});
 }
@@ -301,6 +308,8 @@ constexpr auto kRules = std::to_array<RuleRow>({
     {"Sum", Variadic},
     {"Upsample", Upsample},
     {"ai.onnx.preview.FlexAttention", FlexAttention},
+    {"com.microsoft.GridSample", ContribGridSample},
+    {"com.microsoft.Trilu", ContribTrilu},
 });
 
 }  // namespace

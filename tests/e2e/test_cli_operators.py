@@ -144,5 +144,5 @@ def test_ops_has_the_same_in_json(cli):
 def test_the_page_of_operators_is_current(cli, kiln):
     page = (Path(__file__).parents[2] / "docs/operators.md").read_text()
     assert page == cli.output("ops", "--markdown"), "run ./dev docs"
-    rows = set(re.findall(r"^\| (\w+) \|", page[page.index("\n## ") :], re.MULTILINE))
+    rows = set(re.findall(r"^\| ([\w.]+) \|", page[page.index("\n## ") :], re.MULTILINE))
     assert rows - {"Operator"} == {op.name for op in kiln.operators()}

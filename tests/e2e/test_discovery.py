@@ -64,7 +64,8 @@ def test_an_operator_says_what_may_be_left_out_repeated_or_given_as_an_attribute
     ]
     assert not ops["Concat"].attrs[0].optional
     assert ops["Pad"].attrs[0].choices == ["constant", "reflect", "edge", "wrap"]
-    assert [op.name for op in ops.values() if op.outputs[0].variadic] == ["Split"]
+    variadic = [op.name for op in ops.values() if op.outputs[0].variadic]
+    assert variadic == ["Split", "If", "Loop", "Scan", "SequenceMap"]
     assert [(x.attribute, x.own_dtype) for x in ops["TopK"].inputs] == [("", False), ("k", True)]
     assert [(x.attribute, x.own_dtype) for x in ops["Clip"].inputs[1:]] == [
         ("min", False),

@@ -220,7 +220,7 @@ def test_a_description_that_contradicts_itself_is_refused(kiln, dtype, shape, de
 
 @pytest.mark.parametrize(
     ("rank", "target"),
-    [(3, "NC1HWC0"), (5, "NHWC"), (4, "NDC1HWC0"), (1, "FRACTAL_NZ"), (7, "FRACTAL_NZ")],
+    [(3, "NC1HWC0"), (5, "NHWC"), (4, "NDC1HWC0"), (1, "FRACTAL_NZ"), (11, "FRACTAL_NZ")],
 )
 def test_a_format_that_does_not_fit_the_rank_is_refused(kiln, rank, target):
     with fails("INVALID_ARGUMENT", "TransData", target):

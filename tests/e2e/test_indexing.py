@@ -159,7 +159,7 @@ _X, _I = np.zeros((2, 3), np.float32), np.zeros((2, 3), np.int64)
     [
         ("Gather", [_X, _X], {}),
         ("Gather", [_X, _I], {"axis": 2}),
-        ("Gather", [_X, np.zeros((1,) * 8, np.int64)], {}),
+        ("Gather", [_X, np.zeros((1,) * 12, np.int64)], {}),
         ("GatherElements", [_X, _I[0]], {}),
         ("GatherElements", [_X, _I.T], {"axis": 1}),
         ("GatherND", [_X, _I], {}),

@@ -201,7 +201,7 @@ _HUGE = 2**62
         ("Flatten", [_X], {"axis": 4}),
         ("Squeeze", [_X], {"axes": [0]}),
         ("Unsqueeze", [_X], {"axes": [0, 0]}),
-        ("Unsqueeze", [_X], {"axes": [0, 1, 2, 3, 4, 5]}),
+        ("Unsqueeze", [_X], {"axes": list(range(10))}),
         ("DepthToSpace", [_X[None]], {"blocksize": 2}),
         ("DepthToSpace", [_X[None]], {"blocksize": 2**32}),
         ("SpaceToDepth", [_X[None]], {"blocksize": 2}),

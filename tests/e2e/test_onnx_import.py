@@ -237,6 +237,63 @@ def test_a_model_whose_only_call_would_fail_takes_no_name(start_server, connect)
     assert_same(kiln.model("m").run([W[:1]])[0], W[:1] * W)
 
 
+@pytest.mark.parametrize(
+    ("nodes", "code", "cause"),
+    [
+        ("y = com.microsoft.Attention<num_heads=2, do_rotary=1>(x, w)", "UNIMPLEMENTED", "rotary"),
+        ("y = com.microsoft.MultiHeadAttention<num_heads=2>(x)", "UNIMPLEMENTED", "packing"),
+        (
+            "y, k, v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2, qk_output=1>"
+            '(x, "", "", "", "", a, a)',
+            "UNIMPLEMENTED",
+            "output_qk",
+        ),
+        ("k = Greater(x, x) y = CumSum(k, a)", "INVALID_ARGUMENT", "bool"),
+        (
+            "p = MaxPool<kernel_shape=[9]>(t) y = Not(p) t = Transpose<perm=[0, 2, 1]>(x)",
+            "INVALID_ARGUMENT",
+            'Not "y"',
+        ),
+        (
+            "y = If(c) <then_branch = t() => (u) { u = Not(x) }, else_branch = e() => (x) {}>",
+            "INVALID_ARGUMENT",
+            'Not "u"',
+        ),
+    ],
+)
+def test_a_model_with_free_axes_that_no_call_could_run_takes_no_name(
+    start_server, connect, nodes, code, cause
+):
+    kiln = connect(start_server())
+    kiln.load_onnx(scaling(), "m")
+    broken = parse(f"g (float[B, S, 200] x, bool c) => (y) {{ {nodes} }}", w=W, a=np.int32(1))
+    broken.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    with fails(code, cause):
+        kiln.load_onnx(broken, "m")
+    assert_same(kiln.model("m").run([W[:1]])[0], W[:1] * W)
+
+
+def test_pytorchs_unbind_drops_its_axis(kiln):
+    text = """g (float[2, 3] x) => (y) {
+        parts = SplitToSequence<axis=1, keepdims=0>(x, one)
+        y = SequenceAt(parts, one)
+    }"""
+    agrees(kiln, parse(text, one=np.int64(1)), x=X)
+
+
+def test_the_operators_that_onnx_runtime_had_first_are_onnxs(kiln):
+    text = """g (float[1, 2, 4, 4] x, float[1, 3, 3, 2] grid) => (y) {
+        sampled = com.microsoft.GridSample<mode="bicubic">(x, grid)
+        lower = com.microsoft.Trilu<upper=0>(sampled)
+        w = com.microsoft.DequantizeLinear(q, scale)
+        y = Add(lower, w)
+    }"""
+    model = parse(text, opset=17, scale=np.float32(0.5))
+    model.graph.initializer.append(four_bit("q", np.array([-8, 7, 3]), TensorProto.INT4))
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    agrees(kiln, model, x=normal(1, 2, 4, 4), grid=normal(1, 3, 3, 2))
+
+
 def test_metadata_keeps_fixed_sizes_and_the_names_of_axes(kiln):
     text = "g (float[batch, 3, ?] x) => (float[batch, 5] y) { y = Neg(x) }"
     info = kiln.load_onnx(parse(text)).info

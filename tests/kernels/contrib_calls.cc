@@ -20,7 +20,7 @@ class ContribFitter {
     if (op == "MultiHeadAttention") return MultiHead();
     if (op == "GroupQueryAttention") return GroupQuery();
     if (op == "RotaryEmbedding") return Rotary();
-    if (op == "EmbedLayerNormalization") return Embedding();
+    if (absl::EndsWith(op, "EmbedLayerNormalization")) return Embedding(op.front() == 'Q');
     if (absl::StartsWith(op, "Skip") || absl::EndsWith(op, "Gelu")) return Biased(op);
     if (absl::EndsWith(op, "Conv") || absl::EndsWith(op, "AveragePool")) return Windowed(op);
     if (op == "MatMulNBits") return NBits();
@@ -133,11 +133,14 @@ class ContribFitter {
     return {x, draws_.below(2) == 0 ? Shape{1} : Shape{x[0], x[2]}, table, table};
   }
 
-  Shapes Embedding() {
+  Shapes Embedding(bool is_quantised) {
     const Shape ids{Small(), Size()};
     const int64_t width = Size();
     Pair(1, 4);
-    return {ids, ids, {Size(), width}, {ids[1], width}, {2, width}, {width}, {width}, ids, ids};
+    Shapes shapes{ids, ids, {Size(), width}, {ids[1], width}, {2, width}, {width}, {width}, ids};
+    if (is_quantised) Give(10, DType::kFloat32);
+    shapes.resize(is_quantised ? 18 : 9, is_quantised ? Shape() : ids);
+    return shapes;
   }
 
   Shapes Biased(absl::string_view op) {

@@ -303,11 +303,43 @@ TEST(Legalise, OnlyTheseFloat16OperatorsUseTheScalarPipe) {
         });
       }
     }
-    // Indices are int64, Pad and ConvTranspose gather elements, and the rest work in float64.
-    EXPECT_THAT(ops, testing::UnorderedElementsAre("Gather", "GatherElements", "GatherND",
-                                                   "ScatterElements", "ScatterND", "OneHot", "TopK",
-                                                   "Attention", "RotaryEmbedding", "ConvTranspose",
-                                                   "Pad", "Resize", "Pow", "Sin", "Cos", "Tan"))
+    // Indices and positions are int64, Pad, ConvTranspose and the samplers gather elements, and the
+    // rest work in float64.
+    EXPECT_THAT(ops, testing::UnorderedElementsAreArray({"Attention",
+                                                         "Col2Im",
+                                                         "ConvTranspose",
+                                                         "Cos",
+                                                         "CumProd",
+                                                         "DFT",
+                                                         "DeformConv",
+                                                         "Gather",
+                                                         "GatherElements",
+                                                         "GatherND",
+                                                         "GlobalLpPool",
+                                                         "GridSample",
+                                                         "LRN",
+                                                         "LogCumSumExp",
+                                                         "LpPool",
+                                                         "MaxUnpool",
+                                                         "NegativeLogLikelihoodLoss",
+                                                         "OneHot",
+                                                         "Pad",
+                                                         "Pow",
+                                                         "Resize",
+                                                         "ReverseSequence",
+                                                         "RotaryEmbedding",
+                                                         "STFT",
+                                                         "ScatterElements",
+                                                         "ScatterND",
+                                                         "Sin",
+                                                         "SoftmaxCrossEntropyLoss",
+                                                         "Tan",
+                                                         "TensorScatter",
+                                                         "TopK",
+                                                         "com.microsoft.Attention",
+                                                         "com.microsoft.GroupQueryAttention",
+                                                         "com.microsoft.MultiHeadAttention",
+                                                         "com.microsoft.RotaryEmbedding"}))
         << soc;
   }
 }

@@ -76,7 +76,7 @@ TEST(Shapes, BroadcastAsInNumPy) {
 
 TEST(Shapes, SizesThatCouldOverflowAreRefused) {
   EXPECT_THAT(Validate({kFloat32, Shape(8, 2)}), IsOk());
-  EXPECT_FALSE(Validate({kFloat32, Shape(9, 1)}).ok());
+  EXPECT_FALSE(Validate({kFloat32, Shape(13, 1)}).ok());
   EXPECT_THAT(Validate({kFloat32, {-1}}), IsInvalid("-1"));
   EXPECT_FALSE(Validate({kFloat32, {1LL << 32, 1LL << 32}}).ok());
   // Its strides would overflow, though it has no elements.

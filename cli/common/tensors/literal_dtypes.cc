@@ -61,8 +61,10 @@ DType SharedDType(const Inputs& operands, const Inputs& independent_inputs) {
     kind = std::max(kind, input->literal->kind);
   }
   for (const PendingInput* input : operands) {
-    if (input->tensor && KindOf(input->tensor->desc.dtype) >= kind)
-      return input->tensor->desc.dtype;
+    if (!input->tensor) continue;
+    const std::vector<Tensor>& items = input->tensor->items;
+    const DType dtype = (items.empty() ? *input->tensor : items.front()).desc.dtype;
+    if (KindOf(dtype) >= kind) return dtype;
   }
   for (const PendingInput* input : independent_inputs) {
     if (DecidesShape(*input)) continue;
@@ -92,7 +94,15 @@ std::vector<DType> ChooseLiteralDTypes(const std::vector<PendingInput>& inputs,
                                        std::optional<DType> asked) {
   // Range's inputs all decide a shape, and yet they give the result its dtype.
   const bool only_shapes = std::ranges::all_of(inputs, DecidesShape);
+  const bool has_no_operand = std::ranges::all_of(inputs, [](const PendingInput& input) {
+    return input.info != nullptr && input.info->own_dtype;
+  });
   const auto has_own_dtype = [&](const PendingInput& input) {
+    // A host operator has no operands, so its data leads in their place.
+    if (&input == inputs.data() && has_no_operand && !DecidesShape(input) &&
+        Accepts(input, DType::kBool) && Accepts(input, DType::kFloat32)) {
+      return false;
+    }
     if (input.info == nullptr || (only_shapes && Accepts(input, DType::kFloat32))) return false;
     return input.info->own_dtype || input.info->dtypes.size() == 1;
   };

@@ -50,7 +50,7 @@ class Core:
         self._home = Home()
         self.names = Names(self.rpcs, self._home)
         self._graphs = GraphCache()
-        self._sequences = SequenceInputs(self.operators)
+        self._sequences = SequenceInputs()
         self._handle_type = handle_type
 
     # Calls.
@@ -85,7 +85,8 @@ class Core:
         self, op: Op, inputs: Sequence[Input], options: Options
     ) -> tuple[Sequence[Input], Options]:
         options, deadline = with_deadline(options, title_of(op))
-        return await self._sequences.mark(op, inputs, deadline), options
+        describe = partial(self.operators, deadline=deadline)
+        return await self._sequences.mark(op, inputs, describe), options
 
     async def _prepare(self, request: Request) -> Request:
         """Gives the request its graph, if it needs one, from the cache or by tracing."""

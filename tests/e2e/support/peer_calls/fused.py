@@ -82,6 +82,24 @@ def embed_normalisation(rng):
     return Call(given([ids(50), segments, *tables, *rest, positions]), outputs=one_of(rng, 2, 3))
 
 
+def quantised_embed_normalisation(rng):
+    ids, segments, *tables = [*embed_normalisation(rng).inputs, None][:8]
+    *tables, mask = tables
+    dtype = one_of(rng, np.uint8, np.int8)
+
+    def each(draw):
+        return [None if table is None else draw(table.shape) for table in tables]
+
+    values = each(lambda shape: rng.integers(0, 256, shape).astype(dtype))
+    scales = each(lambda _: np.array(rng.uniform(0.01, 0.1), np.float32))
+    zero_points = each(lambda _: rng.integers(0, 256, ()).astype(dtype))
+    return Call([ids, segments, *values, mask, *scales, *map(_as_array, zero_points)], outputs=2)
+
+
+def _as_array(value):
+    return None if value is None else np.asarray(value)
+
+
 def fused_matmul(rng):
     batches = one_of(rng, [], [few(rng)], [2, 3])
     attributes = {"alpha": one_of(rng, 1.0, 0.125, -3.0)}
@@ -144,6 +162,7 @@ GENERATORS = {
     "com.microsoft.FusedGemm": fused_gemm,
     "com.microsoft.FusedMatMul": fused_matmul,
     "com.microsoft.Gelu": lambda rng: Call([_tokens(rng)]),
+    "com.microsoft.QEmbedLayerNormalization": quantised_embed_normalisation,
     "com.microsoft.QuickGelu": lambda rng: Call([_tokens(rng)], one_of(rng, {}, {"alpha": 1.0})),
     "com.microsoft.SkipLayerNormalization": lambda rng: _skip_normalisation(rng, 2),
     "com.microsoft.SkipSimplifiedLayerNormalization": lambda rng: _skip_normalisation(rng, 1),
