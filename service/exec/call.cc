@@ -237,7 +237,7 @@ absl::Status Call::OnInterpreted() {
   RETURN_IF_ERROR(ended->results().status());
   ASSIGN_OR_RETURN(FlowResults results, LayOutResults(*ended->results(), *buffers_));
   if (takes_only_tensors_ && !results.marks.empty()) {
-    return InvalidArgument("output ", results.marks.begin()->first,
+    return InvalidArgument("output ", results.marks.begin()->first, " of ", record_.op->name,
                            " is a sequence or is empty, and this protocol has only tensors");
   }
   request_.reset();

@@ -28,6 +28,19 @@ absl::StatusOr<Executable> PlanWhole(const PlanRequest& request, const PlanOptio
   return executable;
 }
 
+// No plan tells the dtypes of a host operator's results. These are the ones that are not its first
+// input's.
+DType DTypeOfUnplanned(const Operator& op, size_t output, DType of_input) {
+  if (op.name == "NonZero" || op.name == "NonMaxSuppression" || op.name == "SequenceLength" ||
+      (op.name == "Unique" && output > 0)) {
+    return DType::kInt64;
+  }
+  if (op.name == "OptionalHasElement" || op.outputs[output] == "mask") return DType::kBool;
+  const auto dtype = std::ranges::find(op.attributes, "dtype", &AttributeDef::name);
+  if (dtype == op.attributes.end() || !dtype->default_value) return of_input;
+  return ParseDType(std::get<std::string>(*dtype->default_value)).value_or(of_input);
+}
+
 // The plan for inputs of this shape. Those that decide a shape are 1.
 absl::StatusOr<Executable> PlanExample(const InferenceModel& model, const Shape& shape) {
   const Operator& op = *model.op;
@@ -151,7 +164,8 @@ std::vector<InferenceModel::Tensor> InferenceModel::Outputs(const RequestInfo& r
   std::vector<Tensor> outputs;
   outputs.reserve(op->outputs.size());
   for (size_t i = 0; i < op->outputs.size(); ++i) {
-    const DType unplanned = plugin != nullptr ? plugin->OutputDType(i, kept) : kept;
+    const DType unplanned =
+        plugin != nullptr ? plugin->OutputDType(i, kept) : DTypeOfUnplanned(*op, i, kept);
     outputs.push_back(
         {OutputName(*op, i), plan.ok() ? plan->memory->outputs[i].desc.dtype : unplanned});
   }

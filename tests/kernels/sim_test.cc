@@ -338,7 +338,7 @@ TEST(Legalise, OnlyTheseFloat16OperatorsUseTheScalarPipe) {
                                                          "TopK",
                                                          "com.microsoft.Attention",
                                                          "com.microsoft.GroupQueryAttention",
-                                                         "com.microsoft.MultiHeadAttention",
+                                                         "com.microsoft.MatMulNBits",
                                                          "com.microsoft.RotaryEmbedding"}))
         << soc;
   }
