@@ -5,7 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "kernels/lower/bind.h"
-#include "kernels/ops/host_values.h"
+#include "kernels/ops/host/host_values.h"
 
 namespace opkiln {
 namespace {

@@ -7,7 +7,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/str_join.h"
 #include "kernels/lower/coerce.h"
-#include "kernels/ops/host_values.h"
+#include "kernels/ops/host/host_values.h"
 
 namespace opkiln {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "kernels/dsl/contraction.h"
 #include "kernels/ops/families.h"
+#include "kernels/ops/host/region_pools.h"
 #include "kernels/ops/interpolation.h"
-#include "kernels/ops/region_pools.h"
 #include "kernels/ops/requirements.h"
 #include "kernels/ops/sliding.h"
 

@@ -4,7 +4,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
-#include "kernels/ops/low_bit_weights.h"
+#include "kernels/ops/quantised/low_bit_weights.h"
 #include "kernels/passes/passes.h"
 
 namespace opkiln {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/ops/low_bit_weights.h"
+#include "kernels/ops/quantised/low_bit_weights.h"
 #include "kernels/tensor/status.h"
 #include "service/models/input_patterns.h"
 

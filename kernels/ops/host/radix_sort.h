@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "kernels/ops/host_arrays.h"
+#include "kernels/ops/host/host_arrays.h"
 
 namespace opkiln {
 

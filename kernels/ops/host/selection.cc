@@ -1,11 +1,11 @@
 // Operators whose results have sizes that follow from their inputs' values.
-#include "kernels/ops/selection.h"
+#include "kernels/ops/host/selection.h"
 
 #include <algorithm>
 
 #include "kernels/ops/families.h"
-#include "kernels/ops/host_values.h"
-#include "kernels/ops/radix_sort.h"
+#include "kernels/ops/host/host_values.h"
+#include "kernels/ops/host/radix_sort.h"
 
 namespace opkiln {
 namespace {

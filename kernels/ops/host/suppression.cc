@@ -3,9 +3,9 @@
 #include <array>
 #include <optional>
 
-#include "kernels/ops/host_values.h"
-#include "kernels/ops/radix_sort.h"
-#include "kernels/ops/selection.h"
+#include "kernels/ops/host/host_values.h"
+#include "kernels/ops/host/radix_sort.h"
+#include "kernels/ops/host/selection.h"
 
 namespace opkiln {
 namespace {

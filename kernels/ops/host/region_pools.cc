@@ -1,4 +1,4 @@
-#include "kernels/ops/region_pools.h"
+#include "kernels/ops/host/region_pools.h"
 
 #include <algorithm>
 #include <array>

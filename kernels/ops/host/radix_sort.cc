@@ -1,4 +1,4 @@
-#include "kernels/ops/radix_sort.h"
+#include "kernels/ops/host/radix_sort.h"
 
 #include <algorithm>
 #include <array>

@@ -5,9 +5,9 @@
 
 #include "kernels/ops/bytes.h"
 #include "kernels/ops/families.h"
-#include "kernels/ops/host_arrays.h"
-#include "kernels/ops/host_values.h"
-#include "kernels/ops/recurrent_cells.h"
+#include "kernels/ops/host/host_arrays.h"
+#include "kernels/ops/host/host_values.h"
+#include "kernels/ops/host/recurrent_cells.h"
 
 namespace opkiln {
 namespace {

@@ -6,7 +6,7 @@
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
 #include "kernels/ops/normalisation.h"
-#include "kernels/ops/quantised.h"
+#include "kernels/ops/quantised/quantised.h"
 
 namespace opkiln {
 namespace {

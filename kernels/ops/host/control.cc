@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "kernels/ops/families.h"
-#include "kernels/ops/host_values.h"
+#include "kernels/ops/host/host_values.h"
 
 namespace opkiln {
 namespace {

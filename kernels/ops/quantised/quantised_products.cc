@@ -3,7 +3,7 @@
 #include "kernels/ops/contrib.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
-#include "kernels/ops/quantised.h"
+#include "kernels/ops/quantised/quantised.h"
 #include "kernels/ops/sliding.h"
 #include "kernels/tensor/layout.h"
 

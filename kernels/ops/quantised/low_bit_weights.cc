@@ -3,7 +3,7 @@
 // The weights stay packed. A plane is the codes that lie in the same bits of each byte, so a vector
 // of bytes decodes to a vector of one plane with a shift and a mask. A product takes the planes in
 // turn, and reorders its other, smaller tensors to match.
-#include "kernels/ops/low_bit_weights.h"
+#include "kernels/ops/quantised/low_bit_weights.h"
 
 #include <algorithm>
 #include <array>
@@ -11,11 +11,11 @@
 
 #include "kernels/dsl/contraction.h"
 #include "kernels/dsl/padding.h"
-#include "kernels/ops/bit_packing.h"
 #include "kernels/ops/bytes.h"
 #include "kernels/ops/contrib.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
+#include "kernels/ops/quantised/bit_packing.h"
 
 namespace opkiln {
 namespace {

@@ -1,5 +1,5 @@
 // ONNX Runtime's QLinear operators. Each dequantises, computes in float32, and quantises once.
-#include "kernels/ops/quantised.h"
+#include "kernels/ops/quantised/quantised.h"
 
 #include <algorithm>
 

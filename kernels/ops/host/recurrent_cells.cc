@@ -1,4 +1,4 @@
-#include "kernels/ops/recurrent_cells.h"
+#include "kernels/ops/host/recurrent_cells.h"
 
 #include <algorithm>
 #include <array>

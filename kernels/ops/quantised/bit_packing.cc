@@ -1,4 +1,4 @@
-#include "kernels/ops/bit_packing.h"
+#include "kernels/ops/quantised/bit_packing.h"
 
 #include <bit>
 

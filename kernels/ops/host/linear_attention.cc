@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "kernels/ops/families.h"
-#include "kernels/ops/host_values.h"
+#include "kernels/ops/host/host_values.h"
 #include "kernels/ops/layers.h"
 #include "kernels/ops/requirements.h"
 

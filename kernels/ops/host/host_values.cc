@@ -1,4 +1,4 @@
-#include "kernels/ops/host_values.h"
+#include "kernels/ops/host/host_values.h"
 
 #include <algorithm>
 #include <cstring>

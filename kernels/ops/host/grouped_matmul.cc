@@ -3,7 +3,7 @@
 
 #include "kernels/dsl/contraction.h"
 #include "kernels/ops/families.h"
-#include "kernels/ops/host_values.h"
+#include "kernels/ops/host/host_values.h"
 #include "kernels/ops/layers.h"
 #include "kernels/ops/requirements.h"
 

@@ -9,8 +9,8 @@
 #include <random>
 
 #include "kernels/ops/families.h"
-#include "kernels/ops/host_arrays.h"
-#include "kernels/ops/host_values.h"
+#include "kernels/ops/host/host_arrays.h"
+#include "kernels/ops/host/host_values.h"
 
 namespace opkiln {
 namespace {

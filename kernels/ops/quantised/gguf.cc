@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/ops/bit_packing.h"
 #include "kernels/ops/contrib.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
+#include "kernels/ops/quantised/bit_packing.h"
 
 namespace opkiln {
 namespace {

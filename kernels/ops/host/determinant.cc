@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/ops/host_arrays.h"
-#include "kernels/ops/selection.h"
+#include "kernels/ops/host/host_arrays.h"
+#include "kernels/ops/host/selection.h"
 
 namespace opkiln {
 namespace {
