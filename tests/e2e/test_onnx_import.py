@@ -244,8 +244,8 @@ def test_a_model_whose_only_call_would_fail_takes_no_name(start_server, connect)
         ("y = com.microsoft.MultiHeadAttention<num_heads=2>(x)", "UNIMPLEMENTED", "packing"),
         (
             (
-                "y, k, v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2, qk_output=1>"
-                '(x, "", "", "", "", a, a)'
+                "y, k, v = com.microsoft.GroupQueryAttention"
+                '<num_heads=2, kv_num_heads=2, qk_output=1>(x, "", "", "", "", a, a)'
             ),
             "UNIMPLEMENTED",
             "output_qk",
