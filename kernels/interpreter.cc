@@ -62,8 +62,9 @@ class Interpreter {
     absl::Status Checkpoint() override { return interpreter_.host_.Checkpoint(); }
     int64_t CountRun() override { return interpreter_.runs_[&step_]++; }
 
-    absl::StatusOr<std::vector<RunTensor>> Call(absl::string_view op, RunValues inputs,
-                                                Attributes attributes, int64_t outputs) override {
+    absl::StatusOr<std::vector<RunTensor>> CallOperator(absl::string_view op, RunValues inputs,
+                                                        Attributes attributes,
+                                                        int64_t outputs) override {
       return interpreter_.CallOperator(op, inputs, std::move(attributes), outputs);
     }
 

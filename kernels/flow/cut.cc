@@ -84,11 +84,15 @@ void MarkLastReads(Flow& flow) {
     read.is_last = !is_read_later[read.value];
     is_read_later[read.value] = true;
   };
-  std::for_each(flow.outputs.rbegin(), flow.outputs.rend(), mark);
-  for (auto step = flow.steps.rbegin(); step != flow.steps.rend(); ++step) {
-    std::for_each(step->captures.rbegin(), step->captures.rend(), mark);
-    for (auto read = step->reads.rbegin(); read != step->reads.rend(); ++read) {
-      if (*read) mark(**read);
+  const auto mark_all = [&](std::vector<Flow::Read>& reads) {
+    for (size_t i = reads.size(); i-- > 0;) mark(reads[i]);
+  };
+  mark_all(flow.outputs);
+  for (size_t number = flow.steps.size(); number-- > 0;) {
+    Flow::Step& step = flow.steps[number];
+    mark_all(step.captures);
+    for (size_t i = step.reads.size(); i-- > 0;) {
+      if (step.reads[i]) mark(*step.reads[i]);
     }
   }
 }
@@ -203,15 +207,11 @@ class Cutter {
     return nodes;
   }
 
-  void AddSegment(const std::vector<int>& phase) {
-    const std::vector<int> nodes = NodesOfSegment(phase);
-    if (nodes.empty()) return;
-    absl::flat_hash_map<int, int> places;
-    for (int number : nodes) places.emplace(number, places.size());
-    // The hash stands for the segment in the keys of plans, and no other in this process has it.
-    static std::atomic<int64_t> segments = 0;
-    Composite segment{.hash = absl::StrCat(graph_.hash, "/", segments++)};
-    Flow::Step step;
+  // Makes an input or a weight of each edge that comes from outside the nodes, and gives their
+  // positions. `places` has the nodes.
+  absl::flat_hash_map<EdgeKey, int> AddInputs(const std::vector<int>& nodes,
+                                              const absl::flat_hash_map<int, int>& places,
+                                              Composite& segment, Flow::Step& step) {
     absl::flat_hash_map<EdgeKey, int> inputs;
     for (bool weights : {false, true}) {
       const auto add_input = [&](const Edge& edge) {
@@ -226,6 +226,19 @@ class Cutter {
       };
       for (int number : nodes) Graph::Node::ForEachEdge(call_.nodes[number], add_input);
     }
+    return inputs;
+  }
+
+  void AddSegment(const std::vector<int>& phase) {
+    const std::vector<int> nodes = NodesOfSegment(phase);
+    if (nodes.empty()) return;
+    absl::flat_hash_map<int, int> places;
+    for (int number : nodes) places.emplace(number, places.size());
+    // The hash stands for the segment in the keys of plans, and no other in this process has it.
+    static std::atomic<int64_t> segments = 0;
+    Composite segment{.hash = absl::StrCat(graph_.hash, "/", segments++)};
+    Flow::Step step;
+    absl::flat_hash_map<EdgeKey, int> inputs = AddInputs(nodes, places, segment, step);
     for (int number : nodes) {
       Graph::Node::ForEachEdge(segment.nodes.emplace_back(call_.nodes[number]), [&](Edge& edge) {
         const auto place = places.find(edge.node.value_or(-1));

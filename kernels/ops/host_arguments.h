@@ -68,20 +68,26 @@ class HostArguments : public NodeAttributes {
   virtual absl::Status Checkpoint() = 0;
 
   // Runs a compiled operator, whose plan is cached as any call's is. An empty input is omitted.
-  virtual absl::StatusOr<std::vector<RunTensor>> Call(absl::string_view op, RunValues inputs,
-                                                      Attributes attributes = {},
-                                                      int64_t outputs = 0) = 0;
+  absl::StatusOr<std::vector<RunTensor>> Call(absl::string_view op, RunValues inputs,
+                                              Attributes attributes = {}, int64_t outputs = 0) {
+    return CallOperator(op, std::move(inputs), std::move(attributes), outputs);
+  }
 
   // One of the node's bodies. Its first inputs are those that the operator gives it.
   virtual const Composite& Body(absl::string_view name) const = 0;
   // After a last call, no body may be called. That one may change a sequence that it captures.
   virtual absl::StatusOr<RunValues> CallBody(absl::string_view name, RunValues inputs,
-                                             bool is_last = false) = 0;
+                                             bool is_last) = 0;
 
   // How often this node has asked before in this call, as one in a Loop does.
   virtual int64_t CountRun() = 0;
 
  private:
+  virtual absl::StatusOr<std::vector<RunTensor>> CallOperator(absl::string_view op,
+                                                              RunValues inputs,
+                                                              Attributes attributes,
+                                                              int64_t outputs) = 0;
+
   RunValues inputs_;
 };
 

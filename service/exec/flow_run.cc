@@ -120,7 +120,7 @@ absl::StatusOr<std::vector<RunTensor>> FlowRun::Execute(
   absl::flat_hash_map<int, Buffer> counted;
   for (const auto& [desc, buffer] : memory.outputs) {
     if (buffer < memory.inputs) {
-      const RunTensor& input = std::get<RunTensor>(inputs[buffer]);
+      const auto& input = std::get<RunTensor>(inputs[buffer]);
       results.push_back({desc, input.contents, input.resident});
       continue;
     }

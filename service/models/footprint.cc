@@ -110,6 +110,16 @@ int PackedSizeOfInputs(const std::string& op, int of_results) {
   return op == "Shape" ? 0 : of_results;
 }
 
+// Those of the weights of `outer` that the body captures.
+LoadedGraph::Weights WeightsOf(const Graph::Body& body, const Composite& outer,
+                               const LoadedGraph::Weights& weights) {
+  LoadedGraph::Weights captured;
+  for (const Graph::Edge& edge : absl::MakeSpan(body.captures).last(body.graph->weights.size())) {
+    captured.push_back(weights[edge.index - outer.inputs.size()]);
+  }
+  return captured;
+}
+
 // Gives a weight one copy for each kind of use that leads to a product. `weights` are those of the
 // composite, which may be a body, and `uses` has the kinds that are counted already.
 int64_t EstimatePackedBytes(const Composite& composite, const LoadedGraph::Weights& weights,
@@ -121,12 +131,7 @@ int64_t EstimatePackedBytes(const Composite& composite, const LoadedGraph::Weigh
   for (size_t i = composite.nodes.size(); i-- > 0;) {
     const Graph::Node& node = composite.nodes[i];
     for (const Graph::Body& body : node.bodies) {
-      LoadedGraph::Weights captured;
-      for (const Graph::Edge& edge :
-           absl::MakeSpan(body.captures).last(body.graph->weights.size())) {
-        captured.push_back(weights[edge.index - composite.inputs.size()]);
-      }
-      bytes += EstimatePackedBytes(*body.graph, captured, uses);
+      bytes += EstimatePackedBytes(*body.graph, WeightsOf(body, composite, weights), uses);
     }
     const int size = PackedSizeOfInputs(node.op, packed_size[i]);
     for (size_t input = 0; size > 0 && input < node.inputs.size(); ++input) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -32,24 +33,28 @@ std::string Title(const GraphSpec::Node& node, const std::string& body) {
   return absl::StrCat("the ", body, " of ", Title(node));
 }
 
+void AppendField(std::string& text, char tag, absl::string_view value) {
+  absl::StrAppend(&text, std::string(1, tag), value.size(), ":", value);
+}
+
+void AppendDeclared(std::string& text, char tag, const Composite::Declared& tensor) {
+  const auto add = std::bind_front(AppendField, std::ref(text));
+  add(tag, tensor.name);
+  if (tensor.dtype) add('d', Name(*tensor.dtype));
+  if (tensor.is_sequence) add('q', "");
+  if (tensor.is_optional) add('?', "");
+  if (!tensor.shape) return;
+  if (tensor.shape->is_hint) add('~', "");
+  add('s', ToString(tensor.shape->sizes));
+  for (const std::string& name : tensor.shape->names) add('n', name);
+}
+
 // All of the spec, so that no two have one text. Hashes outlive releases, so it may only be
 // extended, by what no older graph has.
 std::string CanonicalText(const GraphSpec& spec) {
   std::string text;
-  const auto add = [&](char tag, absl::string_view value) {
-    absl::StrAppend(&text, std::string(1, tag), value.size(), ":", value);
-  };
-  const auto declare = [&](char tag, const Composite::Declared& tensor) {
-    add(tag, tensor.name);
-    if (tensor.dtype) add('d', Name(*tensor.dtype));
-    if (tensor.is_sequence) add('q', "");
-    if (tensor.is_optional) add('?', "");
-    if (!tensor.shape) return;
-    if (tensor.shape->is_hint) add('~', "");
-    add('s', ToString(tensor.shape->sizes));
-    for (const std::string& name : tensor.shape->names) add('n', name);
-  };
-  for (const Composite::Declared& input : spec.inputs) declare('I', input);
+  const auto add = std::bind_front(AppendField, std::ref(text));
+  for (const Composite::Declared& input : spec.inputs) AppendDeclared(text, 'I', input);
   for (const GraphSpec::Weight& weight : spec.weights) {
     add('W', weight.name);
     add('t', ToString(weight.desc));
@@ -70,7 +75,7 @@ std::string CanonicalText(const GraphSpec& spec) {
       add('g', CanonicalText(body));
     }
   }
-  for (const Composite::Declared& output : spec.outputs) declare('O', output);
+  for (const Composite::Declared& output : spec.outputs) AppendDeclared(text, 'O', output);
   return text;
 }
 

@@ -48,7 +48,7 @@ class TrialCall {
 
   // Gives the outputs.
   absl::StatusOr<Values> Plan(const std::shared_ptr<const Composite>& graph, Values inputs) {
-    const Values unknown(graph->outputs.size());
+    Values unknown(graph->outputs.size());
     for (size_t i = 0; i < graph->inputs.size() && !graph->is_dynamic; ++i) {
       if (!inputs[i] || (graph->inputs[i].decides_shape && !inputs[i]->contents)) return unknown;
     }

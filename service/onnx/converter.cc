@@ -142,7 +142,7 @@ class Converter {
   // node is added only to carry a problem.
   std::string AddWeight(Node node, Initializer initializer, Body& body) {
     auto& [message, stored] = initializer;
-    const std::string name = node.outputs[0];
+    std::string name = node.outputs[0];
     if (!stored.ok()) {
       node.problem = stored.status();
       body.nodes.push_back(std::move(node));

@@ -64,11 +64,8 @@ FourBitTypes InsertUnpacking(Draft& draft, Problems& problems) {
   return types;
 }
 
-}  // namespace
-
-void UnpackFourBitWeights(Draft& draft, Problems& problems) {
-  FourBitTypes types = InsertUnpacking(draft, problems);
-  if (types.empty()) return;
+// For each tensor, the nodes that read it, and as which input.
+auto ReadersIn(Draft& draft) {
   absl::flat_hash_map<std::string, std::vector<std::pair<Node*, size_t>>> readers;
   ForEachBody(draft.main, [&](Body& body) {
     for (Node& node : body.nodes) {
@@ -77,20 +74,27 @@ void UnpackFourBitWeights(Draft& draft, Problems& problems) {
         readers[node.inputs[i]].emplace_back(&node, i);
     }
   });
+  return readers;
+}
+
+// Adds the results of movement to `types`, and refuses the readers that would see bytes.
+void FollowFourBitTensors(Draft& draft, FourBitTypes& types) {
+  auto readers = ReadersIn(draft);
   // Sorted, so that a refusal has the same text each time.
   std::vector<std::pair<std::string, absl::string_view>> waiting(types.begin(), types.end());
   std::ranges::sort(waiting);
   absl::flat_hash_set<const Node*> movers;
+  const auto add_results = [&](const Node& node, absl::string_view type) {
+    for (const std::string& output : node.outputs) {
+      if (!output.empty() && types.emplace(output, type).second) waiting.emplace_back(output, type);
+    }
+  };
   while (!waiting.empty()) {
     const auto [name, type] = std::move(waiting.back());
     waiting.pop_back();
     for (const auto& [node, input] : readers[name]) {
       if (MovesInput(*node, input)) {
-        if (!movers.insert(node).second) continue;
-        for (const std::string& output : node->outputs) {
-          if (!output.empty() && types.emplace(output, type).second)
-            waiting.emplace_back(output, type);
-        }
+        if (movers.insert(node).second) add_results(*node, type);
       } else if (!ConsumesInput(*node, input)) {
         node->problem.Update(absl::UnimplementedError(absl::StrCat(node->op, " of ", type)));
       } else if (node->op == kGatherBlocks && input == 0) {
@@ -98,6 +102,14 @@ void UnpackFourBitWeights(Draft& draft, Problems& problems) {
       }
     }
   }
+}
+
+}  // namespace
+
+void UnpackFourBitWeights(Draft& draft, Problems& problems) {
+  FourBitTypes types = InsertUnpacking(draft, problems);
+  if (types.empty()) return;
+  FollowFourBitTensors(draft, types);
   ForEachBody(draft.main, [&](const Body& body) {
     for (const Composite::Declared& output : body.outputs) {
       const auto type = types.find(output.name);

@@ -81,6 +81,7 @@ class Importer {
     UnpackFourBitWeights(draft_, problems);
     CheckNodes(draft_, problems);
     std::vector<const StoredTensor*> tensors;
+    tensors.reserve(draft_.weights.size());
     for (const Weight& weight : draft_.weights) tensors.push_back(&weight.stored);
     RETURN_IF_ERROR(data.Survey(tensors));
     for (const Weight& weight : draft_.weights) {
@@ -105,6 +106,7 @@ class Importer {
   absl::StatusOr<LinkedGraph> LinkDraft() const {
     v1::Graph message = draft_.Encode();
     std::vector<std::string> digests;
+    digests.reserve(draft_.weights.size());
     for (const Weight& weight : draft_.weights) digests.push_back(weight.digest);
     ASSIGN_OR_RETURN(LinkedGraph graph, DecodeOutline(message, digests));
     for (size_t i = 0; i < draft_.weights.size(); ++i) {

@@ -39,8 +39,10 @@ absl::Status Problems::ToStatus() const {
     return places.count > 1 ? absl::StrCat(" and ", places.count - 1, " more") : "";
   };
   std::vector<std::string> lacks;
+  lacks.reserve(lacks_.size());
   for (const auto& [what, places] : lacks_) lacks.push_back(what + places.first + more(places));
   std::vector<std::string> faults;
+  faults.reserve(faults_.size());
   for (const auto& [what, places] : faults_) {
     faults.push_back(places.first.empty() ? what : places.first + more(places) + ": " + what);
   }

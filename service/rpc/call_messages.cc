@@ -52,7 +52,8 @@ void EncodeKernelTimes(const CallStats::StepTimes& steps, int64_t& room, v1::Sta
   // Only the jit engine times kernels, and each of its steps is one.
   auto elapsed = steps.times.begin();
   for (KernelSummary& kernel : steps.executable->Kernels()) {
-    if ((room -= kBytesOfTime) < -kMiB / 2) return;
+    room -= kBytesOfTime;
+    if (room < -kMiB / 2) return;
     v1::KernelTime& time = *message.add_kernels();
     time.set_execute_ns((elapsed++)->count());
     time.set_tiles(kernel.tiles);

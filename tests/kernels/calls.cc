@@ -166,7 +166,10 @@ class Drawer {
       x.push_back(axis == 0 ? Size() : Small());
       grid.insert(grid.begin() + 1, axis == 0 ? Size() : Small());
     }
-    if (node.op == "GridSample") return SetShapes(graph, {x, grid});
+    if (node.op == "GridSample") {
+      SetShapes(graph, {x, grid});
+      return;
+    }
     SetShapes(graph, {{x[0], axes, axes + 1}});
     node.attributes["size"] = Ints(x.begin(), x.end());
   }
@@ -190,10 +193,14 @@ class Drawer {
     if (node.op == "Col2Im") {
       node.attributes["image_shape"] = image;
       node.attributes["block_shape"] = kernel;
-      return SetShapes(graph, {{n, c * taps, counts[0] * counts[1]}});
+      SetShapes(graph, {{n, c * taps, counts[0] * counts[1]}});
+      return;
     }
     node.attributes["kernel_shape"] = kernel;
-    if (node.op == "MaxUnpool") return SetShapes(graph, {planes(c), planes(c)});
+    if (node.op == "MaxUnpool") {
+      SetShapes(graph, {planes(c), planes(c)});
+      return;
+    }
     const auto groups = OneOf<int64_t>({1, 2});
     const auto offset_groups = OneOf<int64_t>({1, 2});
     node.attributes["group"] = groups;

@@ -124,9 +124,9 @@ CallSpec NegationsOf(int64_t count, int64_t elements) {
 
 TEST_F(Calls, FlowsThatOutgrowTheDeviceTogetherAllEndOrAreCancelled) {
   constexpr int64_t kSome = kElements * 2 / 3;
-  std::vector<std::jthread> threads;
-  for (size_t i = 0; i < 3; ++i) {
-    threads.emplace_back([this, &own = transport(i)] {
+  std::array<std::jthread, 3> threads;
+  for (size_t i = 0; i < threads.size(); ++i) {
+    threads[i] = std::jthread([this, &own = transport(i)] {
       for (int round = 0; round < 4; ++round) {
         Call& call = own.Start(core(), NegationsOf(21, kSome));
         Transport::Send(call, 0, kSome);

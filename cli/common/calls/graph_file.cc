@@ -62,14 +62,14 @@ bool IsOnnx(const std::string& path, const Buffer& first) {
 
 // `model` is a path, or bytes.
 template <typename Model>
-absl::StatusOr<GraphInfo> PutOnnx(const Client& client, Model model,
+absl::StatusOr<GraphInfo> PutOnnx(const Client& client, const Model& model,
                                   const GraphFileOptions& options) {
   if (!options.weights.empty()) {
     return AsUsageError(InvalidArgument("an ONNX model has its weights, so it takes no --weight"));
   }
   ProgressLine line(/*forced=*/false);
   const auto show = [&line](const Progress& progress) { line.Update(progress); };
-  return client.LoadOnnx(std::move(model), options.name, {.soc = options.soc, .on_progress = show});
+  return client.LoadOnnx(model, options.name, {.soc = options.soc, .on_progress = show});
 }
 
 // Only a regular file can be read in any order, and has a folder for its external data.

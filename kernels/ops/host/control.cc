@@ -42,7 +42,7 @@ class Iterations {
   absl::StatusOr<RunValues> Next(RunValues before, RunValues after) {
     std::ranges::move(carried_, std::back_inserter(before));
     std::ranges::move(after, std::back_inserter(before));
-    absl::StatusOr<RunValues> results = in_.CallBody("body", std::move(before));
+    absl::StatusOr<RunValues> results = in_.CallBody("body", std::move(before), /*is_last=*/false);
     if (!results.ok()) return WithContext(absl::StrCat("iteration ", count_), results.status());
     auto result = results->begin() + static_cast<ptrdiff_t>(skipped_);
     for (RunValue& value : carried_) value = std::move(*result++);
@@ -95,7 +95,7 @@ class Iterations {
 // Some exporters declare the iteration's number and the condition as lists of one.
 Shape ShapeOfCounter(const Composite& body, size_t input) {
   const bool has_shape = input < body.inputs.size() && body.inputs[input].shape;
-  return Shape(has_shape ? body.inputs[input].shape->sizes.size() : 0, 1);
+  return PadToRank({}, has_shape ? body.inputs[input].shape->sizes.size() : 0);
 }
 
 absl::StatusOr<RunValues> Loop(HostArguments& in) {
@@ -117,7 +117,7 @@ absl::StatusOr<RunValues> Loop(HostArguments& in) {
 
 // Zeros if it was not given.
 absl::StatusOr<Shape> OneForEach(const HostArguments& in, absl::string_view name, size_t count) {
-  const Shape list = in.Ints(name);
+  Shape list = in.Ints(name);
   if (list.empty()) return Shape(count, 0);
   if (list.size() == count) return list;
   return InvalidArgument(name, " has ", list.size(), " values, but needs ", count);
@@ -172,7 +172,8 @@ absl::StatusOr<RunValues> SequenceMap(HostArguments& in) {
       const auto* sequence = std::get_if<Sequence>(&in.value(i));
       arguments.push_back(sequence != nullptr ? (*sequence)->tensors[position] : in.value(i));
     }
-    absl::StatusOr<RunValues> results = in.CallBody("body", std::move(arguments));
+    absl::StatusOr<RunValues> results =
+        in.CallBody("body", std::move(arguments), /*is_last=*/false);
     if (!results.ok()) return WithContext(absl::StrCat("position ", position), results.status());
     for (size_t i = 0; i < mapped.size(); ++i) {
       ASSIGN_OR_RETURN(RunTensor tensor, AsTensor(std::move((*results)[i]), "its body's output"));

@@ -40,7 +40,8 @@ class Pacer {
   explicit Pacer(HostArguments& in) : in_(in) {}
 
   absl::Status Count(int64_t work = 1) {
-    if ((work_ += work) < kStretch) return absl::OkStatus();
+    work_ += work;
+    if (work_ < kStretch) return absl::OkStatus();
     work_ = 0;
     return in_.Checkpoint();
   }

@@ -28,7 +28,8 @@ absl::Status CopyRows(HostArguments& in, ByteRows rows, const std::byte* from, i
     for (int64_t at = 0; at < rows.bytes; at += kMiB) {
       const int64_t bytes = std::min(rows.bytes - at, kMiB);
       std::memcpy(to + row * to_stride + at, from + row * from_stride + at, bytes);
-      if ((cost += bytes + kLeastCost) < kMiB) continue;
+      cost += bytes + kLeastCost;
+      if (cost < kMiB) continue;
       RETURN_IF_ERROR(in.Checkpoint());
       cost = 0;
     }

@@ -55,7 +55,12 @@ absl::Status SortByKey(HostArguments& in, Pacer& pacer, std::span<KeyedIndex> it
   constexpr int64_t kBuckets = 1 << kDigitBits;
   const int64_t size = std::ssize(items);
   if (size < kBuckets / 4) {
-    std::ranges::stable_sort(items, {}, &KeyedIndex::key);
+    // An insertion sort, since the library's stable one would take memory that nobody counts.
+    for (auto item = items.begin(); item != items.end(); ++item) {
+      const auto place =
+          std::ranges::upper_bound(items.begin(), item, item->key, {}, &KeyedIndex::key);
+      std::rotate(place, item, item + 1);
+    }
     return pacer.Count(8 * size);
   }
   int64_t least = INT64_MAX;

@@ -136,7 +136,16 @@ class RecurrentStep {
   }
 
  private:
-  enum Input : uint8_t { kGates, kWeights, kBias = 4, kPeepholes, kLengths, kTime, kHidden, kCell };
+  enum Input : uint8_t {
+    kGates = 0,
+    kWeights = 1,
+    kBias = 4,
+    kPeepholes = 5,
+    kLengths = 6,
+    kTime = 7,
+    kHidden = 8,
+    kCell = 9
+  };
 
   RecurrentStep(const Arguments& in, const GateWeights& weights,
                 const std::vector<GateActivation>& activations)

@@ -34,7 +34,8 @@ class FeatureMaps {
     for (int64_t begin = 0; begin < shape_[3]; begin += kWorkBetweenCheckpoints) {
       const int64_t end = std::min(begin + kWorkBetweenCheckpoints, shape_[3]);
       for (int64_t channel = begin; channel < end; ++channel) update(channel);
-      if ((work_ += end - begin + kWorkOfACall) < kWorkBetweenCheckpoints) continue;
+      work_ += end - begin + kWorkOfACall;
+      if (work_ < kWorkBetweenCheckpoints) continue;
       work_ = 0;
       RETURN_IF_ERROR(in_.Checkpoint());
     }
@@ -197,7 +198,8 @@ absl::Status PoolEachRegion(HostArguments& in, FeatureMaps<T> maps, const PoolBi
     RETURN_IF_ERROR(in.Checkpoint());
     const Number given = in.Has(2) ? in[2].NumberAt(region) : rois.NumberAt(region * numbers);
     const double image = ToDouble(given);
-    if (!(image >= 0 && image < static_cast<double>(in[0].desc.shape[0]))) {
+    const bool exists = image >= 0 && image < static_cast<double>(in[0].desc.shape[0]);
+    if (!exists) {
       return InvalidArgument("region ", region, " is of image ", ToString(given), ", but X is ",
                              ToString(in[0].desc));
     }

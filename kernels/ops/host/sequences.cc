@@ -21,7 +21,7 @@ const std::vector<RunTensor>& TensorsOf(HostArguments& in) {
 
 // The first input, or a copy if anything else can see it. So a Loop appends in constant time.
 absl::StatusOr<Sequence> OwnSequence(HostArguments& in) {
-  Sequence& given = std::get<Sequence>(in.value(0));
+  auto& given = std::get<Sequence>(in.value(0));
   if (given.use_count() == 1) return std::move(given);
   ASSIGN_OR_RETURN(Charge charge,
                    in.Reserve(std::ssize(given->tensors) * int64_t{sizeof(RunTensor)}));

@@ -93,6 +93,7 @@ class NBitProduct {
     };
     if (a.size(0) > kMostDecodingRows) {
       std::vector<Value> planes;
+      planes.reserve(planes_);
       for (int64_t plane = 0; plane < planes_; ++plane) planes.push_back(steps(plane) * scales);
       return TimesWritten(ordered, Reshape(dsl::Concat(planes, 2), {columns_, blocks_ * block_}));
     }
@@ -234,6 +235,7 @@ Results GatherBlockQuantized(const Arguments& in) {
   const Value wrapped = Select(given < 0, given + of_data[gathered], given);
   const Value index = Clip(wrapped, 0, of_data[gathered] - 1);
   std::vector<Value> coordinates;
+  coordinates.reserve(shape.size());
   for (size_t axis = 0; axis < shape.size(); ++axis)
     coordinates.push_back(axis == gathered ? index : in.builder().Iota(shape, axis));
   const auto codes_of = [&](Value x, const Shape& of) {
