@@ -7,7 +7,7 @@ namespace opkiln {
 namespace {
 
 // Those of the default domain, then those for classical models and for training.
-constexpr absl::string_view kNames =
+constexpr absl::string_view kOnnxNames =
     "Abs Acos Acosh Add AffineGrid And ArgMax ArgMin Asin Asinh Atan Atanh Attention AveragePool "
     "BatchNormalization Bernoulli BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor "
     "BlackmanWindow Cast CastLike CausalConvWithState Ceil Celu CenterCropPad Clip Col2Im "
@@ -40,7 +40,7 @@ constexpr absl::string_view kNames =
 }  // namespace
 
 bool IsOnnxOperator(absl::string_view name) {
-  return absl::c_linear_search(absl::StrSplit(kNames, ' '), name);
+  return absl::c_linear_search(absl::StrSplit(kOnnxNames, ' '), name);
 }
 
 }  // namespace opkiln
