@@ -182,6 +182,11 @@ class Converter {
               FitName(domain.empty() ? message.op_type() : domain + "." + message.op_type())};
     for (const std::string& input : message.input()) node.inputs.push_back(scope.Find(input));
     for (const std::string& output : message.output()) node.outputs.push_back(scope.Find(output));
+    // In a function, an output may have the name of an omitted input, and so none.
+    if (node.outputs[named - message.output().begin()].empty()) {
+      return InvalidArgument("the function ", frame.function, " writes to its input ",
+                             Quote(*named));
+    }
     BoundAttributes attributes = scope.Bind(message.attribute());
     const auto imported = frame.opsets.find(domain);
     const int64_t opset = imported != frame.opsets.end() ? imported->second : 0;

@@ -175,6 +175,13 @@ def test_functions_are_expanded_with_their_attributes_and_opsets(kiln):
     assert_close(kiln.load_onnx(parse(text)).run([x]), [softmax, leaked])
 
 
+def test_a_function_that_writes_to_an_omitted_input_is_refused(kiln):
+    text = """g (float[2] x) => (y) { y = local.F(x) }
+        <domain: "local", opset_import: ["": 21]> F (a, b) => (b) { b = Neg(a) }"""
+    with fails("INVALID_ARGUMENT", "local.F", '"b"'):
+        kiln.load_onnx(parse(text))
+
+
 def test_a_function_that_calls_itself_is_refused(kiln):
     text = """g (float x) => (y) { y = local.Again(x) }
     <domain: "local", opset_import: ["local": 1]> Again (x) => (y) { y = local.Again(x) }"""
