@@ -43,7 +43,7 @@ opkiln_library(onnx
           onnx/stored_tensor.cc onnx/values.cc onnx/versions.cc onnx/weight_sharing.cc
           onnx/weights.cc
   PUBLIC opkiln_models opkiln_onnx_proto
-  PRIVATE OpenSSL::Crypto)
+  PRIVATE ICU::uc OpenSSL::Crypto)
 opkiln_library(exec
   SOURCES exec/admission.cc exec/batching.cc exec/call.cc exec/call_buffers.cc exec/flow_results.cc
           exec/flow_run.cc exec/preparations.cc exec/resolve.cc exec/run.cc exec/server_core.cc

@@ -1,16 +1,19 @@
 #include "service/onnx/names.h"
 
+#include <unicode/ustring.h>
+
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "google/protobuf/stubs/common.h"
 #include "service/host/digest.h"
 #include "service/models/link.h"
 
 namespace opkiln::onnx {
 
 bool IsUtf8(absl::string_view text) {
-  return google::protobuf::internal::IsStructurallyValidUTF8(text.data(),
-                                                             static_cast<int>(text.size()));
+  // With no room for a result, it only checks.
+  UErrorCode status = U_ZERO_ERROR;
+  u_strFromUTF8(nullptr, 0, nullptr, text.data(), static_cast<int32_t>(text.size()), &status);
+  return status != U_INVALID_CHAR_FOUND;
 }
 
 std::string FitName(absl::string_view name) {

@@ -37,8 +37,7 @@ absl::Status Declare(const TypeProto& type, Composite::Declared& declared) {
   if (declared.is_sequence) inner = &inner->sequence_type().elem_type();
   if (inner->value_case() == TypeProto::VALUE_NOT_SET) return absl::OkStatus();
   if (!inner->has_tensor_type()) {
-    const std::string kind =
-        TypeProto::descriptor()->FindFieldByNumber(inner->value_case())->name();
+    const std::string kind(TypeProto::descriptor()->FindFieldByNumber(inner->value_case())->name());
     return absl::UnimplementedError(
         absl::StrCat("the type ", declared.is_optional ? "optional " : "",
                      declared.is_sequence ? "sequence of " : "", absl::StripSuffix(kind, "_type")));

@@ -4,8 +4,9 @@ import numpy as np
 import onnx
 
 from tests.cli.command import Command
+from tests.deploy.support.fleet import needs_haproxy_3_2
 from tests.deploy.test_graphs import holders, settled_on
-from tests.e2e.support.asserts import assert_same
+from tests.e2e.support.asserts import assert_same, fails
 from tests.e2e.support.onnx_models import normal, parse
 
 W = normal(3_000_000)
@@ -35,3 +36,11 @@ def test_a_handle_inside_a_sequence_leads_the_call_to_its_replica(fleet, proxy, 
         assert kiln.run("SequenceAt", [np.int8(1), handle], 1) == 7
     kiln.release(handles)
     assert [connect(replica).status().handles for replica in fleet.replicas] == [0, 0]
+
+
+@needs_haproxy_3_2
+def test_a_refusal_keeps_its_cause_through_the_proxy(proxy, connect):
+    kiln = connect(proxy, retry_seconds=0)
+    for _ in range(50):
+        with fails("UNIMPLEMENTED", "ImageDecoder"):
+            kiln.load_onnx(parse("g (float x) => (y) { y = ImageDecoder(w) }", w=W[:5000]))
