@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/dsl/clash.h"
+
 namespace opkiln::dsl {
 namespace {
 
@@ -19,8 +21,9 @@ Shape Broadcast(std::initializer_list<Term> operands) {
     for (const Term* a = operands.begin(); a != b; ++a) {
       if (!a->tensor) continue;
       if (const auto both = BroadcastShapes(a->tensor->shape(), b->tensor->shape()); !both.ok()) {
-        builder.Require(false, "cannot broadcast ", ToString(a->tensor->desc()), " with ",
-                        ToString(b->tensor->desc()), ": ", both.status().message());
+        RequireAgreement(builder, false, both.status().message(), "cannot broadcast ",
+                         ToString(a->tensor->desc()), " with ", ToString(b->tensor->desc()), ": ",
+                         both.status().message());
       }
     }
     shape = builder.status.ok() ? *BroadcastShapes(shape, b->tensor->shape())

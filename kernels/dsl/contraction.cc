@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "kernels/dsl/arithmetic.h"
+#include "kernels/dsl/clash.h"
 #include "kernels/dsl/movement.h"
 #include "kernels/dsl/padding.h"
 #include "kernels/dsl/sweeps.h"
@@ -175,7 +176,11 @@ Value MatMul(Value a, Value b, Chains chains) {
   const int64_t terms = a.size(a.rank() - 1);
   const int64_t rows = b.size(batches(b).size());
   const absl::StatusOr<Shape> both = BroadcastShapes(batches(a), batches(b));
-  require(terms == rows, terms, " columns against ", rows, " rows");
+  if (terms != rows) {
+    const std::string sizes = absl::StrCat(terms, " columns against ", rows, " rows");
+    RequireAgreement(builder, false, sizes, "cannot multiply ", ToString(a.desc()), " by ",
+                     ToString(b.desc()), ": ", sizes);
+  }
   require(both.ok(), "their batches do not broadcast: ", both.status().message());
   const size_t outer = std::max(batches(a).size(), batches(b).size());
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_replace.h"
+#include "kernels/dsl/clash.h"
 #include "kernels/dsl/contraction.h"
 #include "kernels/dsl/formats.h"
 #include "kernels/dsl/padding.h"
@@ -65,9 +66,11 @@ class Convolution {
   bool is_blocked() const { return IsBlocked(in_.Desc(0).format); }
 
   Sliding ReadWindows() const {
-    in_.Require(channels() % groups_ == 0 && channels() / groups_ == weights_.size(1),
-                "the input has ", channels(), " channels in ", groups_, " groups, but the weights ",
-                ToString(in_.Desc(1)), " take ", weights_.size(1), " in each");
+    RequireAgreement(in_.builder(),
+                     channels() % groups_ == 0 && channels() / groups_ == weights_.size(1),
+                     absl::StrCat(channels(), " ", weights_.size(1)), "the input has ", channels(),
+                     " channels in ", groups_, " groups, but the weights ", ToString(in_.Desc(1)),
+                     " take ", weights_.size(1), " in each");
     in_.Require(weights_.size(0) % groups_ == 0, "group is ", groups_, ", but must divide the ",
                 weights_.size(0), " output channels");
     return ReadSliding(in_, sizes(), kernel());
