@@ -36,8 +36,8 @@ void Call::ContinueAfter(const absl::Status& status) {
 }
 
 void Call::Start(const CallSpec& spec, const absl::Status& checked) {
-  core_.metrics().CallStarted();
   record_ = RecordFor(core_, spec);
+  core_.metrics().CallStarted();
   if (spec.keep) caller_ = spec.caller;
   lease_ = spec.keep;
   takes_only_tensors_ = spec.takes_only_tensors;

@@ -95,6 +95,8 @@ void RpcServer::Stop(Duration timeout) {
   parts_->server->Shutdown(std::chrono::system_clock::now() + kFarewell);
   for (const auto& poller : parts_->pollers) poller->Stop();
   // A job that was cut off still hands its call back, and that must die before its device.
+  // Flows go first, since they wait for the others.
+  parts_->core.interpreters().Finish();
   parts_->core.workers().Finish();
   parts_->core.simulators().Finish();
   for (const auto& poller : parts_->pollers) poller->loop().RunPosted();

@@ -294,7 +294,7 @@ def test_health_succeeds_only_while_the_server_is_serving(local, start_server, o
 
     stream = open_wire(server).stream()
     stream.open(1, "Neg", np.arange(1 << 16))
-    wait_until(lambda: server.metrics().total("opkiln_requests_in_flight") == 1)
+    stream.sync()
     server.process.terminate()
     wait_until(lambda: local.run(*health).returncode != 0)
     done = local.run(*health)

@@ -7,8 +7,8 @@ import pytest
 
 from opkiln.v1 import kiln_pb2 as pb
 from tests.e2e.support.asserts import assert_error, assert_same, fails
-from tests.e2e.support.graphs import graph, node
-from tests.e2e.support.server import wait_until
+from tests.e2e.support.graphs import Graphs, graph, node
+from tests.e2e.support.server import PATIENCE_SECONDS, wait_until
 from tests.e2e.support.wire import MIB, Wire, described, header, inline, to_array
 
 X = np.arange(6, dtype=np.int32).reshape(2, 3)
@@ -72,6 +72,20 @@ def test_an_endless_loop_ends_at_its_timeout_or_when_it_is_cancelled(graphs, siz
         stream.send(call, cancel=True)
         assert_error(stream.finish(call).error, "CANCELLED")
     wait_until(lambda: graphs.wire.device().used_bytes == 0)
+
+
+@pytest.mark.parametrize("size", [1, MIB], ids=["on its own thread", "on the workers"])
+def test_an_endless_loop_is_cut_off_when_the_server_stops(start_server, open_wire, size):
+    server = start_server("--drain-timeout", "100ms")
+    graphs = Graphs(open_wire(server))
+    graphs.put(ADDING, "times")
+    x = np.ones(size, np.int32)
+    assert_same(graphs.run("times", np.int64(1), x[:1]), 2 * x[:1])
+    stream = graphs.wire.stream()
+    stream.send_call(1, "times", FOREVER, x)
+    stream.sync()
+    server.process.terminate()
+    assert server.process.wait(PATIENCE_SECONDS) == 0
 
 
 @pytest.mark.parametrize(
