@@ -230,9 +230,8 @@ absl::Status CheckValues(const Operator& op, const RunValues& inputs) {
     const InputDef& def = *op.InputAt(i);
     if (def.kind == InputKind::kAny) continue;
     if (i >= inputs.size() || inputs[i].index() == 0) {
-      if (def.presence == Presence::kOptional) continue;
-      return InvalidArgument("input ", i, " (", def.name, ") is missing; the inputs are ",
-                             Names(op.inputs));
+      RETURN_IF_ERROR(CheckMayBeOmitted(op, i, {}));
+      continue;
     }
     const auto* tensor = std::get_if<RunTensor>(&inputs[i]);
     if ((tensor != nullptr) != (def.kind == InputKind::kTensor)) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/ops/requirements.h"
+
 namespace opkiln {
 
 size_t Arguments::Axis(absl::string_view name, dsl::Value x, size_t added) const {
@@ -33,11 +35,9 @@ dsl::Value Arguments::ShapedLike(dsl::Value x, dsl::Value result, absl::string_v
 }
 
 size_t Arguments::CheckAxis(int64_t axis, dsl::Value x, size_t added) const {
-  const auto rank = static_cast<int64_t>(x.rank() + added);
-  if (axis >= -rank && axis < rank) return axis < 0 ? axis + rank : axis;
-  Require(false, "axis ", axis, " is out of range for ", ToString(x.desc()),
-          rank == 0 ? ", a scalar" : absl::StrCat("; it must be from ", -rank, " to ", rank - 1));
-  return 0;
+  const absl::StatusOr<size_t> checked = AxisOf(x.desc(), axis, added);
+  builder_->status.Update(checked.status());
+  return checked.value_or(0);
 }
 
 AxisSet AxisRange(size_t begin, size_t end) { return {(1U << end) - (1U << begin)}; }

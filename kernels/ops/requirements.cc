@@ -5,6 +5,14 @@
 
 namespace opkiln {
 
+absl::StatusOr<size_t> AxisOf(const TensorDesc& desc, int64_t axis, size_t added) {
+  const auto rank = static_cast<int64_t>(desc.shape.size() + added);
+  if (axis >= -rank && axis < rank) return axis < 0 ? axis + rank : axis;
+  return InvalidArgument(
+      "axis ", axis, " is out of range for ", ToString(desc),
+      rank == 0 ? ", a scalar" : absl::StrCat("; it must be from ", -rank, " to ", rank - 1));
+}
+
 absl::Status CheckShapeOfInput(absl::string_view name, const TensorDesc& desc, const Shape& shape) {
   if (desc.shape == shape) return absl::OkStatus();
   return InvalidArgument(name, " is ", ToString(desc), ", but must have the shape ",

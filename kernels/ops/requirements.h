@@ -3,10 +3,13 @@
 
 #include <cstdint>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "kernels/ops/arguments.h"
 
 namespace opkiln {
+
+// Counted from the front. It may count `added` new axes too.
+absl::StatusOr<size_t> AxisOf(const TensorDesc& desc, int64_t axis, size_t added = 0);
 
 // `name` is the input's.
 absl::Status CheckShapeOfInput(absl::string_view name, const TensorDesc& desc, const Shape& shape);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/ops/requirements.h"
 #include "kernels/tensor/byte_size.h"
 #include "kernels/tensor/status.h"
 
@@ -60,14 +61,6 @@ absl::StatusOr<int64_t> AsInteger(const RunValue& value, absl::string_view what)
   const Number number = tensor->NumberAt(0);
   if (const auto* integer = std::get_if<int64_t>(&number)) return *integer;
   return static_cast<int64_t>(std::min<uint64_t>(*std::get_if<uint64_t>(&number), INT64_MAX));
-}
-
-absl::StatusOr<size_t> AxisOf(const TensorDesc& desc, int64_t axis, size_t added) {
-  const auto rank = static_cast<int64_t>(desc.shape.size() + added);
-  if (axis >= -rank && axis < rank) return axis < 0 ? axis + rank : axis;
-  return InvalidArgument(
-      "axis ", axis, " is out of range for ", ToString(desc),
-      rank == 0 ? ", a scalar" : absl::StrCat("; it must be from ", -rank, " to ", rank - 1));
 }
 
 absl::StatusOr<RunTensor> ScalarOf(HostArguments& in, Number value, DType dtype,

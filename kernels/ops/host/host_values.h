@@ -17,9 +17,6 @@ absl::StatusOr<RunTensor> AsTensor(RunValue value, absl::string_view what);
 // The only element of a tensor of integers or bools.
 absl::StatusOr<int64_t> AsInteger(const RunValue& value, absl::string_view what);
 
-// Counted from the front. It may count `added` new axes too.
-absl::StatusOr<size_t> AxisOf(const TensorDesc& desc, int64_t axis, size_t added = 0);
-
 // A tensor of one element.
 absl::StatusOr<RunTensor> ScalarOf(HostArguments& in, Number value, DType dtype,
                                    const Shape& shape = {});

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "kernels/ops/host/host_arrays.h"
 #include "kernels/ops/requirements.h"
 
 namespace opkiln {
@@ -225,10 +226,8 @@ absl::Status PoolEachRegion(HostArguments& in, FeatureMaps<T> maps, const PoolBi
 
 absl::StatusOr<RunTensor> TransposedAs(HostArguments& in, const RunTensor& x,
                                        const std::vector<int64_t>& order, DType dtype) {
-  ASSIGN_OR_RETURN(auto results, in.Call("Transpose", {x}, {{"perm", order}}));
-  if (dtype == x.desc.dtype) return results[0];
-  ASSIGN_OR_RETURN(results, in.Call("Cast", {results[0]}, {{"to", std::string(Name(dtype))}}));
-  return results[0];
+  ASSIGN_OR_RETURN(RunTensor turned, CallForOne(in, "Transpose", {x}, {{"perm", order}}));
+  return CastTensor(in, std::move(turned), dtype);
 }
 
 template <typename PoolBin>

@@ -6,6 +6,7 @@
 #include "kernels/ops/families.h"
 #include "kernels/ops/host/host_values.h"
 #include "kernels/ops/host/radix_sort.h"
+#include "kernels/ops/requirements.h"
 
 namespace opkiln {
 namespace {
