@@ -57,7 +57,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--against", type=pattern, default="", metavar="REGEX", help="picks peers by name")
     add("--threads", type=int, choices=range(1, CPUS + 1), metavar="N", help="not both 1 and all")
     add("--quick", action="store_true", help="takes fewer turns")
-    add("--isa", help="opkiln's instruction set; the peers keep their widest")
+    add("--isa", help="opkiln's instruction set, and that of the peers that can be held to it")
     arguments = parser.parse_args()
     for suite in arguments.suites:
         if suite not in SUITES:

@@ -18,6 +18,10 @@ TOLERANCE = {
 }
 
 
+class WrongResultError(RuntimeError):
+    """Some elements of a result are too far from the answer."""
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
@@ -33,6 +37,8 @@ class Case:
     has_weights: bool = False
     # In place of the dtype's.
     tolerance: float | None = None
+    # Whether a peer is known to trade a right result for speed here, on some hosts.
+    peers_may_saturate: bool = False
 
     @property
     def operator(self) -> str | Graph:
@@ -68,5 +74,5 @@ class Case:
         bound = tolerance * (magnitude + magnitude.mean())
         right = np.abs(result.astype(self.expected.dtype) - self.expected) <= bound
         if not right.all():
-            wrong = np.count_nonzero(~right)
-            raise RuntimeError(f"{self.name}: {who} is wrong in {wrong} of {right.size} elements")
+            wrong = f"{np.count_nonzero(~right)} of {right.size} elements"
+            raise WrongResultError(f"{self.name}: {who} is wrong in {wrong}")

@@ -1,6 +1,6 @@
 """opkiln's times beside its peers': their table, and the targets that follow from it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from statistics import geometric_mean
 
 from bench import report
@@ -29,23 +29,33 @@ def compete_on_threads(
         entries = {
             key: (each, ours if key[0] == OPKILN else case) for key, each in contenders.items()
         }
-        row = compete(entries, settings.folder, settings.rounds(rounds), TURN_SECONDS)
+        excused = [key for key in entries if case.peers_may_saturate and key[0] != OPKILN]
+        row = compete(entries, settings.folder, settings.rounds(rounds), TURN_SECONDS, excused)
         for (name, threads), time in row.items():
             calls = entries[name, threads][1].burst.calls
             times[threads].setdefault(case.name, {})[name] = time / calls
     return times
 
 
-def print_comparison(names: list[str], times: Times) -> dict[str, float]:
-    """Returns opkiln's speed-up over the best peer at each workload that a peer can run."""
+def print_comparison(
+    names: list[str], times: Times, emulated: Collection[str] = ()
+) -> dict[str, float]:
+    """Returns opkiln's speed-up over the best peer at each workload that counts.
+
+    One does not if no peer can run it, or if it is among those whose dtype the peers only emulate.
+    """
     rival = "Best peer" if len(names) > 2 else names[1]
     report.print_header("Workload", *names, f"{rival} / {OPKILN}")
     speedups = {}
     for workload, row in times.items():
         cells = [report.microseconds(row[name]) if name in row else "-" for name in names]
-        if peers := [row[name] for name in names if name in row and name != OPKILN]:
+        verdict = "-"
+        if workload in emulated:
+            verdict = "emulated"
+        elif peers := [row[name] for name in names if name in row and name != OPKILN]:
             speedups[workload] = min(peers) / row[OPKILN]
-        report.print_row(workload, *cells, report.times(speedups[workload]) if peers else "-")
+            verdict = report.times(speedups[workload])
+        report.print_row(workload, *cells, verdict)
     if len(speedups) > 1:
         mean = report.times(geometric_mean(speedups.values()))
         report.print_row("**Geometric mean**", *[""] * len(names), f"**{mean}**")

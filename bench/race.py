@@ -1,12 +1,12 @@
 """Times contenders against each other in short turns, so that a drifting host slows all alike."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from statistics import quantiles
 from typing import Any, Protocol, TypeVar
 
 from bench.call import Array, Call, Tensor
-from bench.case import Case
+from bench.case import Case, WrongResultError
 
 Key = TypeVar("Key")
 
@@ -34,9 +34,16 @@ def race(contenders: Mapping[Key, Contender], rounds: int, turn_seconds: float) 
 
 
 def compete(
-    entries: Mapping[Key, tuple[Contender, Case]], folder: Path, rounds: int, turn_seconds: float
+    entries: Mapping[Key, tuple[Contender, Case]],
+    folder: Path,
+    rounds: int,
+    turn_seconds: float,
+    excused: Collection[Key] = (),
 ) -> dict[Key, float]:
-    """Races those that can run their case, and checks their last results."""
+    """Races those that can run their case, and checks their last results.
+
+    A wrong result ends the run, unless its contender is excused: that one only gets no time.
+    """
     able: dict[Key, Contender] = {}
     calls: dict[int, Call] = {}
     for key, (contender, case) in entries.items():
@@ -49,5 +56,10 @@ def compete(
     times = race(able, rounds, turn_seconds)
     for key, contender in able.items():
         case = entries[key][1]
-        case.check(str(key), contender.result(calls[id(case)].output))
+        try:
+            case.check(str(key), contender.result(calls[id(case)].output))
+        except WrongResultError:
+            if key not in excused:
+                raise
+            del times[key]
     return times

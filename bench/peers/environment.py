@@ -20,6 +20,14 @@ WARM_MALLOC = {
     )
 }
 
+# What holds oneDNN, PyTorch with its MKL, and XLA to AVX2. ONNX Runtime has no such setting.
+ONLY_AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -55,13 +63,14 @@ class Peer:
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
 
-    def start(self, threads: int = 1) -> AbstractContextManager[Worker]:
+    def start(self, threads: int = 1, isa: str | None = None) -> AbstractContextManager[Worker]:
         # OpenMP's threads stay on their CPUs, and spin between calls.
         openmp = {"OMP_NUM_THREADS": str(threads), "OMP_WAIT_POLICY": "active"}
         if self.uses_openmp:
             openmp["OMP_PROC_BIND"] = "close"
         command = [*FRAMEWORKS.python(), "-m", f"bench.peers.{self.module}"]
-        return start_worker(self.name, *command, environment=WARM_MALLOC | openmp)
+        limits = ONLY_AVX2 if _is_avx2(isa) else {}
+        return start_worker(self.name, *command, environment=WARM_MALLOC | openmp | limits)
 
 
 ONNX_RUNTIME = Peer("ONNX Runtime", "1.32.0", "onnx_runtime")
@@ -80,6 +89,17 @@ FRAMEWORKS = Environment(
         "onnx==1.24.0",
     ],
 )
+
+
+def cpu_flags(isa: str | None) -> set[str]:
+    """Words of /proc/cpuinfo, which name each extension that peers held to `isa` may use."""
+    if _is_avx2(isa):
+        return {"avx2", "fma", "f16c"}
+    return set(Path("/proc/cpuinfo").read_text().split())
+
+
+def _is_avx2(isa: str | None) -> bool:
+    return (isa or "").lower() == "avx2"
 
 
 def _run(*command: str) -> None:

@@ -5,7 +5,7 @@ from statistics import geometric_mean
 
 from bench import report
 from bench.comparison import OPKILN, Times, compete_on_threads, print_comparison, speedup_targets
-from bench.peers.environment import ONEDNN, ONNX_RUNTIME, PYTORCH
+from bench.peers.environment import ONEDNN, ONNX_RUNTIME, PYTORCH, cpu_flags
 from bench.process import NATIVE, on_cpus
 from bench.race import Contender
 from bench.settings import Settings
@@ -31,16 +31,22 @@ def run(settings: Settings) -> list[report.Target]:
                 )
                 contenders[OPKILN, threads] = stack.enter_context(ours)
                 for peer in peers:
-                    contenders[peer.name, threads] = stack.enter_context(peer.start(threads))
+                    theirs = peer.start(threads, settings.isa)
+                    contenders[peer.name, threads] = stack.enter_context(theirs)
         cases = (workload.case() for workload in workloads)
         times = compete_on_threads(contenders, cases, settings, ROUNDS, for_opkiln)
 
+    flags = cpu_flags(settings.isa)
+    emulated = [workload.name for workload in workloads if workload.is_emulated(flags)]
     targets = []
     for threads, table in times.items():
         title = f"MatMul and Conv, {report.threads(threads)}"
         report.print_heading(title, f"Microseconds, against {', '.join(map(str, peers))}.")
-        targets += speedup_targets(title, print_comparison(names, table), mean=1, least=0.9)
-    compute_bound = [workload.name for workload in workloads if workload.is_compute_bound]
+        speedups = print_comparison(names, table, emulated)
+        targets += speedup_targets(title, speedups, mean=1, least=0.95)
+    compute_bound = [
+        each.name for each in workloads if each.is_compute_bound and each.name not in emulated
+    ]
     if len(times) > 1 and compute_bound:
         targets.append(print_scaling(names, compute_bound, times))
     return targets
@@ -57,8 +63,8 @@ def print_scaling(names: list[str], workloads: list[str], times: dict[int, Times
     }
     report.print_heading(
         "Scaling",
-        f"The time on 1 thread over that on {threads}: the geometric mean of the rows above, "
-        "less the product of a single row, which memory bounds.",
+        f"The time on 1 thread over that on {threads}: the geometric mean of the rows that count "
+        "above, less the product of a single row, which memory bounds.",
     )
     report.print_header("Threads", *scaling)
     report.print_row(f"1 to {threads}", *map(report.times, scaling.values()))

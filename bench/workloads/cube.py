@@ -14,6 +14,9 @@ BY = "\N{MULTIPLICATION SIGN}"
 LANES = 16
 # Some milliseconds of work, beside which waking the workers does not count.
 BURST_PRODUCTS = 300_000_000
+# The flags in /proc/cpuinfo of the instructions that multiply bfloat16, and any bytes exactly.
+BFLOAT16_PRODUCTS = {"avx512_bf16", "amx_bf16"}
+BYTE_PRODUCTS = {"avx512_vnni", "avx_vnni", "amx_int8"}
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,19 @@ class MatMul:
     rows: int
     depth: int
     columns: int
+    # Of int8 weights. AVX2 adds two products in 16 bits, which saturates on more than 7.
+    bits: int | None = None
 
     @property
     def name(self) -> str:
-        return f"MatMul {self.dtype}, {self.rows}{BY}{self.depth}{BY}{self.columns}"
+        bits = f", weights of {self.bits} bits" if self.bits else ""
+        return f"MatMul {self.dtype}, {self.rows}{BY}{self.depth}{BY}{self.columns}{bits}"
+
+    def is_emulated(self, cpu_flags: set[str]) -> bool:
+        """Whether a CPU with these flags has no instruction for the products."""
+        if self.dtype == "bfloat16":
+            return cpu_flags.isdisjoint(BFLOAT16_PRODUCTS)
+        return self.bits == 8 and cpu_flags.isdisjoint(BYTE_PRODUCTS)
 
     @property
     def is_compute_bound(self) -> bool:
@@ -34,16 +46,17 @@ class MatMul:
     def case(self) -> Case:
         random = np.random.default_rng(0)
         shapes = (self.rows, self.depth), (self.depth, self.columns)
-        if self.dtype == "int8":
+        if self.bits:
             op, out_dtype = "MatMulInteger", "int32"
-            # Without VNNI, the peers' sums saturate on weights of more than 7 bits.
+            bound = 2 ** (self.bits - 1)
             a = random.integers(0, 256, shapes[0]).astype(np.uint8)
-            b = random.integers(-64, 64, shapes[1]).astype(np.int8)
+            b = random.integers(-bound, bound, shapes[1]).astype(np.int8)
         else:
             op, out_dtype = "MatMul", self.dtype
             a, b = (random.standard_normal(shape).astype(self.dtype) for shape in shapes)
         product = a.astype(np.float64) @ b.astype(np.float64)
-        return Case(self.name, op, [a, b], product, out_dtype, has_weights=True)
+        case = Case(self.name, op, [a, b], product, out_dtype, has_weights=True)
+        return replace(case, peers_may_saturate=self.bits == 8)
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,9 @@ class Conv:
         stride = f", stride {self.stride}" if self.stride > 1 else ""
         image = f"{self.channels}{BY}{self.size}{BY}{self.size}"
         return f"Conv {self.window}{BY}{self.window}, {image} to {self.filters}{stride}"
+
+    def is_emulated(self, _cpu_flags: set[str]) -> bool:
+        return False
 
     def case(self) -> Case:
         random = np.random.default_rng(0)
@@ -104,7 +120,8 @@ WORKLOADS: list[MatMul | Conv] = [
     MatMul("float32", 1, 4096, 4096),
     MatMul("float32", 197, 771, 333),
     MatMul("bfloat16", 1024, 1024, 1024),
-    MatMul("int8", 1024, 1024, 1024),
+    MatMul("int8", 1024, 1024, 1024, bits=7),
+    MatMul("int8", 1024, 1024, 1024, bits=8),
     Conv(3, 64, 64, 56),
     Conv(3, 128, 128, 28),
     Conv(3, 256, 256, 14),
