@@ -220,6 +220,16 @@ class FileRange(_message.Message):
     size: int
     def __init__(self, file: _Optional[str] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
 
+class Filled(_message.Message):
+    __slots__ = ["offset", "size", "tensor"]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    size: int
+    tensor: int
+    def __init__(self, tensor: _Optional[int] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
+
 class GetStatusRequest(_message.Message):
     __slots__ = ["plans"]
     PLANS_FIELD_NUMBER: _ClassVar[int]
@@ -440,6 +450,22 @@ class Node(_message.Message):
     outputs: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., attrs: _Optional[_Mapping[str, Attribute]] = ..., out_dtype: _Optional[str] = ..., graphs: _Optional[_Mapping[str, Graph]] = ...) -> None: ...
 
+class OpenSharedMemoryRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class OpenSharedMemoryResponse(_message.Message):
+    __slots__ = ["port", "proof", "socket", "ticket"]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    PROOF_FIELD_NUMBER: _ClassVar[int]
+    SOCKET_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    port: int
+    proof: bytes
+    socket: str
+    ticket: bytes
+    def __init__(self, socket: _Optional[str] = ..., port: _Optional[int] = ..., ticket: _Optional[bytes] = ..., proof: _Optional[bytes] = ...) -> None: ...
+
 class OperatorInfo(_message.Message):
     __slots__ = ["attrs", "family", "inputs", "name", "outputs", "summary"]
     ATTRS_FIELD_NUMBER: _ClassVar[int]
@@ -543,6 +569,20 @@ class ShapePattern(_message.Message):
     sizes: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, sizes: _Optional[_Iterable[int]] = ..., names: _Optional[_Iterable[str]] = ..., hint: bool = ...) -> None: ...
 
+class SharedPlace(_message.Message):
+    __slots__ = ["offset", "pending", "region", "size", "strides"]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    PENDING_FIELD_NUMBER: _ClassVar[int]
+    REGION_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    STRIDES_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    pending: bool
+    region: int
+    size: int
+    strides: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, region: _Optional[int] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ..., strides: _Optional[_Iterable[int]] = ..., pending: bool = ...) -> None: ...
+
 class Stats(_message.Message):
     __slots__ = ["cache", "compile_ns", "cycles", "device", "execute_ns", "graph", "kernels", "profile", "queue_ns", "soc", "tiles"]
     CACHE_FIELD_NUMBER: _ClassVar[int]
@@ -570,23 +610,27 @@ class Stats(_message.Message):
     def __init__(self, cache: _Optional[str] = ..., device: _Optional[str] = ..., soc: _Optional[str] = ..., tiles: _Optional[int] = ..., queue_ns: _Optional[int] = ..., compile_ns: _Optional[int] = ..., execute_ns: _Optional[int] = ..., cycles: _Optional[int] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., graph: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[KernelTime, _Mapping]]] = ...) -> None: ...
 
 class StreamRequest(_message.Message):
-    __slots__ = ["batch", "call_id", "cancel", "chunks", "confirm", "header"]
+    __slots__ = ["batch", "call_id", "cancel", "chunks", "confirm", "destinations", "filled", "header"]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
     CANCEL_FIELD_NUMBER: _ClassVar[int]
     CHUNKS_FIELD_NUMBER: _ClassVar[int]
     CONFIRM_FIELD_NUMBER: _ClassVar[int]
+    DESTINATIONS_FIELD_NUMBER: _ClassVar[int]
+    FILLED_FIELD_NUMBER: _ClassVar[int]
     HEADER_FIELD_NUMBER: _ClassVar[int]
     batch: _containers.RepeatedScalarFieldContainer[bytes]
     call_id: int
     cancel: bool
     chunks: _containers.RepeatedCompositeFieldContainer[Chunk]
     confirm: bool
+    destinations: _containers.RepeatedCompositeFieldContainer[Tensor]
+    filled: _containers.RepeatedCompositeFieldContainer[Filled]
     header: ExecuteRequest
-    def __init__(self, call_id: _Optional[int] = ..., header: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., chunks: _Optional[_Iterable[_Union[Chunk, _Mapping]]] = ..., cancel: bool = ..., confirm: bool = ..., batch: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    def __init__(self, call_id: _Optional[int] = ..., header: _Optional[_Union[ExecuteRequest, _Mapping]] = ..., chunks: _Optional[_Iterable[_Union[Chunk, _Mapping]]] = ..., cancel: bool = ..., confirm: bool = ..., batch: _Optional[_Iterable[bytes]] = ..., destinations: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., filled: _Optional[_Iterable[_Union[Filled, _Mapping]]] = ...) -> None: ...
 
 class StreamResponse(_message.Message):
-    __slots__ = ["accepted", "batch", "call_id", "chunks", "error", "outputs", "stats"]
+    __slots__ = ["accepted", "batch", "call_id", "chunks", "error", "outputs", "stats", "wants_destinations"]
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     CALL_ID_FIELD_NUMBER: _ClassVar[int]
@@ -594,6 +638,7 @@ class StreamResponse(_message.Message):
     ERROR_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     STATS_FIELD_NUMBER: _ClassVar[int]
+    WANTS_DESTINATIONS_FIELD_NUMBER: _ClassVar[int]
     accepted: bool
     batch: _containers.RepeatedScalarFieldContainer[bytes]
     call_id: int
@@ -601,10 +646,11 @@ class StreamResponse(_message.Message):
     error: CallError
     outputs: _containers.RepeatedCompositeFieldContainer[Tensor]
     stats: Stats
-    def __init__(self, call_id: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., chunks: _Optional[_Iterable[_Union[Chunk, _Mapping]]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., error: _Optional[_Union[CallError, _Mapping]] = ..., accepted: bool = ..., batch: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    wants_destinations: _containers.RepeatedCompositeFieldContainer[Tensor]
+    def __init__(self, call_id: _Optional[int] = ..., outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., chunks: _Optional[_Iterable[_Union[Chunk, _Mapping]]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., error: _Optional[_Union[CallError, _Mapping]] = ..., accepted: bool = ..., batch: _Optional[_Iterable[bytes]] = ..., wants_destinations: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
 
 class Tensor(_message.Message):
-    __slots__ = ["data", "dtype", "format", "handle", "int_values", "ori_format", "ori_shape", "sequence_length", "shape", "uint_values", "values"]
+    __slots__ = ["data", "dtype", "format", "handle", "int_values", "ori_format", "ori_shape", "sequence_length", "shape", "shared", "uint_values", "values"]
     DATA_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -614,6 +660,7 @@ class Tensor(_message.Message):
     ORI_SHAPE_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_LENGTH_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
+    SHARED_FIELD_NUMBER: _ClassVar[int]
     UINT_VALUES_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     data: bytes
@@ -625,6 +672,7 @@ class Tensor(_message.Message):
     ori_shape: _containers.RepeatedScalarFieldContainer[int]
     sequence_length: int
     shape: _containers.RepeatedScalarFieldContainer[int]
+    shared: SharedPlace
     uint_values: _containers.RepeatedScalarFieldContainer[int]
     values: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., format: _Optional[str] = ..., ori_shape: _Optional[_Iterable[int]] = ..., ori_format: _Optional[str] = ..., data: _Optional[bytes] = ..., values: _Optional[_Iterable[float]] = ..., int_values: _Optional[_Iterable[int]] = ..., uint_values: _Optional[_Iterable[int]] = ..., handle: _Optional[str] = ..., sequence_length: _Optional[int] = ...) -> None: ...
+    def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., format: _Optional[str] = ..., ori_shape: _Optional[_Iterable[int]] = ..., ori_format: _Optional[str] = ..., data: _Optional[bytes] = ..., values: _Optional[_Iterable[float]] = ..., int_values: _Optional[_Iterable[int]] = ..., uint_values: _Optional[_Iterable[int]] = ..., handle: _Optional[str] = ..., sequence_length: _Optional[int] = ..., shared: _Optional[_Union[SharedPlace, _Mapping]] = ...) -> None: ...
