@@ -8,7 +8,8 @@ opkiln_library(soc SOURCES soc/soc.cc PUBLIC opkiln_tensor)
 opkiln_library(ir
   SOURCES ir/buffers.cc ir/composite.cc ir/graph.cc ir/plan.cc ir/primitive.cc ir/printer.cc ir/routine.cc
           ir/schedule.cc ir/verifier.cc ir/window.cc
-  PUBLIC opkiln_tensor absl::flat_hash_map)
+  PUBLIC opkiln_tensor absl::flat_hash_map
+  PRIVATE absl::int128)
 opkiln_library(dsl
   SOURCES dsl/arithmetic.cc dsl/contraction.cc dsl/formats.cc dsl/formula.cc dsl/movement.cc
           dsl/packing.cc dsl/padding.cc dsl/rounding.cc dsl/statistics.cc dsl/sweeps.cc dsl/value.cc
@@ -39,7 +40,7 @@ opkiln_library(ascendc
   PUBLIC opkiln_sim)
 opkiln_library(lower
   SOURCES lower/bind.cc lower/coerce.cc lower/constant_evaluator.cc lower/lowering.cc
-          lower/shape_inputs.cc
+          lower/shape_inputs.cc lower/strided_inputs.cc
   PUBLIC opkiln_eval opkiln_ops)
 opkiln_library(flow SOURCES flow/cut.cc flow/flow.cc PUBLIC opkiln_lower)
 opkiln_library(fusion

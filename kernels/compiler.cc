@@ -9,6 +9,7 @@
 #include "kernels/ir/printer.h"
 #include "kernels/ir/verifier.h"
 #include "kernels/lower/lowering.h"
+#include "kernels/lower/strided_inputs.h"
 #include "kernels/passes/passes.h"
 #include "kernels/runtime/kernel_step.h"
 #include "kernels/runtime/simulation_step.h"
@@ -165,6 +166,7 @@ absl::StatusOr<Executable> MakeFlow(const Composite& graph, const PlanRequest& r
 
 absl::StatusOr<Executable> MakePlan(const PlanRequest& request, const PlanOptions& options) {
   ASSIGN_OR_RETURN(Graph graph, GraphOf(request));
+  ReadThroughViews(request.views, graph);
   ASSIGN_OR_RETURN(
       Executable executable,
       request.engine == Engine::kJit
@@ -192,6 +194,9 @@ std::string PlanKey(const PlanRequest& request) {
     }
   }
   key += ")";
+  for (const auto& [input, view] : request.views) {
+    absl::StrAppend(&key, " input ", input, " by ", ToString(view.strides));
+  }
   for (const auto& [name, value] : request.attributes) {
     // In quotes, a name that no operator has cannot pass for other parts of a key.
     const bool is_word =

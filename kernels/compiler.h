@@ -14,6 +14,7 @@
 #include "kernels/engine.h"
 #include "kernels/ir/composite.h"
 #include "kernels/ir/graph.h"
+#include "kernels/ir/window.h"
 #include "kernels/jit/launch.h"
 #include "kernels/ops/registry.h"
 #include "kernels/runtime/executable.h"
@@ -42,6 +43,9 @@ struct PlanRequest {
   // The positions of the empty inputs that stand for a sequence, and how many tensors follow each.
   // Only a dynamic request has any.
   std::map<int, int> sequences;
+  // The inputs that are not dense, and how each walks its buffer, which starts at its lowest
+  // element and ends with its highest. A flow takes no notice of them.
+  std::map<int, Window> views;
 
   // Whether it needs a flow, whatever its shapes.
   bool is_dynamic() const { return graph ? graph->is_dynamic : static_cast<bool>(op->run); }

@@ -144,6 +144,17 @@ grpc::ByteBuffer MessageWriter::Finish() && {
   return {slices_.data(), slices_.size()};
 }
 
+std::string MessageWriter::Flatten() && {
+  if (slices_.empty()) return std::move(text_);
+  std::string bytes;
+  bytes.reserve(size());
+  for (const grpc::Slice& slice : slices_) {
+    bytes.append(reinterpret_cast<const char*>(slice.begin()), slice.size());
+  }
+  bytes += text_;
+  return bytes;
+}
+
 void MessageWriter::FlushText() {
   if (!text_.empty()) slices_.emplace_back(text_);
   text_.clear();
@@ -168,13 +179,27 @@ absl::StatusOr<Frame> Frame::Decode(grpc::ByteBuffer& bytes,
                                     google::protobuf::MessageLite& fields) {
   Frame frame;
   if (!bytes.Dump(&frame.slices_).ok()) return Malformed(fields);
-  int64_t size = 0;
-  for (const grpc::Slice& slice : frame.slices_) {
-    frame.slice_ends_.push_back(size += static_cast<int64_t>(slice.size()));
-  }
-
   grpc::ProtoBufferReader reader(&bytes);
   CodedInputStream in(&reader);
+  RETURN_IF_ERROR(frame.Parse(in, fields));
+  return frame;
+}
+
+absl::StatusOr<Frame> Frame::Decode(absl::string_view bytes,
+                                    google::protobuf::MessageLite& fields) {
+  Frame frame;
+  frame.slices_.emplace_back(bytes.data(), bytes.size(), grpc::Slice::STATIC_SLICE);
+  CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
+                      static_cast<int>(bytes.size()));
+  RETURN_IF_ERROR(frame.Parse(in, fields));
+  return frame;
+}
+
+absl::Status Frame::Parse(CodedInputStream& in, google::protobuf::MessageLite& fields) {
+  int64_t size = 0;
+  for (const grpc::Slice& slice : slices_) {
+    slice_ends_.push_back(size += static_cast<int64_t>(slice.size()));
+  }
   std::string others;
   others.reserve(std::min(size, kLargestCopiedPayload));
   while (in.CurrentPosition() < size) {
@@ -182,20 +207,19 @@ absl::StatusOr<Frame> Frame::Decode(grpc::ByteBuffer& bytes,
     const uint32_t tag = in.ReadTag();
     if (tag != BytesTag(kChunksField)) {
       if (!WireFormatLite::SkipField(&in, tag)) return Malformed(fields);
-      frame.Append(start, in.CurrentPosition(), others);
+      Append(start, in.CurrentPosition(), others);
       continue;
     }
     const std::optional<Chunk> chunk = ReadChunk(in);
     if (!chunk) return Malformed(fields);
-    frame.chunks_.push_back(*chunk);
+    chunks_.push_back(*chunk);
     if (in.CurrentPosition() - start == ShortestSize(*chunk)) continue;
     // CodedInputStream takes encodings that the parser refuses, so that judges any unusual one.
     std::string unusual;
-    frame.Append(start, in.CurrentPosition(), unusual);
+    Append(start, in.CurrentPosition(), unusual);
     if (!v1::StreamRequest().ParseFromString(unusual)) return Malformed(fields);
   }
-  if (!fields.ParseFromString(others)) return Malformed(fields);
-  return frame;
+  return fields.ParseFromString(others) ? absl::OkStatus() : Malformed(fields);
 }
 
 void Frame::CopyPayload(const Chunk& chunk, std::byte* destination) const {

@@ -12,6 +12,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "kernels/tensor/buffer.h"
@@ -20,12 +21,18 @@
 
 namespace google::protobuf {
 class MessageLite;
+namespace io {
+class CodedInputStream;
+}  // namespace io
 }  // namespace google::protobuf
 
 namespace opkiln::wire {
 
 // The payload of one frame that moves fastest.
 inline constexpr int64_t kFrameBytes = kMiB;
+
+// In shared memory, a tensor up to this size travels inside a message.
+inline constexpr int64_t kLargestUnsharedBytes = 32 * kKiB;
 
 // Unfinished calls on one stream, and unary calls in flight. The server refuses more.
 inline constexpr int kMostOpenCalls = 1024;
@@ -59,6 +66,8 @@ class MessageWriter {
 
   int64_t size() const;
   grpc::ByteBuffer Finish() &&;
+  // Or in one piece, for which it copies the large payloads.
+  std::string Flatten() &&;
 
  private:
   void AddPayload(const Buffer& payload);
@@ -87,6 +96,9 @@ class Frame {
   // Parses every field but `chunks` into `fields`. Fails on bytes that are no such message.
   static absl::StatusOr<Frame> Decode(grpc::ByteBuffer& bytes,
                                       google::protobuf::MessageLite& fields);
+  // These bytes must outlive the frame.
+  static absl::StatusOr<Frame> Decode(absl::string_view bytes,
+                                      google::protobuf::MessageLite& fields);
 
   absl::Span<const Chunk> chunks() const { return chunks_; }
 
@@ -94,6 +106,8 @@ class Frame {
   void CopyPayload(const Chunk& chunk, std::byte* destination) const;
 
  private:
+  absl::Status Parse(google::protobuf::io::CodedInputStream& in,
+                     google::protobuf::MessageLite& fields);
   void Append(int64_t begin, int64_t end, std::string& text) const;
   void Copy(int64_t position, int64_t size, void* destination) const;
 

@@ -45,9 +45,10 @@ opkiln_library(onnx
   PUBLIC opkiln_models opkiln_onnx_proto
   PRIVATE ICU::uc OpenSSL::Crypto)
 opkiln_library(exec
-  SOURCES exec/admission.cc exec/batching.cc exec/call.cc exec/call_buffers.cc exec/flow_results.cc
-          exec/flow_run.cc exec/preparations.cc exec/resolve.cc exec/run.cc exec/server_core.cc
-          exec/transfer_guard.cc exec/watchdog.cc
+  SOURCES exec/admission.cc exec/batching.cc exec/call.cc exec/call_buffers.cc
+          exec/call_messages.cc exec/copies.cc exec/flow_results.cc exec/flow_run.cc
+          exec/preparations.cc exec/resolve.cc exec/run.cc exec/server_core.cc
+          exec/shared_tensors.cc exec/transfer_guard.cc exec/watchdog.cc
   PUBLIC opkiln_metrics opkiln_models)
 
 opkiln_library(version SOURCES version.cc)
@@ -59,15 +60,21 @@ opkiln_library(inference
   PUBLIC opkiln_access opkiln_exec opkiln_inference_proto
   PRIVATE opkiln_version)
 
+opkiln_library(local
+  SOURCES local/local_server.cc local/poller.cc local/regions.cc local/session.cc local/stream.cc
+          local/tickets.cc
+  PUBLIC opkiln_access opkiln_exec opkiln_transport
+  PRIVATE OpenSSL::Crypto)
+
 opkiln_proto_library(health_proto ${GRPC_PROTO_DIR} grpc/health/v1/health.proto)
 opkiln_proto_library(reflection_proto ${GRPC_PROTO_DIR} grpc/reflection/v1alpha/reflection.proto)
 opkiln_library(rpc
-  SOURCES rpc/blocking_handler.cc rpc/call_handler.cc rpc/call_messages.cc rpc/compile.cc
+  SOURCES rpc/blocking_handler.cc rpc/call_handler.cc rpc/compile.cc
           rpc/compression.cc rpc/graph_transfers.cc rpc/handler.cc rpc/health_service.cc
           rpc/inference_service.cc rpc/kiln_handlers.cc rpc/kiln_service.cc rpc/load_onnx.cc
           rpc/poller.cc rpc/reflection_service.cc rpc/rpc_server.cc rpc/stream_handler.cc rpc/tls.cc
           rpc/unary_handler.cc
-  PUBLIC opkiln_inference opkiln_onnx
+  PUBLIC opkiln_inference opkiln_local opkiln_onnx
   PRIVATE opkiln_health_proto opkiln_reflection_proto opkiln_transport opkiln_version ZLIB::ZLIB)
 
 opkiln_library(service

@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "service/exec/resolve.h"
+#include "service/local/local_server.h"
 #include "service/metrics/http_port.h"
 #include "service/models/graph_folder.h"
 #include "service/net/listener.h"
@@ -26,8 +28,14 @@ bool IsOpenToAnyone(const ServerOptions& options, const ListenAddress& address) 
   return !address.IsLocal() && options.token_file.empty() && options.tls_client_ca.empty();
 }
 
-absl::StatusOr<rpc::Access> OpenAccess(const ServerOptions& options) {
-  rpc::Access access;
+// Who may call, and how. Either may be null.
+struct Access {
+  std::unique_ptr<WatchedFiles<Certificates>> certificates;
+  std::unique_ptr<WatchedFiles<Tokens>> tokens;
+};
+
+absl::StatusOr<Access> OpenAccess(const ServerOptions& options) {
+  Access access;
   if (!options.token_file.empty()) {
     auto tokens = WatchedFiles<Tokens>::Open({options.token_file}, Tokens::Parse, options.log);
     if (!tokens.ok()) return WithContext("--token-file", tokens.status());
@@ -69,11 +77,30 @@ absl::Status WarmUp(const ServerOptions& options, ServerCore& core,
 
 struct Server::Parts {
   explicit Parts(const ServerOptions& options)
-      : drain_timeout(options.drain_timeout),
-        listener(static_cast<int>(std::min(sysconf(_SC_OPEN_MAX), kMostDescriptors)),
-                 kLongestSilence, options.log) {}
+      : drain_timeout(options.drain_timeout), listener(descriptors, kLongestSilence, options.log) {}
   ~Parts() {
-    if (rpc != nullptr) rpc->Stop(drain_timeout);
+    if (rpc != nullptr) Stop();
+  }
+
+  // Refuses new calls, and gives open ones a while to finish.
+  void Stop() const {
+    core->Drain();
+    rpc->Drain();
+    local->Drain();
+    // The port stays open meanwhile, so that health checks see the drain.
+    const Time deadline = Clock::now() + drain_timeout;
+    while (Clock::now() < deadline && !(rpc->idle() && local->idle())) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    local->Stop();
+    rpc->Stop();
+    // A job that was cut off still hands its call back, and that must die before its device.
+    // Flows go first, since they wait for the others.
+    core->interpreters().Finish();
+    core->workers().Finish();
+    core->simulators().Finish();
+    rpc->RunPosted();
+    local->RunPosted();
   }
 
   absl::Status ServeHttp(const std::string& text) {
@@ -88,11 +115,14 @@ struct Server::Parts {
     return absl::OkStatus();
   }
 
-  Duration drain_timeout;
+  const Duration drain_timeout;
+  const int descriptors = static_cast<int>(std::min(sysconf(_SC_OPEN_MAX), kMostDescriptors));
   std::atomic<bool> ready = false;
   std::string grpc_address;
   std::string metrics_address;
   // They are destroyed from the last, and each needs those before it until then.
+  std::unique_ptr<Gate> gate;
+  std::unique_ptr<local::LocalServer> local;
   std::unique_ptr<rpc::RpcServer> rpc;
   std::unique_ptr<ServerCore> core;
   std::unique_ptr<HttpPort> http;
@@ -112,13 +142,20 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
         ", so anyone who reaches it could call, and read or replace others' "
         "graphs; give --token-file or --tls-client-ca, or else --allow-anonymous");
   }
-  ASSIGN_OR_RETURN(rpc::Access access, OpenAccess(options));
+  ASSIGN_OR_RETURN(Access access, OpenAccess(options));
   auto parts = std::make_unique<Parts>(options);
   ASSIGN_OR_RETURN(parts->core, ServerCore::Create(options));
   if (!options.metrics.empty()) RETURN_IF_ERROR(parts->ServeHttp(options.metrics));
   RETURN_IF_ERROR(WarmUp(options, *parts->core, [=] { return is_cancelled && is_cancelled(); }));
-  ASSIGN_OR_RETURN(parts->rpc, rpc::RpcServer::Start(options, std::move(access), *parts->core));
-  ASSIGN_OR_RETURN(parts->grpc_address, parts->listener.Listen(listen, parts->rpc->protocol()));
+  ServerCore& core = *parts->core;
+  parts->gate =
+      std::make_unique<Gate>(std::move(access.tokens), core.handles().replica(), options.log);
+  // Half of the descriptors stay for connections.
+  parts->local = std::make_unique<local::LocalServer>(core, *parts->gate, parts->descriptors / 2);
+  ASSIGN_OR_RETURN(parts->rpc, rpc::RpcServer::Start(options, std::move(access.certificates), core,
+                                                     *parts->gate, *parts->local));
+  ASSIGN_OR_RETURN(parts->grpc_address,
+                   parts->local->ListenBeside(parts->rpc->protocol(), listen, parts->listener));
   parts->ready = true;
   if (IsOpenToAnyone(options, listen)) {
     options.log.Warn("no_tokens", {{"listen", parts->grpc_address},

@@ -1,14 +1,9 @@
 #include "transport/eager_waiter.h"
 
-#include <algorithm>
-
 namespace opkiln::transport {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-constexpr auto kLongestPoll = std::chrono::microseconds(100);
-constexpr int kLargestPenalty = 512;
 
 }  // namespace
 
@@ -23,23 +18,19 @@ gpr_timespec ToDeadline(EagerWaiter::Time deadline) {
 
 grpc::CompletionQueue::NextStatus EagerWaiter::Next(grpc::CompletionQueue& queue, void** tag,
                                                     bool* ok, Time deadline) {
-  if (sleeps_left_ > 0) {
-    --sleeps_left_;
-    return queue.AsyncNext(tag, ok, ToDeadline(deadline));
-  }
-  const Time end = Clock::now() + kLongestPoll;
+  if (!policy_.ShouldPoll()) return queue.AsyncNext(tag, ok, ToDeadline(deadline));
+  const Time end = Clock::now() + PollingPolicy::kLongestPoll;
   for (bool is_first = true;; is_first = false) {
     const auto status = queue.AsyncNext(tag, ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
     if (status != grpc::CompletionQueue::TIMEOUT) {
-      if (!is_first) penalty_ /= 2;
+      if (!is_first) policy_.NotePaid();
       return status;
     }
     const Time now = Clock::now();
     if (now >= deadline) return status;
     if (now >= end) break;
   }
-  sleeps_left_ = penalty_;
-  penalty_ = std::min(2 * penalty_ + 1, kLargestPenalty);
+  policy_.NoteInVain();
   return queue.AsyncNext(tag, ok, ToDeadline(deadline));
 }
 

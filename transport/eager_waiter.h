@@ -4,12 +4,11 @@
 #include <chrono>
 
 #include "grpcpp/completion_queue.h"
+#include "transport/polling.h"
 
 namespace opkiln::transport {
 
-// Waking a thread takes longer than a small call does. So this polls for a moment before it sleeps,
-// and ever more rarely while that is in vain, as when the other end needs this very CPU. One thread
-// at a time may use it.
+// Polls first, as long as that pays. One thread at a time may use it.
 class EagerWaiter {
  public:
   using Time = std::chrono::steady_clock::time_point;
@@ -19,9 +18,7 @@ class EagerWaiter {
                                          Time deadline);
 
  private:
-  // How many waits sleep at once after a poll in vain, and how many of those are left.
-  int penalty_ = 0;
-  int sleeps_left_ = 0;
+  PollingPolicy policy_;
 };
 
 // The same time on gRPC's monotonic clock.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/numeric/int128.h"
+
 namespace opkiln {
 
 Window Window::Dense(const Shape& shape) {
@@ -22,10 +24,11 @@ Window Window::Broadcast(const Shape& shape, size_t rank) const {
 bool Window::StaysInside(const Shape& extents, int64_t elements) const {
   if (strides.size() != extents.size()) return false;
   if (NumElements(extents) == 0) return true;
-  int64_t first = offset;
-  int64_t last = offset;
+  // No stride can overflow these.
+  absl::int128 first = offset;
+  absl::int128 last = offset;
   for (size_t axis = 0; axis < extents.size(); ++axis) {
-    (strides[axis] < 0 ? first : last) += (extents[axis] - 1) * strides[axis];
+    (strides[axis] < 0 ? first : last) += absl::int128(extents[axis] - 1) * strides[axis];
   }
   return first >= 0 && last < elements;
 }

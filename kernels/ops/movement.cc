@@ -102,6 +102,16 @@ Results Slice(const Arguments& in) {
   return {x};
 }
 
+Results StridedSlice(const Arguments& in) {
+  const Shape shape = in.Ints("shape");
+  const Window window{in.Ints("strides"), in.Int("offset")};
+  if (!in.builder().Allows(shape) ||
+      !in.Require(window.StaysInside(shape, in[0].elements()), "the view leaves its input")) {
+    return {};
+  }
+  return {View(in[0], shape, window.Broadcast(shape, shape.size()))};
+}
+
 // A negative width crops `x`. What it crops beyond `x` comes off the other border.
 dsl::Borders Crop(const Arguments& in, Value& x) {
   const Shape axes = in.Given("axes") ? in.AxisList("axes", x) : EveryAxis(x.rank());
@@ -279,7 +289,15 @@ std::vector<Operator> MovementOperators() {
        .inputs = {data, Deciding("starts"), Deciding("ends"), axes,
                   Deciding("steps", Presence::kOptional)},
        .outputs = {"output"},
-       .define = Slice},
+       .define = Slice,
+       .parts = {{.name = "Slice.strided",
+                  .inputs = {data},
+                  .outputs = {"output"},
+                  .attributes = {{"shape", AttributeType::kIntList},
+                                 {"strides", AttributeType::kIntList},
+                                 {"offset", AttributeType::kInt}},
+                  .define = StridedSlice,
+                  .layouts = Layouts::kRearranging}}},
       {.name = "Pad",
        .summary =
            "Adds borders: pads has the widths before each axis, then after. A negative one crops.",

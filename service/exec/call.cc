@@ -74,10 +74,12 @@ absl::Status Call::Begin(const CallSpec& spec) {
   }
   for (const CallSpec::Input& input : spec.inputs) {
     if (input.contents) record_.bytes_in += input.contents->size();
+    if (input.shared && !input.shared->is_pending) record_.bytes_in += input.desc->bytes();
   }
+  if (spec.shares_memory) shared_.emplace(spec, request);
   // Input lands in its own buffers from the start. While the call waits in the queue, they count
   // against the queue's bytes.
-  ASSIGN_OR_RETURN(buffers_, CallBuffers::Create(request.inputs, core_.buffers()));
+  ASSIGN_OR_RETURN(buffers_, CallBuffers::Create(request.inputs, core_.buffers(), spec.inputs));
   if (!is_planned() || executable_->flow)
     request_ = std::make_unique<PlanRequest>(std::move(resolved.request));
   return is_planned() ? OnAccepted() : absl::OkStatus();
@@ -120,7 +122,8 @@ absl::Status Call::OnAccepted() {
         "a trace shows one plan, but this call has control flow or sizes that depend on data");
   }
   if (!has_code_) ticket_->AwaitCode(Resume(&Call::OnCompiled));
-  return admission_->reservation()->waited() ? absl::OkStatus() : OnMemoryGranted();
+  if (!admission_->reservation()->waited()) OnMemoryGranted();
+  return absl::OkStatus();
 }
 
 absl::Status Call::OnCompiled(const absl::StatusOr<KernelCache::Found>& compiled) {
@@ -137,25 +140,17 @@ absl::Status Call::OnDequeued(const absl::Status& turn) {
   }
   const Time now = Clock::now();
   stats_.queue = now - started_;
-  RETURN_IF_ERROR(OnMemoryGranted());
+  OnMemoryGranted();
   // A client that has not used its time in the queue to send gets no more at the others' cost.
   RETURN_IF_ERROR(watchdog_.CheckPace(now, Observe()));
   SetTimer(now);
   return absl::OkStatus();
 }
 
-absl::Status Call::OnMemoryGranted() {
+void Call::OnMemoryGranted() {
+  is_admitted_ = true;
   CountAsHeld(admission_->reserved_bytes());
   record_.stages[CallRecord::kQueue] = stats_.queue;
-  if (executable_->flow) {
-    flow_run_ = std::make_unique<FlowRun>(core_, *device_, *admission_, run_options_, stats_);
-    return absl::OkStatus();
-  }
-  taken_.resize(outputs().size());
-  const std::vector<Buffer> prepared = admission_->preparations().Found();
-  RETURN_IF_ERROR(buffers_->AllocateRest(*executable_, core_.buffers(), prepared));
-  run_.emplace(*executable_, *buffers_, *device_, prepared, run_options_);
-  return absl::OkStatus();
 }
 
 std::byte* Call::Receive(uint32_t input, uint64_t offset, int64_t size) {
@@ -173,66 +168,134 @@ std::byte* Call::Receive(uint32_t input, uint64_t offset, int64_t size) {
   return *place;
 }
 
+void Call::NoteFilled(uint32_t input, uint64_t offset, uint64_t size) {
+  if (ended()) return;
+  // Any other buffer is the server's, and may still hold another caller's tensor.
+  if (!shared_->IsInput(input)) {
+    Fail(InvalidArgument("input ", input, " is said to be filled, but is not pending"));
+    return;
+  }
+  const int64_t before = record_.bytes_in;
+  Receive(input, offset, static_cast<int64_t>(std::min<uint64_t>(size, INT64_MAX / 2)));
+  owner_->moved_bytes_ += record_.bytes_in - before;
+}
+
+bool Call::awaits_destinations() const {
+  return shared_ && !shared_->has_destinations() && !keeps_outputs() && !ended() && is_planned() &&
+         !executable_->flow;
+}
+
+void Call::SetDestinations(std::vector<Buffer> places) {
+  shared_->set_destinations(std::move(places));
+}
+
 void Call::EndInput() {
   if (ended()) return;
   if (const absl::Status complete = buffers_->CheckInputsComplete(); !complete.ok()) Fail(complete);
 }
 
 void Call::Advance() {
-  if (ended() || !has_code_ || !is_admitted() || on_workers_) return;
-  if (flow_run_) {
-    if (buffers_->missing_bytes() > 0) return;
+  if (ended() || !has_code_ || !is_admitted_ || on_workers_ || awaits_destinations()) return;
+  if (const absl::Status status = Proceed(); !status.ok()) Fail(status);
+}
+
+absl::Status Call::Proceed() {
+  if (!run_) {
+    const bool copies = shared_ && shared_->MustCopyInputs(*executable_);
+    if ((copies || executable_->flow) && buffers_->missing_bytes() > 0) return absl::OkStatus();
+    if (copies) RETURN_IF_ERROR(shared_->CopyInputs(*executable_, *buffers_, core_.buffers()));
+    if (copies && !RunCopies()) return absl::OkStatus();
+    RETURN_IF_ERROR(StartRun());
+  }
+  while (!on_workers_ && run_->PickTiles()) {
+    if (run_->is_brief()) {
+      run_->RunHere();
+      RETURN_IF_ERROR(run_->Commit());
+    } else {
+      Submit(run_->simulates() ? core_.simulators() : core_.workers(), run_->AsJob(),
+             &Call::OnRoundEnded);
+    }
+  }
+  if (on_workers_ || !run_->is_complete()) return absl::OkStatus();
+  if (!has_results_) OnRunComplete();
+  if (shared_ && !std::exchange(has_copied_outputs_, true)) {
+    shared_->CopyOutputs(*executable_, *buffers_);
+    if (!RunCopies()) return absl::OkStatus();
+  }
+  Succeed();
+  return absl::OkStatus();
+}
+
+absl::Status Call::StartRun() {
+  if (executable_->flow) {
     for (size_t i = 0; i < request_->inputs.size(); ++i) {
       if (request_->inputs[i]) request_->inputs[i]->contents = buffers_->all()[i];
     }
-    Submit(core_.interpreters(), flow_run_->AsJob(*executable_->flow, *request_));
-    return;
+    flow_run_ = std::make_unique<FlowRun>(core_, *device_, *admission_, run_options_, stats_);
+    Submit(core_.interpreters(), flow_run_->AsJob(*executable_->flow, *request_),
+           &Call::OnInterpreted);
+    return absl::OkStatus();
   }
-  while (run_->PickTiles()) {
-    if (!run_->is_brief()) {
-      Submit(run_->simulates() ? core_.simulators() : core_.workers(), run_->AsJob());
-      return;
-    }
-    run_->RunHere();
-    if (const absl::Status round = run_->Commit(); !round.ok()) {
-      Fail(round);
-      return;
-    }
-  }
-  if (run_->is_complete()) Succeed();
+  if (shared_) shared_->PlaceOutputs(*executable_, *buffers_);
+  const std::vector<Buffer> prepared = admission_->preparations().Found();
+  RETURN_IF_ERROR(buffers_->AllocateRest(*executable_, core_.buffers(), prepared));
+  taken_.resize(outputs().size());
+  run_.emplace(*executable_, *buffers_, *device_, prepared, run_options_);
+  return absl::OkStatus();
 }
 
-void Call::Submit(Workers& workers, Workers::Job job) {
+void Call::Submit(Workers& workers, Workers::Job job, absl::Status (Call::*next)()) {
   watchdog_.ChargeElapsed(Clock::now(), Observe(), /*waited_on_client=*/true);
   on_workers_ = true;
   device_->AddJobs(1);
   // The job keeps the call alive, and hands it back so that it dies on its own thread.
-  job.done = [self = shared_from_this()]() mutable {
+  job.done = [self = shared_from_this(), next]() mutable {
     if (self->run_) self->run_->EndRound();
     self->device_->AddJobs(-1);
     EventLoop& loop = self->loop_;
-    loop.Post([call = std::move(self)] { call->OnJobEnded(); });
+    loop.Post([call = std::move(self), next] { call->OnJobEnded(next); });
   };
   workers.Submit(std::move(job));
 }
 
-void Call::OnJobEnded() {
+void Call::OnJobEnded(absl::Status (Call::*next)()) {
   on_workers_ = false;
   if (ended()) {
     FreeMemory();
+    if (owner_ != nullptr) owner_->OnProgress(*this);
     return;
   }
   watchdog_.ChargeElapsed(Clock::now(), Observe(), /*waited_on_client=*/false);
-  ContinueAfter(run_ ? run_->Commit() : OnInterpreted());
+  ContinueAfter((this->*next)());
 }
+
+bool Call::RunCopies() {
+  Copies& copies = shared_->copies();
+  if (!copies.is_brief()) {
+    Submit(core_.workers(), copies.AsJob(), &Call::OnCopied);
+    return false;
+  }
+  copies.RunHere();
+  copies.Clear();
+  return true;
+}
+
+absl::Status Call::OnCopied() {
+  shared_->copies().Clear();
+  return absl::OkStatus();
+}
+
+absl::Status Call::OnRoundEnded() { return run_->Commit(); }
 
 absl::Status Call::OnInterpreted() {
   const std::unique_ptr<FlowRun> ended = std::move(flow_run_);
   // It may not wait for memory while it holds some. So it lets go, queues, and starts again.
   if (ended->wanted_bytes() > 0) {
+    is_admitted_ = false;
     admission_->set_flow_bytes(ended->wanted_bytes());
     RETURN_IF_ERROR(Reserve());
-    return admission_->reservation()->waited() ? absl::OkStatus() : OnMemoryGranted();
+    if (!admission_->reservation()->waited()) OnMemoryGranted();
+    return absl::OkStatus();
   }
   RETURN_IF_ERROR(ended->results().status());
   ASSIGN_OR_RETURN(FlowResults results, LayOutResults(*ended->results(), *buffers_));
@@ -252,12 +315,12 @@ absl::Status Call::OnInterpreted() {
   taken_.resize(outputs().size());
   run_.emplace(*executable_, *buffers_, *device_, absl::Span<const Buffer>(), run_options_);
   record_.stages[CallRecord::kExecute] = stats_.execute;
-  succeeded_ = true;
+  has_results_ = true;
   return absl::OkStatus();
 }
 
-void Call::Succeed() {
-  succeeded_ = true;
+void Call::OnRunComplete() {
+  has_results_ = true;
   admission_->preparations().Keep(buffers_->all(), *admission_->reservation());
   record_.stages[CallRecord::kExecute] = run_->elapsed();
   stats_.execute = run_->elapsed().value_or(Duration());
@@ -265,10 +328,21 @@ void Call::Succeed() {
   if (run_options_.times_steps) stats_.step_times = {{executable_, std::move(run_->step_times())}};
 }
 
+void Call::Succeed() {
+  succeeded_ = true;
+  for (size_t i = 0; shared_ && i < taken_.size(); ++i) {
+    if (!shared_->HasDestination(i)) continue;
+    taken_[i] = outputs()[i].desc.bytes();
+    record_.bytes_out += taken_[i];
+    owner_->moved_bytes_ += taken_[i];
+  }
+}
+
 void Call::Fail(const absl::Status& status) {
   record_.status.Update(Abridged(status));
   if (run_) run_->Cancel();
   if (flow_run_) flow_run_->Cancel();
+  if (shared_) shared_->copies().Cancel();
   FreeMemory();
 }
 
@@ -351,10 +425,11 @@ void Call::FreeMemory() {
   ticket_.reset();
   if (!closed()) CountAsHeld(0);
   if (on_workers_) return;  // They still read the buffers, and their job's end comes back here.
-  if (run_ && !status().ok()) DiscardOutputs();
+  if (run_ && !shared_ && !status().ok()) DiscardOutputs();
   run_.reset();
   flow_run_.reset();
   request_.reset();
+  shared_.reset();
   buffers_.reset();
   admission_.reset();
 }
@@ -385,7 +460,8 @@ Watchdog::Observation Call::Observe() const {
   if (is_planned() && !on_workers_ && buffers_ && buffers_->missing_bytes() > 0) {
     call.waits_for = Watchdog::Wait::kInput;
   }
-  if (!is_admitted()) return call;
+  if (awaits_destinations()) call.waits_for = Watchdog::Wait::kInput;
+  if (!is_admitted_) return call;
   call.device = device_;
   call.reserved_bytes = admission_->reserved_bytes();
   call.stream = owner_;

@@ -14,6 +14,7 @@
 #include "service/exec/flow_run.h"
 #include "service/exec/run.h"
 #include "service/exec/server_core.h"
+#include "service/exec/shared_tensors.h"
 #include "service/exec/watchdog.h"
 #include "service/host/event_loop.h"
 
@@ -26,6 +27,9 @@ namespace opkiln {
 //
 // A flow waits for all its input instead, and is interpreted. Its results then take the place of
 // its executable, as one whose steps have all run.
+//
+// A call in shared memory also waits for its outputs' destinations, as soon as it knows the
+// outputs. What its steps cannot use in place is copied before and after them.
 //
 // Every method is for the thread of its loop, and none blocks.
 class Call : public std::enable_shared_from_this<Call> {
@@ -72,6 +76,12 @@ class Call : public std::enable_shared_from_this<Call> {
 
   // Where to copy the next bytes of an input, or null to drop them. Advance after copying.
   std::byte* Receive(uint32_t input, uint64_t offset, int64_t size);
+  // The client has put the next bytes of a pending input in their place. Advance afterward.
+  void NoteFilled(uint32_t input, uint64_t offset, uint64_t size);
+  // Whether it knows its outputs, and cannot go on until it has been told where they go.
+  bool awaits_destinations() const;
+  // One for each output: a buffer of exactly its size, or an empty one. Advance afterward.
+  void SetDestinations(std::vector<Buffer> places);
   // Runs the tiles that can run.
   void Advance();
   // No more input will come, so a call that lacks some fails.
@@ -100,7 +110,10 @@ class Call : public std::enable_shared_from_this<Call> {
   // Whether it has its executable. If so, it has its memory or a place in the queue, or has failed.
   bool is_planned() const { return executable_ != nullptr; }
   // Whether it has yet to get its device's memory.
-  bool is_queued() const { return !is_admitted() && !ended(); }
+  bool is_queued() const { return !is_admitted_ && !ended(); }
+  // Whether other threads use its buffers. They may for a moment after it has failed, and the owner
+  // then hears when they have stopped.
+  bool is_on_workers() const { return on_workers_; }
   uint64_t id() const { return id_; }
   const CallRecord& record() const { return record_; }
   const absl::Status& status() const { return record_.status; }
@@ -122,18 +135,26 @@ class Call : public std::enable_shared_from_this<Call> {
   absl::Status OnAccepted();
   absl::Status OnCompiled(const absl::StatusOr<KernelCache::Found>& compiled);
   absl::Status OnDequeued(const absl::Status& turn);
-  absl::Status OnMemoryGranted();
-  void Submit(Workers& workers, Workers::Job job);
-  void OnJobEnded();
+  void OnMemoryGranted();
+  absl::Status Proceed();
+  absl::Status StartRun();
+  absl::Status OnRoundEnded();
   absl::Status OnInterpreted();
+  void OnRunComplete();
   void Succeed();
+
+  // Runs `next` on the loop after the job, if the call still goes on.
+  void Submit(Workers& workers, Workers::Job job, absl::Status (Call::*next)());
+  void OnJobEnded(absl::Status (Call::*next)());
+  // Runs the shared tensors' copies. Gives false if they have gone to the workers.
+  bool RunCopies();
+  absl::Status OnCopied();
 
   // Makes a callback for any thread. It runs `next` on the loop if the call still goes on.
   template <typename Argument>
   auto Resume(absl::Status (Call::*next)(const Argument&));
   void ContinueAfter(const absl::Status& status);
 
-  bool is_admitted() const { return run_ || flow_run_; }
   Buffer FinalPart(size_t output) const;
   void FreeMemory();
   void DiscardOutputs();
@@ -165,11 +186,16 @@ class Call : public std::enable_shared_from_this<Call> {
   std::optional<CallBuffers> buffers_;
   // It is kept for as long as the call may turn out to be a flow.
   std::unique_ptr<PlanRequest> request_;
-  // It has one of these once it is admitted.
+  std::optional<SharedTensors> shared_;
+  bool is_admitted_ = false;
+  // It has one of these once it can start.
   std::optional<Run> run_;
   std::unique_ptr<FlowRun> flow_run_;
   OutputMarks output_marks_;
   bool on_workers_ = false;
+  // Whether all its steps have run, and whether its outputs have been sent to their destinations.
+  bool has_results_ = false;
+  bool has_copied_outputs_ = false;
   bool succeeded_ = false;
 
   // The bytes of each output that the transport has taken.

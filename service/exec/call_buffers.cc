@@ -8,13 +8,22 @@
 namespace opkiln {
 
 absl::StatusOr<CallBuffers> CallBuffers::Create(
-    const std::vector<std::optional<Graph::Input>>& inputs, BufferPool& pool) {
+    const std::vector<std::optional<Graph::Input>>& inputs, BufferPool& pool,
+    absl::Span<const CallSpec::Input> given) {
   CallBuffers result;
   result.inputs_ = inputs.size();
   // Most calls add only one output.
   result.buffers_.reserve(inputs.size() + 1);
   result.filled_.reserve(inputs.size() + 1);
   for (const std::optional<Graph::Input>& input : inputs) {
+    if (const size_t i = result.buffers_.size(); i < given.size() && given[i].shared) {
+      const SharedInput& shared = *given[i].shared;
+      const int64_t missing = shared.is_pending ? shared.bytes.size() : 0;
+      result.missing_bytes_ += missing;
+      result.filled_.push_back(shared.bytes.size() - missing);
+      result.buffers_.push_back(shared.bytes);
+      continue;
+    }
     Buffer buffer = input ? input->contents.value_or(Buffer()) : Buffer();
     result.filled_.push_back(buffer.size());
     if (input && !input->contents) {
@@ -55,15 +64,24 @@ absl::Status CallBuffers::CheckInputsComplete() const {
   return absl::OkStatus();
 }
 
+void CallBuffers::ReplaceInput(int input, Buffer buffer) {
+  filled_[input] = buffer.size();
+  buffers_[input] = std::move(buffer);
+}
+
+void CallBuffers::PlaceOutput(int buffer, Buffer place) {
+  if (buffer >= std::ssize(buffers_)) buffers_.resize(buffer + 1);
+  buffers_[buffer] = std::move(place);
+}
+
 absl::Status CallBuffers::AllocateRest(const Executable& executable, BufferPool& pool,
                                        absl::Span<const Buffer> prepared) {
   const BufferAssignment& memory = *executable.memory;
   buffers_.resize(memory.buffers.size());
   filled_.resize(memory.buffers.size());
   for (int donor : executable.donors) {
-    if (std::ranges::count(chunked_, donor) > 0) {
-      buffers_[memory.outputs.front().buffer] = buffers_[donor];
-    }
+    Buffer& result = buffers_[memory.outputs.front().buffer];
+    if (result.size() == 0 && std::ranges::count(chunked_, donor) > 0) result = buffers_[donor];
   }
   absl::Status status;
   const auto allocate = [&](int64_t bytes) {

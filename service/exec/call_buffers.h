@@ -10,6 +10,7 @@
 #include "kernels/ir/graph.h"
 #include "kernels/runtime/executable.h"
 #include "service/host/buffer_pool.h"
+#include "service/request/call_spec.h"
 
 namespace opkiln {
 
@@ -18,9 +19,11 @@ namespace opkiln {
 // tiles may run while inputs still arrive, and which bytes may leave while tiles still run.
 class CallBuffers {
  public:
-  // An input without contents gets an empty buffer, to be filled through Extend.
+  // An input without contents gets an empty buffer, to be filled through Extend, unless `given` has
+  // it in shared memory.
   static absl::StatusOr<CallBuffers> Create(const std::vector<std::optional<Graph::Input>>& inputs,
-                                            BufferPool& pool);
+                                            BufferPool& pool,
+                                            absl::Span<const CallSpec::Input> given = {});
 
   // Counts the next `size` bytes of an input as filled, and gives their place.
   absl::StatusOr<std::byte*> Extend(uint32_t input, uint64_t offset, int64_t size);
@@ -28,7 +31,11 @@ class CallBuffers {
   absl::Status CheckInputsComplete() const;
   int64_t missing_bytes() const { return missing_bytes_; }
 
-  // Adds the outputs, the constants and the intermediates. `prepared` is as for AddBuffers.
+  // Puts another buffer in the place of an input that is complete.
+  void ReplaceInput(int input, Buffer buffer);
+  // Before AllocateRest: gives an output the buffer that it is to be made in.
+  void PlaceOutput(int buffer, Buffer place);
+  // Adds the other outputs, the constants and the intermediates. `prepared` is as for AddBuffers.
   absl::Status AllocateRest(const Executable& executable, BufferPool& pool,
                             absl::Span<const Buffer> prepared);
 

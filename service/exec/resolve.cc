@@ -66,6 +66,18 @@ absl::Status ResolveSequences(const CallSpec& spec, PlanRequest& request) {
   return absl::OkStatus();
 }
 
+// Kernels read a view in place, unless its gaps would count against the device for more than it
+// does.
+void ResolveViews(const CallSpec& spec, PlanRequest& request) {
+  if (request.engine != Engine::kJit || request.is_dynamic()) return;
+  for (int i = 0; i < std::ssize(spec.inputs); ++i) {
+    const std::optional<SharedInput>& shared = spec.inputs[i].shared;
+    if (shared && shared->view && shared->bytes.size() / 2 <= spec.inputs[i].desc->bytes()) {
+      request.views.emplace(i, *shared->view);
+    }
+  }
+}
+
 absl::Status ResolveOutputs(const CallSpec& spec, PlanRequest& request) {
   if (request.graph) {
     ASSIGN_OR_RETURN(request.picks, request.graph->PickOutputs(spec.output_names, spec.outputs));
@@ -118,6 +130,7 @@ absl::StatusOr<ResolvedCall> Resolve(ServerCore& core, const CallSpec& spec) {
   RETURN_IF_ERROR(ResolveInputs(core.handles(), spec, call));
   RETURN_IF_ERROR(ResolveSequences(spec, request));
   RETURN_IF_ERROR(ResolveOutputs(spec, request));
+  ResolveViews(spec, request);
   if (graph != nullptr && !graph->copies.empty()) {
     RETURN_IF_ERROR(AddWeights(core.devices(), *graph, call));
     call.graph = callee.graph;

@@ -8,9 +8,9 @@
 
 #include "absl/strings/match.h"
 #include "kernels/tensor/status.h"
-#include "service/host/descriptor.h"
 #include "service/onnx/importer.h"
 #include "service/onnx/local_files.h"
+#include "transport/descriptor.h"
 
 namespace opkiln {
 namespace {

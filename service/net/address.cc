@@ -77,6 +77,13 @@ absl::StatusOr<ListenAddress> ListenAddress::Resolve(const std::string& text) {
   return address;
 }
 
+ListenAddress ListenAddress::Abstract(const std::string& name) {
+  SocketAddress socket{.storage = {.ss_family = AF_UNIX}};
+  auto& path = reinterpret_cast<sockaddr_un&>(socket.storage).sun_path;
+  socket.size = offsetof(sockaddr_un, sun_path) + 1 + name.copy(&path[1], sizeof(path) - 1);
+  return {.text = "unix-abstract:" + name, .sockets = {socket}};
+}
+
 bool ListenAddress::IsLocal() const { return std::ranges::all_of(sockets, opkiln::IsLocal); }
 
 }  // namespace opkiln

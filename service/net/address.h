@@ -25,12 +25,14 @@ struct ListenAddress {
   // Takes HOST:PORT, with an IPv6 host in brackets, or unix:PATH. The hosts 0.0.0.0 and [::] both
   // mean every address of both families.
   static absl::StatusOr<ListenAddress> Resolve(const std::string& text);
+  // A Unix socket that has no file, and goes with its process.
+  static ListenAddress Abstract(const std::string& name);
 
   // Whether only this host can reach it.
   bool IsLocal() const;
 
   std::string text;
-  // Empty unless it is a Unix socket.
+  // Empty unless it is a Unix socket with a file.
   std::string path;
   std::vector<SocketAddress> sockets;
 };

@@ -99,10 +99,10 @@ absl::StatusOr<std::string> Listener::Listen(ListenAddress address, const Protoc
     const uint64_t key = Watch(each, EPOLLIN);
     ports_.emplace(key, Port{std::move(each), protocol, ceiling});
   }
-  if (address.path.empty()) {
+  if (address.sockets.front().family() != AF_UNIX) {
     return absl::StrCat(address.text.substr(0, address.text.rfind(':') + 1), port);
   }
-  socket_files_.push_back(address.path);
+  if (!address.path.empty()) socket_files_.push_back(address.path);
   return address.text;
 }
 

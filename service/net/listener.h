@@ -13,9 +13,9 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "service/host/clock.h"
-#include "service/host/descriptor.h"
 #include "service/host/log.h"
 #include "service/net/address.h"
+#include "transport/descriptor.h"
 
 namespace opkiln {
 

@@ -9,7 +9,7 @@
 
 #include "kernels/tensor/byte_size.h"
 #include "kernels/tensor/status.h"
-#include "service/host/descriptor.h"
+#include "transport/descriptor.h"
 
 namespace opkiln::onnx {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "service/host/descriptor.h"
+#include "transport/descriptor.h"
 
 namespace opkiln::plugin {
 

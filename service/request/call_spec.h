@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/engine.h"
+#include "kernels/ir/window.h"
 #include "kernels/tensor/attribute.h"
 #include "kernels/tensor/buffer.h"
 #include "kernels/tensor/shape.h"
@@ -17,6 +18,16 @@ namespace opkiln {
 
 struct LoadedGraph;
 struct LinkedGraph;
+
+// An input in memory that its client can change at any time.
+struct SharedInput {
+  // From its lowest element to its highest.
+  Buffer bytes;
+  // How it walks those bytes, unless it is dense.
+  std::optional<Window> view;
+  // Whether its bytes are still to land, as Call::NoteFilled will say.
+  bool is_pending = false;
+};
 
 struct CallSpec {
   // With neither a description nor a handle, it is an omitted optional input.
@@ -28,6 +39,8 @@ struct CallSpec {
     std::string handle;
     // In place of all that: it and so many inputs after it are one sequence.
     std::optional<int64_t> sequence_length;
+    // In place of contents.
+    std::optional<SharedInput> shared;
   };
 
   // An operator's name, or a graph's hash or name.
@@ -42,6 +55,8 @@ struct CallSpec {
   std::vector<std::string> output_names;
   // Whether its protocol has no way to answer with a sequence or an empty optional.
   bool takes_only_tensors = false;
+  // Whether its transport shares memory with the client, and will give places for the outputs.
+  bool shares_memory = false;
   // Leaves the outputs on the device, with this lease.
   std::optional<Duration> keep;
   std::optional<Duration> timeout;

@@ -65,6 +65,7 @@ absl::Status DecodeInput(v1::Tensor& tensor, CallSpec::Input& input) {
   if (forms + int{!tensor.handle().empty()} > 1) {
     return InvalidArgument("set only one of data, values, int_values, uint_values and handle");
   }
+  if (tensor.has_shared()) return InvalidArgument("only a call in shared memory can have a place");
   if (tensor.has_sequence_length()) {
     if (forms > 0 || !tensor.dtype().empty() || !tensor.handle().empty() ||
         !tensor.shape().empty()) {

@@ -2,8 +2,8 @@
 #include "kernels/explain/graphviz.h"
 #include "kernels/flow/flow.h"
 #include "proto/convert.h"
+#include "service/exec/call_messages.h"
 #include "service/exec/resolve.h"
-#include "service/rpc/call_messages.h"
 #include "service/rpc/kiln_service.h"
 
 namespace opkiln::rpc {

@@ -2,7 +2,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "proto/convert.h"
 #include "proto/scratch_message.h"
-#include "service/rpc/call_messages.h"
+#include "service/exec/call_messages.h"
 #include "service/rpc/kiln_service.h"
 #include "service/rpc/stream_handler.h"
 #include "service/rpc/unary_handler.h"

@@ -1,5 +1,6 @@
 #include "service/rpc/kiln_service.h"
 
+#include "service/local/local_server.h"
 #include "service/models/graph_messages.h"
 #include "service/models/link.h"
 #include "service/version.h"
@@ -110,6 +111,7 @@ void KilnService::AddMethods(Methods& methods) {
   add("LoadOnnx", streamed_by(&KilnService::LoadOnnx), kCarriesTensors);
   add("ListOperators", AnsweredBy(this, &KilnService::ListOperators));
   add("GetStatus", AnsweredBy(this, &KilnService::GetStatus));
+  add("OpenSharedMemory", AnsweredBy(this, &KilnService::OpenSharedMemory));
 }
 
 absl::Status KilnService::Release(const RequestInfo& info, const v1::ReleaseRequest& request,
@@ -191,6 +193,13 @@ absl::Status KilnService::GetStatus(const RequestInfo& /*info*/,
                                     const v1::GetStatusRequest& request,
                                     v1::GetStatusResponse& response) {
   Describe(core_, request.plans(), response);
+  return absl::OkStatus();
+}
+
+absl::Status KilnService::OpenSharedMemory(const RequestInfo& info,
+                                           const v1::OpenSharedMemoryRequest& /*request*/,
+                                           v1::OpenSharedMemoryResponse& response) {
+  local_.IssueTicket(info, response);
   return absl::OkStatus();
 }
 

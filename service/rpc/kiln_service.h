@@ -4,12 +4,16 @@
 #include "opkiln/v1/kiln.pb.h"
 #include "service/rpc/blocking_handler.h"
 
+namespace opkiln::local {
+class LocalServer;
+}  // namespace opkiln::local
+
 namespace opkiln::rpc {
 
 // Pollers serve the two RPCs that run calls. The rest are rare and may block.
 class KilnService {
  public:
-  explicit KilnService(ServerCore& core) : core_(core) {}
+  KilnService(ServerCore& core, local::LocalServer& local) : core_(core), local_(local) {}
 
   // It must outlive the methods' handlers.
   void AddMethods(Methods& methods);
@@ -31,6 +35,8 @@ class KilnService {
                              v1::ListOperatorsResponse& response);
   absl::Status GetStatus(const RequestInfo& info, const v1::GetStatusRequest& request,
                          v1::GetStatusResponse& response);
+  absl::Status OpenSharedMemory(const RequestInfo& info, const v1::OpenSharedMemoryRequest& request,
+                                v1::OpenSharedMemoryResponse& response);
   absl::Status SaveGraph(BlockingHandler& rpc);
   absl::Status LoadGraph(BlockingHandler& rpc);
   absl::Status LoadOnnx(BlockingHandler& rpc);
@@ -39,6 +45,7 @@ class KilnService {
                         const std::string& name, v1::PutGraphResponse& response);
 
   ServerCore& core_;
+  local::LocalServer& local_;
 };
 
 }  // namespace opkiln::rpc

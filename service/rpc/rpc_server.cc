@@ -35,9 +35,8 @@ void SetTransportOptions(const ServerOptions& options, grpc::ServerBuilder& buil
 
 struct RpcServer::Parts {
   ServerCore& core;
-  Gate gate;
   std::shared_ptr<grpc::ServerCredentials> credentials;
-  KilnService kiln{core};
+  KilnService kiln;
   InferenceProtocol inference{core};
   Methods methods;
   OpenRpcs open;
@@ -50,12 +49,13 @@ RpcServer::RpcServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 
 RpcServer::~RpcServer() = default;
 
-absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const ServerOptions& options,
-                                                            Access access, ServerCore& core) {
-  std::unique_ptr<Parts> parts(
-      new Parts{core, Gate(std::move(access.tokens), core.handles().replica(), options.log),
-                access.certificates ? TlsCredentials(std::move(access.certificates))
-                                    : grpc::InsecureServerCredentials()});
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
+    const ServerOptions& options, std::unique_ptr<WatchedFiles<Certificates>> certificates,
+    ServerCore& core, Gate& gate, local::LocalServer& local) {
+  std::unique_ptr<Parts> parts(new Parts{
+      core,
+      certificates ? TlsCredentials(std::move(certificates)) : grpc::InsecureServerCredentials(),
+      KilnService(core, local)});
   grpc::ServerBuilder builder;
   SetTransportOptions(options, builder);
   // gRPC's own listener has no limit on connections, and stops for good when descriptors run out.
@@ -74,7 +74,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const ServerOptions&
   for (auto& queue : queues) parts->pollers.push_back(std::make_unique<Poller>(std::move(queue)));
   if (parts->server == nullptr) return absl::InternalError("gRPC could not start its server");
   for (const auto& poller : parts->pollers) {
-    const Endpoint endpoint{core, parts->gate, *poller, parts->open};
+    const Endpoint endpoint{core, gate, *poller, parts->open};
     poller->loop().Post([endpoint, &methods = parts->methods] {
       for (Method& method : methods) method.AwaitRpc(endpoint);
     });
@@ -82,23 +82,20 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const ServerOptions&
   return std::unique_ptr<RpcServer>(new RpcServer(std::move(parts)));
 }
 
-void RpcServer::Stop(Duration timeout) {
-  parts_->core.Drain();
+void RpcServer::Drain() {
   for (const auto& poller : parts_->pollers) poller->Drain();
-  // The port stays open meanwhile, so that health checks see the drain.
-  const Time deadline = Clock::now() + timeout;
-  while (Clock::now() < deadline && !std::ranges::all_of(parts_->pollers, &Poller::idle)) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+}
+
+bool RpcServer::idle() const { return std::ranges::all_of(parts_->pollers, &Poller::idle); }
+
+void RpcServer::Stop() {
   // Long enough for last messages to leave. gRPC would wait for idle connections to answer, too.
   constexpr auto kFarewell = std::chrono::milliseconds(250);
   parts_->server->Shutdown(std::chrono::system_clock::now() + kFarewell);
   for (const auto& poller : parts_->pollers) poller->Stop();
-  // A job that was cut off still hands its call back, and that must die before its device.
-  // Flows go first, since they wait for the others.
-  parts_->core.interpreters().Finish();
-  parts_->core.workers().Finish();
-  parts_->core.simulators().Finish();
+}
+
+void RpcServer::RunPosted() {
   for (const auto& poller : parts_->pollers) poller->loop().RunPosted();
 }
 

@@ -2,33 +2,36 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "absl/status/statusor.h"
 #include "service/access/certificates.h"
-#include "service/access/tokens.h"
+#include "service/access/gate.h"
 #include "service/access/watched_files.h"
 #include "service/exec/server_core.h"
+#include "service/local/local_server.h"
 #include "service/net/listener.h"
 
 namespace opkiln::rpc {
 
-// Who may call, and how. Either may be null.
-struct Access {
-  std::unique_ptr<WatchedFiles<Certificates>> certificates;
-  std::unique_ptr<WatchedFiles<Tokens>> tokens;
-};
-
-// Serves Kiln, the Open Inference Protocol, health and reflection. Stop it, then destroy the
-// core, then destroy it: the core's threads post to its loops until they end.
+// Serves Kiln, the Open Inference Protocol, health and reflection.
+//
+// Stop it before the core, and destroy it after: the core's threads post to its loops until they
+// end.
 class RpcServer {
  public:
-  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const ServerOptions& options,
-                                                          Access access, ServerCore& core);
+  // Without `certificates` there is no TLS.
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
+      const ServerOptions& options, std::unique_ptr<WatchedFiles<Certificates>> certificates,
+      ServerCore& core, Gate& gate, local::LocalServer& local);
   ~RpcServer();
 
-  // Refuses new calls, and gives open ones `timeout` to finish.
-  void Stop(Duration timeout);
+  // After the core has begun to drain: ends each stream once it has no call.
+  void Drain();
+  bool idle() const;
+  // Cancels what is left.
+  void Stop();
+  // After the core's jobs have ended: takes their calls back.
+  void RunPosted();
 
   // The listener that uses this protocol must be destroyed before this object.
   Listener::Protocol protocol();

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "absl/strings/match.h"
+#include "service/exec/call_messages.h"
 #include "service/exec/resolve.h"
 #include "service/inference/request.h"
-#include "service/rpc/call_messages.h"
 #include "tests/fuzz/bytes.h"
 #include "tests/kernels/calls.h"
 #include "tests/support/fenced.h"

@@ -14,7 +14,7 @@
 
 #include "kernels/tensor/status.h"
 #include "opkiln/tensor.h"
-#include "service/host/descriptor.h"
+#include "transport/descriptor.h"
 
 namespace opkiln::cli {
 namespace {

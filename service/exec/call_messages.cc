@@ -1,4 +1,4 @@
-#include "service/rpc/call_messages.h"
+#include "service/exec/call_messages.h"
 
 #include <algorithm>
 
@@ -8,7 +8,7 @@
 #include "service/request/checks.h"
 #include "service/request/tensor_messages.h"
 
-namespace opkiln::rpc {
+namespace opkiln {
 namespace {
 
 constexpr auto kDefaultLease = std::chrono::minutes(10);
@@ -33,6 +33,15 @@ absl::Status CheckAttributeLengths(const v1::ExecuteRequest& request) {
     length += std::ssize(value.s()) + value.ints_size() + value.floats_size();
   }
   return CheckAttributesLength(length);
+}
+
+absl::Status DecodePlacedInput(v1::Tensor& tensor, const PlaceFinder& find_place,
+                               CallSpec::Input& input) {
+  if (!find_place || !tensor.has_shared()) return DecodeInput(tensor, input);
+  const v1::SharedPlace place = tensor.shared();
+  tensor.clear_shared();
+  RETURN_IF_ERROR(DecodeInput(tensor, input));
+  return find_place(place, input);
 }
 
 void EncodeProfile(const sim::Profile& profile, v1::Profile& message) {
@@ -67,7 +76,8 @@ void EncodeKernelTimes(const CallStats::StepTimes& steps, int64_t& room, v1::Sta
 
 }  // namespace
 
-absl::Status DecodeCall(const Catalogue& catalogue, v1::ExecuteRequest& request, CallSpec& spec) {
+absl::Status DecodeCall(const Catalogue& catalogue, v1::ExecuteRequest& request, CallSpec& spec,
+                        const PlaceFinder& find_place) {
   spec.op = request.op();
   spec.soc = request.soc();
   spec.outputs = request.outputs();
@@ -87,7 +97,8 @@ absl::Status DecodeCall(const Catalogue& catalogue, v1::ExecuteRequest& request,
   ChooseAutoDTypes(catalogue, request);
   spec.inputs.resize(request.inputs_size());
   for (int i = 0; i < request.inputs_size(); ++i) {
-    const absl::Status status = DecodeInput(*request.mutable_inputs(i), spec.inputs[i]);
+    const absl::Status status =
+        DecodePlacedInput(*request.mutable_inputs(i), find_place, spec.inputs[i]);
     if (!status.ok()) return WithContext(absl::StrCat("input ", i), status);
   }
   ASSIGN_OR_RETURN(spec.attributes, DecodeAttributes(*request.mutable_attrs()));
@@ -151,4 +162,4 @@ void EncodeStats(const CallStats& stats, v1::Stats& message) {
   EncodeProfile(*stats.profile, *message.mutable_profile());
 }
 
-}  // namespace opkiln::rpc
+}  // namespace opkiln

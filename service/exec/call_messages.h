@@ -1,15 +1,21 @@
 // Between Kiln's messages about a call and the server's own types.
 #pragma once
 
+#include <functional>
+
 #include "absl/status/status.h"
 #include "opkiln/v1/kiln.pb.h"
 #include "service/exec/call.h"
 
-namespace opkiln::rpc {
+namespace opkiln {
+
+// Completes an input that is in shared memory.
+using PlaceFinder = std::function<absl::Status(const v1::SharedPlace&, CallSpec::Input&)>;
 
 // Checks all that needs no operator, and takes the payloads out of `request`. Even on failure,
 // `spec` has the operator and the SoC.
-absl::Status DecodeCall(const Catalogue& catalogue, v1::ExecuteRequest& request, CallSpec& spec);
+absl::Status DecodeCall(const Catalogue& catalogue, v1::ExecuteRequest& request, CallSpec& spec,
+                        const PlaceFinder& find_place = nullptr);
 
 // Whether the request has typed values and no raw data, so that its response should too.
 bool UsesTypedValues(const v1::ExecuteRequest& request);
@@ -21,4 +27,4 @@ void DescribeOutputs(const Call& call, const std::vector<std::string>& handles,
 
 void EncodeStats(const CallStats& stats, v1::Stats& message);
 
-}  // namespace opkiln::rpc
+}  // namespace opkiln
