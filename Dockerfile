@@ -29,7 +29,7 @@ RUN --mount=type=bind,from=build,source=/src/build/packages,target=/packages \
  && apt-get clean \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --user-group --home-dir /var/cache/opkiln --shell /usr/sbin/nologin opkiln \
- && install -d -o opkiln -g opkiln /var/cache/opkiln
+ && install -d -o opkiln -g opkiln /var/cache/opkiln /run/opkiln
 
 ENV OPKILN_LISTEN=0.0.0.0:50051 \
     OPKILN_METRICS=0.0.0.0:9464 \

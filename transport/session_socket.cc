@@ -2,8 +2,12 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <cerrno>
 #include <cstring>
 #include <utility>
+
+#include "absl/time/time.h"
 
 namespace opkiln::transport {
 namespace {
@@ -46,6 +50,16 @@ ssize_t ReceiveWithFile(const Descriptor& socket, void* bytes, size_t size, Desc
     file = Descriptor(number);
   }
   return count;
+}
+
+bool PollUntil(absl::Span<pollfd> sockets, std::chrono::steady_clock::time_point deadline) {
+  while (true) {
+    const auto now = std::chrono::steady_clock::now();
+    const timespec left = absl::ToTimespec(absl::FromChrono(std::max(deadline, now) - now));
+    const bool has_limit = deadline != std::chrono::steady_clock::time_point::max();
+    const int ready = ppoll(sockets.data(), sockets.size(), has_limit ? &left : nullptr, nullptr);
+    if (ready >= 0 || errno != EINTR) return ready > 0;
+  }
 }
 
 }  // namespace opkiln::transport

@@ -2,13 +2,16 @@
 // rules.
 #pragma once
 
+#include <poll.h>
 #include <sys/types.h>
 
 #include <array>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
 #include "transport/descriptor.h"
 
 namespace opkiln::transport {
@@ -42,5 +45,9 @@ bool SendWithFile(const Descriptor& socket, const void* bytes, size_t size, cons
 
 // As recv, without blocking. A file that comes with the bytes replaces `file`.
 ssize_t ReceiveWithFile(const Descriptor& socket, void* bytes, size_t size, Descriptor& file);
+
+// As poll, but signals do not end it. Says whether any socket is ready. The greatest time is no
+// limit.
+bool PollUntil(absl::Span<pollfd> sockets, std::chrono::steady_clock::time_point deadline);
 
 }  // namespace opkiln::transport

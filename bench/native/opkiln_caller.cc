@@ -41,7 +41,13 @@ int main(int argc, char** argv) {
     return 2;
   }
   opkiln::transport::TuneProcess();
-  const opkiln::Client client(argv[1]);
+  const opkiln::Client over_socket(argv[1], {.shared_memory = false});
+  const opkiln::Client sharing(argv[1]);
   return opkiln::bench::ServeDriver(
-      [&](const opkiln::bench::Job& job) { return opkiln::bench::Prepare(client, job); });
+      [&](const opkiln::bench::Job& job) -> absl::StatusOr<opkiln::bench::Runner> {
+        if (job.shared_memory && !sharing.SharesMemory()) {
+          return absl::FailedPreconditionError("the server shares no memory");
+        }
+        return opkiln::bench::Prepare(job.shared_memory ? sharing : over_socket, job);
+      });
 }

@@ -39,6 +39,8 @@ struct Job {
   // How many calls there are in one run, and how many of them at once.
   int calls = 1;
   int in_flight = 1;
+  // Whether opkiln's client may leave the socket.
+  bool shared_memory = false;
 };
 
 // What is timed: it fills its job's output, each time that it is called.

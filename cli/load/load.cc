@@ -117,10 +117,19 @@ absl::Status Load(const Operands& operands, const Options& options) {
   ConnectionOptions connection_options = options.connection;
   if (connection_options.client.timeout.count() == 0)
     connection_options.client.timeout = scenario->timeout;
+  connection_options.client.shared_memory = settings->shared_memory;
   ASSIGN_OR_RETURN(const Connection connection, Connect(connection_options));
   std::vector<Client> clients{connection.client};
   while (std::ssize(clients) < settings->clients) {
     clients.emplace_back(connection.address, connection_options.client);
+  }
+
+  for (const Client& client : clients) {
+    if (!settings->shared_memory || client.SharesMemory()) continue;
+    RETURN_IF_ERROR(client.GetStatus().status());
+    return absl::FailedPreconditionError(absl::StrCat("--shared-memory: the server at ",
+                                                      Quote(connection.address),
+                                                      " is on another host, or behind a proxy"));
   }
 
   const auto find_operator = [&](const std::string& name) {

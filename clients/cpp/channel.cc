@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "clients/cpp/access.h"
 #include "clients/cpp/messages.h"
+#include "clients/cpp/shared_heap.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/create_channel.h"
@@ -72,7 +73,9 @@ grpc::Status CallAndWait(const std::shared_ptr<grpc::Channel>& channel, const ch
 }  // namespace
 
 Channel::Channel(std::string target, const ClientOptions& options)
-    : target_(std::move(target)), options_(options) {
+    : target_(std::move(target)),
+      options_(options),
+      next_opening_(options.shared_memory ? Clock::time_point() : kNever) {
   const auto credentials = MakeCredentials(options);
   options_status_ = credentials.status();
   // Without credentials, gRPC makes a channel that fails every RPC at once.
@@ -146,9 +149,45 @@ absl::Status Channel::Convert(const grpc::Status& status) {
                          status.error_message());
   if (!absl::IsUnavailable(converted)) return converted;
   const absl::string_view cause = reached_ ? "" : LikelyCause(converted.message(), options_);
-  return WithContext(absl::StrCat("the server at ", Quote(target_), " is unavailable",
-                                  cause.empty() ? "" : ": ", cause),
-                     converted);
+  return Unavailable(absl::StrCat(cause, cause.empty() ? "" : ": ", converted.message()));
+}
+
+absl::Status Channel::Unavailable(absl::string_view reason) const {
+  return absl::UnavailableError(
+      absl::StrCat("the server at ", Quote(target_), " is unavailable: ", reason));
+}
+
+bool Channel::OpenSharedMemory(Clock::time_point deadline) {
+  // The name may come to stand for a server on this host.
+  constexpr auto kPauseAfterRefusal = std::chrono::minutes(1);
+  const auto is_due = [&] {
+    const Clock::time_point next = next_opening_;
+    return next != kNever && Clock::now() >= next &&
+           (!proxy_buffer_.is_known() || proxy_buffer_.is_absent());
+  };
+  if (!is_due()) return false;
+  const std::unique_lock opening(opening_mutex_, deadline);
+  if (!opening || !is_due()) return true;
+  v1::OpenSharedMemoryResponse offer;
+  const absl::Status asked = CallUnary("/opkiln.v1.Kiln/OpenSharedMemory", {},
+                                       Serialize(v1::OpenSharedMemoryRequest()), offer, deadline);
+  if (absl::IsUnavailable(asked) || absl::IsDeadlineExceeded(asked)) return true;
+  std::shared_ptr<SharedSession> session;
+  if (asked.ok() && proxy_buffer_.is_absent())
+    session = SharedSession::Open(target_, offer, deadline);
+  const std::scoped_lock lock(heap_mutex_);
+  next_opening_ = session ? kNever : Clock::now() + kPauseAfterRefusal;
+  if (session) heap_ = std::make_shared<SharedHeap>(std::move(session));
+  return true;
+}
+
+std::shared_ptr<SharedHeap> Channel::heap() {
+  const std::scoped_lock lock(heap_mutex_);
+  if (heap_ != nullptr && heap_->session().is_broken()) {
+    heap_.reset();
+    next_opening_ = Clock::time_point();
+  }
+  return heap_;
 }
 
 void Channel::AwaitConnection(Clock::time_point deadline) const {

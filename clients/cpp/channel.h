@@ -25,6 +25,8 @@ class Status;
 
 namespace opkiln::inline client {
 
+class SharedHeap;
+
 // A header that asks the proxy a question, which it answers in the same header of the response.
 struct ProxyQuery {
   const char* header = nullptr;
@@ -56,6 +58,16 @@ class Channel {
   // Converts gRPC's status. If the server could not be reached, the result gives the likely cause.
   absl::Status Convert(const grpc::Status& status);
 
+  // The status of a call whose stream has ended for this reason.
+  absl::Status Unavailable(absl::string_view reason) const;
+
+  // Opens a session in shared memory, unless there is one, or an attempt has lately shown that
+  // there can be none. A failure is no error: calls then use gRPC. Says whether it has taken any
+  // time.
+  bool OpenSharedMemory(Clock::time_point deadline);
+  // Null unless a session is open.
+  std::shared_ptr<SharedHeap> heap();
+
   // Learns from the headers of a response whether it came through a proxy.
   void DetectProxy(const grpc::ClientContext& context);
   ProxyBuffer& proxy_buffer() { return proxy_buffer_; }
@@ -86,6 +98,12 @@ class Channel {
   ProxyBuffer proxy_buffer_;
   std::atomic<bool> reached_ = false;
   Home home_;
+
+  std::timed_mutex opening_mutex_;
+  std::mutex heap_mutex_;
+  std::shared_ptr<SharedHeap> heap_;
+  // When a session may next be asked for. It is never while one is open.
+  std::atomic<Clock::time_point> next_opening_;
 };
 
 // Whether an UNAVAILABLE call may have reached a server, and so may be what stopped it.

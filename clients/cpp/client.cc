@@ -13,6 +13,7 @@
 #include "clients/cpp/onnx_load.h"
 #include "clients/cpp/pipeline.h"
 #include "clients/cpp/saved_graphs.h"
+#include "clients/cpp/shared_heap.h"
 #include "clients/cpp/stream_pool.h"
 #include "clients/cpp/unary.h"
 #include "clients/cpp/weight_uploads.h"
@@ -128,8 +129,8 @@ class Client::Shared {
   absl::StatusOr<Result> Execute(Call call) {
     const Clock::time_point deadline = DeadlineOf(call);
     const auto settling = channel_->home().LockUntilSettled(call, deadline);
-    if (call.keep)
-      call.timeout = TimeLeft(deadline);  // Waiting for the lock may have taken a while.
+    // Waiting for the lock, or for a ticket, may have taken a while.
+    if (channel_->OpenSharedMemory(deadline) || call.keep) call.timeout = TimeLeft(deadline);
     bool is_first = true;
     return RetryAfterLookup(call, deadline, [&] {
       if (!std::exchange(is_first, false)) call.timeout = TimeLeft(deadline);
@@ -192,7 +193,9 @@ class Client::Shared {
 
  private:
   absl::StatusOr<Result> ExecuteWithRetries(Call& call, Clock::time_point deadline) {
-    StreamPool::Entry stream = streams_.Take(RouteOf(call), Clock::now());
+    // No proxy is in the way of shared memory, so any stream will do.
+    StreamPool::Entry stream =
+        streams_.Take(channel_->heap() != nullptr ? Route() : RouteOf(call), Clock::now());
     // Nobody watches an idle stream, so only a call finds out that its server has gone.
     bool may_be_stale = stream.pipeline->connected();
     absl::StatusOr<Result> result = Run(call, *stream.pipeline);
@@ -272,6 +275,18 @@ Stream Client::OpenStream() const {
 
 Stream Client::OpenStream(const Call& like) const {
   return Stream(std::make_unique<Pipeline>(shared_->channel(), shared_->RouteOf(like)));
+}
+
+bool Client::SharesMemory() const {
+  shared_->channel()->OpenSharedMemory(shared_->DeadlineOf({}));
+  return shared_->channel()->heap() != nullptr;
+}
+
+absl::StatusOr<Tensor> Client::Empty(TensorDesc desc) const {
+  const Clock::time_point deadline = shared_->DeadlineOf({});
+  shared_->channel()->OpenSharedMemory(deadline);
+  const std::shared_ptr<SharedHeap> heap = shared_->channel()->heap();
+  return heap ? heap->AllocateTensor(std::move(desc), deadline) : Tensor::Allocate(std::move(desc));
 }
 
 absl::StatusOr<Tensor> Client::Upload(Tensor tensor, const UploadOptions& options) const {

@@ -5,6 +5,7 @@
 #include "clients/cpp/messages.h"
 #include "clients/cpp/route.h"
 #include "kernels/tensor/status.h"
+#include "proto/scratch_message.h"
 
 namespace opkiln::inline client {
 namespace {
@@ -65,36 +66,67 @@ int64_t Exchange::WireBytes() {
 
 wire::MessageWriter Exchange::Open(std::chrono::nanoseconds time_left, bool ask_first,
                                    bool wants_early_response) {
-  awaits_acceptance_ = ask_first && chunker_.bytes_left() > kWorthAskingBytes;
-  v1::StreamRequest fields;
+  awaits_acceptance_ = !shared_ && ask_first && chunker_.bytes_left() > kWorthAskingBytes;
+  wire::ScratchMessage<v1::StreamRequest> scratch;
+  v1::StreamRequest& fields = *scratch;
   EncodeHeader(call_, *fields.mutable_header());
   fields.mutable_header()->set_timeout_seconds(std::chrono::duration<double>(time_left).count());
-  fields.set_confirm(awaits_acceptance_ || wants_early_response);
-  return MakeMessage(std::move(fields));
+  fields.set_confirm(awaits_acceptance_ || (wants_early_response && !shared_));
+  if (shared_) shared_->Open(call_, fields, chunker_);
+  return MakeMessage(fields);
 }
 
-wire::MessageWriter Exchange::MakeMessage(v1::StreamRequest fields) {
+wire::MessageWriter Exchange::Continue() {
+  v1::StreamRequest fields;
+  return MakeMessage(fields);
+}
+
+wire::MessageWriter Exchange::Destinations() {
+  v1::StreamRequest fields;
   fields.set_call_id(id_);
+  shared_->AddDestinations(outputs_, fields);
   wire::MessageWriter message;
   message.AddFields(fields);
-  if (!awaits_acceptance_) chunker_.FillFrame(message);
+  return message;
+}
+
+wire::MessageWriter Exchange::MakeMessage(v1::StreamRequest& fields) {
+  fields.set_call_id(id_);
+  wire::MessageWriter message;
+  if (!awaits_acceptance_) {
+    chunker_.FillFrame([&](uint32_t input, int64_t offset, const Buffer& bytes) {
+      const bool is_staged = shared_ && shared_->Stage(input, offset, bytes, fields);
+      if (!is_staged) message.AddChunk(input, offset, bytes);
+    });
+  }
+  message.AddFields(fields);
   progress_.sent = progress_.to_send - chunker_.bytes_left();
   if (call_.on_progress) call_.on_progress(progress_);
   return message;
 }
 
 absl::Status Exchange::Receive(const v1::StreamResponse& fields, const wire::Frame& frame) {
+  if (fields.has_error()) {
+    if (shared_) shared_->NoteEnded();
+    return absl::OkStatus();
+  }
   if (fields.accepted()) awaits_acceptance_ = false;
+  if (!fields.wants_destinations().empty()) {
+    if (!shared_ || !outputs_.empty()) return BadAnswer("it asked for destinations out of turn");
+    return AllocateOutputs(fields.wants_destinations());
+  }
+  const int64_t received = progress_.received;
   if (!fields.outputs().empty()) RETURN_IF_ERROR(ReceiveOutputs(fields));
   for (const wire::Frame::Chunk& chunk : frame.chunks()) {
     RETURN_IF_ERROR(ReceiveChunk(chunk, frame));
   }
-  if (call_.on_progress && !frame.chunks().empty()) call_.on_progress(progress_);
+  if (shared_ && fields.has_stats()) shared_->NoteEnded();
+  if (call_.on_progress && progress_.received > received) call_.on_progress(progress_);
   return absl::OkStatus();
 }
 
 absl::StatusOr<Result> Exchange::Finish(const v1::Stats& stats) && {
-  if (outputs_.empty()) return BadAnswer("a call ended without outputs");
+  if (filled_.empty()) return BadAnswer("a call ended without outputs");
   if (progress_.received != progress_.to_receive) {
     return BadAnswer(absl::StrCat("a call ended after ", progress_.received, " of its ",
                                   progress_.to_receive, " bytes"));
@@ -102,16 +134,33 @@ absl::StatusOr<Result> Exchange::Finish(const v1::Stats& stats) && {
   return Result{.outputs = NestOutputs(std::move(outputs_)), .stats = Decode(stats)};
 }
 
-absl::Status Exchange::ReceiveOutputs(const v1::StreamResponse& fields) {
-  if (!outputs_.empty()) return BadAnswer("it described the outputs twice");
-  ASSIGN_OR_RETURN(outputs_, MakeOutputs(call_, fields.outputs()));
+absl::Status Exchange::AllocateOutputs(
+    const google::protobuf::RepeatedPtrField<v1::Tensor>& messages) {
+  const auto allocate = [&](TensorDesc desc) {
+    return shared_ ? shared_->Allocate(std::move(desc)) : Tensor::Allocate(std::move(desc));
+  };
+  ASSIGN_OR_RETURN(outputs_, MakeOutputs(call_, messages, allocate));
   for (const Tensor& output : outputs_) progress_.to_receive += output.data.size();
+  return absl::OkStatus();
+}
+
+absl::Status Exchange::ReceiveOutputs(const v1::StreamResponse& fields) {
+  if (!filled_.empty()) return BadAnswer("it described the outputs twice");
+  if (outputs_.empty()) RETURN_IF_ERROR(AllocateOutputs(fields.outputs()));
+  if (std::cmp_not_equal(outputs_.size(), fields.outputs_size())) {
+    return BadAnswer("it asked for the destinations of other outputs");
+  }
   filled_.resize(outputs_.size());
+  for (int i = 0; shared_ && i < fields.outputs_size(); ++i) {
+    if (!fields.outputs(i).has_shared()) continue;
+    RETURN_IF_ERROR(shared_->TakeOutput(i, outputs_[i].data));
+    progress_.received += filled_[i] = outputs_[i].data.size();
+  }
   return absl::OkStatus();
 }
 
 absl::Status Exchange::ReceiveChunk(const wire::Frame::Chunk& chunk, const wire::Frame& frame) {
-  if (chunk.tensor >= outputs_.size()) {
+  if (chunk.tensor >= filled_.size()) {
     return BadAnswer(absl::StrCat("a chunk is of output ", chunk.tensor, ", which is unknown"));
   }
   const Buffer& data = outputs_[chunk.tensor].data;

@@ -27,7 +27,14 @@ InputChunker::InputChunker(const Call& call) {
                     [](const Input& one) { return std::pair(one.elements, one.index); });
 }
 
-void InputChunker::FillFrame(wire::MessageWriter& frame) {
+void InputChunker::Skip(uint32_t index) {
+  const auto skipped = std::ranges::find(inputs_, index, &Input::index);
+  bytes_left_ -= skipped->data.size();
+  inputs_.erase(skipped);
+}
+
+void InputChunker::FillFrame(
+    absl::FunctionRef<void(uint32_t index, int64_t offset, const Buffer&)> add_chunk) {
   int64_t room = wire::kFrameBytes;
   while (!done() && room > 0) {
     const int64_t elements = inputs_[next_].elements;
@@ -42,7 +49,7 @@ void InputChunker::FillFrame(wire::MessageWriter& frame) {
     const int64_t count = std::min(elements - elements_sent_, fitting);
     for (const Input& input : group) {
       const int64_t offset = elements_sent_ * input.element_bytes;
-      frame.AddChunk(input.index, offset, input.data.Slice(offset, count * input.element_bytes));
+      add_chunk(input.index, offset, input.data.Slice(offset, count * input.element_bytes));
     }
     room -= count * element_bytes;
     bytes_left_ -= count * element_bytes;

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "opkiln/call.h"
 #include "proto/frame.h"
 
@@ -23,8 +24,10 @@ class InputChunker {
   bool done() const { return next_ == inputs_.size(); }
   int64_t bytes_left() const { return bytes_left_; }
 
-  // Adds up to wire::kFrameBytes of chunks.
-  void FillFrame(wire::MessageWriter& frame);
+  // Leaves an input out. Call it before FillFrame.
+  void Skip(uint32_t index);
+  // Gives the chunks of one frame, up to wire::kFrameBytes.
+  void FillFrame(absl::FunctionRef<void(uint32_t index, int64_t offset, const Buffer&)> add_chunk);
 
  private:
   struct Input {

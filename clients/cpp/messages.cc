@@ -44,18 +44,19 @@ absl::StatusOr<TensorDesc> DecodeOutputDesc(const v1::Tensor& output) {
   return desc;
 }
 
-absl::StatusOr<Tensor> MakeOutput(const Call& call, size_t index, const v1::Tensor& message) {
+absl::StatusOr<Tensor> MakeOutput(const Call& call, size_t index, const v1::Tensor& message,
+                                  Allocator allocate) {
   ASSIGN_OR_RETURN(TensorDesc desc, DecodeOutputDesc(message));
   if (message.handle().empty() == call.keep) {
     return BadAnswer(call.keep ? "a kept output has no handle" : "it kept an output unasked");
   }
   if (call.keep) return Tensor{.desc = std::move(desc), .handle = message.handle()};
   if (index >= call.output_buffers.size() || call.output_buffers[index].size() == 0) {
-    return Tensor::Allocate(std::move(desc));
+    return allocate(std::move(desc));
   }
   const Buffer& buffer = call.output_buffers[index];
   if (buffer.size() < desc.bytes()) {
-    if (call.may_outgrow_buffers) return Tensor::Allocate(std::move(desc));
+    if (call.may_outgrow_buffers) return allocate(std::move(desc));
     return InvalidArgument("output ", index, ": ", ToString(desc), " takes ", desc.bytes(),
                            " bytes, but its buffer has ", buffer.size());
   }
@@ -199,7 +200,8 @@ absl::Status BadAnswer(absl::string_view what) {
 }
 
 absl::StatusOr<std::vector<Tensor>> MakeOutputs(
-    const Call& call, const google::protobuf::RepeatedPtrField<v1::Tensor>& messages) {
+    const Call& call, const google::protobuf::RepeatedPtrField<v1::Tensor>& messages,
+    Allocator allocate) {
   if (messages.empty()) return BadAnswer("a call ended without outputs");
   std::vector<Tensor> entries;
   entries.reserve(messages.size());
@@ -209,13 +211,13 @@ absl::StatusOr<std::vector<Tensor>> MakeOutputs(
     if (IsBlank(first)) {
       entries.push_back(Tensor::None());
     } else if (!first.has_sequence_length()) {
-      ASSIGN_OR_RETURN(entries.emplace_back(), MakeOutput(call, outputs, first));
+      ASSIGN_OR_RETURN(entries.emplace_back(), MakeOutput(call, outputs, first, allocate));
     } else if (std::cmp_greater(first.sequence_length(), messages.end() - message)) {
       return BadAnswer(absl::StrCat("output ", outputs, " is a sequence that lacks tensors"));
     } else {
       entries.push_back(Tensor::Sequence(std::vector<Tensor>(first.sequence_length())));
       for (uint32_t i = 0; i < first.sequence_length(); ++i) {
-        ASSIGN_OR_RETURN(entries.emplace_back(), MakeOutput(call, kNoBuffer, *message++));
+        ASSIGN_OR_RETURN(entries.emplace_back(), MakeOutput(call, kNoBuffer, *message++, allocate));
       }
     }
   }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "opkiln/call.h"
@@ -29,10 +30,12 @@ void EncodeHeader(const Call& call, v1::ExecuteRequest& header);
 // The status of an answer that the protocol does not allow.
 absl::Status BadAnswer(absl::string_view what);
 
+using Allocator = absl::FunctionRef<absl::StatusOr<Tensor>(TensorDesc)>;
 // A value for each of the messages, of which there is at least one. A tensor has its handle or room
 // for its contents. A sequence has blank items, and its tensors come after it.
 absl::StatusOr<std::vector<Tensor>> MakeOutputs(
-    const Call& call, const google::protobuf::RepeatedPtrField<v1::Tensor>& messages);
+    const Call& call, const google::protobuf::RepeatedPtrField<v1::Tensor>& messages,
+    Allocator allocate = Tensor::Allocate);
 // Moves those tensors into their sequences.
 std::vector<Tensor> NestOutputs(std::vector<Tensor> entries);
 

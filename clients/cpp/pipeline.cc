@@ -16,21 +16,20 @@ namespace {
 // The most small calls that are held back to share a batch.
 constexpr CallId kMostHeldForBatch = 16;
 
+// How long a stream waits for a ticket to shared memory.
+constexpr std::chrono::seconds kLongestTicketWait(1);
+
 // How long the server counts as busy after it has refused a call.
 constexpr std::chrono::seconds kBusyPeriod(30);
 
-grpc::ByteBuffer CancelMessage(CallId id) {
+// Without `cancel`, it only flushes a corked write, and the server ignores it.
+wire::MessageWriter BareMessage(CallId id, bool cancel) {
   v1::StreamRequest fields;
   fields.set_call_id(id);
-  fields.set_cancel(true);
-  return Serialize(fields);
-}
-
-// Flushes a corked write. The server ignores this message.
-grpc::ByteBuffer EmptyMessage(CallId id) {
-  v1::StreamRequest fields;
-  fields.set_call_id(id);
-  return Serialize(fields);
+  fields.set_cancel(cancel);
+  wire::MessageWriter message;
+  message.AddFields(fields);
+  return message;
 }
 
 }  // namespace
@@ -56,7 +55,7 @@ std::optional<FinishedCall> Pipeline::WaitUntil(Clock::time_point deadline) {
   while (finished_.empty() && !calls_.empty()) {
     const Clock::time_point until =
         WaitsForBatch() ? Clock::time_point::min() : std::min(deadline, next_wakeup());
-    const auto completion = transport_ ? transport_->queue().Next(until) : std::nullopt;
+    const auto completion = transport_ ? queue_->Next(until) : std::nullopt;
     last_event_was_message_ = completion && completion->event == Transport::Event::kMessage;
     Step(completion ? std::optional(completion->event) : std::nullopt);
     // A message that ends no call brings no new call to batch with.
@@ -67,8 +66,14 @@ std::optional<FinishedCall> Pipeline::WaitUntil(Clock::time_point deadline) {
 }
 
 void Pipeline::Step(std::optional<Transport::Event> event) {
-  if (event == Transport::Event::kMessage)
-    Receive(transport_->TakeMessage(), /*may_be_batch=*/true);
+  if (event == Transport::Event::kMessage) {
+    wire::ScratchMessage<v1::StreamResponse> fields;
+    const absl::StatusOr<wire::Frame> frame = transport_->TakeMessage(*fields);
+    frame.ok() && !(*fields).batch().empty() ? ReceiveBatch(*fields) : Receive(frame, *fields);
+    // The server has just answered, so asking it holds the stream up for no time to speak of.
+    if (!is_shared_)
+      channel_->OpenSharedMemory(std::min(next_deadline(), DeadlineAfter(kLongestTicketWait)));
+  }
   if (event == Transport::Event::kEnded) Disconnect(transport_->end_status());
   if (std::exchange(awaits_lease_, false)) RenewNextLease();
   ExpireCalls();
@@ -97,8 +102,15 @@ void Pipeline::WriteNext() {
   if (transport_ && !transport_->writable()) return;
   const bool owes_write = std::exchange(corked_, false);
   if (!cancels_.empty()) {
-    transport_->Write(CancelMessage(cancels_.front()));
+    Write(BareMessage(cancels_.front(), /*cancel=*/true));
     cancels_.pop_front();
+    return;
+  }
+  while (!asked_.empty()) {
+    const auto call = calls_.find(asked_.front());
+    asked_.pop_front();
+    if (call == calls_.end()) continue;
+    Write(call->second.exchange.Destinations());
     return;
   }
   auto next = calls_.lower_bound(sending_);
@@ -110,9 +122,9 @@ void Pipeline::WriteNext() {
   if (is_due && CanOpen(unopened)) {
     WriteHeaders(unopened, /*ask_first=*/unopened != next || Clock::now() < busy_until_);
   } else if (next != unopened && !next->second.exchange.awaits_acceptance()) {
-    transport_->Write(next->second.exchange.Continue());
+    Write(next->second.exchange.Continue());
   } else if (owes_write) {
-    transport_->Write(EmptyMessage(last_opened_));
+    Write(BareMessage(last_opened_, /*cancel=*/false));
   }
 }
 
@@ -121,15 +133,19 @@ bool Pipeline::WaitsForBatch() const {
   const auto can_wait = [](const auto& call) {
     return call.second.exchange.is_batchable() && !call.second.exchange.call().announce;
   };
-  return last_event_was_message_ && unopened != calls_.end() &&
+  return last_event_was_message_ && !is_shared_ && unopened != calls_.end() &&
          (open_calls_ > 0 || !finished_.empty()) && last_id_ - last_opened_ < kMostHeldForBatch &&
          std::all_of(unopened, calls_.end(), can_wait);
+}
+
+bool Pipeline::CanBatch(Calls::const_iterator call) const {
+  return !is_shared_ && call != calls_.end() && call->second.exchange.is_batchable();
 }
 
 bool Pipeline::CanOpen(Calls::iterator call) {
   Exchange& exchange = call->second.exchange;
   awaits_lease_ = LeaseHasExpired(*channel_, exchange.call().op, call->second.submitted);
-  if (awaits_lease_ || open_calls_ >= wire::kMostOpenCalls || !ConnectFor(exchange.call()))
+  if (awaits_lease_ || open_calls_ >= wire::kMostOpenCalls || !ConnectFor(call->second))
     return false;
   if (!channel_->proxy_buffer().is_absent() && backlog_.unbounded_call() < call->first) {
     const auto unbounded = calls_.find(backlog_.unbounded_call());
@@ -142,58 +158,74 @@ wire::MessageWriter Pipeline::Open(Calls::iterator call, bool ask_first) {
   ++open_calls_;
   last_opened_ = call->first;
   call->second.is_placed = IsPlaced(*channel_, call->second.exchange.call());
+  if (is_shared_) call->second.exchange.Share(transport_->heap(), call->second.deadline);
   // Further calls wait for the first answer, which tells whether there is a proxy.
   return call->second.exchange.Open(TimeLeft(call->second.deadline), ask_first,
                                     /*wants_early_response=*/!channel_->proxy_buffer().is_known());
 }
 
 void Pipeline::WriteHeaders(Calls::iterator first, bool ask_first) {
-  const auto is_batchable = [&](Calls::iterator call) {
-    return call != calls_.end() && call->second.exchange.is_batchable();
-  };
   wire::MessageWriter header = Open(first, ask_first);
   auto next = std::next(first);
-  if (first->first != sending_ || !is_batchable(first) || !is_batchable(next) || !CanOpen(next)) {
+  if (first->first != sending_ || !CanBatch(first) || !CanBatch(next) || !CanOpen(next)) {
     // Headers that wait for acceptance, and are ready together, share a system call.
     corked_ = first->second.exchange.awaits_acceptance() && next != calls_.end() &&
               next->second.exchange.call().announce;
-    transport_->Write(std::move(header).Finish(), corked_);
+    transport_->Write(std::move(header), corked_);
     return;
   }
   constexpr int kField = v1::StreamRequest::kBatchFieldNumber;
   wire::MessageWriter batch;
   batch.AddMessage(kField, std::move(header));
   for (int count = 1; count < wire::kMostBatched && batch.size() < wire::kBatchBytes &&
-                      is_batchable(next) && CanOpen(next);
+                      CanBatch(next) && CanOpen(next);
        ++count) {
     batch.AddMessage(kField, Open(next++, ask_first));
   }
-  transport_->Write(std::move(batch).Finish());
+  Write(std::move(batch));
 }
 
-bool Pipeline::ConnectFor(const Call& call) {
-  std::string replica = channel_->home().ReplicaFor(call);
+bool Pipeline::ConnectFor(const Unfinished& call) {
+  if (is_shared_) return true;
+  // Calls that are open keep the stream on gRPC, so new ones wait for those to end.
+  if (const auto heap = channel_->heap(); heap != nullptr && heap != tried_heap_.lock()) {
+    if (open_calls_ > 0) return false;
+    ConnectThrough(heap, call.deadline);
+    if (is_shared_) return true;
+  }
+  std::string replica = channel_->home().ReplicaFor(call.exchange.call());
   if (transport_ && (replica.empty() || replica == route_.replica)) return true;
   if (open_calls_ > 0) return false;
   if (!replica.empty()) route_.replica = std::move(replica);
   backlog_.Clear();
-  transport_.emplace(*channel_, route_,
-                     shared_queue_ ? shared_queue_ : std::make_shared<Transport::Queue>(), *this);
+  transport_ = std::make_unique<GrpcTransport>(*channel_, route_, queue_->grpc(), *this);
   return true;
 }
 
-void Pipeline::Receive(grpc::ByteBuffer message, bool may_be_batch) {
-  wire::ScratchMessage<v1::StreamResponse> scratch;
-  v1::StreamResponse& fields = *scratch;
-  const absl::StatusOr<wire::Frame> frame = wire::Frame::Decode(message, fields);
+void Pipeline::ConnectThrough(const std::shared_ptr<SharedHeap>& heap, Clock::time_point deadline) {
+  tried_heap_ = heap;
+  std::optional<transport::RingPipe> pipe = heap->session().OpenStream(deadline);
+  if (!pipe) return;
+  transport_ =
+      std::make_unique<SharedTransport>(*channel_, heap, *std::move(pipe), queue_->shared(), *this);
+  is_shared_ = true;
+}
+
+void Pipeline::ReceiveBatch(const v1::StreamResponse& batch) {
+  for (const std::string& each : batch.batch()) {
+    wire::ScratchMessage<v1::StreamResponse> fields;
+    if (transport_) Receive(wire::Frame::Decode(each, *fields), *fields);
+  }
+}
+
+void Pipeline::Receive(const absl::StatusOr<wire::Frame>& frame, const v1::StreamResponse& fields) {
   if (!frame.ok()) {
     Disconnect(BadAnswer(frame.status().message()));
     return;
   }
-  if (!fields.batch().empty() && may_be_batch) {
-    for (const std::string& each : fields.batch()) {
-      if (transport_) Receive(wire::ViewOf(each), /*may_be_batch=*/false);
-    }
+  if (is_shared_ && fields.call_id() == 0 && fields.has_error()) {
+    const absl::Status end = wire::DecodeError(fields.error());
+    Disconnect(absl::IsUnavailable(end) ? channel_->Unavailable(end.message()) : end);
     return;
   }
   const CallId id = fields.call_id();
@@ -207,11 +239,13 @@ void Pipeline::Receive(grpc::ByteBuffer message, bool may_be_batch) {
   }
 
   Exchange& exchange = call->second.exchange;
-  if (fields.has_error()) {
+  if (absl::Status status = exchange.Receive(fields, *frame); !status.ok()) {
+    Abandon(call, std::move(status));
+  } else if (fields.has_error()) {
     if (fields.error().retry_after_ms() > 0) busy_until_ = Clock::now() + kBusyPeriod;
     Finish(call, LookUpAfter(call->second, wire::DecodeError(fields.error())));
-  } else if (absl::Status status = exchange.Receive(fields, *frame); !status.ok()) {
-    Abandon(call, std::move(status));
+  } else if (!fields.wants_destinations().empty()) {
+    asked_.push_back(id);
   } else if (fields.has_stats()) {
     Finish(call, TakeResult(call->second, fields.stats()));
   }
@@ -286,8 +320,12 @@ void Pipeline::Disconnect(const absl::Status& why) {
   while (!calls_.empty()) Finish(calls_.begin(), why);
   backlog_.Clear();
   cancels_.clear();
-  corked_ = last_event_was_message_ = false;
+  asked_.clear();
+  corked_ = last_event_was_message_ = is_shared_ = false;
+  tried_heap_.reset();
   transport_.reset();
+  // Nobody may wait on its own queue for a long time, so what gRPC has left in it is ended now.
+  if (queue_.use_count() == 1) queue_ = std::make_shared<EventQueue>();
 }
 
 }  // namespace opkiln::inline client

@@ -12,8 +12,8 @@
 
 #include "clients/cpp/backlog.h"
 #include "clients/cpp/channel.h"
+#include "clients/cpp/event_queue.h"
 #include "clients/cpp/exchange.h"
-#include "clients/cpp/transport.h"
 #include "opkiln/client.h"
 
 namespace opkiln::inline client {
@@ -32,14 +32,14 @@ class Pipeline {
   void Cancel(CallId id);
   int64_t pending() const { return static_cast<int64_t>(calls_.size() + finished_.size()); }
 
-  // Whether the next call would use a gRPC stream that is open already.
-  bool connected() const { return transport_.has_value(); }
+  // Whether the next call would use a stream that is open already.
+  bool connected() const { return transport_ != nullptr; }
 
   // From now on, a call that misses its graph starts a lookup, so that later calls find the graph.
   void FollowNames() { next_lookup_ = Clock::now(); }
 
   // Lets a StreamGroup wait on `queue` in place of WaitUntil. Call it before the first Submit.
-  void Share(std::shared_ptr<Transport::Queue> queue) { shared_queue_ = std::move(queue); }
+  void Share(std::shared_ptr<EventQueue> queue) { queue_ = std::move(queue); }
   // Handles an event of the transport. Call it without one once next_wakeup() has come.
   void Step(std::optional<Transport::Event> event);
   std::optional<FinishedCall> TakeFinished();
@@ -63,13 +63,18 @@ class Pipeline {
   void WriteNext();
   // Whether to hold new calls back for a batch, since each further response may bring another call.
   bool WaitsForBatch() const;
+  bool CanBatch(Calls::const_iterator call) const;
   bool CanOpen(Calls::iterator call);
   wire::MessageWriter Open(Calls::iterator call, bool ask_first);
   // Opens this call, and in a batch with it any small ones that follow.
   void WriteHeaders(Calls::iterator first, bool ask_first);
   // Makes the transport lead where the call must go. False while open calls hold it elsewhere.
-  bool ConnectFor(const Call& call);
-  void Receive(grpc::ByteBuffer message, bool may_be_batch);
+  bool ConnectFor(const Unfinished& call);
+  // Moves to a stream in shared memory, unless the server refuses one.
+  void ConnectThrough(const std::shared_ptr<SharedHeap>& heap, Clock::time_point deadline);
+  void Write(wire::MessageWriter message) { transport_->Write(std::move(message), false); }
+  void Receive(const absl::StatusOr<wire::Frame>& frame, const v1::StreamResponse& fields);
+  void ReceiveBatch(const v1::StreamResponse& batch);
   // Renews the lease on the graph's name that the next call to open is waiting for.
   void RenewNextLease();
   // Refuses the result of a graph that has been replaced.
@@ -83,13 +88,16 @@ class Pipeline {
   void Finish(Calls::iterator call, absl::StatusOr<Result> result);
   // Ends a call that the server may still be working on.
   void Abandon(Calls::iterator call, absl::Status why);
-  // Drops the gRPC stream, and fails the calls that are left.
+  // Drops the stream, and fails the calls that are left.
   void Disconnect(const absl::Status& why);
 
   std::shared_ptr<Channel> channel_;
   Route route_;  // Its replica is where `transport_` leads, as far as is known.
-  std::shared_ptr<Transport::Queue> shared_queue_;
-  std::optional<Transport> transport_;
+  std::shared_ptr<EventQueue> queue_ = std::make_shared<EventQueue>();
+  std::unique_ptr<Transport> transport_;
+  // The heap whose session has been asked for a stream, and whether `transport_` is that stream.
+  std::weak_ptr<SharedHeap> tried_heap_;
+  bool is_shared_ = false;
   Backlog backlog_;                         // The unanswered calls on `transport_`.
   Clock::time_point next_lookup_ = kNever;  // The soonest that LookUpAfter may look again.
   bool awaits_lease_ = false;  // The next Step must call RenewNextLease, which may block.
@@ -104,6 +112,7 @@ class Pipeline {
   bool last_event_was_message_ = false;
   std::set<std::pair<Clock::time_point, CallId>> deadlines_;
   std::deque<CallId> cancels_;  // The cancellations that are still to be sent.
+  std::deque<CallId> asked_;    // The calls whose destinations are still to be sent.
   std::deque<FinishedCall> finished_;
 };
 

@@ -8,7 +8,7 @@
 namespace opkiln::inline client {
 
 // Keeps gRPC out of the header.
-struct StreamGroup::Queue : Transport::Queue {};
+struct StreamGroup::Queue : EventQueue {};
 
 StreamGroup::StreamGroup() : queue_(std::make_shared<Queue>()) {}
 StreamGroup::~StreamGroup() = default;

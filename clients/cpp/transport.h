@@ -1,73 +1,45 @@
-// One gRPC call of ExecuteStream, as raw messages.
+// One stream of calls, as raw messages.
 #pragma once
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 
-#include "absl/status/status.h"
-#include "clients/cpp/channel.h"
-#include "grpcpp/support/byte_buffer.h"
+#include "absl/status/statusor.h"
+#include "opkiln/v1/kiln.pb.h"
+#include "proto/frame.h"
 
 namespace opkiln::inline client {
 
 class Pipeline;
+class SharedHeap;
 
-// From its first write on, a transport always has a read in flight. Not thread-safe.
+// It goes through gRPC or through shared memory, and reports its events to an EventQueue.
+// Destroying it cancels its calls. Not thread-safe.
 class Transport {
  public:
+  // kEnded is a transport's last event.
   enum class Event : uint8_t { kWritten, kMessage, kEnded };
 
-  // A completion queue for any number of transports. The thread that calls Next polls their
-  // sockets, so a message passes through no other thread.
-  class Queue {
-   public:
-    struct Completion {
-      Pipeline* owner;
-      Event event;
-    };
-
-    Queue();
-    // Returns promptly, even if a server hangs.
-    ~Queue();
-
-    // The next event, or nothing once `deadline` has passed. kEnded is a transport's last event.
-    std::optional<Completion> Next(Clock::time_point deadline);
-
-   private:
-    friend class Transport;
-    struct Parts;
-    std::unique_ptr<Parts> parts_;
+  struct Completion {
+    Pipeline* owner;
+    Event event;
   };
 
-  // The channel must outlive it.
-  Transport(Channel& channel, const Route& route, std::shared_ptr<Queue> queue, Pipeline& owner);
-  Transport(const Transport&) = delete;
-  Transport& operator=(const Transport&) = delete;
-
-  // Cancels the gRPC call.
-  ~Transport();
-
-  Queue& queue() const { return *queue_; }
+  virtual ~Transport() = default;
 
   // Only one write may be under way. With `more_follows`, a small message may wait to share the
   // next one's system call, so there must be a next one.
-  bool writable() const;
-  void Write(const grpc::ByteBuffer& message, bool more_follows = false);
+  virtual bool writable() const = 0;
+  virtual void Write(wire::MessageWriter message, bool more_follows) = 0;
 
-  // Call it after each kMessage. It starts the next read.
-  grpc::ByteBuffer TakeMessage();
+  // Call it after each kMessage. The frame is valid until the queue is next asked for an event.
+  virtual absl::StatusOr<wire::Frame> TakeMessage(v1::StreamResponse& fields) = 0;
 
   // Why the stream ended, after kEnded. It is never OK, and is UNAVAILABLE for any broken stream.
-  absl::Status end_status() const;
+  virtual absl::Status end_status() const = 0;
 
- private:
-  struct Rpc;
-
-  Channel& channel_;
-  Channel::StreamSlot slot_;
-  std::shared_ptr<Queue> queue_;
-  Rpc* rpc_;  // The queue owns it, since its operations may outlive the transport.
+  // Null unless it goes through shared memory.
+  virtual std::shared_ptr<SharedHeap> heap() const { return nullptr; }
 };
 
 }  // namespace opkiln::inline client

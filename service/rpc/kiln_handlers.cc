@@ -84,6 +84,9 @@ class ExecuteStreamHandler final : public StreamHandler {
       if (may_be_batch && is_alone) return TakeBatch(message);
       return InvalidArgument("a batch may have no other field beside it, and no batch in it");
     }
+    if (!message.destinations().empty() || !message.filled().empty()) {
+      return InvalidArgument("only a stream in shared memory takes destinations and filled");
+    }
     if (message.has_header()) RETURN_IF_ERROR(OpenCall(id, *message.mutable_header()));
     if (message.has_header() && message.confirm()) to_confirm_.insert(id);
     if (id > highest_id_) return InvalidArgument("call ", id, " has had no header");

@@ -9,6 +9,7 @@
 #include "gtest/gtest.h"
 #include "kernels/tensor/status.h"
 #include "service/server.h"
+#include "tests/clients/ramps.h"
 #include "tests/clients/support.h"
 
 namespace opkiln {
@@ -20,48 +21,11 @@ using testing::ElementsAre;
 using testing::Field;
 using testing::HasSubstr;
 
-constexpr int64_t kLarge = 1'500'001;
-
-// start, start + step, ...
-std::vector<int32_t> Ramp(int64_t count, int32_t start, int32_t step = 1) {
-  std::vector<int32_t> values(count);
-  for (int64_t i = 0; i < count; ++i) values[i] = start + i * step;
-  return values;
-}
-
-Tensor Ints(std::vector<int32_t> values) {
-  const TensorDesc desc{DType::kInt32, {std::ssize(values)}};
-  return Tensor::FromVector(desc, std::move(values));
-}
-
-// Gives Ramp(count, start, 2).
-Call AddRamps(int64_t count, int32_t start) {
-  return {.op = "Add", .inputs = {Ints(Ramp(count, 0)), Ints(Ramp(count, start))}};
-}
-
-std::vector<int32_t> FirstOutput(const absl::StatusOr<Result>& result) {
-  return Values<int32_t>(result.value().outputs.at(0));
-}
-
-std::map<CallId, absl::StatusOr<Result>> WaitForAll(Stream& stream) {
-  std::map<CallId, absl::StatusOr<Result>> results;
-  while (std::optional<FinishedCall> finished = stream.Wait()) {
-    EXPECT_TRUE(results.emplace(finished->id, std::move(finished->result)).second);
-  }
-  return results;
-}
-
-std::unique_ptr<Server> StartServer(const std::string& listen = "127.0.0.1:0") {
-  return Server::Start({.listen = listen,
-                        .metrics = "",
-                        .device_memory = 64 * kMiB,
-                        .queue_depth = 4096,
-                        .threads = 2})
-      .value();
-}
-
-class ClientTest : public testing::Test {
+// The parameter says whether calls go through shared memory.
+class ClientTest : public testing::TestWithParam<bool> {
  protected:
+  void SetUp() override { ASSERT_EQ(client_.SharesMemory(), GetParam()); }
+
   // Only the runner's own timeout bounds it, so the host's speed does not matter.
   void WaitUntilDevicesAreEmpty() const {
     while (std::ranges::any_of(client_.GetStatus().value().devices, &DeviceStatus::used_bytes)) {
@@ -70,10 +34,14 @@ class ClientTest : public testing::Test {
   }
 
   std::unique_ptr<Server> server_ = StartServer();
-  Client client_{server_->grpc_address()};
+  const ClientOptions options_{.shared_memory = GetParam()};
+  Client client_{server_->grpc_address(), options_};
 };
 
-TEST_F(ClientTest, ExecuteReturnsOutputsAndStats) {
+INSTANTIATE_TEST_SUITE_P(Transports, ClientTest, testing::Bool(),
+                         [](const auto& test) { return test.param ? "SharedMemory" : "Grpc"; });
+
+TEST_P(ClientTest, ExecuteReturnsOutputsAndStats) {
   Call call = AddRamps(3, 10);
   call.soc = "Ascend910";
   const Result first = client_.Execute(call).value();
@@ -85,7 +53,7 @@ TEST_F(ClientTest, ExecuteReturnsOutputsAndStats) {
   EXPECT_EQ(client_.Execute(call).value().stats.cache, "plan");
 }
 
-TEST_F(ClientTest, AttributesOmittedInputsAndSeveralOutputsReachTheServer) {
+TEST_P(ClientTest, AttributesOmittedInputsAndSeveralOutputsReachTheServer) {
   const Tensor x = Tensor::FromVector<float>({DType::kFloat32, {2}}, {1, 5});
   const Result result = client_
                             .Execute({.op = "LayerNormalization",
@@ -99,13 +67,13 @@ TEST_F(ClientTest, AttributesOmittedInputsAndSeveralOutputsReachTheServer) {
   EXPECT_THAT(Values<float>(result.outputs.at(2)), ElementsAre(0.5));
 }
 
-TEST_F(ClientTest, TensorsAroundTheSizesOfAHeaderAndOfAFrameArriveWhole) {
+TEST_P(ClientTest, TensorsAroundTheSizesOfAHeaderAndOfAFrameArriveWhole) {
   for (const int64_t count : {0, 1, 255, 256, 257, 1025, 131'071, 131'072, 131'073, 262'145}) {
     EXPECT_EQ(FirstOutput(client_.Execute(AddRamps(count, 7))), Ramp(count, 7, 2)) << count;
   }
 }
 
-TEST_F(ClientTest, LargeInputsOfDifferentSizesAndDTypesAreInterleavedCorrectly) {
+TEST_P(ClientTest, LargeInputsOfDifferentSizesAndDTypesAreInterleavedCorrectly) {
   constexpr int64_t kRows = 37;
   constexpr int64_t kColumns = 20'011;
   std::vector<uint8_t> condition(kRows * kColumns);
@@ -122,7 +90,7 @@ TEST_F(ClientTest, LargeInputsOfDifferentSizesAndDTypesAreInterleavedCorrectly) 
   EXPECT_EQ(FirstOutput(client_.Execute(call)), expected);
 }
 
-TEST_F(ClientTest, ProgressRisesToTheTotals) {
+TEST_P(ClientTest, ProgressRisesToTheTotals) {
   std::vector<Progress> seen;
   Call call = AddRamps(kLarge, 0);
   call.on_progress = [&](const Progress& progress) { seen.push_back(progress); };
@@ -133,7 +101,7 @@ TEST_F(ClientTest, ProgressRisesToTheTotals) {
   EXPECT_THAT(seen.back(), testing::FieldsAre(8 * kLarge, 8 * kLarge, 4 * kLarge, 4 * kLarge));
 }
 
-TEST_F(ClientTest, OutputLandsInTheCallersBufferIfItFits) {
+TEST_P(ClientTest, OutputLandsInTheCallersBufferIfItFits) {
   const Tensor space = Ints({-1, -1, -1});
   Call call = AddRamps(2, 5);
   call.output_buffers = {space.data};
@@ -144,7 +112,7 @@ TEST_F(ClientTest, OutputLandsInTheCallersBufferIfItFits) {
   EXPECT_THAT(client_.Execute(call), IsInvalid("takes 16 bytes, but its buffer has 12"));
 }
 
-TEST_F(ClientTest, AResidentTensorKeepsItsFormat) {
+TEST_P(ClientTest, AResidentTensorKeepsItsFormat) {
   const TensorDesc desc{
       DType::kInt32, {1, 1, 1, 2, 16}, Format::kNc1hwc0, {1, 1, 2, 16}, Format::kNhwc};
   const Tensor resident = client_.Upload(Tensor::FromVector(desc, Ramp(32, 0))).value();
@@ -157,13 +125,13 @@ TEST_F(ClientTest, AResidentTensorKeepsItsFormat) {
   }
 }
 
-TEST_F(ClientTest, APlainFormatComesBackWithoutAnOriginal) {
+TEST_P(ClientTest, APlainFormatComesBackWithoutAnOriginal) {
   const TensorDesc desc{DType::kInt32, {1, 1, 1, 2}, Format::kNhwc};
   const Call call{.op = "Neg", .inputs = {Tensor::FromVector(desc, Ramp(2, 0))}};
   EXPECT_EQ(client_.Execute(call).value().outputs.at(0).desc, desc);
 }
 
-TEST_F(ClientTest, ALongInputThatDecidesAShapeTravelsInTheHeader) {
+TEST_P(ClientTest, ALongInputThatDecidesAShapeTravelsInTheHeader) {
   const Tensor sizes = Tensor::FromVector({DType::kInt64, {1000}}, std::vector<int64_t>(1000, 2));
   const Result result =
       client_.Execute({.op = "Split", .inputs = {Ints(Ramp(2000, 0)), sizes}}).value();
@@ -171,13 +139,13 @@ TEST_F(ClientTest, ALongInputThatDecidesAShapeTravelsInTheHeader) {
   EXPECT_THAT(Values<int32_t>(result.outputs.back()), ElementsAre(1998, 1999));
 }
 
-TEST_F(ClientTest, AnAttributeMayBeATensor) {
+TEST_P(ClientTest, AnAttributeMayBeATensor) {
   const TensorValue value{{DType::kInt32, {1}}, {7, 0, 0, 0}};
   EXPECT_THAT(FirstOutput(client_.Execute({.op = "Constant", .attrs = {{"value", value}}})),
               ElementsAre(7));
 }
 
-TEST_F(ClientTest, UnaryCallsTakeAndGiveTensorsOfAnySize) {
+TEST_P(ClientTest, UnaryCallsTakeAndGiveTensorsOfAnySize) {
   for (const int64_t count : {0, 1, 256, 257, 8192, 8193, 262'145}) {
     EXPECT_EQ(FirstOutput(client_.ExecuteUnary(AddRamps(count, 7))), Ramp(count, 7, 2)) << count;
   }
@@ -196,7 +164,7 @@ TEST_F(ClientTest, UnaryCallsTakeAndGiveTensorsOfAnySize) {
   EXPECT_EQ(result.stats.device, "Ascend910B:0");
 }
 
-TEST_F(ClientTest, UnaryFailuresNameTheCause) {
+TEST_P(ClientTest, UnaryFailuresNameTheCause) {
   EXPECT_THAT(client_.ExecuteUnary({.op = "Sofmax"}), Fails(StatusCode::kNotFound, "Softmax"));
   EXPECT_THAT(client_.ExecuteUnary({.op = "Neg", .inputs = {Tensor{{DType::kInt32, {3}}}}}),
               IsInvalid("takes 12 bytes"));
@@ -205,7 +173,7 @@ TEST_F(ClientTest, UnaryFailuresNameTheCause) {
               Fails(StatusCode::kResourceExhausted, "larger than max"));
 }
 
-TEST_F(ClientTest, PipelinedCallsEachGetTheirOwnResult) {
+TEST_P(ClientTest, PipelinedCallsEachGetTheirOwnResult) {
   // More than the server lets one stream have open.
   constexpr int kCalls = 3000;
   const auto size_of = [](CallId id) { return id % 500 == 0 ? 300'000 : 4; };
@@ -219,7 +187,7 @@ TEST_F(ClientTest, PipelinedCallsEachGetTheirOwnResult) {
 }
 
 // Calls wait for others to share their message, and the last ones have none to wait for.
-TEST_F(ClientTest, EveryWindowOfCallsRunsToItsEnd) {
+TEST_P(ClientTest, EveryWindowOfCallsRunsToItsEnd) {
   Stream stream = client_.OpenStream();
   for (int window = 1; window <= 20; ++window) {
     for (int calls = window; calls <= 3 * window; ++calls) {
@@ -234,7 +202,7 @@ TEST_F(ClientTest, EveryWindowOfCallsRunsToItsEnd) {
   }
 }
 
-TEST_F(ClientTest, FailedCallsLeaveTheStreamUsable) {
+TEST_P(ClientTest, FailedCallsLeaveTheStreamUsable) {
   Stream stream = client_.OpenStream();
   stream.Submit({.op = "Sofmax", .inputs = {Ints({1})}});
   stream.Submit({.op = "Add", .inputs = {Ints(Ramp(kLarge, 0)), Ints({1, 2})}});
@@ -250,7 +218,7 @@ TEST_F(ClientTest, FailedCallsLeaveTheStreamUsable) {
   EXPECT_THAT(FirstOutput(results.at(5)), ElementsAre(1, 3));
 }
 
-TEST_F(ClientTest, CancelEndsOneCallWhetherOrNotItWasSent) {
+TEST_P(ClientTest, CancelEndsOneCallWhetherOrNotItWasSent) {
   Stream stream = client_.OpenStream();
   const CallId begun = stream.Submit(AddRamps(kLarge, 0));
   const CallId unsent = stream.Submit(AddRamps(2, 0));
@@ -265,7 +233,7 @@ TEST_F(ClientTest, CancelEndsOneCallWhetherOrNotItWasSent) {
   WaitUntilDevicesAreEmpty();
 }
 
-TEST_F(ClientTest, TimeoutEndsOneCall) {
+TEST_P(ClientTest, TimeoutEndsOneCall) {
   Call hasty = AddRamps(kLarge, 0);
   hasty.timeout = std::chrono::nanoseconds(1);
   Stream stream = client_.OpenStream();
@@ -276,7 +244,7 @@ TEST_F(ClientTest, TimeoutEndsOneCall) {
   EXPECT_THAT(FirstOutput(results.at(2)), ElementsAre(1, 3));
 }
 
-TEST_F(ClientTest, ResidentTensorsServeAsInputsUntilReleased) {
+TEST_P(ClientTest, ResidentTensorsServeAsInputsUntilReleased) {
   const Tensor resident = client_.Upload(Ints(Ramp(kLarge, 0)), {.soc = "Ascend310"}).value();
   EXPECT_EQ(resident.data.size(), 0);
   const Result sum =
@@ -290,7 +258,7 @@ TEST_F(ClientTest, ResidentTensorsServeAsInputsUntilReleased) {
   WaitUntilDevicesAreEmpty();
 }
 
-TEST_F(ClientTest, CompileWarmsTheCacheFromDescriptionsAlone) {
+TEST_P(ClientTest, CompileWarmsTheCacheFromDescriptionsAlone) {
   const Tensor described{.desc = {DType::kInt32, {5}}};
   const Compilation compilation =
       client_.Compile({.op = "Add", .inputs = {described, described}}, {.assembly = true}).value();
@@ -303,7 +271,7 @@ TEST_F(ClientTest, CompileWarmsTheCacheFromDescriptionsAlone) {
   EXPECT_THAT(status.plans, ElementsAre(Field(&PlanStatus::key, HasSubstr("Add(int32[5]"))));
 }
 
-TEST_F(ClientTest, DescribesOperators) {
+TEST_P(ClientTest, DescribesOperators) {
   EXPECT_THAT(client_.ListOperators().value(), Contains(Field(&OperatorInfo::name, "Softmax")));
   const OperatorInfo sum = client_.GetOperator("ReduceSum").value();
   EXPECT_THAT(sum.inputs.at(1), testing::FieldsAre("axes", Contains("int64"), true, false, true,
@@ -313,7 +281,7 @@ TEST_F(ClientTest, DescribesOperators) {
   EXPECT_THAT(client_.GetOperator(""), Fails(StatusCode::kNotFound, "empty"));
 }
 
-TEST_F(ClientTest, TextThatIsNotUtf8IsRefusedAlone) {
+TEST_P(ClientTest, TextThatIsNotUtf8IsRefusedAlone) {
   Stream stream = client_.OpenStream();
   stream.Submit(AddRamps(2, 1));
   stream.Submit({.op = "Cast", .inputs = {Ints({1})}, .attrs = {{"to", "caf\xe9"}}});
@@ -325,7 +293,7 @@ TEST_F(ClientTest, TextThatIsNotUtf8IsRefusedAlone) {
   EXPECT_THAT(client_.Release({"\xff"}), IsInvalid("not UTF-8"));
 }
 
-TEST_F(ClientTest, ThreadsShareOneClient) {
+TEST_P(ClientTest, ThreadsShareOneClient) {
   std::vector<std::jthread> threads;
   threads.reserve(8);
   for (int thread = 0; thread < 8; ++thread) {
@@ -339,13 +307,13 @@ TEST_F(ClientTest, ThreadsShareOneClient) {
   }
 }
 
-TEST_F(ClientTest, StreamOutlivesItsClient) {
-  Stream stream = Client(server_->grpc_address()).OpenStream();
+TEST_P(ClientTest, StreamOutlivesItsClient) {
+  Stream stream = Client(server_->grpc_address(), options_).OpenStream();
   stream.Submit(AddRamps(2, 1));
   EXPECT_THAT(FirstOutput(stream.Wait().value().result), ElementsAre(1, 3));
 }
 
-TEST_F(ClientTest, NextCallReachesARestartedServer) {
+TEST_P(ClientTest, NextCallReachesARestartedServer) {
   const std::string address = server_->grpc_address();
   const Tensor resident = client_.Upload(Ints({1})).value();
   server_.reset();
@@ -354,7 +322,7 @@ TEST_F(ClientTest, NextCallReachesARestartedServer) {
   EXPECT_THAT(client_.Download(resident), Fails(StatusCode::kNotFound, "handle"));
 }
 
-TEST_F(ClientTest, ExecuteWaitsForTheConnectionToARestartedServer) {
+TEST_P(ClientTest, ExecuteWaitsForTheConnectionToARestartedServer) {
   const std::string address = server_->grpc_address();
   EXPECT_TRUE(client_.IsServing().value());
   server_.reset();
@@ -364,7 +332,7 @@ TEST_F(ClientTest, ExecuteWaitsForTheConnectionToARestartedServer) {
   EXPECT_THAT(FirstOutput(client_.Execute(AddRamps(2, 1))), ElementsAre(1, 3));
 }
 
-TEST_F(ClientTest, WrongOptionsFailEveryKindOfRequest) {
+TEST_P(ClientTest, WrongOptionsFailEveryKindOfRequest) {
   const Client client(server_->grpc_address(), {.token = "two\nlines"});
   EXPECT_THAT(client.Execute(AddRamps(2, 1)), IsInvalid("the token is not printable"));
   EXPECT_THAT(client.ExecuteUnary(AddRamps(2, 1)), IsInvalid("the token is not printable"));
@@ -372,7 +340,7 @@ TEST_F(ClientTest, WrongOptionsFailEveryKindOfRequest) {
               IsInvalid("gone.pem"));
 }
 
-TEST_F(ClientTest, StreamFailsWhileTheServerIsAwayAndThenRecovers) {
+TEST_P(ClientTest, StreamFailsWhileTheServerIsAwayAndThenRecovers) {
   const std::string address = server_->grpc_address();
   Stream stream = client_.OpenStream();
   const auto add = [&] {
@@ -398,7 +366,7 @@ Graph Doubling() {
       .value();
 }
 
-TEST_F(ClientTest, GraphIsRegisteredAgainByEveryKindOfRequest) {
+TEST_P(ClientTest, GraphIsRegisteredAgainByEveryKindOfRequest) {
   const Call call{.inputs = {Ints(Ramp(kLarge, 0))}, .graph = Doubling()};
   const std::string hash = client_.Execute(call).value().stats.graph;
   ASSERT_EQ(client_.DeleteGraph(hash), absl::OkStatus());
@@ -413,7 +381,7 @@ TEST_F(ClientTest, GraphIsRegisteredAgainByEveryKindOfRequest) {
   EXPECT_EQ(FirstOutput(stream.Wait().value().result), Ramp(kLarge, 0, 2));
 }
 
-TEST_F(ClientTest, NamedGraphIsListedAndCalled) {
+TEST_P(ClientTest, NamedGraphIsListedAndCalled) {
   const std::string hash = client_.PutGraph(Doubling(), "twice").value().hash;
   const GraphInfo listed = client_.ListGraphs().value().at(0);
   EXPECT_EQ(listed.hash, hash);
@@ -424,7 +392,7 @@ TEST_F(ClientTest, NamedGraphIsListedAndCalled) {
   EXPECT_THAT(Graph::Create({}, {{"a", "Neg", {"\xff"}}}, {"a"}), IsInvalid("UTF-8"));
 }
 
-TEST_F(ClientTest, WeightsOfAnySizeGoUpOnceAndComeBackInASavedGraph) {
+TEST_P(ClientTest, WeightsOfAnySizeGoUpOnceAndComeBackInASavedGraph) {
   constexpr int kCount = 1 << 20;
   const Tensor resident = client_.Upload(Ints({5})).value();
   const Graph graph =
@@ -462,7 +430,7 @@ TEST_F(ClientTest, WeightsOfAnySizeGoUpOnceAndComeBackInASavedGraph) {
   EXPECT_EQ(client_.LoadGraph([&]() -> absl::StatusOr<Buffer> { return full; }).status(), full);
 }
 
-TEST_F(ClientTest, OnlyASimulatedCallHasAProfile) {
+TEST_P(ClientTest, OnlyASimulatedCallHasAProfile) {
   Call call = AddRamps(1000, 5);
   EXPECT_FALSE(client_.Execute(call).value().stats.profile);
   call.engine = "sim";
@@ -475,17 +443,18 @@ TEST_F(ClientTest, OnlyASimulatedCallHasAProfile) {
   EXPECT_THAT(profile.trace, HasSubstr("traceEvents"));
 }
 
-TEST_F(ClientTest, ExamplesOfTheManualPrintWhatTheySay) {
+TEST_P(ClientTest, ExamplesOfTheManualPrintWhatTheySay) {
   testing::internal::CaptureStdout();
   absl::Status status = PrintSums(server_->grpc_address());
   status.Update(PrintSquares(client_));
+  status.Update(PrintDoubled(client_));
   status.Update(PrintResidentSum(client_));
   status.Update(PrintBlocked(client_));
   status.Update(PrintGaps(client_));
   status.Update(PrintScore(client_));
   status.Update(PrintParts(client_));
   EXPECT_EQ(testing::internal::GetCapturedStdout(),
-            "3 7 \n1 4 9 \n60\nint8[1,1,1,1,32]:NC1HWC0:NHWC[1,1,1,3]\n4 4 \n11\n5 6 \n");
+            "3 7 \n1 4 9 \n3\n60\nint8[1,1,1,1,32]:NC1HWC0:NHWC[1,1,1,3]\n4 4 \n11\n5 6 \n");
   EXPECT_EQ(status, absl::OkStatus());
 }
 
@@ -498,7 +467,7 @@ std::unique_ptr<Server> StartTightServer() {
 
 TEST(BusyServer, IsSentNoInputThatItWouldDrop) {
   const auto server = StartTightServer();
-  const Client client(server->grpc_address());
+  const Client client(server->grpc_address(), {.shared_memory = false});
   // It sends no more than its first frame unless it is waited for, and so keeps the memory.
   Stream holder = client.OpenStream();
   holder.Submit(AddRamps(kLarge, 0));
@@ -521,7 +490,7 @@ TEST(BusyServer, IsSentNoInputThatItWouldDrop) {
 
 TEST(BusyServer, HearsOfAnnouncedCallsAheadOfEarlierInputs) {
   const auto server = StartTightServer();
-  Stream stream = Client(server->grpc_address()).OpenStream();
+  Stream stream = Client(server->grpc_address(), {.shared_memory = false}).OpenStream();
   Call call = AddRamps(kLarge, 7);
   int64_t sent = 0;
   call.on_progress = [&](const Progress& progress) { sent = progress.sent; };

@@ -17,9 +17,9 @@ from tests.deploy.support.daemon import DEPLOY
 from tests.deploy.test_manifests import KUBERNETES_VERSIONS, OBJECTS
 
 
-def compose_services(*flags, **variables):
+def compose_services(*flags, file="compose.yaml", **variables):
     compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
-    command = [*compose, "-f", DEPLOY / "compose.yaml", *flags, "config", "--format", "json"]
+    command = [*compose, "-f", DEPLOY / file, *flags, "config", "--format", "json"]
     return json.loads(check_output(command, env={**os.environ, **variables}))["services"]
 
 
@@ -36,6 +36,12 @@ def test_compose_starts_the_load_only_with_its_profile():
     always = {"opkiln", "haproxy", "prometheus", "grafana"}
     assert compose_services().keys() == always
     assert compose_services("--profile", "load").keys() == always | {"load"}
+
+
+def test_compose_gives_a_client_beside_its_server_only_the_sockets_volume():
+    client = compose_services(file="compose.beside.yaml")["client"]
+    assert [volume["source"] for volume in client["volumes"]] == ["socket"]
+    assert client["network_mode"] == "none"
 
 
 def test_compose_takes_the_documented_variables():

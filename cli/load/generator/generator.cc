@@ -28,7 +28,7 @@ std::unique_ptr<Sender> MakeSender(Transport transport, const WorkerPlan& plan,
   std::vector<Client> own;
   own.reserve(plan.clients.size());
   for (const int client : plan.clients) own.push_back(clients[client]);
-  return MakeStreamSender(std::move(own), plan.depth);
+  return MakeStreamSender(own, plan.depth);
 }
 
 }  // namespace

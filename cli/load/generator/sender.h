@@ -43,7 +43,7 @@ class Sender {
 
 // Gives calls to the clients in turn, and passes over one that has its share of `depth`. Each has a
 // stream for each entry, as an application has one for each route.
-std::unique_ptr<Sender> MakeStreamSender(std::vector<Client> clients, int depth);
+std::unique_ptr<Sender> MakeStreamSender(const std::vector<Client>& clients, int depth);
 
 // A unary call blocks, so each that is pending has a thread.
 std::unique_ptr<Sender> MakeUnarySender(Client client);

@@ -11,9 +11,9 @@ namespace {
 
 class StreamSender : public Sender {
  public:
-  StreamSender(std::vector<Client> clients, int depth)
+  StreamSender(const std::vector<Client>& clients, int depth)
       : depth_of_each_(CeilDiv(depth, std::ssize(clients))) {
-    for (Client& client : clients) callers_.push_back({std::move(client)});
+    for (const Client& client : clients) callers_.push_back({client, client.SharesMemory()});
   }
 
   void Submit(Request request, Call call) override {
@@ -24,6 +24,8 @@ class StreamSender : public Sender {
     call.on_progress = [&sent = pending->request.sent](const Progress&) {
       if (!sent) sent = Clock::now();
     };
+    // A result that is left in shared memory needs no copy.
+    if (caller.shares_memory) call.output_buffers.clear();
     ++caller.pending;
     const CallId id = group_.Submit(stream->second, std::move(call));
     pending_.emplace(std::pair(stream->second, id), std::move(pending));
@@ -48,6 +50,7 @@ class StreamSender : public Sender {
  private:
   struct Caller {
     Client client;
+    bool shares_memory = false;
     std::map<size_t, size_t> streams;  // For each entry, its index in the group.
     int64_t pending = 0;
   };
@@ -82,8 +85,8 @@ class StreamSender : public Sender {
 
 }  // namespace
 
-std::unique_ptr<Sender> MakeStreamSender(std::vector<Client> clients, int depth) {
-  return std::make_unique<StreamSender>(std::move(clients), depth);
+std::unique_ptr<Sender> MakeStreamSender(const std::vector<Client>& clients, int depth) {
+  return std::make_unique<StreamSender>(clients, depth);
 }
 
 }  // namespace opkiln::cli::load

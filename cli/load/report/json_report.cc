@@ -49,6 +49,7 @@ Json EncodeSettings(const RunResults& results) {
           {"duration", Seconds(settings.duration).count()},
           {"warmup", Seconds(settings.warmup).count()},
           {"transport", std::string(NameOf(settings.transport))},
+          {"shared_memory", settings.shared_memory},
           {"clients", settings.clients},
           {"seed", settings.seed}};
 }

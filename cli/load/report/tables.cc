@@ -17,7 +17,8 @@ std::string DescribeLoad(const RunResults& results) {
                                ? absl::StrCat("open loop, ", NameOf(settings.arrivals), " at ",
                                               FormatRate(results.measurement.rate))
                                : absl::StrCat("closed loop, ", settings.concurrency, " in flight");
-  return absl::StrCat(pace, ", ", settings.clients, " ", NameOf(settings.transport),
+  return absl::StrCat(pace, ", ", settings.clients, " ",
+                      settings.shared_memory ? "shared-memory" : NameOf(settings.transport),
                       settings.clients == 1 ? " client" : " clients");
 }
 

@@ -100,6 +100,10 @@ std::vector<Flag> SettingFlags(Settings& settings) {
        SetParsed(settings.drain_timeout, ParsePositiveDuration)},
       {"transport", "KIND", "stream or unary (default: stream)",
        SetEither(settings.transport, Transport::kStream, Transport::kUnary)},
+      {"shared-memory", "", "Pass tensors through shared memory, as a client on this host would",
+       SetTrue(settings.shared_memory)},
+      {"no-shared-memory", "", "Keep to the socket, though the scenario does not",
+       SetFalse(settings.shared_memory)},
       {"clients", "N", "Separate connections (default: 1)", SetCount(settings.clients, 1, 1024)},
       {"streams", "N", "Of each client, for each entry (default: by the CPUs)",
        SetCount(settings.streams, 1, 1024)},
@@ -123,6 +127,9 @@ absl::StatusOr<Settings> MakeSettings(const std::vector<FlagValue>& scenario,
   Settings settings;
   RETURN_IF_ERROR(Apply(scenario, settings));
   RETURN_IF_ERROR(Apply(command_line, settings));
+  if (settings.shared_memory && settings.transport == Transport::kUnary) {
+    return InvalidArgument("unary calls cannot go through shared memory; give only one of the two");
+  }
   if (settings.open_loop()) return settings;
 
   if (std::ranges::count(command_line, "arrivals", &FlagValue::name) > 0) {

@@ -36,6 +36,7 @@ struct Settings {
   Duration drain_timeout = std::chrono::seconds(30);
 
   Transport transport = Transport::kStream;
+  bool shared_memory = false;
   int clients = 1;
   int streams = 0;
   int max_in_flight = 0;

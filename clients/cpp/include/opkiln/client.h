@@ -32,7 +32,7 @@ struct FinishedCall {
   absl::StatusOr<Result> result;
 };
 
-// Many calls in flight on one gRPC stream. For one thread at a time: it has no thread of its own,
+// Many calls in flight on one stream. For one thread at a time: it has no thread of its own,
 // so bytes move only while that thread waits. It may outlive its Client.
 //
 // If the connection breaks, every unfinished call fails, and the next one connects again.
@@ -46,7 +46,8 @@ class Stream {
   Stream& operator=(Stream&& other) noexcept;
   ~Stream();
 
-  // Never blocks. Calls are sent in order, and may finish in any. Wait reports each exactly once.
+  // Calls are sent in order, and may finish in any. Wait reports each exactly once. It waits for
+  // nothing, except that the server maps any new shared memory.
   CallId Submit(Call call);
 
   // The next call to finish, or nothing if none is pending.
@@ -84,6 +85,8 @@ struct ClientOptions {
   std::string root_cert;
   std::string client_cert;
   std::string client_key;
+  // On the server's host, passes tensors through shared memory.
+  bool shared_memory = true;
 
   bool UsesTls() const {
     return tls || !root_cert.empty() || !client_cert.empty() || !client_key.empty();
@@ -139,6 +142,12 @@ class Client {
   Stream OpenStream() const;
   // A proxy gives this one to the replica that has the kernels, or the handles, of such a call.
   Stream OpenStream(const Call& like) const;
+
+  // Whether its calls go through shared memory. It connects to find out.
+  bool SharesMemory() const;
+  // An uninitialised tensor that travels without a copy where they do. So do its slices, and
+  // results. It may outlive the client and the server.
+  absl::StatusOr<Tensor> Empty(TensorDesc desc) const;
 
   // Puts a tensor on a device, and returns it with a handle in place of its contents.
   absl::StatusOr<Tensor> Upload(Tensor tensor, const UploadOptions& options = {}) const;

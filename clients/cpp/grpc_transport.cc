@@ -1,4 +1,4 @@
-#include "clients/cpp/transport.h"
+#include "clients/cpp/grpc_transport.h"
 
 #include <list>
 #include <thread>
@@ -11,7 +11,7 @@
 namespace opkiln::inline client {
 
 // The state that gRPC may touch until all of the RPC's operations have ended.
-struct Transport::Rpc {
+struct GrpcTransport::Rpc {
   // What a tag on the queue points to.
   struct Operation {
     Rpc* rpc;
@@ -55,7 +55,7 @@ struct Transport::Rpc {
   grpc::Status status;
 };
 
-struct Transport::Queue::Parts {
+struct GrpcTransport::Queue::Parts {
   grpc::CompletionQueue queue;
   transport::EagerWaiter waiter;
   std::list<Rpc> rpcs;
@@ -71,16 +71,16 @@ struct Transport::Queue::Parts {
   }
 };
 
-Transport::Queue::Queue() : parts_(std::make_unique<Parts>()) {}
+GrpcTransport::Queue::Queue() : parts_(std::make_unique<Parts>()) {}
 
-Transport::Queue::~Queue() {
+GrpcTransport::Queue::~Queue() {
   parts_->queue.Shutdown();
   if (parts_->Drain(Clock::now() + std::chrono::milliseconds(50))) return;
   // Even a cancelled write ends only when a full socket drains or is given up for dead.
   std::thread([parts = std::move(parts_)] { parts->Drain(kNever); }).detach();
 }
 
-std::optional<Transport::Queue::Completion> Transport::Queue::Next(Clock::time_point deadline) {
+std::optional<Transport::Completion> GrpcTransport::Queue::Next(Clock::time_point deadline) {
   void* tag = nullptr;
   bool ok = false;
   while (parts_->waiter.Next(parts_->queue, &tag, &ok, deadline) ==
@@ -93,48 +93,49 @@ std::optional<Transport::Queue::Completion> Transport::Queue::Next(Clock::time_p
   return std::nullopt;
 }
 
-Transport::Transport(Channel& channel, const Route& route, std::shared_ptr<Queue> queue,
-                     Pipeline& owner)
+bool GrpcTransport::Queue::empty() const { return parts_->rpcs.empty(); }
+
+GrpcTransport::GrpcTransport(Channel& channel, const Route& route, Queue& queue, Pipeline& owner)
     : channel_(channel),
       slot_(channel.ReserveStream()),
-      queue_(std::move(queue)),
-      rpc_(&queue_->parts_->rpcs.emplace_front()) {
+      queue_(queue),
+      rpc_(&queue_.parts_->rpcs.emplace_front()) {
   rpc_->owner = &owner;
-  rpc_->place = queue_->parts_->rpcs.begin();
+  rpc_->place = queue_.parts_->rpcs.begin();
   channel_.AddHeaders(route, rpc_->context);
   // The metadata then leaves with the first message, and starting is no operation to wait for.
   rpc_->context.set_initial_metadata_corked(true);
   rpc_->stream = grpc::GenericStub(*slot_).PrepareCall(
-      &rpc_->context, "/opkiln.v1.Kiln/ExecuteStream", &queue_->parts_->queue);
+      &rpc_->context, "/opkiln.v1.Kiln/ExecuteStream", &queue_.parts_->queue);
   rpc_->stream->StartCall(nullptr);
 }
 
-Transport::~Transport() {
+GrpcTransport::~GrpcTransport() {
   rpc_->context.TryCancel();
   rpc_->owner = nullptr;
-  if (rpc_->is_finished()) queue_->parts_->rpcs.erase(rpc_->place);
+  if (rpc_->is_finished()) queue_.parts_->rpcs.erase(rpc_->place);
 }
 
-bool Transport::writable() const { return !rpc_->write.in_flight && !rpc_->broken; }
+bool GrpcTransport::writable() const { return !rpc_->write.in_flight && !rpc_->broken; }
 
-void Transport::Write(const grpc::ByteBuffer& message, bool more_follows) {
+void GrpcTransport::Write(wire::MessageWriter message, bool more_follows) {
   const bool is_first = !std::exchange(rpc_->started, true);
   grpc::WriteOptions options;
   // gRPC would hold the metadata back with the first message, and never complete the write.
   if (more_follows && !is_first) options.set_buffer_hint();
-  rpc_->stream->Write(message, options, rpc_->write.Start());
+  rpc_->stream->Write(std::move(message).Finish(), options, rpc_->write.Start());
   if (is_first) rpc_->stream->Read(&rpc_->incoming, rpc_->read.Start());
 }
 
-grpc::ByteBuffer Transport::TakeMessage() {
+absl::StatusOr<wire::Frame> GrpcTransport::TakeMessage(v1::StreamResponse& fields) {
   if (!std::exchange(rpc_->answered, true)) channel_.DetectProxy(rpc_->context);
   grpc::ByteBuffer message;
   message.Swap(&rpc_->incoming);
   rpc_->stream->Read(&rpc_->incoming, rpc_->read.Start());
-  return message;
+  return wire::Frame::Decode(message, fields);
 }
 
-absl::Status Transport::end_status() const {
+absl::Status GrpcTransport::end_status() const {
   switch (rpc_->status.error_code()) {
     case grpc::OK:
       return channel_.Convert({grpc::UNAVAILABLE, "it closed the stream"});
