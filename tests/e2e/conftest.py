@@ -36,11 +36,14 @@ def isa_servers(binary, shared_cache):
 
 @pytest.fixture(scope="session")
 def isa_clients(isa_servers):
+    """The first shares memory and the others use gRPC, so both transports cost no further calls."""
     with ExitStack() as stack:
-        yield {
-            isa: stack.enter_context(opkiln.connect(server.address))
-            for isa, server in isa_servers.items()
+        clients = {
+            isa: stack.enter_context(opkiln.connect(server.address, shared_memory=index == 0))
+            for index, (isa, server) in enumerate(isa_servers.items())
         }
+        assert next(iter(clients.values())).shares_memory
+        yield clients
 
 
 @pytest.fixture(params=_host_isas())
@@ -50,9 +53,11 @@ def isa_kiln(request, isa_clients):
 
 
 @pytest.fixture(scope="session")
-def check(isa_clients):
-    """`check(op, *inputs, **options)` asserts that each instruction set agrees with the oracle."""
-    return partial(assert_all_agree, isa_clients)
+def check(isa_servers, isa_clients):
+    """`check(op, *inputs, **options)` holds each instruction set and transport to the oracle."""
+    with opkiln.connect(next(iter(isa_servers.values())).address, shared_memory=False) as remote:
+        others = {} if len(isa_clients) > 1 else {"gRPC": remote}
+        yield partial(assert_all_agree, isa_clients | others)
 
 
 @pytest.fixture(scope="session")

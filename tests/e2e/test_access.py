@@ -234,7 +234,8 @@ def test_a_bad_new_token_file_keeps_the_old_tokens_until_it_is_mended(guarded, t
 def test_tls_carries_large_tensors_and_lets_no_plaintext_in(start_server, connect, authority):
     server, x = start_server(*authority.issue("server").server_flags), ramp(16 * MIB)
     assert not answers(server)
-    assert_same(connect(server, root_cert=authority.cert).run("Add", x, x), x + x)
+    kiln = connect(server, root_cert=authority.cert, shared_memory=False)
+    assert_same(kiln.run("Add", x, x), x + x)
     assert name_on_certificate(server, authority) == "server"
 
 
@@ -286,7 +287,7 @@ def test_certificates_reload_and_open_connections_go_on(
     secrets = Secrets(tmp_path, way)
     secrets.write(**texts_of(authority.issue("first")))
     server = start_server("--tls-cert", tmp_path / "cert", "--tls-key", tmp_path / "key")
-    handle = connect(server, root_cert=authority.cert).upload(7)
+    handle = connect(server, root_cert=authority.cert, shared_memory=False).upload(7)
     successor = Authority(tmp_path, "successor")
     secrets.write(**texts_of(successor.issue("second")))
     wait_until(lambda: answers(server, root_cert=successor.cert))

@@ -12,8 +12,14 @@ PERIOD = np.arange(-125, 126, dtype=np.int8)
 
 
 @pytest.fixture
-def kiln(start_server, connect):
-    return connect(start_server("--devices", "Ascend910B", "--device-memory", "5GiB"))
+def shared_memory():
+    return True
+
+
+@pytest.fixture
+def kiln(start_server, connect, shared_memory):
+    server = start_server("--devices", "Ascend910B", "--device-memory", "5GiB")
+    return connect(server, shared_memory=shared_memory)
 
 
 def repeats_past(byte_count):
@@ -26,6 +32,7 @@ def assert_repeats(array, period):
     assert_same(rows.max(0), period)
 
 
+@pytest.mark.parametrize("shared_memory", [True, False], ids=["shared", "grpc"])
 def test_an_input_and_an_output_past_2_gib_cross_the_stream(kiln):
     x = np.tile(PERIOD, repeats_past(2**31))
     y = kiln.run("Neg", x)

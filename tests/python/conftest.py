@@ -6,7 +6,9 @@ import threading
 import pytest
 
 import opkiln
+from tests.e2e.support.samples import ramp
 from tests.e2e.support.server import PATIENCE_SECONDS
+from tests.e2e.support.wire import MIB, Wire
 from tests.python.fake_server import FakeServer
 
 
@@ -33,7 +35,13 @@ def wait(flavour, on_loop):
 
 
 @pytest.fixture
-def open_client(flavour, on_loop, wait):
+def transport():
+    """A module may give "grpc" in its place."""
+    return "shared"
+
+
+@pytest.fixture
+def open_client(flavour, transport, on_loop, wait):
     """`open_client(server)` gives a client that is closed when the test ends."""
     clients = []
 
@@ -41,6 +49,7 @@ def open_client(flavour, on_loop, wait):
         return opkiln.aio.connect(address, **options)
 
     def open_one(server, **options):
+        options.setdefault("shared_memory", transport == "shared")
         if flavour == "asyncio":
             clients.append(on_loop(connect_on_loop(server.address, **options)))
         else:
@@ -55,6 +64,20 @@ def open_client(flavour, on_loop, wait):
 @pytest.fixture
 def client(server, open_client):
     return open_client(server)
+
+
+@pytest.fixture
+def start_full(start_server, cleanup):
+    """`start_full(*flags)` gives a server whose memory is taken, and the stream that holds it."""
+
+    def start(*flags, server=None):
+        server = server or start_server("--device-memory", "8MiB", *flags)
+        holder = cleanup(Wire(server)).stream()
+        holder.open(1, "Neg", ramp(4 * MIB))
+        holder.sync()
+        return server, holder
+
+    return start
 
 
 @pytest.fixture

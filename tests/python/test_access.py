@@ -14,6 +14,8 @@ from tests.e2e.support.samples import ramp
 from tests.e2e.support.server import PATIENCE_SECONDS, Server
 from tests.e2e.support.wire import MIB
 
+pytestmark = pytest.mark.parametrize("transport", ["shared", "grpc"])
+
 TOKEN = "s3cret+/#=="
 
 
@@ -74,6 +76,7 @@ def test_one_file_may_hold_several_authorities_or_a_key_too(servers, pems, open_
     assert_same(wait(client.run("Neg", x)), -x)
 
 
+@pytest.mark.usefixtures("transport")
 def test_tls_alone_trusts_the_default_authorities(servers, pems):
     script = (
         f"import opkiln; print(opkiln.connect('{servers['tls'].address}', tls=True).run('Neg', 1))"

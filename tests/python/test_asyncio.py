@@ -113,7 +113,7 @@ def test_a_crash_during_an_upload_is_unavailable(start_server, on_loop, turns):
     server = start_server("--device-memory", "2GiB")
 
     async def main():
-        async with opkiln.aio.connect(server.address, retry_seconds=0) as kiln:
+        async with opkiln.aio.connect(server.address, retry_seconds=0, shared_memory=False) as kiln:
             await kiln.compile("ReduceMax", f"int8[{1024 * MIB}]")
             call = asyncio.create_task(kiln.run("ReduceMax", np.zeros(1024 * MIB, np.int8)))
             # The upload moves only between these looks, so it cannot end first.

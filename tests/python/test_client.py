@@ -1,17 +1,20 @@
-"""Both clients against the real server."""
+"""Both clients against the real server, on both transports."""
 
 import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import numpy as np
 import pytest
 
 import opkiln
 from tests.e2e.support.asserts import assert_same, fails
 from tests.e2e.support.samples import ramp, sample
 from tests.e2e.support.server import wait_until
-from tests.e2e.support.wire import MIB, Wire
+from tests.e2e.support.wire import MIB
+
+pytestmark = pytest.mark.parametrize("transport", ["shared", "grpc"])
 
 small_and_large = pytest.mark.parametrize("x", [ramp(64), ramp(6 * MIB)], ids=["small", "large"])
 
@@ -21,7 +24,11 @@ def test_run_gives_an_array_that_the_caller_owns(client, wait, x):
     first, second = wait(client.run("Neg", x)), wait(client.run("Add", x, x))
     assert_same(first, -x)
     assert_same(second, x + x)
-    assert (first.flags.writeable, first.flags.c_contiguous, first.flags.owndata) == (True,) * 3
+    assert (type(first), first.flags.c_contiguous) == (np.ndarray, True)
+    first[...] = 0
+    assert_same(second, x + x)
+    assert_same(wait(client.run("Abs", x)), x)
+    assert not first.any()
 
 
 def test_run_gives_a_tuple_for_several_outputs(client, wait):
@@ -70,20 +77,6 @@ def test_a_failed_call_raises_the_servers_error_and_the_client_goes_on(client, w
     error = pickle.loads(pickle.dumps(caught.value))  # As a process pool would pass it on.
     assert (error.code, error.retry_after) == (grpc.StatusCode.NOT_FOUND, None)
     assert str(error) == 'NOT_FOUND: unknown operator "Sofmax"; did you mean "Softmax"?'
-
-
-@pytest.fixture
-def start_full(start_server, cleanup):
-    """`start_full(*flags)` gives a server whose memory is taken, and the stream that holds it."""
-
-    def start(*flags):
-        server = start_server("--device-memory", "8MiB", *flags)
-        holder = cleanup(Wire(server)).stream()
-        holder.open(1, "Neg", ramp(4 * MIB))
-        holder.sync()
-        return server, holder
-
-    return start
 
 
 def test_a_refusal_says_when_to_retry(start_full, open_client, wait):

@@ -26,10 +26,11 @@ def run_script(script, address):
     )
 
 
+@pytest.mark.parametrize("shared_memory", [True, False], ids=["shared", "grpc"])
 @pytest.mark.parametrize("closed", [True, False], ids=["closed", "dropped"])
-def test_the_threads_of_a_client_end_with_it(server, closed):
+def test_the_threads_of_a_client_end_with_it(server, closed, shared_memory):
     before = set(threading.enumerate())
-    client = opkiln.connect(server.address)
+    client = opkiln.connect(server.address, shared_memory=shared_memory)
     assert client.run("Neg", 1) == -1
     if closed:
         client.close()
@@ -39,7 +40,7 @@ def test_the_threads_of_a_client_end_with_it(server, closed):
 
 
 def test_a_dropped_client_ends_while_another_thread_opens_a_channel(server):
-    clients = [opkiln.connect(server.address)]
+    clients = [opkiln.connect(server.address, shared_memory=False)]
     assert clients[0].run("Neg", 1) == -1
     dropper = threading.Thread(target=clients.clear, daemon=True)
     with opening:
@@ -63,6 +64,7 @@ def test_a_client_keeps_no_more_threads_than_idle_streams(start_fake, connect):
     wait_until(lambda: not client_threads() - before)
 
 
+@pytest.mark.parametrize("transport", ["shared", "grpc"])
 @pytest.mark.parametrize("size", [64, 4 * MIB])
 def test_an_idle_client_holds_no_array_even_without_the_garbage_collector(client, wait, size):
     gc.disable()
@@ -87,7 +89,9 @@ def test_an_idle_client_holds_no_array_even_without_the_garbage_collector(client
     ],
     ids=["blocking", "asyncio"],
 )
-def test_a_program_that_never_closes_its_client_exits_quietly(server, script):
+@pytest.mark.parametrize("options", ["", ", shared_memory=False"], ids=["shared", "grpc"])
+def test_a_program_that_never_closes_its_client_exits_quietly(server, script, options):
+    script = script.replace("argv[1]", f"argv[1]{options}")
     done = run_script(f"import asyncio, opkiln, sys\n{script}", server.address)
     assert (done.returncode, done.stdout, done.stderr) == (0, "-1\n", "")
 

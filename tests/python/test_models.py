@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import opkiln
-from opkiln._exchange import Exchange
+from opkiln._answer import Answer
 from tests.e2e.support.asserts import assert_same, fails
 from tests.e2e.support.onnx_models import normal, parse
 
@@ -201,9 +201,9 @@ def test_all_that_a_model_tells_and_saves_follows_its_name(client, wait, kiln, t
 def test_a_timeout_bounds_all_the_steps_of_following_a_name(client, wait, kiln, monkeypatch):
     model = wait(client.load_graph(difference("ab", "y"), "prod"))
     kiln.load_graph(difference("ba", "z"), "prod")
-    result_of = Exchange.result
+    result_of = Answer.result
     # The first step runs the new graph with the old order of inputs, and uses up the time.
-    monkeypatch.setattr(Exchange, "result", lambda *args: time.sleep(0.5) or result_of(*args))
+    monkeypatch.setattr(Answer, "result", lambda *args: time.sleep(0.5) or result_of(*args))
     with fails("DEADLINE_EXCEEDED"):
         wait(model.run({"a": 7, "b": 2}, timeout=0.4))
     assert wait(model.run({"a": 7, "b": 2}, timeout=600)) == [5]

@@ -32,19 +32,26 @@ kiln = opkiln.connect(sys.argv[1], retry_seconds=0)
 """
 
 
-def lines_of(script, server):
-    done = run_script(FORK + script, server.address)
+def lines_of(script, server, *, shared_memory=False):
+    """By default over gRPC, whose open streams are what fork endangers most."""
+    connect = "connect(sys.argv[1]"
+    script = (FORK + script).replace(connect, f"{connect}, {shared_memory=}")
+    done = run_script(script, server.address)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
 
 
-def test_a_child_is_refused_its_parents_client_and_leaves_it_working(server):
+both_transports = pytest.mark.parametrize("shared", [True, False], ids=["shared", "grpc"])
+
+
+@both_transports
+def test_a_child_is_refused_its_parents_client_and_leaves_it_working(server, shared):
     script = """
 handle = kiln.upload([1, 2])
 in_child(lambda: kiln.run("Neg", 1), kiln.status, handle.numpy, handle.free, kiln.close)
 print(kiln.run("Neg", handle, keep=True).numpy(), kiln.upload(3).numpy())
 """
-    *refusals, closed, parent = lines_of(script, server)
+    *refusals, closed, parent = lines_of(script, server, shared_memory=shared)
     assert [("FAILED_PRECONDITION" in line, "fork" in line) for line in refusals] == [(1, 1)] * 4
     assert (closed, parent) == ("None", "[-1 -2] 3")
 
@@ -72,14 +79,15 @@ in_child(lambda: opkiln.connect(sys.argv[1]).run("Neg", 2))
     assert lines_of(script, server) == ["-2"]
 
 
-def test_a_child_is_refused_its_parents_asyncio_client(server):
+@both_transports
+def test_a_child_is_refused_its_parents_asyncio_client(server, shared):
     script = """
 kiln, loop = opkiln.aio.connect(sys.argv[1], retry_seconds=0), asyncio.new_event_loop()
 loop.run_until_complete(kiln.run("Neg", 1))
 in_child(lambda: asyncio.run(kiln.run("Neg", 2)))
 print(loop.run_until_complete(kiln.run("Neg", 3)))
 """
-    child, parent = lines_of(script, server)
+    child, parent = lines_of(script, server, shared_memory=shared)
     assert ("fork" in child, parent) == (True, "-3")
 
 
@@ -111,7 +119,8 @@ print(loop.run_until_complete(kiln.run("Neg", 3)))
     assert ("FAILED_PRECONDITION" in child, "spawn" in child, parent) == (True, True, "-3")
 
 
-def test_a_child_that_was_forked_amid_calls_connects_or_is_refused(server):
+@both_transports
+def test_a_child_that_was_forked_amid_calls_connects_or_is_refused(server, shared):
     script = """
 import threading
 kiln.run("Neg", 1)
@@ -126,9 +135,53 @@ for _ in range(12):
 print(caller.is_alive())
 over.set()
 """
-    *children, parent = lines_of(script, server)
+    *children, parent = lines_of(script, server, shared_memory=shared)
     assert [line == "-2" or "spawn" in line for line in children] == [True] * 12
     assert parent == "True"
+
+
+def test_after_fork_each_process_has_its_own_copy_of_the_shared_arrays(server):
+    script = """
+x = kiln.empty(1 << 20, "int32")
+x[...] = 1
+y = kiln.run("Neg", x)
+pipe = os.pipe()
+if not (child := os.fork()):
+    signal.alarm(30)
+    os.read(pipe[0], 1)
+    print(x.sum() >> 20, y.sum() >> 20, flush=True)
+    x[...] = 50
+    own = opkiln.connect(sys.argv[1])
+    print(own.run("Add", x, y).sum() >> 20, own.shares_memory, flush=True)
+    sys.exit()
+x[...] = 2
+del y
+y = kiln.run("Neg", x)
+os.write(pipe[1], b"!")
+assert os.waitpid(child, 0)[1] == 0
+print(kiln.run("Add", x, x).sum() >> 20, y.sum() >> 20, kiln.shares_memory)
+"""
+    assert lines_of(script, server, shared_memory=True) == ["1 -1", "49 True", "4 -2 True"]
+
+
+def test_a_child_does_not_keep_its_parents_memory_at_the_server(start_server):
+    script = """
+import time
+from pathlib import Path
+def is_mapped():
+    return "memfd:opkiln" in Path(f"/proc/{SERVER}/maps").read_text()
+y = kiln.run("Neg", kiln.empty(1 << 20, "int32"))
+print(is_mapped(), flush=True)
+if os.fork():
+    os._exit(0)
+signal.alarm(30)
+while is_mapped():
+    time.sleep(0.01)
+print("gone")
+"""
+    server = start_server()
+    script = f"SERVER = {server.process.pid}{script}"
+    assert lines_of(script, server, shared_memory=True) == ["True", "gone"]
 
 
 def test_an_asyncio_client_refuses_another_loop_and_goes_on_in_its_own(server, on_loop):

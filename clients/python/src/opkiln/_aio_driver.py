@@ -1,7 +1,9 @@
 """How the asyncio client waits: on its event loop, and on threads for code that blocks."""
 
 import asyncio
+import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -112,10 +114,9 @@ class AsyncDriver(Driver):
     async def unary(self, rpc: Rpc, message: Any) -> Any:
         return await rpc(message)
 
-    async def response_headers(self, method: Any, **options: Any) -> Any:
+    async def with_headers(self, method: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
         call = method(b"", **options)
-        await call
-        return await call.initial_metadata()
+        return await call, dict(list(await call.initial_metadata()))
 
     async def upload(self, rpc: Rpc, messages: Iterator[Any]) -> Any:
         call = rpc(_off_the_loop(messages))
@@ -160,6 +161,26 @@ class AsyncDriver(Driver):
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
+
+    async def wait(self, future: Future[_T], deadline: Deadline) -> _T:
+        return await _within(deadline, asyncio.wrap_future(future))
+
+    async def sleep_on(self, doorbell: socket.socket, deadline: Deadline) -> bool:
+        loop = asyncio.get_running_loop()
+        rung: asyncio.Future[None] = loop.create_future()
+        descriptor = doorbell.fileno()
+        loop.add_reader(descriptor, lambda: rung.done() or rung.set_result(None))
+        try:
+            await (rung if deadline.timeout is None else _within(deadline, rung))
+        finally:
+            loop.remove_reader(descriptor)
+        try:
+            return bool(doorbell.recv(64, socket.MSG_DONTWAIT))
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+
+    async def give_way(self) -> None:
+        await asyncio.sleep(0)
 
 
 async def _within(deadline: Deadline, work: Awaitable[_T]) -> _T:

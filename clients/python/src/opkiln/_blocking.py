@@ -1,17 +1,17 @@
 """The blocking client."""
 
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from opkiln._access import Access, Pem
 from opkiln._blocking_driver import BlockingDriver
 from opkiln._connection import DEFAULT_TARGET
 from opkiln._core import Core
-from opkiln._deadline import Deadline
+from opkiln._deadline import NO_DEADLINE, Deadline
 from opkiln._driver import run_sync
 from opkiln._errors import ignore_not_found
 from opkiln._feeds import Feeds
@@ -34,6 +34,7 @@ def connect(  # noqa: PLR0913 - these are the public keywords
     client_cert: Pem | None = None,
     client_key: Pem | None = None,
     retry_seconds: float = DEFAULT_RETRY_SECONDS,
+    shared_memory: bool = True,
 ) -> "Client":
     """Returns a client of the server at HOST:PORT or unix:PATH. It connects on its first call.
 
@@ -44,9 +45,10 @@ def connect(  # noqa: PLR0913 - these are the public keywords
         client_cert, client_key: This client's own, for mutual TLS.
         tls: Turns on TLS. Without `root_cert`, gRPC's public authorities are trusted.
         retry_seconds: How long to repeat a call whose server has gone. 0 turns retries off.
+        shared_memory: Passes tensors through shared memory, if the server is on this host.
     """
     access = Access(token, tls, root_cert, client_cert, client_key)
-    return Client(Core(BlockingDriver(), Handle, target, access, retry_seconds))
+    return Client(Core(BlockingDriver(), Handle, target, access, retry_seconds, shared_memory))
 
 
 class Client:
@@ -65,8 +67,18 @@ class Client:
 
     def close(self) -> None:
         """Cancels running calls and closes the connection. Handles keep their leases."""
-        if channel := self._core.connection.close():
+        if channel := self._core.close():
             channel.close()
+
+    @property
+    def shares_memory(self) -> bool:
+        """Whether calls go through shared memory. It connects to find out."""
+        return run_sync(self._core.rpcs.share_memory(NO_DEADLINE))
+
+    def empty(self, shape: int | Iterable[int], dtype: DTypeLike = np.float64) -> NDArray[Any]:
+        """As `np.empty`, but in shared memory if possible, where calls use it without a copy."""
+        run_sync(self._core.rpcs.share_memory(NO_DEADLINE))
+        return self._core.empty(shape, dtype)
 
     @arguments_of(Request)
     def run(self, op: Op, /, *inputs: Input, **options: Any) -> Any:
@@ -79,6 +91,7 @@ class Client:
 
         Keywords:
             soc, engine: Where to run.
+            out: An array for the output to land in, or a list with an array or None for each.
             out_dtype: The dtype of the first output.
             outputs: How many outputs to return, or for a graph a list of their names.
             keep, ttl: Leave the outputs on the device for `ttl` seconds, and return handles.

@@ -1,10 +1,14 @@
 """How the blocking client waits: its coroutines block their thread, and never suspend."""
 
+import select
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
 from itertools import chain
 from queue import SimpleQueue
+from socket import socket
 from typing import Any, TypeVar
 
 import grpc
@@ -67,9 +71,9 @@ class BlockingDriver(Driver):
     async def unary(self, rpc: Rpc, message: Any) -> Any:
         return rpc(message)
 
-    async def response_headers(self, method: Any, **options: Any) -> Any:
-        _, call = method.with_call(b"", **options)
-        return call.initial_metadata()
+    async def with_headers(self, method: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
+        response, call = method.with_call(b"", **options)
+        return response, dict(call.initial_metadata())
 
     async def upload(self, rpc: Rpc, messages: Iterator[Any]) -> Any:
         return rpc(messages)
@@ -113,3 +117,28 @@ class BlockingDriver(Driver):
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251 - there is no event loop
+
+    async def wait(self, future: Future[_T], deadline: Deadline) -> _T:
+        while True:
+            with suppress(TimeoutError):
+                return future.result(_next_wait(deadline))
+            deadline.check()
+
+    async def sleep_on(self, doorbell: socket, deadline: Deadline) -> bool:
+        if deadline.timeout is not None:
+            poller = select.poll()
+            poller.register(doorbell, select.POLLIN)
+            while not poller.poll(1000 * _next_wait(deadline)):
+                deadline.check()
+        try:
+            return bool(doorbell.recv(64))
+        except OSError:
+            return False
+
+    async def give_way(self) -> None:
+        pass
+
+
+def _next_wait(deadline: Deadline) -> float:
+    """The system takes no timeout that is negative or very long."""
+    return min(max(deadline.end - time.monotonic(), 0), 3600)

@@ -1,5 +1,7 @@
 """The operations of a client, written once for the blocking client and the asyncio one."""
 
+import operator
+import weakref
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
@@ -8,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+from numpy.typing import DTypeLike, NDArray
 
+from opkiln import _dtypes
 from opkiln._access import Access
 from opkiln._blueprint import UPLOAD_SECONDS, Blueprint, Registration
 from opkiln._connection import Connection
@@ -21,12 +25,23 @@ from opkiln._home import Home, Place
 from opkiln._inputs import Input, allow_descriptions
 from opkiln._names import Names
 from opkiln._onnx_files import OnnxFiles, OnnxSource
-from opkiln._request import Op, Options, Request, title_of, with_deadline
+from opkiln._request import (
+    Op,
+    Options,
+    Request,
+    call_deadline,
+    finish,
+    take_out,
+    title_of,
+    with_deadline,
+)
 from opkiln._results import BaseHandle, Kept, Result, format_listings, handles_in
 from opkiln._retries import RetryPolicy
 from opkiln._routing import Destination, replica_of
 from opkiln._rpcs import Rpcs
 from opkiln._sequences import SequenceInputs, has_lists
+from opkiln._shared.template import signature_of
+from opkiln._shared.transport import SharedMemory
 from opkiln.v1 import kiln_pb2
 
 # How long a put that has timed out may still take to free the weights that it has uploaded.
@@ -36,36 +51,84 @@ _RELEASE_GRACE_SECONDS = 1.0
 class Core:
     """A client without its public face. `_driver.py` says how both kinds of client run it."""
 
-    def __init__(
+    def __init__(  # noqa: PLR0913, PLR0917 - the arguments of `connect`
         self,
         driver: Driver,
         handle_type: type[BaseHandle],
         target: str,
         access: Access,
         retry_seconds: float,
+        shares_memory: bool,
     ) -> None:
         self.driver = driver
         self.connection = Connection(driver, target, access)
-        self.rpcs = Rpcs(self.connection, driver, RetryPolicy(retry_seconds))
+        self.shared = SharedMemory(driver, target, is_wanted=shares_memory)
+        # A session has a thread, which would outlive a client that nobody closed.
+        weakref.finalize(self, self.shared.close)
+        self.rpcs = Rpcs(self.connection, self.shared, driver, RetryPolicy(retry_seconds))
         self._home = Home()
         self.names = Names(self.rpcs, self._home)
         self._graphs = GraphCache()
         self._sequences = SequenceInputs()
         self._handle_type = handle_type
 
+    def close(self) -> Any:
+        """Cancels the running calls, and returns the channel to close, if there is one."""
+        channel = self.connection.close()
+        self.shared.close()
+        return channel
+
+    def empty(self, shape: int | Iterable[int], dtype: DTypeLike) -> NDArray[Any]:
+        with blame("empty", "dtype"):
+            element = _dtypes.BY_NAME[_dtypes.parse(dtype)]
+        with blame("empty", "shape"):
+            sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+            if min(sizes, default=0) < 0:
+                raise ValueError(f"{list(sizes)} has a negative size")
+            return self.shared.empty(sizes, element)
+
     # Calls.
 
     async def call(self, op: Op, inputs: Sequence[Input], options: Options) -> Result:
+        """A call like one that has succeeded in shared memory gets its first attempt at once."""
+        shared, out, failures = self.shared, None, []
+        deadline = NO_DEADLINE
+        if options:
+            options = dict(options)
+            if "out" in options:
+                out = take_out(op, inputs, options)
+            if "timeout" in options:
+                with blame(title_of(op), "options"):
+                    deadline = call_deadline(options.pop("timeout"))
+        signature, arrays = (
+            signature_of(op, inputs, options) if shared.session.is_open else (None, [])
+        )
+        if template := shared.templates.get(signature):
+            self.connection.owner.check()
+            try:
+                if answer := await shared.run(template, arrays, out, deadline):
+                    return finish(answer.result(self._make_handle), out, template.stored_like)
+            except Error as error:
+                failures.append(error)
+
+        options = {**options, "timeout": deadline}
         if has_lists(inputs):
             inputs, options = await self._mark_sequences(op, inputs, options)
-        request = await self._prepare(Request(op, *inputs, **options))
-        return await self.names.follow(request, lambda: self._execute(request), self.discard)
+        request = Request(op, *inputs, **options)
+        request.out, request.failures = out, failures
+        await self._prepare(request)
+        result = await self.names.follow(request, lambda: self._execute(request), self.discard)
+        if signature:
+            shared.remember(signature, request, inputs)
+        return finish(result, out, request.stored_like())
 
     async def compile(
         self, op: Op, inputs: Sequence[Input], options: Options, **flags: bool
     ) -> kiln_pb2.CompileResponse:
         if has_lists(inputs):
             inputs, options = await self._mark_sequences(op, inputs, options)
+        if "out" in options:
+            take_out(op, [None] * len(inputs), options := dict(options))
         request = await self._prepare(Request(op, *allow_descriptions(inputs), **options))
         return await self.names.follow(
             request,
@@ -104,7 +167,7 @@ class Core:
 
     async def _execute(self, request: Request) -> Result:
         """Runs a call, and again if it has left its handles away from the client's others."""
-        home, make_handle = self._home, partial(self._handle_type, self)
+        home, make_handle = self._home, self._make_handle
         destination = home.destination_of_call(request)
         result = await self.rpcs.execute(request, destination, make_handle)
         if not request.header.keep or request.first_handle:
@@ -118,6 +181,9 @@ class Core:
         return await self.rpcs.execute(request, home.destination_of_call(request), make_handle)
 
     # Handles.
+
+    def _make_handle(self, tensor: kiln_pb2.Tensor, soc: str) -> BaseHandle:
+        return self._handle_type(self, tensor, soc)
 
     async def release(self, kept: Iterable[Kept], deadline: Deadline) -> None:
         """Frees handles, in one round trip for each replica that has any."""

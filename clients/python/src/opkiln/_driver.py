@@ -6,6 +6,8 @@ without an event loop.
 """
 
 from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from socket import socket
 from types import ModuleType
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -54,8 +56,8 @@ class Driver(Protocol):
     async def unary(self, rpc: Rpc, message: Any) -> Any:
         """Returns the response."""
 
-    async def response_headers(self, method: Any, **options: Any) -> Any:
-        """Sends an empty message, and returns the headers of the response."""
+    async def with_headers(self, method: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
+        """Sends an empty message, and returns the response and its headers."""
 
     async def upload(self, rpc: Rpc, messages: Iterator[Any]) -> Any:
         """Streams messages that are read from a file, and returns the response."""
@@ -76,3 +78,12 @@ class Driver(Protocol):
         """Returns the function with which offloaded code runs a coroutine to its end."""
 
     async def sleep(self, seconds: float) -> None: ...
+
+    async def wait(self, future: Future[_T], deadline: Deadline) -> _T:
+        """Returns what another thread has done."""
+
+    async def sleep_on(self, doorbell: socket, deadline: Deadline) -> bool:
+        """Waits for bytes on a socket, and drops them. Returns False at its end."""
+
+    async def give_way(self) -> None:
+        """Lets the other tasks of an event loop run."""

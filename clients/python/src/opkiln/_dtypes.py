@@ -65,6 +65,15 @@ def name_of(dtype: np.dtype[Any]) -> str:
     return name
 
 
+def on_wire(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The same dtype in the wire's byte order."""
+    return BY_NAME[name_of(dtype)]
+
+
+def is_on_wire(dtype: np.dtype[Any]) -> bool:
+    return dtype in _NAMES
+
+
 def spell(dtype: DTypeLike) -> str:
     """Text stays as it is, because the server knows more spellings than NumPy."""
     return dtype if isinstance(dtype, str) else name_of(np.dtype(dtype))

@@ -3,7 +3,8 @@
 Protobuf's classes would copy each payload twice more in each direction.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ _COPIED_BYTES = 64 << 10
 _MOST_INTERLEAVED = 64
 
 _VARINT, _FIXED64, _LENGTH_DELIMITED, _FIXED32 = 0, 1, 2, 5
+_CALL_ID_TAG = kiln_pb2.StreamRequest.CALL_ID_FIELD_NUMBER << 3 | _VARINT
 _CHUNKS_TAG = kiln_pb2.StreamRequest.CHUNKS_FIELD_NUMBER << 3 | _LENGTH_DELIMITED
 _TENSOR_TAG = kiln_pb2.Chunk.TENSOR_FIELD_NUMBER << 3 | _VARINT
 _OFFSET_TAG = kiln_pb2.Chunk.OFFSET_FIELD_NUMBER << 3 | _VARINT
@@ -34,23 +36,31 @@ class Chunk(NamedTuple):
 
 def bytes_of(array: NDArray[Any]) -> memoryview:
     """An array's bytes as the wire orders them: its own memory if that is so, or else a copy."""
-    array = np.ascontiguousarray(array, _dtypes.BY_NAME[_dtypes.name_of(array.dtype)])
+    array = np.ascontiguousarray(array, _dtypes.on_wire(array.dtype))
     return array.reshape(-1).view(np.uint8).data
 
 
+@lru_cache(maxsize=1024)
+def length_prefix(field: int, size: int) -> bytes:
+    """What comes before a message or bytes of this size."""
+    return _varints(field << 3 | _LENGTH_DELIMITED, size)
+
+
+def call_id_field(call_id: int) -> bytes:
+    return _varints(_CALL_ID_TAG, call_id)
+
+
 def encode_frames(
-    call_id: int, header: kiln_pb2.ExecuteRequest, inputs: Mapping[int, NDArray[Any]]
+    call_id: int, start: bytes, inputs: Mapping[int, NDArray[Any]]
 ) -> Iterator[bytes]:
-    """The messages of one call."""
-    pieces: list[bytes | memoryview] = [
-        kiln_pb2.StreamRequest(call_id=call_id, header=header).SerializeToString()
-    ]
+    """The messages that carry a call's inputs. The first begins with the fields in `start`."""
+    pieces: list[bytes | memoryview] = [start]
     payload = 0
     for chunks in _matching_chunks(inputs) if inputs else ():
         size = sum(len(chunk.data) for chunk in chunks)
         if payload + size > _FRAME_BYTES:
             yield b"".join(pieces)
-            pieces, payload = [kiln_pb2.StreamRequest(call_id=call_id).SerializeToString()], 0
+            pieces, payload = [call_id_field(call_id)], 0
         payload += size
         for tensor, offset, data in chunks:
             fields = _varints(_TENSOR_TAG, tensor, _OFFSET_TAG, offset, _DATA_TAG, len(data))
@@ -58,13 +68,11 @@ def encode_frames(
     yield b"".join(pieces)
 
 
-def decode_frame(frame: bytes) -> tuple[kiln_pb2.StreamResponse, list[Chunk]]:
+def decode_frame(frame: bytes) -> tuple[kiln_pb2.StreamResponse, Sequence[Chunk | kiln_pb2.Chunk]]:
     """A response, and its chunks. Those of a large one are views of `frame`."""
     if len(frame) <= _COPIED_BYTES:
         whole = kiln_pb2.StreamResponse.FromString(frame)
-        return whole, [
-            Chunk(each.tensor, each.offset, memoryview(each.data)) for each in whole.chunks
-        ]
+        return whole, whole.chunks
     chunks, rest = [], []
     for tag, value, field in _fields(memoryview(frame)):
         if tag == _CHUNKS_TAG:
@@ -74,21 +82,30 @@ def decode_frame(frame: bytes) -> tuple[kiln_pb2.StreamResponse, list[Chunk]]:
     return kiln_pb2.StreamResponse.FromString(b"".join(rest)), chunks
 
 
-def _matching_chunks(inputs: Mapping[int, NDArray[Any]]) -> Iterator[list[Chunk]]:
-    """Smaller inputs first, and the same elements of equally long ones together.
+def matching_spans(
+    inputs: Mapping[int, NDArray[Any]], most_bytes: int
+) -> Iterator[tuple[list[int], int, int]]:
+    """Some inputs at a time, with a range of their elements.
 
-    In that order the server can run each tile as soon as its chunks land.
+    Smaller inputs come first, and the same elements of equally long ones together. In that order
+    the server can run each tile as soon as its elements land.
     """
-    by_length = sorted(inputs.items(), key=lambda item: item[1].size)
-    for length, group in groupby(by_length, key=lambda item: item[1].size):
-        while some := list(islice(group, _MOST_INTERLEAVED)):
-            tensors = [(index, array.itemsize, bytes_of(array)) for index, array in some]
-            step = _FRAME_BYTES // sum(width for _, width, _ in tensors)
+    by_length = sorted(inputs, key=lambda index: inputs[index].size)
+    for length, group in groupby(by_length, key=lambda index: inputs[index].size):
+        while indexes := list(islice(group, _MOST_INTERLEAVED)):
+            step = most_bytes // sum(inputs[index].itemsize for index in indexes)
             for start in range(0, length, step):
-                yield [
-                    Chunk(index, start * width, data[start * width : (start + step) * width])
-                    for index, width, data in tensors
-                ]
+                yield indexes, start, min(start + step, length)
+
+
+def _matching_chunks(inputs: Mapping[int, NDArray[Any]]) -> Iterator[list[Chunk]]:
+    for indexes, start, stop in matching_spans(inputs, _FRAME_BYTES):
+        if start == 0:
+            tensors = [(i, inputs[i].itemsize, bytes_of(inputs[i])) for i in indexes]
+        yield [
+            Chunk(i, start * width, data[start * width : stop * width])
+            for i, width, data in tensors
+        ]
 
 
 def _decode_chunk(message: memoryview) -> Chunk:

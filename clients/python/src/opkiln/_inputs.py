@@ -25,7 +25,7 @@ class TensorSequence:
 Input: TypeAlias = ArrayLike | Tensor | BaseHandle | Sequence["Input"] | TensorSequence | None
 
 # An input up to this size rides in the header. One that decides a shape must, with its 4096 values.
-_INLINE_BYTES = 4096 * 8
+INLINE_BYTES = 4096 * 8
 # A sequence decides no shape, and may be too long for one message.
 _INLINE_BYTES_OF_SEQUENCES = 1 << 20
 
@@ -94,14 +94,14 @@ def encode_inputs(
     for index, value in enumerate(inputs):
         if not isinstance(value, TensorSequence):
             with blame(op, f"input {index}"):
-                add(value, _INLINE_BYTES)
+                add(value, INLINE_BYTES)
             continue
         header.inputs.add(sequence_length=len(value.tensors))
         for position, item in enumerate(value.tensors):
             with blame(op, f"input {index}, tensor {position}"):
                 if item is None:
                     raise TypeError("a sequence cannot hold None")
-                add(item, min(_INLINE_BYTES, _INLINE_BYTES_OF_SEQUENCES // len(value.tensors)))
+                add(item, min(INLINE_BYTES, _INLINE_BYTES_OF_SEQUENCES // len(value.tensors)))
     return large
 
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeAlias, TypeVar
@@ -17,6 +17,7 @@ from opkiln._feeds import Feeds, in_order
 from opkiln._files import FilePath
 from opkiln._inputs import Input
 from opkiln._onnx_files import OnnxSource
+from opkiln._out import Out
 from opkiln._request import Options, with_deadline
 from opkiln._results import Result
 from opkiln.v1 import kiln_pb2
@@ -108,7 +109,8 @@ class BaseModel:
 
     async def _call(self, feeds: Feeds, options: Options) -> Result:
         options, deadline = with_deadline(options, "the model")
-        if self._name:
+        # A call that writes to its own input cannot be made twice.
+        if self._name and not _overwrites_input(feeds, options):
             # Asking first would cost a round trip. The result tells whether the name has moved.
             info = self._info
             try:
@@ -185,6 +187,14 @@ class BaseModel:
             self._info = info
         finally:
             self._reloading.release()
+
+
+def _overwrites_input(feeds: Feeds, options: Options) -> bool:
+    if (out := options.get("out")) is None or not isinstance(feeds, Mapping | list | tuple):
+        return False
+    values = feeds.values() if isinstance(feeds, Mapping) else feeds
+    with blame("the model", "inputs"):
+        return Out("the model", out, values).overlaps_input
 
 
 def _pinned(source: OnnxSource) -> OnnxSource:

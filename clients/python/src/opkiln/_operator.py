@@ -60,6 +60,20 @@ class Operator:
     def __repr__(self) -> str:
         return f"<opkiln operator {self.name}>"
 
+    def keywords(self, inputs: int) -> tuple[list[str], bool]:
+        """The parameters that so many inputs leave for attributes, and whether any name will do."""
+        positional, others, takes_any = self._parameters
+        return positional[inputs:] + others, takes_any
+
+    @functools.cached_property
+    def _parameters(self) -> tuple[list[str], list[str], bool]:
+        parameters = inspect.signature(self.function).parameters.values()
+        return (
+            [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD],
+            [each.name for each in parameters if each.kind is each.KEYWORD_ONLY],
+            any(each.kind is each.VAR_KEYWORD for each in parameters),
+        )
+
     def trace(self, signature: Signature, ask: Ask) -> Graph:
         trace = Trace(ask, signature.soc, signature.engine)
         inputs: list[Traced | None] = []

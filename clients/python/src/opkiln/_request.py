@@ -14,6 +14,7 @@ from opkiln._errors import Error, blame
 from opkiln._graph import Graph
 from opkiln._inputs import Input, encode_inputs, first_handle_of, with_dtypes
 from opkiln._operator import Operator, Signature
+from opkiln._out import Out, holds_arrays
 from opkiln._results import Result
 from opkiln._tensor import is_blocked, like_stored
 from opkiln.v1 import kiln_pb2
@@ -50,6 +51,11 @@ class Request:
         **attributes: object,
     ) -> None:
         self.op = op
+        # Where the outputs are to land.
+        self.out: Out | None = None
+        # That of an attempt which was made before the request, from a template.
+        self.failures: list[Error] = []
+        self._has_sent_hash = False
         title = title_of(op)
         # The operator's part of the `opkiln-route` header.
         self.route = title
@@ -114,6 +120,7 @@ class Request:
         self._graph, self.route = graph, graph.route
         self.header.soc = graph.soc or self.header.soc
         self.header.op = graph.hash
+        self._has_sent_hash = bool(graph.hash or self.failures)
         if not self.header.op:
             self.header.graph.CopyFrom(graph.message)
 
@@ -121,26 +128,55 @@ class Request:
         """Whether to send the call again, now with the graph that the server may have evicted."""
         if not self._graph:
             return False
-        if error.code is grpc.StatusCode.NOT_FOUND and self.header.op:
-            self.header.op = ""
+        if error.code is grpc.StatusCode.NOT_FOUND and self._has_sent_hash:
+            self.header.op, self._has_sent_hash = "", False
             self.header.graph.CopyFrom(self._graph.message)
             return True
         self._graph.add_source_line(error)
         return False
 
     def record_hash(self, stats: kiln_pb2.Stats) -> None:
-        if self._graph:
-            self._graph.hash = stats.graph
+        if self._graph and stats.graph:
+            self._graph.hash = self.header.op = stats.graph
+            self.header.ClearField("graph")
+            self._has_sent_hash = True
 
-    def finish(self, result: Result) -> Result:
-        """Records the graph's hash, and restores the format that the server was not told of."""
-        self.record_hash(result.stats)
-        if not (isinstance(self.op, Operator) and self.op.takes_stored):
-            return result
-        first = next((each for each in self.signature().inputs if each is not None), None)
-        if first is None or self.header.keep:
-            return result
-        return Result([like_stored(output, first) for output in result.outputs], result.stats)
+    def stored_like(self) -> kiln_pb2.Tensor | None:
+        """The input whose format the server was not told of, if the outputs are to get that."""
+        if not (isinstance(self.op, Operator) and self.op.takes_stored) or self.header.keep:
+            return None
+        return next((each for each in self.signature().inputs if each is not None), None)
+
+
+def finish(result: Result, out: Out | None, stored_like: kiln_pb2.Tensor | None) -> Result:
+    """Turns the server's result into the caller's."""
+    if out:
+        result = out.deliver(result)
+    if stored_like is None:
+        return result
+    return Result([like_stored(output, stored_like) for output in result.outputs], result.stats)
+
+
+def take_out(op: Op, inputs: Sequence[Input], options: dict[str, Any]) -> Out | None:
+    """Removes `out` from a call's options, unless it is an attribute of the user's operator."""
+    if isinstance(op, Operator) and _is_attribute(op, options["out"], len(inputs)):
+        return None
+    if (given := options.pop("out")) is None:
+        return None
+    title = title_of(op)
+    if options.get("keep"):
+        raise Error(grpc.StatusCode.INVALID_ARGUMENT, f"{title}: give only one of out and keep")
+    with blame(title, "inputs"):
+        return Out(title, given, inputs)
+
+
+def _is_attribute(op: Operator, out: object, inputs: int) -> bool:
+    """A function that has a parameter `out` gets the keyword. One with `**` gets all but arrays."""
+    names, takes_any = op.keywords(inputs)
+    # In TBE's form, a parameter of that name is most often an output's.
+    if "out" in names and not op.takes_stored:
+        return True
+    return ("out" in names or takes_any) and not holds_arrays(out)
 
 
 def call_deadline(timeout: float | Deadline | None) -> Deadline:

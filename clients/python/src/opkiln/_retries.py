@@ -23,6 +23,18 @@ class StaleStreamError(Error):
     """A stream that had been idle ended without an answer. Most likely it was dead already."""
 
 
+class FinalError(Error):
+    """A call may have overwritten one of its inputs, so it must not be sent again."""
+
+
+def as_stale(error: Error) -> Error:
+    """For the error with which a stream that had been idle has ended, without an answer."""
+    # A token that was revoked, and a timeout, are no faults of the stream.
+    if error.code in {grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.DEADLINE_EXCEEDED}:
+        return error
+    return StaleStreamError(error.code, error.message, error.retry_after)
+
+
 class RetryPolicy:
     """One client's retry settings. It waits for a server only if it has reached one before."""
 
@@ -51,6 +63,8 @@ class Attempts:
     def pause_after(self, error: Error) -> float | None:
         """The seconds to wait before the next attempt, or None if there is to be none."""
         self.has_failed = True
+        if isinstance(error, FinalError):
+            return None
         is_delivery = error.code is grpc.StatusCode.UNAVAILABLE and may_have_been_delivered(error)
         self._deliveries += is_delivery
         if self._deliveries == _MOST_DELIVERIES:

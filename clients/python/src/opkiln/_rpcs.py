@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+from opkiln._answer import MakeHandle
 from opkiln._connection import SERVICE, Connection
 from opkiln._deadline import NO_DEADLINE, Deadline
 from opkiln._driver import Driver, Rpc
@@ -13,9 +14,10 @@ from opkiln._onnx_files import OnnxFiles
 from opkiln._onnx_load import OnnxLoad
 from opkiln._progress import ProgressLine
 from opkiln._request import Request
-from opkiln._results import BaseHandle, Result
+from opkiln._results import Result
 from opkiln._retries import Attempts, RetryPolicy
 from opkiln._routing import ANYWHERE, PROXY_HEADER, Destination
+from opkiln._shared.transport import SharedMemory
 from opkiln.v1 import kiln_pb2
 
 # For each RPC that streams: gRPC's name for its kind, and whose response it has.
@@ -31,22 +33,28 @@ _T = TypeVar("_T")
 class Rpcs:
     """Every failure is an `Error`."""
 
-    def __init__(self, connection: Connection, driver: Driver, retries: RetryPolicy) -> None:
+    def __init__(
+        self, connection: Connection, shared: SharedMemory, driver: Driver, retries: RetryPolicy
+    ) -> None:
         # Whether `ask_proxy` has found that there is no proxy.
         self.is_lone_server = False
         self._connection = connection
+        self._shared = shared
         self._driver = driver
         self._retries = retries
 
     async def execute(
-        self,
-        request: Request,
-        destination: Destination,
-        make_handle: Callable[[kiln_pb2.Tensor, str], BaseHandle],
+        self, request: Request, destination: Destination, make_handle: MakeHandle
     ) -> Result:
         """The caller has checked the connection's owner."""
 
         async def attempt(attempts: Attempts) -> Result:
+            if request.failures:
+                raise request.failures.pop()
+            if await self.share_memory(request.deadline) and (
+                answer := await self._shared.execute(request, fresh=attempts.has_failed)
+            ):
+                return answer.result(make_handle)
             with (
                 self._connection as (_, streams),
                 # The other idle streams may have died with the one that failed.
@@ -55,7 +63,26 @@ class Rpcs:
                 await self._driver.exchange(stream, exchange, request.deadline)
             return exchange.result(make_handle)
 
-        return await self._retry(attempt, request.deadline, request, repeatable=request.repeatable)
+        result = await self._retry(
+            attempt, request.deadline, request, repeatable=request.repeatable
+        )
+        request.record_hash(result.stats)
+        return result
+
+    async def share_memory(self, deadline: Deadline) -> bool:
+        """Opens a session in shared memory if one can be had, and says whether there is one."""
+        return await self._shared.open(self._ask_ticket, deadline)
+
+    async def _ask_ticket(self, deadline: Deadline) -> kiln_pb2.OpenSharedMemoryResponse | None:
+        with self._connection.channel() as channel:
+            method = channel.unary_unary(
+                SERVICE + "OpenSharedMemory",
+                response_deserializer=kiln_pb2.OpenSharedMemoryResponse.FromString,
+            )
+            ticket, headers = await self._driver.with_headers(
+                method, metadata=self._connection.metadata, timeout=deadline.seconds_left()
+            )
+        return None if PROXY_HEADER in headers else ticket
 
     async def compile(
         self, request: Request, destination: Destination, flags: dict[str, Any]
@@ -106,13 +133,13 @@ class Rpcs:
         async def attempt(_: Attempts) -> Any:
             with self._connection.channel() as channel:
                 # The proxy adds its answer to any response, and a health check is the cheapest.
-                return await self._driver.response_headers(
+                return await self._driver.with_headers(
                     channel.unary_unary("/grpc.health.v1.Health/Check"),
                     metadata=((header, "?"), *destination.metadata()),
                     timeout=deadline.seconds_left(),
                 )
 
-        headers = dict(list(await self._retry(attempt, deadline, repeatable=True)))
+        _, headers = await self._retry(attempt, deadline, repeatable=True)
         self.is_lone_server = PROXY_HEADER not in headers
         return str(headers.get(header, ""))
 

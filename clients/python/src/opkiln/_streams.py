@@ -13,7 +13,7 @@ import grpc
 from opkiln._errors import Error, client_closed, from_rpc_error
 from opkiln._exchange import Exchange
 from opkiln._request import Request
-from opkiln._retries import StaleStreamError
+from opkiln._retries import as_stale
 from opkiln._routing import PROXY_HEADER, REPLICA_HEADER, Destination
 
 _MAX_IDLE_STREAMS = 64
@@ -102,11 +102,7 @@ class StreamPool:
             if stream.abort_reason:
                 raise stream.abort_reason from None
             error = failure if isinstance(failure, Error) else from_rpc_error(failure)
-            is_revoked = error.code is grpc.StatusCode.UNAUTHENTICATED
-            is_late = error.code is grpc.StatusCode.DEADLINE_EXCEEDED
-            if stream.calls > 1 and not (exchange.answered or is_revoked or is_late):
-                raise StaleStreamError(error.code, error.message, error.retry_after) from None
-            raise error from None
+            raise (error if exchange.answered or stream.calls == 1 else as_stale(error)) from None
         finally:
             self._give_back(stream, reusable=reusable)
 

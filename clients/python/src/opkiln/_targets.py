@@ -2,16 +2,29 @@
 
 import ipaddress
 import re
+from urllib.parse import unquote
 
 import grpc
 
 from opkiln._errors import Error
 
 
+def port_of(target: str) -> int | None:
+    """The TCP port, if the target names one."""
+    port = re.search(r":(\d+)$", target)
+    return int(port[1]) if port and not target.startswith(("unix:", "unix-abstract:")) else None
+
+
+def unix_address_of(target: str) -> str | None:
+    """The address of a Unix socket as `socket.connect` takes it, if the target is one."""
+    scheme, _, name = target.partition(":")
+    name = unquote(name.removeprefix("//"))
+    return {"unix": name, "unix-abstract": f"\0{name}"}.get(scheme)
+
+
 def check_port(target: str) -> None:
     """Refuses a port over 65535. gRPC would wrap it, and send the token to another port."""
-    port = re.search(r":(\d+)$", target)
-    if port and int(port[1]) > 65535 and not target.startswith("unix"):
+    if (port_of(target) or 0) > 65535:
         raise Error(grpc.StatusCode.INVALID_ARGUMENT, f"the port of {target} is over 65535")
 
 

@@ -4,8 +4,11 @@ async with opkiln.aio.connect("127.0.0.1:50051") as kiln:
     z = await kiln.run("Add", x, y)
 """
 
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Iterable
 from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from opkiln._access import Access, Pem
 from opkiln._aio_driver import AsyncDriver
@@ -37,10 +40,11 @@ def connect(  # noqa: PLR0913 - these are the public keywords
     client_cert: Pem | None = None,
     client_key: Pem | None = None,
     retry_seconds: float = DEFAULT_RETRY_SECONDS,
+    shared_memory: bool = True,
 ) -> "Client":
     """As `opkiln.connect`. The client belongs to the event loop that uses it first."""
     access = Access(token, tls, root_cert, client_cert, client_key)
-    return Client(Core(AsyncDriver(), Handle, target, access, retry_seconds))
+    return Client(Core(AsyncDriver(), Handle, target, access, retry_seconds, shared_memory))
 
 
 class Client:
@@ -59,8 +63,17 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        if channel := self._core.connection.close():
+        if channel := self._core.close():
             await channel.close()
+
+    @property
+    def shares_memory(self) -> bool:
+        """A property cannot wait for the server, so this is false until the first call."""
+        return self._core.shared.session.is_open
+
+    def empty(self, shape: int | Iterable[int], dtype: DTypeLike = np.float64) -> NDArray[Any]:
+        """It is no coroutine, and may come before the first call."""
+        return self._core.empty(shape, dtype)
 
     @arguments_of(Request)
     async def run(self, op: Op, /, *inputs: Input, **options: Any) -> Any:
