@@ -20,6 +20,7 @@ from bench.suites import (
     models,
     new_shapes,
     python_clients,
+    resident,
     simulator,
     stress,
     wire,
@@ -27,6 +28,7 @@ from bench.suites import (
 
 SUITES = {
     "kernels": kernels.run,
+    "resident": resident.run,
     "cube": cube.run,
     "models": models.run,
     "wire": wire.run,

@@ -53,6 +53,7 @@ opkiln_library(jit
   SOURCES jit/accumulator.cc jit/backend.cc jit/cast.cc jit/cube.cc jit/isa.cc jit/jit.cc jit/loops.cc
           jit/map.cc jit/matrix_cube.cc jit/memory.cc jit/panel.cc jit/primitives.cc
           jit/products.cc jit/reduce.cc jit/row.cc jit/scan.cc jit/sort.cc jit/transpose.cc
+          jit/column_reduce.cc jit/row_reduce.cc jit/vector_loop.cc
   PUBLIC opkiln_ir
   PRIVATE LLVM)
 target_include_directories(opkiln_jit SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
@@ -63,7 +64,7 @@ opkiln_library(passes
   PUBLIC opkiln_fusion opkiln_jit_tiling opkiln_lower opkiln_sim)
 opkiln_library(runtime
   SOURCES runtime/cube_driver.cc runtime/executable.cc runtime/kernel_step.cc
-          runtime/simulation_step.cc runtime/step.cc runtime/vector_driver.cc
+          runtime/simulation_step.cc runtime/step.cc runtime/streaming.cc runtime/vector_driver.cc
   PUBLIC opkiln_jit opkiln_sim)
 # That check looks for a signature before each function, which compiled kernels lack.
 target_compile_options(opkiln_runtime PRIVATE "$<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>")

@@ -17,7 +17,7 @@ from bench.workloads.vector import WORKLOADS
 
 IN_CACHE, OUT_OF_CACHE = 2**16, 2**22
 # Each size's name, and its target.
-SIZES = {IN_CACHE: ("64 Ki", 1.5), OUT_OF_CACHE: ("4 Mi", 1.25)}
+SIZES = {IN_CACHE: ("64 Ki", 1.5), OUT_OF_CACHE: ("4 Mi", 1.35)}
 ROUNDS = 25
 COPY = "Copy"
 
@@ -36,7 +36,7 @@ def run(settings: Settings) -> list[report.Target]:
             title = f"Vector kernels, {size} elements"
             report.print_heading(title, f"Microseconds, against {', '.join(map(str, peers))}.")
             speedups = print_comparison([worker.name for worker in workers], times)
-            targets += speedup_targets(title, speedups, mean=mean, least=0.9)
+            targets += speedup_targets(title, speedups, mean=mean, least=0.95)
             if any(COPY in row for row in times.values()):
                 targets.append(print_copies(times))
     return targets

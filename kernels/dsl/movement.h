@@ -46,6 +46,10 @@ Value AsIndex(Value index);
 Value CheckIndex(Value index, int64_t size);
 
 // out[i…] = x[window(i…) + displacement[i…]]
+//
+// A client may rewrite an input or an output between two reads of it. So a displacement, here and
+// in Scatter, must be in range even if each use of a value sees another: it must follow from
+// CheckIndex or Clip by plain arithmetic, and not rely on a comparison beside it.
 Value Gather(Value x, const Shape& shape, const Window& window, Value displacement);
 // out[i…] = x[i…], with index[i…] in place of the index along `axis`.
 Value GatherAlong(Value x, size_t axis, Value index);

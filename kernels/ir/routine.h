@@ -53,6 +53,14 @@ inline constexpr int64_t kScanLanes = 16;
 // No vector of any instruction set has more lanes.
 inline constexpr int64_t kMostLanes = 64;
 
+// A row reduction takes each pass over up to this many rows before the next pass.
+inline constexpr int64_t kMostGroupedRows = 16;
+
+// In a run of this many bytes, it pays to store a few elements first, and reach a cache line.
+inline constexpr int64_t kAlignedRunBytes = 1024;
+// The stores of so many operands, from the first, can bypass the caches.
+inline constexpr int kStreamableOperands = 64;
+
 // A transposition turns this many steps at a time.
 inline constexpr int64_t kPanelSteps = 16;
 
@@ -186,6 +194,8 @@ struct RoutineArguments {
   const CubeArguments* cube;
   // Null unless the launch is preemptible.
   Preemption* preemption;
+  // A bit for each operand whose whole cache lines may bypass the caches. The caller must fence.
+  uint64_t streamed;
 };
 // Gives false after it has set the fault, or when a checkpoint has stopped it.
 using RoutineFunction = bool (*)(const RoutineArguments*);

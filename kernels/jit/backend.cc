@@ -4,11 +4,14 @@
 #include <mutex>
 
 #include "kernels/jit/schedules.h"
+#include "kernels/tensor/status.h"
 #include "llvm-c/Target.h"
+#include "llvm/CodeGen/Passes.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/Verifier.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Pass.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -38,6 +41,16 @@ auto EmitterOf(Schedule schedule) {
   return kEmitters[static_cast<size_t>(schedule)];
 }
 
+// Passes that keep the instructions in the order of the IR. To save registers, LLVM's scheduler
+// would take the registers of a wide vector through a formula one after another.
+class UnscheduledPasses : public llvm::legacy::PassManager {
+ public:
+  void add(llvm::Pass* pass) override {
+    std::unique_ptr<llvm::Pass> owned(pass);
+    if (pass->getPassID() != &llvm::MachineSchedulerID) PassManager::add(owned.release());
+  }
+};
+
 }  // namespace
 
 void InitializeLlvm() {
@@ -63,7 +76,25 @@ struct Backend::Pipeline {
   std::unique_ptr<llvm::TargetMachine> machine;
   llvm::SmallString<0> output;
   llvm::raw_svector_ostream stream{output};
-  llvm::legacy::PassManager passes;
+  Output kind;
+  // Each is made when it is first needed.
+  std::unique_ptr<llvm::legacy::PassManager> for_cubes;
+  std::unique_ptr<llvm::legacy::PassManager> for_vectors;
+
+  absl::StatusOr<llvm::legacy::PassManager*> PassesFor(Schedule schedule) {
+    auto& passes = IsCube(schedule) ? for_cubes : for_vectors;
+    if (passes) return passes.get();
+    auto made = IsCube(schedule) ? std::make_unique<llvm::legacy::PassManager>()
+                                 : std::make_unique<UnscheduledPasses>();
+    // The IR is already vector code, so no optimisation pass runs before the code generator.
+    const auto type = kind == Output::kObject ? llvm::CodeGenFileType::ObjectFile
+                                              : llvm::CodeGenFileType::AssemblyFile;
+    if (machine->addPassesToEmitFile(*made, stream, nullptr, type)) {
+      return absl::InternalError("LLVM cannot generate code for this target");
+    }
+    passes = std::move(made);
+    return passes.get();
+  }
 };
 
 Backend::Backend(Isa isa, std::unique_ptr<Pipeline> pipeline)
@@ -83,12 +114,7 @@ absl::StatusOr<std::unique_ptr<Backend>> Backend::Create(Isa isa, Output output)
   pipeline->machine.reset(target->createTargetMachine(
       triple, std::string(TraitsOf(isa).cpu), ExtraFeatures(isa), options, llvm::Reloc::PIC_,
       llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
-  // The IR is already vector code, so no optimisation pass runs before the code generator.
-  const auto type = output == Output::kObject ? llvm::CodeGenFileType::ObjectFile
-                                              : llvm::CodeGenFileType::AssemblyFile;
-  if (pipeline->machine->addPassesToEmitFile(pipeline->passes, pipeline->stream, nullptr, type)) {
-    return absl::InternalError("LLVM cannot generate code for this target");
-  }
+  pipeline->kind = output;
   return std::unique_ptr<Backend>(new Backend(isa, std::move(pipeline)));
 }
 
@@ -101,11 +127,12 @@ absl::StatusOr<std::string> Backend::Generate(const Routine& routine, const std:
   llvm::Function& function = DeclareRoutine(module, symbol, isa_);
   Row::EmitAll(routine, isa_, function, EmitterOf(routine.schedule));
 
+  ASSIGN_OR_RETURN(llvm::legacy::PassManager * passes, pipeline_->PassesFor(routine.schedule));
   pipeline_->output.clear();
   if (llvm::verifyFunction(function, &pipeline_->stream)) {
     return absl::InternalError("the emitter made invalid IR: " + std::string(pipeline_->output));
   }
-  pipeline_->passes.run(module);
+  passes->run(module);
   return std::string(pipeline_->output);
 }
 

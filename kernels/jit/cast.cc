@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "kernels/jit/loops.h"
 #include "kernels/jit/primitives.h"
 
 namespace opkiln::jit {
@@ -29,12 +30,37 @@ Vec NarrowToFloat16(Vec x) {
   return {b, b.CreateBitCast(half, x.TypeAs(DType::kFloat16)), DType::kFloat16};
 }
 
-// By integer arithmetic: the machine's own instruction, where there is one, flushes subnormals.
-Vec NarrowToBfloat16(Vec x) {
+Vec RoundToBfloat16(Vec x) {
   const Vec bits = x.As(DType::kUint32);
   const Vec nearest_even = bits + bits.Int(0x7fff) + ((bits >> 16) & bits.Int(1));
   const Vec rounded = Select(x.IsNaN(), bits.Int(0x7fc00000), nearest_even);
   return (rounded >> 16).To(DType::kUint16).As(DType::kBfloat16);
+}
+
+// The machine's own instruction, where there is one, flushes subnormals and keeps a NaN's payload.
+// So a vector that has either takes integer arithmetic.
+Vec NarrowToBfloat16(Vec x) {
+  Builder& b = x.builder();
+  if (x.lanes() < 32 || !HasMultiplier(b.isa, Multiplier::kPairs)) return RoundToBfloat16(x);
+  constexpr int kNanOrSubnormal = 0b1010'0001;
+  Vec is_rare;
+  for (int first = 0; first < x.lanes(); first += 16) {
+    const Vec found(b,
+                    b.CreateIntrinsic(llvm::Intrinsic::x86_avx512_fpclass_ps_512, {},
+                                      {x.Part(first, 16).value(), b.getInt32(kNanOrSubnormal)}),
+                    DType::kBool);
+    is_rare = is_rare ? is_rare | found : found;
+  }
+  const auto convert = [&](int first) {
+    llvm::Value* halves =
+        b.CreateIntrinsic(llvm::Intrinsic::x86_avx512bf16_cvtne2ps2bf16_512, {},
+                          {x.Part(first + 16, 16).value(), x.Part(first, 16).value()});
+    return Vec(b, b.CreateBitCast(halves, llvm::FixedVectorType::get(b.getInt16Ty(), 32)),
+               DType::kBfloat16);
+  };
+  return Unless(
+      Any(is_rare), [&] { return InParts(x.lanes(), 32, convert); },
+      [&] { return RoundToBfloat16(x); });
 }
 
 // Rounds to float32 by truncating, and sets the last bit if that lost anything. Rounding such a

@@ -165,6 +165,11 @@ Lanes Tail(Vec index, Vec end, int count) {
 
 Carried ForVectors(Vec begin, Vec end, int lanes, int unroll, const Carried& carried,
                    absl::FunctionRef<Carried(const Lanes&, Carried)> body) {
+  return ForVectors(begin, end, lanes, unroll, lanes, carried, body);
+}
+
+Carried ForVectors(Vec begin, Vec end, int lanes, int unroll, int tail_lanes,
+                   const Carried& carried, absl::FunctionRef<Carried(const Lanes&, Carried)> body) {
   const int64_t step = int64_t{lanes} * unroll;
   const Vec whole_end = begin + ((end - begin) & begin.Int(-step));
   const Carried partial = For(begin, whole_end, step, carried, [&](Vec index, Carried values) {
@@ -172,8 +177,8 @@ Carried ForVectors(Vec begin, Vec end, int lanes, int unroll, const Carried& car
     return values;
   });
   const llvm::SaveAndRestore in_tail(begin.builder().is_seldom_run, true);
-  return For(whole_end, end, lanes, partial, [&](Vec index, const Carried& values) {
-    return body(Tail(index, end, lanes), values);
+  return For(whole_end, end, tail_lanes, partial, [&](Vec index, const Carried& values) {
+    return body(Tail(index, end, tail_lanes), values);
   });
 }
 

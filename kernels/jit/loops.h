@@ -79,5 +79,8 @@ Lanes Tail(Vec index, Vec end, int count);
 // rest through the same code under a mask.
 Carried ForVectors(Vec begin, Vec end, int lanes, int unroll, const Carried& carried,
                    absl::FunctionRef<Carried(const Lanes&, Carried)> body);
+// The same, with fewer lanes for the rest.
+Carried ForVectors(Vec begin, Vec end, int lanes, int unroll, int tail_lanes,
+                   const Carried& carried, absl::FunctionRef<Carried(const Lanes&, Carried)> body);
 
 }  // namespace opkiln::jit

@@ -1,49 +1,16 @@
-#include <algorithm>
-#include <bit>
-
 #include "kernels/jit/schedules.h"
+#include "kernels/jit/vector_loop.h"
 
 namespace opkiln::jit {
-namespace {
 
 using Scope = Row::Scope;
 
-// How many columns come before the first store reaches a whole vector's boundary, or 0 if the row
-// is too short to gain from that.
-Vec UnalignedColumns(const Row& row, int store) {
-  constexpr int kFewVectors = 8;
-  const int size = SizeOf(row.routine().exprs[store].dtype);
-  const Vec none = row.Index(0);
-  const Vec address =
-      none.With(none.builder().CreatePtrToInt(row.operand(store).data, none.value()->getType()));
-  const Vec bytes = -address & row.Index(std::min(row.lanes() * size, kLineBytes) - 1);
-  return Select(row.columns() > row.Index(kFewVectors * row.lanes()),
-                bytes >> std::countr_zero<unsigned>(size), none);
-}
-
-}  // namespace
-
 void EmitMap(Row& row) {
-  const std::vector<int> stores = row.Find(Primitive::kStore);
-  const Scope hoisted = row.Hoist(stores, row.lanes());
-  const Vec head = UnalignedColumns(row, stores.front());
-  const int unroll = row.Unroll(stores);
-  const bool fetches = unroll == 1 || !FetchesWellUnasked();
-  int turn = 0;
-  const auto map = [&](const Lanes& lanes, Carried none) {
-    Scope scope{lanes, {}, hoisted.values};
-    if (fetches) row.FetchAhead(scope, turn++);
-    for (int id : stores) row.Evaluate(id, scope);
-    return none;
-  };
-  // The head goes through the code of the tail.
-  While(
-      {row.Index(0)}, [&](const Carried& at) { return at[0] < row.columns(); },
-      [&](const Carried& at) -> Carried {
-        const Vec end = Select(at[0] < head, head, row.columns());
-        ForVectors(at[0], end, row.lanes(), unroll, {}, map);
-        return {end};
-      });
+  const VectorLoop loop(row, row.Find(Primitive::kStore), row.lanes());
+  const bool fetches = !loop.is_cheap() || !FetchesWellUnasked();
+  loop.StoreAll(row.columns(), [&](Scope& scope, int turn) {
+    if (fetches) row.FetchAhead(scope, turn);
+  });
 }
 
 // Updates to one element come from different steps, so they keep their order.

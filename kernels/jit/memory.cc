@@ -1,5 +1,6 @@
 #include "kernels/jit/memory.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace opkiln::jit {
@@ -120,6 +121,10 @@ llvm::Value* Offset(llvm::Value* pointer, Vec bytes) {
   return Address(pointer, DType::kUint8, bytes);
 }
 
+Vec AddressOf(Builder& b, llvm::Value* pointer) {
+  return {b, b.CreatePtrToInt(pointer, b.getInt64Ty()), DType::kInt64};
+}
+
 void Fetch(Builder& b, llvm::Value* address, Cache cache) {
   constexpr int kRead = 0;
   constexpr int kData = 1;
@@ -145,7 +150,7 @@ Vec Load(llvm::Value* array, DType dtype, const Lanes& lanes, Isa isa) {
   } else if (lanes.is_tail()) {
     value = b.CreateMaskedLoad(type, address, kUnaligned, lanes.mask.value(), zeros);
   } else {
-    value = b.CreateAlignedLoad(type, address, kUnaligned);
+    value = b.CreateAlignedLoad(type, address, kUnaligned, b.loads_once);
   }
   return FromStored({b, value, Stored(dtype)}, dtype);
 }
@@ -167,6 +172,31 @@ void Store(llvm::Value* array, Vec value, const Lanes& lanes, Isa isa) {
   }
 }
 
+void Stream(llvm::Value* address, Vec value) {
+  Builder& b = value.builder();
+  const llvm::Align alignment(std::min(value.lanes() * SizeOf(value.dtype()), kLineBytes));
+  llvm::MDNode* yes =
+      llvm::MDNode::get(b.getContext(), llvm::ConstantAsMetadata::get(b.getInt32(1)));
+  b.CreateAlignedStore(value.value(), address, alignment)
+      ->setMetadata(llvm::LLVMContext::MD_nontemporal, yes);
+}
+
+void StoreOrStream(llvm::Value* array, Vec value, const Lanes& lanes, Vec may_stream, Isa isa) {
+  value = ToStored(value);
+  const int bytes = std::min(lanes.count * SizeOf(value.dtype()), kLineBytes);
+  // A line is slow to finish with an ordinary store, which may follow in a tail.
+  constexpr int kLeastBytes = 16;
+  if (isa == Isa::kNeon || bytes < (lanes.is_tail() ? kLineBytes : kLeastBytes)) {
+    Store(array, value, lanes, isa);
+    return;
+  }
+  llvm::Value* address = Address(array, value.dtype(), lanes.index);
+  const Vec number = AddressOf(value.builder(), address);
+  Vec streams = may_stream & ((number & number.Int(bytes - 1)) == number.Int(0));
+  if (lanes.is_tail()) streams = streams & (lanes.left == number.Int(lanes.count));
+  If(streams, [&] { Stream(address, value); }, [&] { Store(array, value, lanes, isa); });
+}
+
 Vec Load(const Place& place, DType dtype, Isa isa) {
   if (!place.stride && !place.offsets) return Load(place.array, dtype, place.lanes, isa);
   Builder& b = place.lanes.index.builder();
@@ -177,7 +207,8 @@ Vec Load(const Place& place, DType dtype, Isa isa) {
     vector = b.CreateMaskedGather(type, Addresses(place), kUnaligned);
   } else {
     for (int lane = 0; lane < place.lanes.count; ++lane) {
-      llvm::Value* value = b.CreateAlignedLoad(element, StridedAddress(place, lane), kUnaligned);
+      llvm::Value* value =
+          b.CreateAlignedLoad(element, StridedAddress(place, lane), kUnaligned, b.loads_once);
       vector = b.CreateInsertElement(vector, value, lane);
     }
   }

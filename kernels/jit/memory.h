@@ -16,6 +16,9 @@ llvm::Value* StackSlot(Builder& b, int64_t bytes);
 
 llvm::Value* Offset(llvm::Value* pointer, Vec bytes);
 
+// The pointer as an int64.
+Vec AddressOf(Builder& b, llvm::Value* pointer);
+
 inline constexpr int kLineBytes = 64;
 
 // Starts bringing a line into a cache. Any address will do.
@@ -26,6 +29,12 @@ void Fetch(Builder& b, llvm::Value* address, Cache cache);
 // be aligned.
 Vec Load(llvm::Value* array, DType dtype, const Lanes& lanes, Isa isa);
 void Store(llvm::Value* array, Vec value, const Lanes& lanes, Isa isa);
+
+// Stores a whole vector past the caches. Its address must be a multiple of its size, or of a
+// line's.
+void Stream(llvm::Value* address, Vec value);
+// A Store that streams where `may_stream` holds, and its place allows.
+void StoreOrStream(llvm::Value* array, Vec value, const Lanes& lanes, Vec may_stream, Isa isa);
 
 // Where the elements of some lanes are, when they need not be neighbours. Distances count bytes.
 struct Place {

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "kernels/jit/primitives.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 namespace opkiln::jit {
 namespace {
@@ -20,11 +21,34 @@ int64_t TurnCost(const Routine& routine) {
   return std::max(cost, kLeast);
 }
 
+// The expressions whose loads LLVM must not touch. A client may rewrite shared memory at any time,
+// so what is checked or clamped, and then makes an address, a divisor or a loop's length, must come
+// from one load.
+// And a load that is folded into a choice gets a mask, which hides it from the hardware's fetching.
+std::vector<bool> LoadedOnce(const Routine& routine) {
+  std::vector<bool> is_guarded(routine.exprs.size());
+  std::vector<bool> once(routine.exprs.size());
+  for (size_t id = routine.exprs.size(); id-- > 0;) {
+    using enum Primitive;
+    const Expr& expr = routine.exprs[id];
+    const bool addresses = expr.primitive == kGather || expr.primitive == kScatter;
+    if (addresses || expr.primitive == kCheckIndex) is_guarded[expr.operands.front()] = true;
+    if (expr.primitive == kDiv && !IsFloat(expr.dtype)) is_guarded[expr.operands.back()] = true;
+    const bool loops = expr.primitive == kIntegerPow || expr.primitive == kFmod;
+    for (int operand : expr.operands) {
+      if (is_guarded[id] || loops) is_guarded[operand] = true;
+      if (is_guarded[operand] || expr.primitive == kSelect) once[operand] = true;
+    }
+  }
+  return once;
+}
+
 }  // namespace
 
 Row::Row(const Routine& routine, Isa isa, Builder& builder, llvm::Value* arguments)
     : routine_(routine),
       movement_(routine.Movement()),
+      is_loaded_once_(LoadedOnce(routine)),
       isa_(isa),
       builder_(builder),
       arguments_(arguments) {
@@ -34,12 +58,15 @@ Row::Row(const Routine& routine, Isa isa, Builder& builder, llvm::Value* argumen
   scratch_ = Pointer(arguments, offsetof(RoutineArguments, scratch));
   scratch_line_bytes_ = Field(arguments, offsetof(RoutineArguments, scratch_line_bytes));
   llvm::Value* operands = Pointer(arguments, offsetof(RoutineArguments, operands));
+  const Vec streamed = Field(arguments, offsetof(RoutineArguments, streamed));
   for (size_t i = 0; i < routine.walks.size(); ++i) {
+    const uint64_t bit = i < kStreamableOperands ? uint64_t{1} << i : 0;
     const size_t start = i * sizeof(RoutineOperand);
     operands_.push_back({Pointer(operands, start + offsetof(RoutineOperand, address)),
                          Field(operands, start + offsetof(RoutineOperand, row_stride)),
                          Field(operands, start + offsetof(RoutineOperand, step_stride)),
-                         Field(operands, start + offsetof(RoutineOperand, column_stride))});
+                         Field(operands, start + offsetof(RoutineOperand, column_stride)),
+                         (streamed & streamed.Int(bit)) != streamed.Int(0)});
   }
   llvm::Value* scalars = Pointer(arguments, offsetof(RoutineArguments, scalars));
   scalars_.lanes.index = Index(0);
@@ -64,14 +91,10 @@ void Row::EmitAll(const Routine& routine, Isa isa, llvm::Function& function,
     builder.preemption = row.Pointer(row.arguments_, offsetof(RoutineArguments, preemption));
     builder.turn_cost = TurnCost(routine);
   }
-  if (IsCube(routine.schedule)) {
+  if (IsCube(routine.schedule) || routine.schedule == Schedule::kRowReduce) {
     schedule(row);
   } else {
-    Repeat(row.Index(0), row.rows_, 1, {}, [&](Vec index, Carried none) {
-      for (Operand& at : row.operands_) at.data = Offset(at.data, index * at.row_stride);
-      schedule(row);
-      return none;
-    });
+    row.ForRows(row.Index(0), row.rows_, [&](Vec) { schedule(row); });
   }
   builder.CreateRet(builder.getInt8(1));
 }
@@ -84,25 +107,16 @@ std::vector<int> Row::Find(Primitive primitive) const {
   return ids;
 }
 
-int Row::Unroll(const std::vector<int>& roots) const {
-  // Enough to hide a cheap body's loop overhead. More would only slow the compile.
-  constexpr unsigned kTurnCost = 32;
-  constexpr unsigned kTurnRegisters = 4;
-  unsigned most = kTurnRegisters * TraitsOf(isa_).register_bytes / TraitsOf(isa_).vector_bytes;
-  // A turn that reaches all of a row's partial sums need not rotate them.
-  if (routine_.schedule == Schedule::kRowReduce &&
-      routine_.exprs[roots.front()].primitive == Primitive::kReduce) {
-    most = kTurnRegisters;
-  }
-  unsigned cost = 1;
-  for (int root : roots) {
-    const std::vector<bool> needed = routine_.PassOf(root);
-    for (int id = 0; id < root; ++id) {
-      const bool moves = movement_[id].along_steps || movement_[id].along_columns;
-      if (needed[id] && moves) cost += routine_.CostOf(id);
-    }
-  }
-  return static_cast<int>(std::bit_floor(std::clamp(kTurnCost / cost, 1U, most)));
+void Row::ForRows(Vec begin, Vec end, absl::FunctionRef<void(Vec)> body) {
+  const std::vector<Operand> of_first_row = operands_;
+  const Scope of_all_rows = scalars_;
+  Repeat(begin, end, 1, {}, [&](Vec index, Carried none) {
+    for (Operand& at : operands_) at.data = Offset(at.data, index * at.row_stride);
+    body(index);
+    return none;
+  });
+  operands_ = of_first_row;
+  scalars_ = of_all_rows;
 }
 
 Row::Scope Row::Hoist(const std::vector<int>& roots, int count, Vec step) {
@@ -157,7 +171,9 @@ Place Row::Locate(int id, Scope& scope) {
 }
 
 Vec Row::Read(int id, Scope& scope) {
-  const Vec value = Load(Locate(id, scope), routine_.exprs[id].dtype, isa_);
+  const Place place = Locate(id, scope);
+  const llvm::SaveAndRestore once(builder_.loads_once, bool{is_loaded_once_[id]});
+  const Vec value = Load(place, routine_.exprs[id].dtype, isa_);
   return value.lanes() == 1 ? Splat(value, scope.lanes.count) : value;
 }
 
@@ -168,7 +184,13 @@ Vec Row::Write(int id, Scope& scope) {
   if (expr.primitive == Primitive::kScatter && expr.combiner != Primitive::kStore) {
     value = Combine(id, Load(place, expr.dtype, isa_), value);
   }
-  Store(place, value, isa_);
+  const bool walks_rows =
+      routine_.schedule == Schedule::kMap || routine_.schedule == Schedule::kRowReduce;
+  if (walks_rows && !place.stride) {
+    StoreOrStream(place.array, value, place.lanes, operand(id).streams, isa_);
+  } else {
+    Store(place, value, isa_);
+  }
   return value;
 }
 
@@ -177,8 +199,7 @@ Vec Row::Position(int id, Scope& scope) {
   const Place place = Locate(id, scope);
   const DType dtype = routine_.exprs[id].dtype;
   const int count = scope.lanes.count;
-  const Vec start(builder_, builder_.CreatePtrToInt(place.array, builder_.getInt64Ty()),
-                  DType::kInt64);
+  const Vec start = AddressOf(builder_, place.array);
   if (place.lanes.count == 1) return Splat(start.To(dtype), count);
   const Vec stride = place.stride ? place.stride : Index(1);
   const Vec first = Splat((start + place.lanes.index * stride).To(dtype), count);
@@ -255,28 +276,32 @@ Vec Row::Identity(int id, int count) const {
                count);
 }
 
-void Row::FetchAhead(const Scope& scope, int turn, Cache cache, Distance distance) const {
+void Row::FetchAhead(int id, const Scope& scope, int turn, Vec distance) const {
+  const Expr& expr = routine_.exprs[id];
+  if (expr.primitive != Primitive::kStore && expr.primitive != Primitive::kLoad) return;
   // When there are many accesses, most are neighbours, as a window's taps are, and need no
   // prefetch.
   if (scope.lanes.is_tail() || routine_.walks.size() > kMostFetchedAccesses) return;
-  for (const Expr& expr : routine_.exprs) {
-    if (expr.primitive != Primitive::kStore && expr.primitive != Primitive::kLoad) continue;
-    const Routine::Walk walk = routine_.walks[expr.slot];
-    if (!MovesAlongVectors(walk) || walk.pace != Routine::Pace::kContiguous) continue;
-    const Operand& at = operands_[expr.slot];
-    const int size = SizeOf(expr.dtype);
-    if (turn * scope.lanes.count * size % kLineBytes != 0) continue;
-    Vec place = scope.lanes.index * Index(size) + distance(expr, at);
-    if (scope.step) place = place + scope.step * at.step_stride;
-    for (int line = 0; line < scope.lanes.count * size; line += kLineBytes) {
-      Fetch(builder_, Offset(at.data, place + Index(line)), cache);
-    }
+  const Routine::Walk walk = routine_.walks[expr.slot];
+  if (!MovesAlongVectors(walk) || walk.pace != Routine::Pace::kContiguous) return;
+  const Operand& at = operand(id);
+  const int size = SizeOf(expr.dtype);
+  if (turn * scope.lanes.count * size % kLineBytes != 0) return;
+  Vec place = scope.lanes.index * Index(size) + distance;
+  if (scope.step) place = place + scope.step * at.step_stride;
+  llvm::Value* address = Offset(at.data, place);
+  if (expr.writes() && FetchesWellUnasked()) return;
+  // A streamed store must not find its line in the cache.
+  if (expr.writes()) address = builder_.CreateSelect(at.streams.value(), arguments_, address);
+  for (int line = 0; line < scope.lanes.count * size; line += kLineBytes) {
+    Fetch(builder_, Offset(address, Index(line)), Cache::kFirst);
   }
 }
 
 void Row::FetchAhead(const Scope& scope, int turn) const {
-  FetchAhead(scope, turn, Cache::kFirst,
-             [&](const Expr&, const Operand&) { return Index(kFetchedAheadBytes); });
+  for (int id = 0; id < std::ssize(routine_.exprs); ++id) {
+    FetchAhead(id, scope, turn, Index(kFetchedAheadBytes));
+  }
 }
 
 Vec Row::Field(llvm::Value* record, size_t offset, DType dtype) const {

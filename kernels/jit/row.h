@@ -25,6 +25,8 @@ class Row {
     Vec row_stride;
     Vec step_stride;
     Vec column_stride;
+    // Whether its stores may bypass the caches.
+    Vec streams;
   };
 
   // Emits the function's body: a loop over the rows, around what `schedule` emits.
@@ -44,8 +46,8 @@ class Row {
   // The expressions with this primitive, in order.
   std::vector<int> Find(Primitive primitive) const;
 
-  // How many vectors a turn of the loop that evaluates `roots` should take.
-  int Unroll(const std::vector<int>& roots) const;
+  // Runs `body` for each row from `begin` up to `end`, of which there is at least one.
+  void ForRows(Vec begin, Vec end, absl::FunctionRef<void(Vec)> body);
 
   // The scope of values that hold for the whole row, as scalars.
   Scope& scalars() { return scalars_; }
@@ -75,12 +77,10 @@ class Row {
   Vec scratch_line_bytes() const { return scratch_line_bytes_; }
   llvm::Value* ScratchLine(Vec line) const { return Offset(scratch_, line * scratch_line_bytes_); }
 
-  // Starts fetching, for each load and store that the vectors run through, the place that
-  // `distance` gives from the scope's. `turn` counts the vectors of an unrolled loop, of which
-  // those in one cache line need one fetch.
-  using Distance = absl::FunctionRef<Vec(const Expr&, const Operand&)>;
-  void FetchAhead(const Scope& scope, int turn, Cache cache, Distance distance) const;
-  // The same, a little further along the vectors.
+  // Starts fetching what access `id` touches `distance` bytes after the scope's vector. `turn`
+  // counts the vectors of an unrolled loop, of which those in one cache line need one fetch.
+  void FetchAhead(int id, const Scope& scope, int turn, Vec distance) const;
+  // The same for every access, a little further along the vectors.
   void FetchAhead(const Scope& scope, int turn) const;
 
  private:
@@ -97,6 +97,7 @@ class Row {
 
   const Routine& routine_;
   const std::vector<Routine::Walk> movement_;
+  const std::vector<bool> is_loaded_once_;
   Isa isa_;
   Builder& builder_;
   int lanes_ = 0;

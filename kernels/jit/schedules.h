@@ -16,7 +16,7 @@ void EmitTranspose(Row& row);
 void EmitCube(Row& row);
 void EmitMatrixCube(Row& row);
 
-// In reduce.cc.
+// In row_reduce.cc and column_reduce.cc. The first has its own loop over the rows.
 void EmitRowReduce(Row& row);
 void EmitColumnReduce(Row& row);
 

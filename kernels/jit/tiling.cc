@@ -17,6 +17,8 @@ constexpr int64_t kWidestStrip = 2048;
 constexpr int64_t kWidestPanel = 128;
 // A transposition prefetches along the steps, which only pays if a tile has this many.
 constexpr int64_t kLongestPanels = 512;
+// A row reduction's group of rows stays in the first cache from pass to pass.
+constexpr int64_t kGroupElements = 2048;
 
 // Loads and stores are queued, so they count twice. Everything else lives in registers.
 int64_t LiveBytes(const Routine& routine) {
@@ -57,17 +59,28 @@ int64_t RunOf(const Launch& launch) {
 }
 
 int64_t ScratchLineBytes(const Launch& launch) {
-  const int64_t elements = launch.routine.schedule == Schedule::kSort
-                               ? launch.sort_room
-                               : RoundUp(RunOf(launch), kMostLanes);
+  int64_t elements = RoundUp(RunOf(launch), kMostLanes);
+  if (launch.routine.schedule == Schedule::kSort) elements = launch.sort_room;
+  if (launch.routine.schedule == Schedule::kRowReduce) {
+    elements *= std::clamp<int64_t>(kGroupElements / elements, 1, kMostGroupedRows);
+  }
   // The odd cache line keeps the lines from sharing cache sets.
   return elements * 8 + 64;
 }
 
+// Float arithmetic keeps several pipes busy. Memory, and work lane by lane, do not.
+bool IsPipelined(const Expr& expr) {
+  return expr.primitive >= Primitive::kCast && IsFloat(expr.dtype) && !expr.calls_library() &&
+         expr.primitive != Primitive::kFmod;
+}
+
 int64_t TileCost(const Launch& launch) {
-  int64_t cost = 0;
+  constexpr double kInstructionsAtOnce = 4;
+  double cost = 0;
   for (int id = 0; id < std::ssize(launch.routine.exprs); ++id) {
-    cost += launch.routine.CostOf(id) * SizeOf(launch.routine.exprs[id].dtype);
+    const Expr& expr = launch.routine.exprs[id];
+    cost += launch.routine.CostOf(id) * SizeOf(expr.dtype) /
+            (IsPipelined(expr) ? kInstructionsAtOnce : 1);
   }
   constexpr int64_t kVectorBytes = 64;
   // A short run takes a whole vector, and the loop around it as much again.
@@ -75,7 +88,7 @@ int64_t TileCost(const Launch& launch) {
   const int64_t lanes = launch.tile.elements() / run * (run + kVectorBytes / 4);
   const double vectors = static_cast<double>(lanes) / kVectorBytes;
   constexpr double kAsGoodAsEndless = 1e15;
-  return 1 + static_cast<int64_t>(std::min(vectors * static_cast<double>(cost), kAsGoodAsEndless));
+  return 1 + static_cast<int64_t>(std::min(vectors * cost, kAsGoodAsEndless));
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "kernels/jit/schedules.h"
-#include "llvm/Analysis/VectorUtils.h"
 
 namespace opkiln::jit {
 namespace {
@@ -40,6 +39,19 @@ Carried TurnSquares(Carried vectors) {
   return vectors;
 }
 
+// Moves each vector's odd groups of `side` lanes to a vector of their own, after all the others.
+Carried SeparateGroups(const Carried& vectors, int side) {
+  Carried halves;
+  for (const int odd : {0, side}) {
+    llvm::SmallVector<int> picks;
+    for (int lane = 0; lane < vectors[0].lanes() / 2; ++lane) {
+      picks.push_back(lane / side * 2 * side + odd + lane % side);
+    }
+    for (const Vec vector : vectors) halves.push_back(vector.Shuffle(vector, picks));
+  }
+  return halves;
+}
+
 class Transposer {
  public:
   explicit Transposer(Row& row)
@@ -50,6 +62,7 @@ class Transposer {
 
   void Emit() {
     for (int id : turned_) distances_.push_back(TabulateDistances(id));
+    if (IsCopy() && row_.isa() != Isa::kNeon) streams_ = CanStream();
     For(row_.Index(0), row_.steps(), kPanelSteps, [&](Vec first) {
       // A short last panel reaches back, into the tile before if need be, so none needs a mask.
       start_ = Least(first, row_.steps() - row_.Index(kPanelSteps));
@@ -77,7 +90,14 @@ class Transposer {
   // How many columns are turned at once.
   int WidthOf(int id) const {
     const int size = SizeOf(row_.routine().exprs[id].dtype);
-    return std::min<int>(TraitsOf(row_.isa()).register_bytes / size, kPanelSteps);
+    return std::min<int>(TraitsOf(row_.isa()).vector_bytes / size, kPanelSteps);
+  }
+
+  // How many steps one load takes. Longer loads are fewer, but their parts need more shuffles.
+  int DepthOf(int id) const {
+    const int size = SizeOf(row_.routine().exprs[id].dtype);
+    return std::min<int>(std::max(TraitsOf(row_.isa()).register_bytes / 2, kGroupBytes) / size,
+                         kPanelSteps);
   }
 
   // There are too few registers for the columns' addresses. So one table has each one's distance
@@ -102,6 +122,20 @@ class Transposer {
 
   Destination InResult(const Lanes& lanes) const {
     return {TargetOf(row_.Index(0)), row_.operand(stores_.front()).step_stride, lanes};
+  }
+
+  // Whether a copy's stores can bypass the caches. Each vector must be whole, and must fill a cache
+  // line, alone or with those of the next steps.
+  Vec CanStream() const {
+    const Row::Operand& target = row_.operand(stores_.front());
+    const int bytes =
+        WidthOf(turned_.front()) * SizeOf(row_.routine().exprs[turned_.front()].dtype);
+    const Vec starts = AddressOf(target.step_stride.builder(), target.data) | target.step_stride;
+    const Vec excess =
+        (starts & row_.Index(bytes - 1)) | (row_.columns() & row_.Index(row_.lanes() - 1));
+    const Vec is_aligned = target.streams & (excess == row_.Index(0));
+    return bytes >= kLineBytes ? is_aligned
+                               : is_aligned & (target.step_stride == row_.Index(bytes));
   }
 
   Destination InScratch(size_t load, const Lanes& lanes) const {
@@ -137,17 +171,19 @@ class Transposer {
     const DType dtype = Stored(row_.routine().exprs[id].dtype);
     const int side = kGroupBytes / SizeOf(dtype);
     const int width = WidthOf(id);
+    const int depth = DepthOf(id);
     const Row::Operand& source = row_.operand(id);
     const Row::Operand& target = row_.operand(stores_.front());
-    const Vec is_far = source.column_stride + target.step_stride >= row_.Index(kFarBytes);
-    Builder& b = start_.builder();
+    // The hardware follows a few columns by itself.
+    const Vec is_far = (source.column_stride + target.step_stride >= row_.Index(kFarBytes)) &
+                       (row_.columns() > row_.Index(kPanelSteps));
     For(row_.Index(0), row_.columns(), width, [&](Vec column) {
       const Lanes lanes = Tail(column, row_.columns(), width);
       llvm::Value* distances =
           Offset(distances_[load],
                  Select(lanes.left < row_.Index(width), row_.Index(kTableBytes), row_.Index(0)));
       const Destination to = destination(lanes);
-      Repeat(row_.Index(0), row_.Index(kPanelSteps), side, {}, [&](Vec step, Carried none) {
+      Repeat(row_.Index(0), row_.Index(kPanelSteps), depth, {}, [&](Vec step, Carried none) {
         llvm::Value* corner = Offset(source.data, column * source.column_stride +
                                                       (start_ + step) * row_.Index(SizeOf(dtype)));
         const auto column_at = [&](Vec i) {
@@ -155,31 +191,59 @@ class Transposer {
         };
         Carried vectors;
         for (int i = 0; i < side; ++i) {
-          llvm::SmallVector<llvm::Value*> groups;
-          for (int j = i; j < width; j += side) {
-            groups.push_back(
-                Load(column_at(row_.Index(j)), dtype, {row_.Index(0), side}, row_.isa()).value());
-          }
-          vectors.emplace_back(
-              b, groups.size() == 1 ? groups[0] : llvm::concatenateVectors(b, groups), dtype);
+          vectors.push_back(InParts(width, side, [&](int first) {
+            return Load(column_at(row_.Index(first + i)), dtype, {row_.Index(0), depth},
+                        row_.isa());
+          }));
         }
-        llvm::Value* line = Offset(to.start, step * to.stride);
-        for (const Vec columns : TurnSquares(vectors)) {
-          Store(line, columns, to.lanes, row_.isa());
-          line = Offset(line, to.stride);
-        }
-        If(is_far, [&] {
-          // Each step fetches ahead for one of the columns.
-          For(step, step + row_.Index(side), 1, [&](Vec number) {
-            llvm::Value* from = column_at(number & row_.Index(width - 1));
-            Fetch(b, Offset(from, row_.Index(kLoadsAheadBytes)), Cache::kSecond);
-            const Vec ahead = column * target.column_stride + row_.Index(kStoresAheadBytes);
-            Fetch(b, Offset(TargetOf(number), ahead), Cache::kSecond);
-          });
-        });
+        vectors = TurnSquares(vectors);
+        while (std::ssize(vectors) < depth) vectors = SeparateGroups(vectors, side);
+        StoreSteps(to, step, vectors);
+        If(is_far, [&] { FetchAhead(id, column, step, column_at); });
         return none;
       });
     });
+  }
+
+  // Each step of a turn fetches ahead for one of the columns, and for its own results.
+  void FetchAhead(int id, Vec column, Vec step,
+                  absl::FunctionRef<llvm::Value*(Vec)> column_at) const {
+    const Row::Operand& target = row_.operand(stores_.front());
+    Builder& b = step.builder();
+    const Vec first = step & row_.Index(WidthOf(id) - 1);
+    for (int i = 0; i < std::min(DepthOf(id), WidthOf(id)); ++i) {
+      Fetch(b, Offset(column_at(first + row_.Index(i)), row_.Index(kLoadsAheadBytes)),
+            Cache::kSecond);
+    }
+    const auto fetch_results = [&] {
+      llvm::Value* line =
+          Offset(TargetOf(step), column * target.column_stride + row_.Index(kStoresAheadBytes));
+      for (int i = 0; i < DepthOf(id); ++i, line = Offset(line, target.step_stride)) {
+        Fetch(b, line, Cache::kSecond);
+      }
+    };
+    // A streamed store must not find its line in the cache.
+    If(streams_ ? ~streams_ : Vec(b, b.getTrue(), DType::kBool), fetch_results);
+  }
+
+  // Stores a vector for each step from this one on.
+  void StoreSteps(const Destination& to, Vec step, const Carried& vectors) const {
+    const auto store = [&](bool streams) {
+      llvm::Value* line = Offset(to.start, step * to.stride);
+      for (const Vec columns : vectors) {
+        if (streams) {
+          Stream(Offset(line, to.lanes.index * row_.Index(SizeOf(columns.dtype()))), columns);
+        } else {
+          Store(line, columns, to.lanes, row_.isa());
+        }
+        line = Offset(line, to.stride);
+      }
+    };
+    if (streams_) {
+      If(streams_, [&] { store(true); }, [&] { store(false); });
+    } else {
+      store(false);
+    }
   }
 
   void ForSteps(Vec first, absl::FunctionRef<void(const Scope&)> body) {
@@ -223,6 +287,8 @@ class Transposer {
   std::vector<int> turned_;
   const std::vector<int> stores_;
   std::vector<llvm::Value*> distances_;
+  // Set for a copy: see CanStream.
+  Vec streams_;
   // The panel's first step.
   Vec start_;
 };

@@ -6,6 +6,7 @@
 
 #include "kernels/jit/isa.h"
 #include "kernels/tensor/dtype.h"
+#include "llvm/Analysis/VectorUtils.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/IntrinsicsX86.h"
 
@@ -17,6 +18,8 @@ struct Builder : llvm::IRBuilder<> {
   Isa isa;
   // Whether the code will seldom run, so that it should rather be short than quick.
   bool is_seldom_run = false;
+  // Whether LLVM must keep each load as it is, and neither repeat it nor fold it into another step.
+  bool loads_once = false;
   // Set if each turn of a loop is a checkpoint: the routine's Preemption, and what a turn costs.
   llvm::Value* preemption = nullptr;
   int64_t turn_cost = 0;
@@ -72,6 +75,12 @@ class Vec {
   // Picks lanes of this vector and then `next`, by their number.
   Vec Shuffle(Vec next, llvm::ArrayRef<int> picks) const {
     return With(builder_->CreateShuffleVector(value_, next.value_, picks));
+  }
+
+  // So many lanes from `first` on.
+  Vec Part(int first, int count) const {
+    if (count == lanes()) return *this;
+    return Shuffle(*this, llvm::createSequentialMask(first, count, 0));
   }
 
   // The same bits as another dtype.
@@ -151,17 +160,31 @@ inline Vec Trunc(Vec x) { return x.Call(llvm::Intrinsic::trunc); }
 inline Vec Sqrt(Vec x) { return x.Call(llvm::Intrinsic::sqrt); }
 inline Vec IsOdd(Vec x) { return (x & x.Int(1)) != x.Int(0); }
 
+// Joins what `part` gives for each `count` of so many lanes, from the number of its first. An
+// instruction that only one machine has needs this, since LLVM does not split its vectors.
+template <typename Part>
+Vec InParts(int lanes, int count, Part part) {
+  llvm::SmallVector<llvm::Value*> parts;
+  Vec last;
+  for (int first = 0; first < lanes; first += count) parts.push_back((last = part(first)).value());
+  return parts.size() == 1 ? last : last.With(llvm::concatenateVectors(last.builder(), parts));
+}
+
 inline bool HasScale(Vec x) {
-  return x.builder().isa == Isa::kAvx512 && x.dtype() == DType::kFloat32 && x.lanes() == 16;
+  return x.builder().isa == Isa::kAvx512 && x.dtype() == DType::kFloat32 && x.lanes() >= 16;
 }
 
 inline Vec Scale(Vec x, Vec n, Vec vanishes) {
   Builder& b = x.builder();
   constexpr int kCurrentRounding = 4;
-  llvm::Value* mask = b.CreateBitCast(b.CreateNot(vanishes.value()), b.getInt16Ty());
-  return x.With(b.CreateIntrinsic(
-      llvm::Intrinsic::x86_avx512_mask_scalef_ps_512, {},
-      {x.value(), n.value(), x.Real(0).value(), mask, b.getInt32(kCurrentRounding)}));
+  const Vec stays = ~vanishes;
+  return InParts(x.lanes(), 16, [&](int first) {
+    const Vec part = x.Part(first, 16);
+    llvm::Value* mask = b.CreateBitCast(stays.Part(first, 16).value(), b.getInt16Ty());
+    return x.With(b.CreateIntrinsic(llvm::Intrinsic::x86_avx512_mask_scalef_ps_512, {},
+                                    {part.value(), n.Part(first, 16).value(), part.Real(0).value(),
+                                     mask, b.getInt32(kCurrentRounding)}));
+  });
 }
 
 inline Vec Splat(Vec scalar, int lanes) {

@@ -168,9 +168,10 @@ Vec Gelu(Vec x) {
       Polynomial((a - 3) * inverse, {0.72908366, -0.50933224, 0.2300194, -0.047255673, -0.010479906,
                                      0.006919677, 0.0010737578, -0.0008959258, -0.00026098327});
   // Exp would magnify the square's rounding.
-  const Vec square = a * a;
-  const Vec corrected = Fma(ratio, Fma(a, a, -square) * -0.5, ratio);
-  return CopySign(Fma(-corrected, Exp(square * -0.5), Greatest(x, x.Real(0))), x);
+  const Vec half = a * -0.5;
+  const Vec exponent = half * a;
+  const Vec corrected = Fma(ratio, Fma(half, a, -exponent), ratio);
+  return CopySign(Fma(-corrected, Exp(exponent), Greatest(x, x.Real(0))), x);
 }
 
 }  // namespace opkiln::math

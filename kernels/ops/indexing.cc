@@ -169,7 +169,8 @@ Results TensorScatter(const Arguments& in) {
     const Value start = AlongAxis(in[2], 0, cache.rank());
     const Value period = in.builder().Fill(size, DType::kInt64);
     position = in.String("mode") == "circular"
-                   ? Fmod(FloorMod(Cast(start, DType::kInt64), period) + position, period)
+                   ? Clip(Fmod(FloorMod(Cast(start, DType::kInt64), period) + position, period), 0,
+                          size - 1)
                    : CheckIndexFromFront(Cast(start, DType::kInt64) + position, size);
   }
   Window window = Window::Dense(cache.shape());
@@ -188,7 +189,7 @@ Results ReverseSequence(const Arguments& in) {
   }
   const Value length = CheckIndexFromFront(AlongAxis(in[1], batch, x.rank()), x.size(time) + 1);
   const Value step = in.builder().Iota(x.shape(), time);
-  const Value source = Select(step < length, length - 1 - step, step);
+  const Value source = Clip(Select(step < length, length - 1 - step, step), 0, x.size(time) - 1);
   Window window = Window::Dense(x.shape());
   const Value displacement = source * std::exchange(window.strides[time], 0);
   return {Gather(x, x.shape(), window, displacement)};

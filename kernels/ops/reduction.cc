@@ -120,7 +120,8 @@ Results TopK(const Arguments& in) {
     return {};
   }
   const Value indices = SortedIndices(x, axis, k, in.Bool("largest"));
-  return {GatherAlong(x, axis, indices), indices};
+  // The indices are read back from an output, which a client may rewrite if it shares the memory.
+  return {GatherAlong(x, axis, Clip(indices, 0, x.size(axis) - 1)), indices};
 }
 
 Results CaffeReduction(const Arguments& in) {

@@ -26,6 +26,10 @@ class Preparer {
         is_kept_(is_tried_) {
     is_fixed_.assign(plan_.buffers.size(), true);
     for (int i = 0; i < plan_.inputs; ++i) is_fixed_[i] = compilation.graph.inputs[i].is_resident;
+    // An output may lie in its caller's memory, where it can change before it is read back.
+    for (const jit::Plan::Output& output : plan_.outputs) {
+      if (output.buffer >= plan_.inputs) is_fixed_[output.buffer] = false;
+    }
     for (int i = 0; i < std::ssize(plan_.launches); ++i) Note(i);
     for (const jit::Plan::Output& output : plan_.outputs)
       readers_[output.buffer].push_back(kCaller);
@@ -69,8 +73,7 @@ class Preparer {
   }
 
   void TryToKeep(int buffer) {
-    if (!is_fixed_[buffer] || writers_[buffer].empty()) return;
-    if (is_tried_[buffer] || readers_[buffer].back() == kCaller) return;
+    if (!is_fixed_[buffer] || writers_[buffer].empty() || is_tried_[buffer]) return;
     is_tried_[buffer] = true;
     jit::Plan::Preparation preparation{buffer};
     std::vector<int> sources{buffer};

@@ -4,9 +4,11 @@
 #include <ranges>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "kernels/runtime/drivers.h"
+#include "kernels/runtime/streaming.h"
 
 namespace opkiln {
 namespace {
@@ -39,6 +41,25 @@ int64_t TilesInOrder(const Launch& launch) {
   return launch.whole.steps > 1 ? launch.grid().columns : 1;
 }
 
+// How many tiles from `first` on, up to `end`, one call of the code can take together.
+int64_t TilesInOneBox(const Launch& launch, const Launch::Size& grid, int64_t first, int64_t end) {
+  if (launch.cube) return 1;
+  if (grid.steps == 1 && grid.columns == 1) return end - first;
+  // Other schedules have scratch memory for only one tile's columns.
+  if (launch.routine.schedule != Schedule::kMap) return 1;
+  return std::min(end - first, grid.columns - first % grid.columns);
+}
+
+Launch::Box BoxOfTiles(const Launch& launch, const Launch::Size& grid, int64_t first,
+                       int64_t count) {
+  Launch::Box box = launch.BoxOf(grid, first);
+  if (count == 1) return box;
+  const Launch::Box last = launch.BoxOf(grid, first + count - 1);
+  box.size.rows = last.start.rows + last.size.rows - box.start.rows;
+  box.size.columns = last.start.columns + last.size.columns - box.start.columns;
+  return box;
+}
+
 class KernelStep final : public Step {
  public:
   // A store to an output's buffer, which no later launch writes.
@@ -67,15 +88,21 @@ class KernelStep final : public Step {
                                .fault = &fault,
                                .scratch = scratch.data() + RowsBytes(plan_, chain_),
                                .preemption = traits().yields ? &yielder : nullptr};
+    if (chain_.size() == 1) arguments.streamed = StreamedStores(chain_.front(), plan_, context);
+    const absl::Cleanup fence = [&] {
+      if (arguments.streamed != 0) FenceStreamedStores();
+    };
     const Launch::Size grid = chain_.front().grid();
-    for (int64_t tile = begin; tile < end; ++tile) {
+    for (int64_t tile = begin, count = 0; tile < end; tile += count) {
+      count = chain_.size() == 1 ? TilesInOneBox(chain_.front(), grid, tile, end) : 1;
       for (size_t i = 0; i < chain_.size(); ++i) {
         const Launch& launch = chain_[i];
         arguments.scalars = launch.scalars.data();
         arguments.scratch_line_bytes = launch.scratch_line_bytes;
         const auto run = launch.cube ? RunCubeTile : RunVectorTile;
         const RoutineFunction function = symbols_[i]->code->function();
-        if (run(launch, function, memory, launch.BoxOf(grid, tile), arguments)) continue;
+        if (run(launch, function, memory, BoxOfTiles(launch, grid, tile, count), arguments))
+          continue;
         return yielder.has_stopped() ? absl::CancelledError("the call was cancelled")
                                      : Describe(fault, plan_.nodes);
       }

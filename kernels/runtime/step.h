@@ -72,6 +72,8 @@ class Step {
     // If this is set, a simulation leaves its profile here, with a trace if that is asked for.
     std::optional<sim::Profile>* profile = nullptr;
     bool trace = false;
+    // Whether outputs are read as soon as they are made, and so should stay in the cache.
+    bool caches_outputs = false;
   };
 
   virtual ~Step() = default;

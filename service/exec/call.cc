@@ -42,7 +42,8 @@ void Call::Start(const CallSpec& spec, const absl::Status& checked) {
   lease_ = spec.keep;
   takes_only_tensors_ = spec.takes_only_tensors;
   watchdog_.set_timeout(spec.timeout);
-  run_options_ = {core_.workers().threads(), spec.trace, spec.time_kernels};
+  run_options_ = {core_.workers().threads(), spec.trace, spec.time_kernels,
+                  spec.keep || spec.shares_memory ? Run::Sink::kMemory : Run::Sink::kSocket};
   if (const absl::Status status = checked.ok() ? Begin(spec) : checked; !status.ok()) {
     Fail(status);
   } else {

@@ -23,7 +23,7 @@ FlowRun::FlowRun(ServerCore& core, Device& device, const Admission& admission,
     : core_(core),
       device_(device),
       admission_(admission),
-      options_(options),
+      options_{options.threads, options.trace, options.times_steps, Run::Sink::kFlow},
       input_bytes_(admission.InputBytes()),
       stats_(std::move(stats)) {}
 

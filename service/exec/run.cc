@@ -43,7 +43,7 @@ bool Run::PickTiles() {
     if (!spans_.empty() && traits.simulates != simulates()) break;
     const int64_t begin = spans_.empty() ? tile_ : 0;
     int64_t end = traits.tiles;
-    if (awaits_input || traits.streams_output) {
+    if (awaits_input || (traits.streams_output && options_.sink == Sink::kSocket)) {
       const int64_t tiles = kRoundCost * options_.threads / traits.tile_cost;
       end = std::min(end, begin + std::max<int64_t>(tiles, 1));
     }
@@ -117,8 +117,8 @@ bool Run::EndGroup() {
 
 void Run::RunTiles(const Span& span) {
   if (span.begin > faulty_tile_) return;
-  const Step::Context context{buffers_.all(), Workers::Yield, cancelled_, &profile_,
-                              options_.trace};
+  const Step::Context context{buffers_.all(), Workers::Yield, cancelled_,
+                              &profile_,      options_.trace, options_.sink != Sink::kMemory};
   absl::Status status = executable_.steps[span.step]->Run(context, span.begin, span.end);
   if (status.ok()) return;
   const std::lock_guard lock(fault_mutex_);

@@ -22,11 +22,22 @@ namespace opkiln {
 // Only Cancel may be called while a round is on the workers.
 class Run {
  public:
+  // Where the outputs go.
+  enum class Sink : uint8_t {
+    // They leave as they are made, so rounds are short.
+    kSocket,
+    // A flow's next segment reads them.
+    kFlow,
+    // They stay where they are made, so large ones bypass the caches.
+    kMemory,
+  };
+
   struct Options {
     int threads = 1;
     // Whether a simulation's profile should have a trace.
     bool trace = false;
     bool times_steps = false;
+    Sink sink = Sink::kSocket;
   };
 
   // The steps that would make what is `prepared` are skipped. The other arguments must outlive it.

@@ -16,13 +16,12 @@ bool Overlap(const Buffer& a, const Buffer& b) {
 }  // namespace
 
 SharedTensors::SharedTensors(const CallSpec& spec, const PlanRequest& request)
-    : keeps_outputs_(spec.keep.has_value()) {
+    : keeps_outputs_(spec.keep.has_value()), is_compiled_(request.engine == Engine::kJit) {
   for (int i = 0; i < std::ssize(spec.inputs); ++i) {
     const CallSpec::Input& input = spec.inputs[i];
     if (!input.shared) continue;
     const bool is_planned_for = !input.shared->view || request.views.contains(i);
-    inputs_.push_back(
-        {i, *input.desc, *input.shared, is_planned_for && request.engine == Engine::kJit});
+    inputs_.push_back({i, *input.desc, *input.shared, is_planned_for && is_compiled_});
   }
 }
 
@@ -67,6 +66,7 @@ absl::Status SharedTensors::CopyInputs(const Executable& executable, CallBuffers
 }
 
 void SharedTensors::PlaceOutputs(const Executable& executable, CallBuffers& buffers) const {
+  if (!is_compiled_) return;  // A step may read an output back.
   const BufferAssignment& memory = *executable.memory;
   for (size_t i = 0; i < memory.outputs.size(); ++i) {
     const int buffer = memory.outputs[i].buffer;

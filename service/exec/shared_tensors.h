@@ -55,6 +55,7 @@ class SharedTensors {
   // Those that have not been copied, in the order of the call's inputs.
   std::vector<Input> inputs_;
   const bool keeps_outputs_;
+  const bool is_compiled_;
   std::optional<std::vector<Buffer>> destinations_;
   Copies copies_;
 };

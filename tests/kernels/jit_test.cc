@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 #include <thread>
 
@@ -114,6 +115,24 @@ TEST(Jit, ExpDoesNotDependOnItsNeighbours) {
       const Array usual = exp(alone);
       const Array rare = exp(among_extremes);
       for (int64_t i = 0; i < kCount; ++i) ASSERT_EQ(usual[i], rare[2 * i]) << alone[i];
+    }
+  }
+}
+
+// A vector without subnormals or NaNs may take the machine's own conversion.
+TEST(Jit, RoundingToBfloat16DoesNotDependOnItsNeighbours) {
+  constexpr int64_t kCount = 1 << 16;
+  for (const Isa isa : HostIsas()) {
+    for (const uint32_t low : {0x0001, 0x7fff, 0x8000, 0x8001}) {
+      const Array x{{kFloat32, {kCount}}, Buffer::Allocate(4 * kCount)};
+      auto* bits = reinterpret_cast<uint32_t*>(x.data.data());
+      for (uint32_t high = 0; high < kCount; ++high) bits[high] = high << 16 | low;
+      const Array y = RunOp("Cast", {x}, {{"to", std::string("bfloat16")}}, DefaultSoc(), isa);
+      const auto* rounded = reinterpret_cast<const uint16_t*>(y.data.data());
+      for (uint32_t high = 0; high < kCount; ++high) {
+        const bool goes_up = low > 0x8000 || (low == 0x8000 && high % 2 == 1);
+        ASSERT_EQ(rounded[high], std::isnan(x[high]) ? 0x7fc0 : high + goes_up) << bits[high];
+      }
     }
   }
 }
