@@ -51,7 +51,7 @@ opkiln_library(jit_tiling
   PUBLIC opkiln_ir opkiln_soc)
 opkiln_library(jit
   SOURCES jit/accumulator.cc jit/backend.cc jit/cast.cc jit/cube.cc jit/isa.cc jit/jit.cc jit/loops.cc
-          jit/map.cc jit/matrix_cube.cc jit/memory.cc jit/panel.cc jit/primitives.cc
+          jit/map.cc jit/matrix_cube.cc jit/memory.cc jit/next_panel.cc jit/panel.cc jit/primitives.cc
           jit/products.cc jit/reduce.cc jit/row.cc jit/scan.cc jit/sort.cc jit/transpose.cc
           jit/column_reduce.cc jit/row_reduce.cc jit/vector_loop.cc
   PUBLIC opkiln_ir

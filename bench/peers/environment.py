@@ -59,9 +59,14 @@ class Peer:
     version: str
     module: str
     uses_openmp: bool = False
+    has_isa_setting: bool = True
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
+
+    def keeps_to(self, isa: str | None, host_flags: set[str]) -> bool:
+        """Whether it uses no wider instructions than `isa`, on a CPU with these flags."""
+        return self.has_isa_setting or not _is_avx2(isa) or "avx512f" not in host_flags
 
     def start(self, threads: int = 1, isa: str | None = None) -> AbstractContextManager[Worker]:
         # OpenMP's threads stay on their CPUs, and spin between calls.
@@ -73,7 +78,7 @@ class Peer:
         return start_worker(self.name, *command, environment=WARM_MALLOC | openmp | limits)
 
 
-ONNX_RUNTIME = Peer("ONNX Runtime", "1.32.0", "onnx_runtime")
+ONNX_RUNTIME = Peer("ONNX Runtime", "1.32.0", "onnx_runtime", has_isa_setting=False)
 PYTORCH = Peer("PyTorch", "2.14.1", "pytorch", uses_openmp=True)
 ONEDNN = Peer("oneDNN", "3.13", "onednn", uses_openmp=True)
 XLA = Peer("XLA", "0.10.2", "xla")

@@ -20,7 +20,10 @@ def run(settings: Settings) -> list[report.Target]:
     workloads = settings.workloads(WORKLOADS)
     if not workloads:
         return []
-    peers = settings.peers([ONEDNN, ONNX_RUNTIME, PYTORCH])
+    host_flags = cpu_flags(None)
+    peers = settings.peers(
+        peer for peer in [ONEDNN, ONNX_RUNTIME, PYTORCH] if peer.keeps_to(settings.isa, host_flags)
+    )
     names = [OPKILN, *(peer.name for peer in peers)]
     with ExitStack() as stack:
         contenders: dict[tuple[str, int], Contender] = {}

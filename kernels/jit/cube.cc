@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <bit>
 #include <vector>
 
 #include "kernels/ir/contraction.h"
+#include "kernels/jit/next_panel.h"
 #include "kernels/jit/panel.h"
 #include "kernels/jit/primitives.h"
 #include "kernels/jit/products.h"
@@ -11,8 +11,6 @@
 
 namespace opkiln::jit {
 namespace {
-
-constexpr int64_t kAboutToLoadBytes = 512;
 
 // The sums that one microkernel holds in registers.
 struct Patch {
@@ -42,9 +40,11 @@ class Cube {
     const Vec groups = (row_.rows() + row_.Index(largest_.rows - 1)) / row_.Index(largest_.rows);
     const Vec least_height = row_.rows() / groups;
     const Vec higher_groups = row_.rows() - least_height * groups;
+    const NextPanel next_panel(panel_, groups, largest_.blocks);
     Repeat(row_.Index(0), groups, 1, {row_.Index(0)},
            [&](Vec group, const Carried& first) -> Carried {
              group_ = group;
+             to_fetch_ = next_panel.PartOf(group);
              first_row_ = first[0];
              height_ = least_height + (group < higher_groups).To(DType::kInt64);
              EmitGroup();
@@ -238,16 +238,19 @@ class Cube {
     });
   }
 
+  // A narrow patch has no time for one more instruction, and a flat one only streams.
+  bool Fetches(const Patch& patch) const {
+    if (patch.rows <= 2) return !FetchesWellUnasked();
+    return patch.blocks == largest_.blocks;
+  }
+
   Carried AddTerms(const Patch& patch, const Carried& sums) {
     llvm::SmallVector<llvm::Value*> lefts;
     for (int i = 0; i < patch.rows; ++i) lefts.push_back(LeftOf(first_row_, i));
     const Vec block_stride = panel_.block_stride();
-    const Vec right = panel_.Field(offsetof(CubeArguments, right));
-    // The first groups of rows each fetch a block of the next call. The others fetch what they are
-    // about to load.
-    const Vec next = panel_.Field(offsetof(CubeArguments, next_right)) - right;
-    const Vec ahead = Select((group_ < row_.Index(largest_.blocks)) & (next != row_.Index(0)),
-                             next + group_ * block_stride, row_.Index(kAboutToLoadBytes));
+    const Vec in_panel = BlockOf(column_) * block_stride;
+    const NextPanel::Part to_fetch = to_fetch_.From(in_panel);
+    const bool fetches = Fetches(patch);
     Lanes lanes =
         patch.is_masked ? Tail(column_, row_.columns(), patch.lanes) : Lanes{{}, kCubeLanes};
     lanes.index = row_.Index(0);
@@ -260,7 +263,7 @@ class Cube {
     const auto add_term = [&](Vec in_left, Carried state) {
       Builder& b = in_left.builder();
       llvm::Value* in_right = b.CreateIntToPtr(state.back().value(), b.getPtrTy());
-      Fetch(b, Offset(in_right, ahead), Cache::kSecond);
+      if (fetches) to_fetch.FetchAt(state.back());
       Carried columns;
       for (int j = 0; j < patch.blocks; ++j) {
         llvm::Value* block = Offset(in_right, block_stride * row_.Index(j));
@@ -276,17 +279,12 @@ class Cube {
       state.back() = state.back() + term_stride;
       return state;
     };
-    const Vec first_term = right + BlockOf(column_) * block_stride;
-    llvm::Value* runs = panel_.Pointer(offsetof(CubeArguments, runs));
+    const Vec first_term = panel_.Field(offsetof(CubeArguments, right)) + in_panel;
     const auto add_run = [&](Vec number, Carried state) {
-      llvm::Value* run = Offset(runs, number * row_.Index(sizeof(TermRun)));
-      const Vec begin = row_.Field(run, offsetof(TermRun, begin));
-      if (!FetchesWellUnasked()) FetchNextRows(begin);
-      const Vec before =
-          row_.Field(run, offsetof(TermRun, before)) >> std::countr_zero<unsigned>(SizeOf(dtype_));
-      state.push_back(first_term + before * term_stride);
-      state =
-          Repeat(begin, row_.Field(run, offsetof(TermRun, end)), SizeOf(dtype_), state, add_term);
+      const Panel::Run run = panel_.RunAt(number);
+      if (!FetchesWellUnasked()) FetchNextRows(run.begin);
+      state.push_back(first_term + panel_.InRight(run.before));
+      state = Repeat(run.begin, run.end, SizeOf(dtype_), state, add_term);
       state.pop_back();
       return state;
     };
@@ -313,6 +311,7 @@ class Cube {
   // How many patches are above it.
   Vec group_;
   Vec height_;
+  NextPanel::Part to_fetch_;
   // Unset where no patch does.
   Vec finishes_in_registers_;
 };

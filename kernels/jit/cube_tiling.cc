@@ -1,5 +1,7 @@
 #include "kernels/jit/cube_tiling.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -60,6 +62,28 @@ int64_t ShareOf(const Launch& launch) {
   return Even(TermsOf(launch), std::max<int64_t>((wanted + grain / 2) / grain, 1) * grain, grain);
 }
 
+int64_t SecondCacheBytes() {
+  constexpr int64_t kUsual = 1 << 20;
+  static const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return bytes > 0 ? bytes : kUsual;
+}
+
+// A thread takes the tiles of the same rows one after another. If those rows stay in the second
+// cache, beside one panel and the next, only the right factor comes from further away. That is
+// worth somewhat fewer rows.
+int64_t MostRowsOf(const Launch& launch) {
+  if (launch.cube->batch_rows <= kMostRows || launch.whole.columns <= kPanelColumns ||
+      launch.cube->contraction->margins) {
+    return kMostRows;
+  }
+  const int64_t row_bytes = TermBytesOf(launch);
+  const int64_t panel_bytes = row_bytes * kPanelColumns;
+  const int64_t room =
+      SecondCacheBytes() * 3 / 4 - panel_bytes - std::min(panel_bytes, kPanelBytes);
+  const int64_t rows = room / row_bytes / kCubeRows * kCubeRows;
+  return 3 * rows >= 2 * kMostRows ? std::min(rows, kMostRows) : kMostRows;
+}
+
 int64_t RowsOfTile(const Launch& launch) {
   const int64_t batch_rows = launch.cube->batch_rows;
   if (InMatrices(launch)) {
@@ -69,7 +93,7 @@ int64_t RowsOfTile(const Launch& launch) {
   // The rows at the margins have less to do, so two tiles of them would be unequal.
   const bool stays_whole = launch.cube->contraction->margins && batch_rows <= 2 * kMostRows &&
                            launch.whole.columns >= kFewTiles * kPanelColumns;
-  return stays_whole ? batch_rows : Even(batch_rows, kMostRows, kCubeRows);
+  return stays_whole ? batch_rows : Even(batch_rows, MostRowsOf(launch), kCubeRows);
 }
 
 int64_t ColumnsOfTile(const Launch& launch, int64_t rows) {

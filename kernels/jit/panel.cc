@@ -17,6 +17,18 @@ llvm::Value* Panel::AddressesOf(Vec row) const {
   return Offset(Pointer(offsetof(CubeArguments, addresses)), row * pitch);
 }
 
+Panel::Run Panel::RunAt(Vec number) const {
+  llvm::Value* run =
+      Offset(Pointer(offsetof(CubeArguments, runs)), number * row_.Index(sizeof(TermRun)));
+  return {row_.Field(run, offsetof(TermRun, begin)), row_.Field(run, offsetof(TermRun, end)),
+          row_.Field(run, offsetof(TermRun, before))};
+}
+
+Vec Panel::InRight(Vec left_bytes) const {
+  const Vec steps = left_bytes >> std::countr_zero<unsigned>(SizeOf(dtype()));
+  return steps * Field(offsetof(CubeArguments, term_stride));
+}
+
 void Panel::FetchForEpilogue(Vec row, Vec column, int blocks, Cache cache) const {
   const Routine& routine = row_.routine();
   llvm::Value* addresses = AddressesOf(Least(row, row_.rows()));

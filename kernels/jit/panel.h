@@ -19,6 +19,15 @@ class Panel {
   llvm::Value* Pointer(size_t offset) const { return row_.Pointer(arguments_, offset); }
   // A row's entry in the table of addresses.
   llvm::Value* AddressesOf(Vec row) const;
+  // A TermRun of this call.
+  struct Run {
+    Vec begin;
+    Vec end;
+    Vec before;
+  };
+  Run RunAt(Vec number) const;
+  // How far the right factor moves over so many bytes of the left one's terms.
+  Vec InRight(Vec left_bytes) const;
 
   // Of the sums.
   DType dtype() const { return sum_.dtype; }

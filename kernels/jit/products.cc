@@ -49,6 +49,16 @@ Vec SumHalfProducts(Vec a, Vec b) {
   return SumNeighbours(id, a, b, DType::kInt32);
 }
 
+// Of a word that is in every lane. Turning each 128 bits by one half does that on a port of the
+// shuffles, where a rotation of each word would take turns from the multipliers.
+Vec SwapHalves(Vec words) {
+  constexpr int kGroup = 8;
+  const Vec halves = Cut(words, DType::kUint16);
+  llvm::SmallVector<int> picks;
+  for (int i = 0; i < halves.lanes(); ++i) picks.push_back(i - i % kGroup + (i + 1) % kGroup);
+  return halves.Shuffle(halves, picks);
+}
+
 }  // namespace
 
 Vec AddByteProducts(Vec left, Vec right, Vec sum, bool are_short) {
@@ -72,7 +82,7 @@ Vec AddPairProducts(Vec left, Vec right, Vec sum, bool may_flush) {
   Builder& b = sum.builder();
   if (may_flush) {
     // The instruction takes the upper halves first.
-    const Vec turned = left.Call(llvm::Intrinsic::fshl, {left.value(), left.Int(16).value()});
+    const Vec turned = SwapHalves(left);
     auto* type = llvm::FixedVectorType::get(b.getBFloatTy(), 2 * sum.lanes());
     return sum.With(b.CreateIntrinsic(llvm::Intrinsic::x86_avx512bf16_dpbf16ps_512, {},
                                       {sum.value(), b.CreateBitCast(turned.value(), type),

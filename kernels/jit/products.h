@@ -13,7 +13,8 @@ inline Vec UpperHalf(Vec words) { return (words & words.Int(0xffff0000)).As(DTyp
 // With `are_short`, the right ones must be from −64 to 64.
 Vec AddByteProducts(Vec left, Vec right, Vec sum, bool are_short = false);
 
-// Adds to each lane two products of bfloat16, in the order of their terms.
+// Adds to each lane two products of bfloat16, in the order of their terms. `left` must be the
+// same in every lane.
 Vec AddPairProducts(Vec left, Vec right, Vec sum, bool may_flush);
 
 }  // namespace opkiln::jit

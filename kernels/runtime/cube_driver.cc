@@ -48,6 +48,7 @@ class CubeTile {
         right_(launch.routine.exprs[sum_.operands[1]]),
         function_(function),
         arguments_(arguments),
+        first_column_(box.start.columns),
         columns_(box.size.columns),
         used_columns_(UsedColumns(launch) - box.start.columns),
         term_bytes_(NumElements(cube_.contraction->terms) * SizeOf(left_.dtype)),
@@ -73,6 +74,10 @@ class CubeTile {
   // The rows must be of one batch.
   bool Run(int64_t first, int64_t count) {
     Tabulate(first, count);
+    // After the last columns, further rows of the batch start again at the first.
+    const bool starts_again = first_column_ + columns_ == launch_.whole.columns &&
+                              (first + count) % cube_.batch_rows != 0;
+    next_tile_blocks_ = starts_again ? -first_column_ / kCubeLanes : CeilDiv(columns_, kCubeLanes);
     if (launch_.routine.schedule == Schedule::kMatrixCube) {
       if (!PointAtRows(strips_.front())) CopyRows(strips_.front());
     } else if (MustMultiplyMargins()) {
@@ -221,8 +226,9 @@ class CubeTile {
         const int64_t end = column + arguments_.columns;
         call_.next_right = right + CeilDiv(end, kCubeLanes) * block_stride;
         if (end == columns_) {
-          call_.next_right =
-              share + 1 < shares ? right + share_stride : call_.next_right - share * share_stride;
+          call_.next_right = share + 1 < shares
+                                 ? right + share_stride
+                                 : right + next_tile_blocks_ * block_stride - share * share_stride;
         }
         for (const Strip& strip : strips) {
           if (!RunPanel(strip, share, sums)) return false;
@@ -264,6 +270,7 @@ class CubeTile {
   CubeArguments call_{};
   absl::InlinedVector<RoutineOperand, 8> operands_;
   bool has_far_results_ = false;
+  const int64_t first_column_;
   const int64_t columns_;
   const int64_t used_columns_;
   const int64_t term_bytes_;
@@ -271,6 +278,8 @@ class CubeTile {
   intptr_t* const table_;
   const int64_t slots_;
   int64_t entries_ = 0;
+  // From this tile's right factor to that of the next.
+  int64_t next_tile_blocks_ = 0;
   absl::InlinedVector<Strip, 9> strips_;
 };
 

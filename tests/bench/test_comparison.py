@@ -7,7 +7,7 @@ import pytest
 
 from bench.case import WrongResultError
 from bench.comparison import OPKILN, compete_on_threads, print_comparison
-from bench.peers.environment import cpu_flags
+from bench.peers.environment import ONEDNN, ONNX_RUNTIME, cpu_flags
 from bench.settings import Settings
 from bench.workloads.cube import WORKLOADS, MatMul
 
@@ -73,3 +73,11 @@ def test_an_emulated_row_is_shown_but_counts_in_no_mean(capsys):
 )
 def test_a_product_is_emulated_where_the_host_has_no_instruction_for_it(flags, emulated):
     assert [(each.dtype, each.bits) for each in WORKLOADS if each.is_emulated(flags)] == emulated
+
+
+def test_a_peer_that_would_use_avx512_does_not_race_against_avx2():
+    wide, narrow = {"avx2", "avx512f"}, {"avx2"}
+    assert not ONNX_RUNTIME.keeps_to("avx2", wide)
+    assert ONNX_RUNTIME.keeps_to("avx2", narrow)
+    assert ONNX_RUNTIME.keeps_to(None, wide)
+    assert ONEDNN.keeps_to("avx2", wide)
