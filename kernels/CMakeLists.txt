@@ -6,8 +6,8 @@ opkiln_library(tensor
   PRIVATE ${icu_library})
 opkiln_library(soc SOURCES soc/soc.cc PUBLIC opkiln_tensor)
 opkiln_library(ir
-  SOURCES ir/buffers.cc ir/composite.cc ir/graph.cc ir/plan.cc ir/primitive.cc ir/printer.cc ir/routine.cc
-          ir/schedule.cc ir/verifier.cc ir/window.cc
+  SOURCES ir/arena.cc ir/buffers.cc ir/composite.cc ir/graph.cc ir/plan.cc ir/primitive.cc
+          ir/printer.cc ir/routine.cc ir/schedule.cc ir/verifier.cc ir/window.cc
   PUBLIC opkiln_tensor absl::flat_hash_map
   PRIVATE absl::int128)
 opkiln_library(dsl
@@ -68,6 +68,10 @@ opkiln_library(runtime
   PUBLIC opkiln_jit opkiln_sim)
 # That check looks for a signature before each function, which compiled kernels lack.
 target_compile_options(opkiln_runtime PRIVATE "$<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>")
+opkiln_library(sections
+  SOURCES sections/linker.cc sections/outline.cc sections/section_step.cc sections/sections.cc
+          sections/signatures.cc
+  PUBLIC opkiln_passes opkiln_runtime)
 opkiln_library(kernels
   SOURCES compiler.cc engine.cc explain/graphviz.cc explain/kernel_map.cc interpreter.cc
-  PUBLIC opkiln_flow opkiln_passes opkiln_runtime)
+  PUBLIC opkiln_flow opkiln_sections)

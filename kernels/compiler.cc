@@ -13,6 +13,7 @@
 #include "kernels/passes/passes.h"
 #include "kernels/runtime/kernel_step.h"
 #include "kernels/runtime/simulation_step.h"
+#include "kernels/sections/sections.h"
 
 namespace opkiln {
 namespace {
@@ -48,6 +49,11 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"Allocate", Allocate, Level::kMemory},
 });
 
+// Every plan is verified as the definitions have written it, and as it goes to be tiled, so no
+// wrong kernel can run. One that is being listed is verified after each pass, to find which is to
+// blame.
+bool IsAlwaysVerified(const Pass& pass) { return pass.run == Check || pass.run == Refine; }
+
 absl::Status Verify(Compilation& compilation, Level level) {
   if (level == Level::kProgram) return Verify(compilation.program);
   if (level != Level::kKernels) return absl::OkStatus();
@@ -80,8 +86,10 @@ absl::Status RunPasses(Compilation& compilation, std::vector<Listing>* listings)
     if (pass.engine.value_or(compilation.engine) != compilation.engine) continue;
     RETURN_IF_ERROR(compilation.Checkpoint(0));
     RETURN_IF_ERROR(pass.run(compilation));
+    if (!listings && !IsAlwaysVerified(pass)) continue;
     if (const absl::Status status = Verify(compilation, pass.level); !status.ok()) {
-      return WithContext(absl::StrCat("the compiler's ", pass.name, " pass went wrong"), status);
+      return WithContext(absl::StrCat("the compiler went wrong by its ", pass.name, " pass"),
+                         status);
     }
     if (!listings) continue;
     std::string text = Print(compilation, pass.level);
@@ -109,12 +117,6 @@ void AppendInput(const Graph::Input& input, bool decides_shape, std::string& key
     const Number number = LoadNumber(desc.dtype, input.contents->data() + i * SizeOf(desc.dtype));
     absl::StrAppend(&key, i == 0 ? "=" : ",", ToString(number));
   }
-}
-
-template <typename EnginePlan>
-absl::StatusOr<Executable> Wrap(absl::StatusOr<EnginePlan> plan) {
-  if (!plan.ok()) return plan.status();
-  return ToExecutable(std::make_shared<const EnginePlan>(*std::move(plan)));
 }
 
 absl::Status CheckNoAttributes(const PlanRequest& request) {
@@ -164,14 +166,36 @@ absl::StatusOr<Executable> MakeFlow(const Composite& graph, const PlanRequest& r
                     .flow = std::move(flow)};
 }
 
+absl::StatusOr<Executable> MakeJitPlan(Graph graph, const PlanRequest& request,
+                                       const PlanOptions& options) {
+  Compilation whole{std::move(graph), *request.soc, Engine::kJit, request.multiplier,
+                    options.keep_going};
+  std::vector<Listing>* const listings = options.listings;
+  const size_t listed = listings ? listings->size() : 0;
+  std::string sections;
+  const auto run_passes = [&](Compilation& section) { return RunPasses(section, listings); };
+  ASSIGN_OR_RETURN(std::optional<Executable> linked,
+                   PlanInSections(whole, run_passes, listings ? &sections : nullptr));
+  if (linked) {
+    if (listings) listings->push_back({"Link", std::move(sections)});
+    return *std::move(linked);
+  }
+  if (listings) listings->resize(listed);
+  RETURN_IF_ERROR(RunPasses(whole, listings));
+  return ToExecutable(std::make_shared<const jit::Plan>(std::move(whole.jit)));
+}
+
+absl::StatusOr<Executable> MakeSimPlan(Graph graph, const PlanRequest& request,
+                                       const PlanOptions& options) {
+  ASSIGN_OR_RETURN(sim::Plan plan, PlanForSim(std::move(graph), *request.soc, options));
+  return ToExecutable(std::make_shared<const sim::Plan>(std::move(plan)));
+}
+
 absl::StatusOr<Executable> MakePlan(const PlanRequest& request, const PlanOptions& options) {
   ASSIGN_OR_RETURN(Graph graph, GraphOf(request));
   ReadThroughViews(request.views, graph);
-  ASSIGN_OR_RETURN(
-      Executable executable,
-      request.engine == Engine::kJit
-          ? Wrap(PlanForJit(std::move(graph), *request.soc, request.multiplier, options))
-          : Wrap(PlanForSim(std::move(graph), *request.soc, options)));
+  const auto make = request.engine == Engine::kJit ? MakeJitPlan : MakeSimPlan;
+  ASSIGN_OR_RETURN(Executable executable, make(std::move(graph), request, options));
   if (request.graph) RETURN_IF_ERROR(CheckResults(request, executable));
   return executable;
 }

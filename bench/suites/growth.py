@@ -1,6 +1,7 @@
 """What a job costs a fresh server in CPU time and memory, and what ten times that job costs."""
 
 import ctypes
+import mmap
 import re
 import time
 from collections.abc import Callable
@@ -8,7 +9,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import combinations_with_replacement, islice
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 
@@ -19,8 +19,10 @@ from bench.settings import Settings
 from bench.suites import planning
 
 FACTOR = 10
-ROUNDS = 3
+ROUNDS = 5
 MIB = 2**20
+# More than any job takes, at both ends.
+TOUCHED_BYTES = 1536 * MIB
 
 
 def add(kiln: opkiln.Client, shape: tuple[int, ...], times: int) -> None:
@@ -88,7 +90,8 @@ def run_jobs(settings: Settings) -> list[report.Target]:
         ]
         cells = [" to ".join(f"{amount:,}" for amount in amounts)]
         for index, resource in enumerate(["time", "memory"]):
-            less, more = (median(each[size][index] for each in rounds) for size in (0, 1))
+            # A neighbour on the host only ever adds to a cost.
+            less, more = (min(each[size][index] for each in rounds) for size in (0, 1))
             cells += [f"{report.figure(less)} to {report.figure(more)}", report.times(more / less)]
             what = f"{job.name.split(',')[0]}: {resource} at {FACTOR} times / at 1"
             targets.append(report.Target(what, more / less, "at most", FACTOR))
@@ -104,12 +107,25 @@ def cost(job: Job, amount: int, isa: str | None) -> tuple[float, float]:
             # A compile costs the same in both jobs, and would hide how the rest grows.
             add(kiln, (100,), times=1)
             compiles = kiln.status().compiles
+            touch_free_memory()
             seconds, resident = cpu_seconds(server.pid), mebibytes(server.pid, "VmRSS")
             job.run(address, amount)
             seconds, peak = cpu_seconds(server.pid) - seconds, mebibytes(server.pid, "VmHWM")
             if kiln.status().compiles != compiles:
                 raise RuntimeError(f"{job.name}: the job included a compile")
         return 1000 * seconds, peak - resident
+
+
+def touch_free_memory() -> None:
+    """A hypervisor may take back the pages that are free in its guest.
+
+    The first touch of such a page then costs dozens of times the usual, and counts as the toucher's
+    CPU time. Whether a job gets any is luck, unless the next free pages have just been in use.
+    """
+    with mmap.mmap(-1, TOUCHED_BYTES, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, TOUCHED_BYTES, mmap.PAGESIZE):
+            memory[offset] = 1
 
 
 def cpu_seconds(pid: int) -> float:

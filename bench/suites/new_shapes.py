@@ -38,7 +38,7 @@ def run(settings: Settings) -> list[report.Target]:
                 raise RuntimeError(f"{name}: some shapes were not new to the server")
             report.print_row(name, *map(report.microseconds, (new, warm)), report.times(ratio))
             ratios.append(ratio)
-    return [report.Target("A call with a new shape / warm, at worst", max(ratios), "at most", 1.5)]
+    return [report.Target("A call with a new shape / warm, at worst", max(ratios), "at most", 1.3)]
 
 
 def plan_count(kiln: opkiln.Client) -> int:

@@ -16,6 +16,7 @@ from opkiln.v1.kiln_pb2 import Stats
 
 NODES = 400, 4000
 NEW_SHAPES = 7
+NODE_BUDGET_NS = 30_000
 # Each chain keeps this shape, after a first axis that gives each call a plan of its own.
 SHAPE = 2, 8, 8
 
@@ -41,6 +42,17 @@ def product_and_relu(graph: opkiln.GraphBuilder, x: str, index: int) -> str:
     return graph.node("MatMul", x, graph.weight(f"w{index}", np.eye(SHAPE[-1], dtype=np.float32)))
 
 
+def unlike_resize(graph: opkiln.GraphBuilder, x: str, index: int) -> str:
+    """An attribute without effect keeps the planner from taking any two nodes for equal."""
+    factor = 0.5 if index % 2 else 2.0
+    scales = [1.0, 1.0, factor, factor]
+    return graph.node("Resize", x, scales=scales, mode="linear", extrapolation_value=float(index))
+
+
+def unlike_attention(graph: opkiln.GraphBuilder, x: str, index: int) -> str:
+    return graph.node("Attention", x, x, x, scale=1 / (2 + index))
+
+
 @dataclass(frozen=True)
 class Chain:
     name: str
@@ -60,6 +72,8 @@ CHAINS = [
     Chain("Attention", attention),
     Chain("Pad and MaxPool", pad_and_pool),
     Chain("MatMul and Relu", product_and_relu),
+    Chain("Resize, no two alike", unlike_resize),
+    Chain("Attention, no two alike", unlike_attention),
 ]
 
 
@@ -94,6 +108,8 @@ def run(settings: Settings) -> list[report.Target]:
             cells += [" to ".join(each), report.times(ratio)]
             title = f"{chain.name}: {what} at {factor} times the nodes / at 1"
             targets.append(report.Target(title, ratio, "at most", factor))
+        share = max(less.plan / NODES[0], more.plan / NODES[1]) / NODE_BUDGET_NS
+        targets.append(report.Target(f"{chain.name}: planning a node / 30 µs", share, "at most", 1))
         report.print_row(chain.name, *cells, report.microseconds(more.slowest_neighbour))
     return targets
 

@@ -13,7 +13,8 @@ Value FirstTensor(std::initializer_list<Term> operands) {
           })->tensor;
 }
 
-Shape Broadcast(std::initializer_list<Term> operands) {
+// Says which two operands disagree, and gives a shape of the rank that they would have had.
+Shape RefuseBroadcast(std::initializer_list<Term> operands) {
   Builder& builder = FirstTensor(operands).builder();
   Shape shape;
   for (const Term* b = operands.begin(); b != operands.end(); ++b) {
@@ -28,6 +29,27 @@ Shape Broadcast(std::initializer_list<Term> operands) {
     }
     shape = builder.status.ok() ? *BroadcastShapes(shape, b->tensor->shape())
                                 : PadToRank(shape, b->tensor->rank());
+  }
+  return shape;
+}
+
+Shape Broadcast(std::initializer_list<Term> operands) {
+  Shape shape;
+  for (const Term& x : operands) {
+    if (!x.tensor) continue;
+    const Shape& own = x.tensor->stage().shape;
+    if (!x.tensor->builder().status.ok()) return RefuseBroadcast(operands);
+    if (shape.empty()) {
+      shape = own;
+      continue;
+    }
+    if (shape.size() < own.size()) shape = PadToRank(std::move(shape), own.size());
+    int64_t* size = shape.end() - own.size();
+    for (int64_t other : own) {
+      if (*size != other && *size != 1 && other != 1) return RefuseBroadcast(operands);
+      if (*size == 1) *size = other;
+      ++size;
+    }
   }
   return shape;
 }

@@ -29,17 +29,19 @@ int Builder::Add(Stage stage) {
     status = absl::ResourceExhaustedError(
         absl::StrCat("the graph needs over ", most_stages, " primitive operations"));
   }
-  if (Allows(stage.shape)) return program->Add(std::move(stage));
-  return program->Add({{Primitive::kScalar, stage.dtype}, Shape(stage.shape.size(), 1)});
+  if (!Allows(stage.shape))
+    stage = {{Primitive::kScalar, stage.dtype}, Shape(stage.shape.size(), 1)};
+  program->stages.push_back(std::move(stage));
+  return static_cast<int>(program->stages.size()) - 1;
 }
 
 bool Builder::Allows(const Shape& shape) {
-  status.Update(CheckSizes(shape));
+  if (status.ok()) status = CheckSizes(shape);
   return status.ok();
 }
 
 Value Builder::Fill(Number value, DType dtype, const Shape& shape) {
-  return {*this, {{Primitive::kScalar, dtype}, shape, value}, dtype};
+  return {*this, Add({{Primitive::kScalar, dtype}, shape, value}), dtype};
 }
 
 Value Builder::Constant(const TensorValue& tensor) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 #include "kernels/ir/program.h"
 
 namespace opkiln {
@@ -11,7 +12,7 @@ namespace opkiln {
 // What needs a stage, of all that the outputs need.
 struct Use {
   // The stages that have it as an operand, once for each time.
-  std::vector<int> readers;
+  absl::InlinedVector<int, 4> readers;
   int pieces = 0;
   // It is a result, or the start of a scatter.
   bool is_whole = false;

@@ -13,12 +13,13 @@ absl::Status KernelWriter::Write(const Group& group) {
   if (!CanJoinLast(group)) {
     kernels_.push_back({group.loop});
     kernels_.back().exprs.reserve(group.members.size() + 1);
-    exprs_.clear();
-    exprs_.reserve(group.members.size());
+    kernels_.back().accesses.reserve(group.read.size() + 1);
+    ++written_;
+    stages_ = 0;
     first_target_ = group.target;
   }
   for (const auto [id, is_loaded] : std::views::reverse(group.members)) {
-    if (exprs_.contains(id)) continue;
+    if (IsInLast(id)) continue;
     if (is_loaded) {
       AddLoad(id);
     } else {
@@ -33,19 +34,26 @@ int KernelWriter::BufferOf(int id) {
   const int owner = program_.Owner(id);
   const Stage& stage = program_.stages[owner];
   if (stage.primitive == Primitive::kLoad) return stage.slot;
-  const auto [entry, is_new] = buffers_.emplace(owner, memory_.buffers.size());
-  if (is_new) memory_.buffers.push_back({NumElements(stage.shape) * SizeOf(stage.dtype)});
-  if (stage.primitive == Primitive::kConstant) {
-    memory_.buffers[entry->second].contents = stage.contents;
-  }
-  return entry->second;
+  std::optional<int>& buffer = places_[owner].buffer;
+  if (buffer) return *buffer;
+  buffer = static_cast<int>(memory_.buffers.size());
+  memory_.buffers.push_back({NumElements(stage.shape) * SizeOf(stage.dtype)});
+  if (stage.primitive == Primitive::kConstant) memory_.buffers.back().contents = stage.contents;
+  return *buffer;
+}
+
+void KernelWriter::AddExpr(int id, Expr expr) {
+  places_[id].kernel = written_;
+  places_[id].expr = static_cast<int>(kernels_.back().exprs.size());
+  kernels_.back().exprs.push_back(std::move(expr));
+  ++stages_;
 }
 
 bool KernelWriter::CanJoinLast(const Group& group) const {
-  if (exprs_.empty() || std::ssize(exprs_) >= kMostFusedStages) return false;
+  if (stages_ == 0 || stages_ >= kMostFusedStages) return false;
   if (group.root != group.target || kernels_.back().loop != group.loop) return false;
   if (group.loop.sweep == Primitive::kSort || group.loop.sweep == Primitive::kScatter) return false;
-  const auto is_shared = [&](const Group::Member& member) { return exprs_.contains(member.stage); };
+  const auto is_shared = [&](const Group::Member& member) { return IsInLast(member.stage); };
   return std::ranges::any_of(group.members, is_shared) &&
          std::ranges::all_of(group.read, [&](int id) { return id < first_target_; });
 }
@@ -54,7 +62,7 @@ absl::Status KernelWriter::AddComputed(int id) {
   Kernel& kernel = kernels_.back();
   const Stage& stage = program_.stages[id];
   Expr expr = static_cast<const Expr&>(stage);
-  for (int& operand : expr.operands) operand = exprs_[operand];
+  for (int& operand : expr.operands) operand = places_[operand].expr;
   if (stage.primitive == Primitive::kView) expr.primitive = Primitive::kLoad;
   if (stage.primitive == Primitive::kScalar) {
     expr.slot = static_cast<int>(kernel.scalars.size());
@@ -67,7 +75,7 @@ absl::Status KernelWriter::AddComputed(int id) {
     const auto buffer = stage.source ? std::optional(BufferOf(*stage.source)) : std::nullopt;
     expr.slot = kernel.Add(Access{Walk(stage.window, stage.shape), buffer, stage.dtype});
   }
-  exprs_[id] = kernel.Add(std::move(expr));
+  AddExpr(id, std::move(expr));
   return absl::OkStatus();
 }
 
@@ -76,7 +84,7 @@ void KernelWriter::AddLoad(int id) {
   const Stage& stage = program_.stages[id];
   const int slot =
       kernel.Add(Access{Walk(Window::Dense(stage.shape), stage.shape), BufferOf(id), stage.dtype});
-  exprs_[id] = kernel.Add(Expr{Primitive::kLoad, stage.dtype, {}, slot});
+  AddExpr(id, {Primitive::kLoad, stage.dtype, {}, slot});
 }
 
 void KernelWriter::AddStore(const Group& group) {
@@ -88,7 +96,7 @@ void KernelWriter::AddStore(const Group& group) {
   // A sort's code walks its results even when there is only one.
   if (group.loop.sweep == Primitive::kSort) access.strides[axis] = group.window.strides[axis];
   const int slot = kernel.Add(std::move(access));
-  kernel.Add(Expr{Primitive::kStore, root.dtype, {exprs_[group.root]}, slot});
+  kernel.Add(Expr{Primitive::kStore, root.dtype, {places_[group.root].expr}, slot});
 }
 
 Window KernelWriter::Walk(const Window& window, const Shape& shape) const {

@@ -1,9 +1,9 @@
 // Turns groups of stages into kernels.
 #pragma once
 
+#include <optional>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "kernels/fusion/partition.h"
 #include "kernels/ir/buffers.h"
@@ -16,7 +16,7 @@ class KernelWriter {
  public:
   // The slot of each of the program's loads must be a buffer of `memory`.
   KernelWriter(const Program& program, std::vector<Kernel>& kernels, BufferAssignment& memory)
-      : program_(program), kernels_(kernels), memory_(memory) {}
+      : program_(program), kernels_(kernels), memory_(memory), places_(program.stages.size()) {}
 
   absl::Status Write(const Group& group);
 
@@ -24,6 +24,16 @@ class KernelWriter {
   int BufferOf(int id);
 
  private:
+  // Where a stage is.
+  struct Place {
+    std::optional<int> buffer;
+    // The latest kernel that has it, counting from 1, and its expression there.
+    int kernel = 0;
+    int expr = 0;
+  };
+
+  bool IsInLast(int id) const { return places_[id].kernel == written_; }
+  void AddExpr(int id, Expr expr);
   bool CanJoinLast(const Group& group) const;
   absl::Status AddComputed(int id);
   void AddLoad(int id);
@@ -33,10 +43,10 @@ class KernelWriter {
   const Program& program_;
   std::vector<Kernel>& kernels_;
   BufferAssignment& memory_;
-  // The buffer of each stage that has one.
-  absl::flat_hash_map<int, int> buffers_;
-  // The expression of each stage in the last kernel, and the earliest stage that it stores.
-  absl::flat_hash_map<int, int> exprs_;
+  std::vector<Place> places_;
+  int written_ = 0;
+  // Of the last kernel: how many stages it has, and the earliest that it stores.
+  int stages_ = 0;
   int first_target_ = 0;
 };
 

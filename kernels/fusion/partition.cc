@@ -16,6 +16,8 @@ constexpr int kStagesOfSweep = 48;
 // From this cost on, an epilogue does not repeat for each row what is the same for all.
 constexpr int kWorthStoring = 16;
 
+constexpr size_t kUsualMembers = 16;
+
 Loop LoopOf(const Program& program, const Stage& stage) {
   if (stage.contraction) {
     return {.extents = stage.shape, .sweep = stage.primitive, .contraction = stage.contraction};
@@ -45,28 +47,18 @@ bool SweepsEvenly(const Window& window, const Shape& shape, const Loop& loop) {
 class Partitioner {
  public:
   Partitioner(const Program& program, bool has_epilogues)
-      : program_(program), stored_(program.stages.size()), cut_(stored_), seen_in_(stored_.size()) {
-    const Uses uses = UsesOf(program);
-    for (size_t id = 0; id < uses.size(); ++id) cut_[id] = uses[id].in_memory;
-    if (has_epilogues) epilogues_ = FindEpilogues(program, uses);
-    // Only the one piece that is its only use may be stored in its place.
-    for (const auto& [end, sum] : epilogues_) cut_[end] = !uses[end].is_only_a_piece();
-    // An epilogue would store a transposed piece lane by lane.
-    for (const Stage& stage : program.stages) {
-      for (const auto& [piece, window] : stage.pieces) {
-        const bool jumps = !window.strides.empty() && window.strides.back() > 1 &&
-                           program.stages[piece].shape.back() > 1;
-        if (jumps && epilogues_.contains(piece)) cut_[piece] = true;
-      }
-    }
+      : program_(program), marks_(program.stages.size()) {
+    // Without these, no stage's fate depends on who else uses it.
+    const auto needs_uses = [](const Stage& stage) { return stage.source || stage.contraction; };
+    if (std::ranges::any_of(program.stages, needs_uses)) CutByUses(has_epilogues);
   }
 
   absl::StatusOr<std::vector<Group>> Groups(
       absl::FunctionRef<absl::Status(int64_t)> checkpoint) && {
-    for (int output : program_.outputs) stored_[program_.Owner(output)] = true;
-    for (int check : program_.checks) stored_[program_.Owner(check)] = true;
-    for (int id = static_cast<int>(stored_.size()) - 1; id >= 0; --id) {
-      if (!stored_[id] || program_.IsGiven(id)) continue;
+    for (int output : program_.outputs) marks_[program_.Owner(output)].is_stored = true;
+    for (int check : program_.checks) marks_[program_.Owner(check)].is_stored = true;
+    for (int id = static_cast<int>(marks_.size()) - 1; id >= 0; --id) {
+      if (!marks_[id].is_stored || program_.IsGiven(id)) continue;
       Store(id);
       RETURN_IF_ERROR(checkpoint(std::exchange(stages_seen_, 0)));
     }
@@ -75,6 +67,31 @@ class Partitioner {
   }
 
  private:
+  struct Marks {
+    bool is_stored = false;
+    // A kernel reads it from memory, so no earlier one need compute it again.
+    bool is_cut = false;
+    // Collect numbers its searches. This is the last one that needed the stage.
+    int64_t seen_in = 0;
+  };
+
+  void CutByUses(bool has_epilogues) {
+    const Uses uses = UsesOf(program_);
+    for (size_t id = 0; id < uses.size(); ++id) marks_[id].is_cut = uses[id].in_memory;
+    if (has_epilogues) epilogues_ = FindEpilogues(program_, uses);
+    if (epilogues_.empty()) return;
+    // Only the one piece that is its only use may be stored in its place.
+    for (const auto& [end, sum] : epilogues_) marks_[end].is_cut = !uses[end].is_only_a_piece();
+    // An epilogue would store a transposed piece lane by lane.
+    for (const Stage& stage : program_.stages) {
+      for (const auto& [piece, window] : stage.pieces) {
+        const bool jumps = !window.strides.empty() && window.strides.back() > 1 &&
+                           program_.stages[piece].shape.back() > 1;
+        if (jumps && epilogues_.contains(piece)) marks_[piece].is_cut = true;
+      }
+    }
+  }
+
   void Store(int id) {
     const Stage& stage = program_.stages[id];
     const Window dense = Window::Dense(stage.shape);
@@ -90,7 +107,7 @@ class Partitioner {
 
   void Add(const Group& store) {
     groups_.push_back(Choose(store));
-    for (int id : groups_.back().read) stored_[id] = cut_[id] = true;
+    for (int id : groups_.back().read) marks_[id].is_stored = marks_[id].is_cut = true;
   }
 
   // Takes in the nearest reduction or scan if it can.
@@ -104,13 +121,13 @@ class Partitioner {
     if (store.root == store.target && Sweeps(root.primitive)) {
       Group group = Collect(store, LoopOf(program_, root));
       if (CanMergeSweptAxes(group)) return group;
-      cut_[root.operands[0]] = true;
+      marks_[root.operands[0]].is_cut = true;
       return Collect(store, group.loop);
     }
     Group map = Collect(store, {.extents = root.shape});
     for (const auto [id, is_loaded] : map.members) {
       const Stage& stage = program_.stages[id];
-      if (!is_loaded || !CanSweepInside(stage) || cut_[id]) continue;
+      if (!is_loaded || !CanSweepInside(stage) || marks_[id].is_cut) continue;
       const Loop loop = LoopOf(program_, stage);
       if (root.shape != loop.extents && root.shape != stage.shape) continue;
       if (Group group = Collect(store, loop); CanMergeSweptAxes(group)) return group;
@@ -121,6 +138,7 @@ class Partitioner {
   // Visits the stages that the root needs from the latest on, so the room goes to the nearest.
   Group Collect(Group group, const Loop& loop) {
     group.loop = loop;
+    group.members.reserve(kUsualMembers);
     ++search_;
     Need(group.root);
     int room = kMostFusedStages;
@@ -146,7 +164,7 @@ class Partitioner {
   }
 
   void Need(int id) {
-    if (std::exchange(seen_in_[id], search_) != search_) needed_.push(id);
+    if (std::exchange(marks_[id].seen_in, search_) != search_) needed_.push(id);
   }
 
   static bool CanSweepInside(const Stage& stage) {
@@ -158,7 +176,7 @@ class Partitioner {
     const Stage& stage = program_.stages[id];
     const bool is_memory = program_.IsGiven(id) || stage.primitive == Primitive::kReshape ||
                            stage.primitive == Primitive::kAssemble;
-    if (cut_[id] || is_memory) return false;
+    if (marks_[id].is_cut || is_memory) return false;
     if (stage.contraction) return stage.contraction == loop.contraction;
     if (loop.contraction && TraitsOf(stage.primitive).cost >= kWorthStoring &&
         stage.shape != loop.extents) {
@@ -179,12 +197,8 @@ class Partitioner {
   }
 
   const Program& program_;
-  std::vector<bool> stored_;
-  // Stages that a kernel reads from memory, so that no earlier one need compute them again.
-  std::vector<bool> cut_;
-  // Collect numbers its searches, and notes for each stage the last search that needed it.
+  std::vector<Marks> marks_;
   int64_t search_ = 0;
-  std::vector<int64_t> seen_in_;
   std::priority_queue<int> needed_;
   int64_t stages_seen_ = 0;
   Epilogues epilogues_;

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "kernels/ir/kernel.h"
@@ -37,7 +38,7 @@ struct Group {
   // From the root to the earliest stage.
   std::vector<Member> members;
   // The stages whose memory it reads, through views too.
-  std::vector<int> read;
+  absl::InlinedVector<int, 8> read;
 };
 
 // Gives the groups in an order in which they can run. It tells `checkpoint` how many stages it has

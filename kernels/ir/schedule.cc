@@ -64,7 +64,8 @@ Shape RowsOf(const Shape& per_axis, const AxisRoles& roles, int64_t scale) {
   for (size_t axis = 0; axis < per_axis.size(); ++axis) {
     if (axis != roles.steps && axis != roles.columns) rows.push_back(per_axis[axis] * scale);
   }
-  return rows.empty() ? Shape{scale} : rows;
+  if (rows.empty()) rows.push_back(scale);
+  return rows;
 }
 
 // Whether tiles, which count columns fastest, then steps, then rows, follow the loop's own order.
@@ -101,27 +102,36 @@ Routine::Walk WalkOf(const Expr& expr, const Access& access, const AxisRoles& ro
   return walk;
 }
 
+// The costly expressions that move along the row, and that more than one pass needs.
 std::vector<int> ChooseSaved(const Routine& routine) {
-  const std::vector<Routine::Walk> movement = routine.Movement();
-  std::vector<int> passes(routine.exprs.size());
-  for (int root = 0; root < std::ssize(routine.exprs); ++root) {
-    const Primitive primitive = routine.exprs[root].primitive;
-    if (primitive != Primitive::kReduce && primitive != Primitive::kStore) continue;
-    const std::vector<bool> needed = routine.PassOf(root);
-    for (int id = 0; id < root; ++id) passes[id] += needed[id] ? 1 : 0;
-  }
+  constexpr int kNoPass = -1;
+  constexpr int kManyPasses = -2;
+  // The root of the one pass that needs each expression.
+  std::vector<int> passes(routine.exprs.size(), kNoPass);
   std::vector<int> saved;
-  for (int id = 0; id < std::ssize(routine.exprs); ++id) {
-    const bool is_costly = routine.CostOf(id) >= kWorthSaving;
-    if (is_costly && passes[id] > 1 && movement[id].along_steps) saved.push_back(id);
+  for (int id = static_cast<int>(passes.size()); id-- > 0;) {
+    const Expr& expr = routine.exprs[id];
+    if (passes[id] == kManyPasses && routine.CostOf(id) >= kWorthSaving) saved.push_back(id);
+    const bool is_root =
+        expr.primitive == Primitive::kReduce || expr.primitive == Primitive::kStore;
+    const int pass = is_root ? id : passes[id];
+    if (pass == kNoPass) continue;
+    for (int operand : expr.operands) {
+      passes[operand] = passes[operand] == kNoPass || passes[operand] == pass ? pass : kManyPasses;
+    }
   }
+  if (saved.empty()) return saved;
+  const std::vector<Routine::Walk> movement = routine.Movement();
+  std::erase_if(saved, [&](int id) { return !movement[id].along_steps; });
+  std::ranges::reverse(saved);
   return saved;
 }
 
 std::vector<int> NodesOf(const Kernel& kernel) {
   std::vector<int> nodes;
   for (const Expr& expr : kernel.exprs) {
-    if (expr.origin.node) nodes.push_back(*expr.origin.node);
+    const std::optional<int>& node = expr.origin.node;
+    if (node && (nodes.empty() || nodes.back() != node)) nodes.push_back(*node);
   }
   std::ranges::sort(nodes);
   nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());

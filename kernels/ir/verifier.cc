@@ -104,17 +104,20 @@ bool MovesWhole(const Stage& stage, const Program& program) {
 }
 
 // A displacement is not covered: it comes from checked indices.
-bool StaysInside(Access access, Loop loop, const BufferAssignment& memory) {
+bool StaysInside(const Access& access, const Loop& loop, const BufferAssignment& memory) {
   if (!access.buffer) return true;
   if (*access.buffer >= std::ssize(memory.buffers)) return false;
-  if (loop.sweep == Primitive::kSort && access.is_store) loop.extents[loop.swept_begin] = loop.kept;
-  if (loop.segment != 0) {
-    const auto* extents = loop.extents.begin();
-    const int64_t terms = NumElements({extents + loop.swept_begin, extents + loop.swept_end});
-    access.offset += (terms - 1) / loop.segment * access.segment_stride;
+  const int64_t elements = memory.buffers[*access.buffer].bytes / SizeOf(access.dtype);
+  if (loop.sweep == Primitive::kSort && access.is_store) {
+    Shape extents = loop.extents;
+    extents[loop.swept_begin] = loop.kept;
+    return access.StaysInside(extents, elements);
   }
-  return access.StaysInside(loop.extents,
-                            memory.buffers[*access.buffer].bytes / SizeOf(access.dtype));
+  if (loop.segment == 0) return access.StaysInside(loop.extents, elements);
+  const auto* extents = loop.extents.begin();
+  const int64_t terms = NumElements({extents + loop.swept_begin, extents + loop.swept_end});
+  const int64_t last_segment = (terms - 1) / loop.segment * access.segment_stride;
+  return Window{access.strides, access.offset + last_segment}.StaysInside(loop.extents, elements);
 }
 
 // Each factor is checked over a loop that has the terms as further axes.

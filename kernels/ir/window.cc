@@ -14,10 +14,10 @@ Window Window::Dense(const Shape& shape) {
 }
 
 Window Window::Broadcast(const Shape& shape, size_t rank) const {
-  Window window{Shape(rank - shape.size()), offset};
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    window.strides.push_back(shape[axis] == 1 ? 0 : strides[axis]);
-  }
+  Window window{Shape(rank), offset};
+  int64_t* const own = window.strides.end() - shape.size();
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    own[axis] = shape[axis] == 1 ? 0 : strides[axis];
   return window;
 }
 

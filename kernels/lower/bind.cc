@@ -86,7 +86,9 @@ absl::StatusOr<TensorValue> ReadValues(const InputDef& def, const NodeInput& inp
 // Turns each input that decides a shape into an attribute, and gives every attribute there is.
 absl::StatusOr<std::vector<AttributeDef>> FoldShapeInputs(const Operator& op, const Inputs& inputs,
                                                           Attributes& attributes) {
-  std::vector<AttributeDef> defs = op.attributes;
+  std::vector<AttributeDef> defs;
+  defs.reserve(op.attributes.size() + std::ranges::count_if(op.inputs, MayBeAttribute));
+  defs = op.attributes;
   for (size_t i = 0; i < op.inputs.size(); ++i) {
     const InputDef& def = op.inputs[i];
     if (!MayBeAttribute(def)) continue;
@@ -103,23 +105,29 @@ absl::StatusOr<std::vector<AttributeDef>> FoldShapeInputs(const Operator& op, co
 }
 
 absl::Status CompleteAttributes(const std::vector<AttributeDef>& defs, Attributes& attributes) {
-  for (const auto& [name, value] : std::exchange(attributes, {})) {
+  for (auto next = attributes.begin(); next != attributes.end();) {
+    const auto entry = next++;
+    auto& [name, value] = *entry;
     const auto def = std::ranges::find(defs, name, &AttributeDef::name);
     if (def == defs.end()) {
       return InvalidArgument("unknown attribute ", Quote(name), "; it takes ",
                              defs.empty() ? "none" : Names(defs));
     }
     // ONNX's data type 0 is none.
-    if (def->optional && def->type == AttributeType::kDType && value == Attribute(0)) continue;
+    if (def->optional && def->type == AttributeType::kDType && value == Attribute(0)) {
+      attributes.erase(entry);
+      continue;
+    }
     absl::StatusOr<Attribute> coerced = Coerce(value, *def);
     if (!coerced.ok()) return WithContext("attribute " + name, coerced.status());
-    attributes.emplace(name, *std::move(coerced));
+    value = *std::move(coerced);
   }
   for (const AttributeDef& def : defs) {
-    if (def.default_value) attributes.emplace(def.name, *def.default_value);
-    if (!def.optional && !attributes.contains(std::string(def.name))) {
+    if ((def.optional && !def.default_value) || attributes.contains(def.name)) continue;
+    if (!def.default_value) {
       return InvalidArgument("attribute ", def.name, " (", Name(def.type), ") is missing");
     }
+    attributes.emplace(def.name, *def.default_value);
   }
   return absl::OkStatus();
 }
@@ -142,7 +150,7 @@ absl::Status AddScalarInputs(const Operator& op, const Attributes& attributes, I
 }
 
 absl::Status WidenOperands(const Operator& op, Inputs& inputs) {
-  std::vector<dsl::Value*> operands;
+  absl::InlinedVector<dsl::Value*, 4> operands;
   DTypeSet dtypes{};
   for (size_t i = 0; i < inputs.size(); ++i) {
     const InputRole role = op.InputAt(i)->role;

@@ -61,14 +61,16 @@ absl::Status NeedsRun(absl::string_view message) {
 
 }  // namespace
 
+size_t MostStages(const Graph& graph) {
+  return std::max(kStagesOfAnyGraph, kStagesForEachNode * graph.nodes.size());
+}
+
 bool IsNeedForRun(const absl::Status& status) {
   return status.GetPayload(kNeedsRunPayload).has_value();
 }
 
 Lowering::Lowering(const Graph& graph, Program& program, dsl::Target target)
-    : builder_{.program = &program,
-               .target = target,
-               .most_stages = std::max(kStagesOfAnyGraph, kStagesForEachNode * graph.nodes.size())},
+    : builder_{.program = &program, .target = target, .most_stages = MostStages(graph)},
       constants_(program, folding_budget_),
       nodes_(graph.nodes.size()) {
   const std::vector<Graph::Input>& inputs = graph.inputs;

@@ -45,6 +45,9 @@ class Lowering {
   size_t stamped_ = 0;
 };
 
+// A graph that needs more stages than this is refused.
+size_t MostStages(const Graph& graph);
+
 // Whether a node was refused only because it needs values that no plan knows.
 bool IsNeedForRun(const absl::Status& status);
 

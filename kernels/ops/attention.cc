@@ -15,10 +15,11 @@ enum AttentionInput : uint8_t { kQ, kK, kV, kMask, kPastKey, kPastValue, kValidK
 Shape SizesByHead(const Arguments& in, size_t input, absl::string_view name,
                   absl::string_view attribute) {
   const Value x = in[input];
-  const std::string what = absl::StrCat(name, " is ", ToString(in.Desc(input)));
   const int64_t heads = in.Given(attribute) ? in.Int(attribute) : 0;
+  if (x.rank() == 4 && (heads == 0 || heads == x.size(1))) return x.shape();
+  const std::string what = absl::StrCat(name, " is ", ToString(in.Desc(input)));
   if (x.rank() == 4) {
-    in.Require(heads == 0 || heads == x.size(1), what, ", but ", attribute, " is ", heads);
+    in.Require(false, what, ", but ", attribute, " is ", heads);
     return x.shape();
   }
   const bool splits = in.Require(x.rank() == 3, what, ", but must have 3 or 4 axes") &&
@@ -100,7 +101,8 @@ std::optional<Heads> ReadHeads(const Arguments& in) {
   const Shape k = SizesByHead(in, kK, "K", "kv_num_heads");
   const Shape v = SizesByHead(in, kV, "V", "kv_num_heads");
   const auto require = [&](bool holds, absl::string_view rule) {
-    return in.Require(holds, "Q is ", ToString(in.Desc(kQ)), ", K is ", ToString(in.Desc(kK)),
+    return holds ||
+           in.Require(false, "Q is ", ToString(in.Desc(kQ)), ", K is ", ToString(in.Desc(kK)),
                       " and V is ", ToString(in.Desc(kV)), ", but ", rule);
   };
   const int64_t group = k[1] == 0 ? 1 : q[1] / k[1];

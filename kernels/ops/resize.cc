@@ -38,8 +38,9 @@ std::vector<double> FloatsOf(const Arguments& in, absl::string_view name) {
 }
 
 bool HasLength(const Arguments& in, absl::string_view name, size_t length, size_t wanted) {
+  if (length == wanted) return in.ok();
   return in.Require(
-      length == wanted, name, " has ", length, " values, but needs ", wanted, " for ",
+      false, name, " has ", length, " values, but needs ", wanted, " for ",
       in.Ints("axes").empty() ? ToString(in.Desc(0)) : "axes " + ToString(in.Ints("axes")));
 }
 
@@ -73,8 +74,10 @@ void ReadScales(const Arguments& in, std::vector<Scaling>& scalings) {
   const std::vector<double> scales = FloatsOf(in, "scales");
   if (!HasLength(in, "scales", scales.size(), scalings.size())) return;
   for (size_t i = 0; i < scales.size(); ++i) {
-    if (!in.Require(scales[i] > 0 && scales[i] < kAbsurdSize, "scales is [",
-                    absl::StrJoin(scales, ","), "], but each must be above 0 and below 2^62")) {
+    const bool is_sane = scales[i] > 0 && scales[i] < kAbsurdSize;
+    if (!is_sane) {
+      in.Require(false, "scales is [", absl::StrJoin(scales, ","),
+                 "], but each must be above 0 and below 2^62");
       return;
     }
     scalings[i].to = static_cast<float>(scales[i]);
@@ -277,8 +280,9 @@ Results Resize(const Arguments& in) {
   for (const Scaling& scaling : scalings) shape[scaling.axis] = scaling.output;
   if (!in.builder().Allows(shape)) return {};
   if (NumElements(shape) == 0) return {in.builder().Fill(int64_t{0}, y.dtype(), shape)};
-  if (!in.Require(y.elements() > 0, "cannot make ", ToString(shape), " from ", ToString(in.Desc(0)),
-                  ", which is empty")) {
+  if (y.elements() == 0) {
+    in.Require(false, "cannot make ", ToString(shape), " from ", ToString(in.Desc(0)),
+               ", which is empty");
     return {};
   }
   std::erase_if(scalings, [](const Scaling& scaling) { return !scaling.changes(); });

@@ -1,64 +1,11 @@
 #include <algorithm>
 #include <map>
-#include <set>
-#include <utility>
 
+#include "kernels/ir/arena.h"
 #include "kernels/passes/passes.h"
 
 namespace opkiln {
 namespace {
-
-constexpr int64_t kAlignment = 64;
-
-// A best-fit allocator of offsets, whose end moves up when no gap is large enough.
-class Arena {
- public:
-  int64_t Take(int64_t bytes) {
-    const auto best = by_size_.lower_bound({bytes, 0});
-    if (best == by_size_.end()) return std::exchange(end_, end_ + bytes);
-    const auto [size, offset] = *best;
-    EraseGap(by_offset_.find(offset));
-    if (size > bytes) AddGap(offset + bytes, size - bytes);
-    return offset;
-  }
-
-  void Free(int64_t offset, int64_t bytes) {
-    if (const auto next = by_offset_.find(offset + bytes); next != by_offset_.end()) {
-      bytes += EraseGap(next);
-    }
-    if (const auto next = by_offset_.lower_bound(offset); next != by_offset_.begin()) {
-      if (const auto last = std::prev(next); last->first + last->second == offset) {
-        offset = last->first;
-        bytes += EraseGap(last);
-      }
-    }
-    if (offset + bytes == end_) {
-      end_ = offset;
-    } else {
-      AddGap(offset, bytes);
-    }
-  }
-
- private:
-  using Gaps = std::map<int64_t, int64_t>;
-
-  void AddGap(int64_t offset, int64_t bytes) {
-    by_offset_.emplace(offset, bytes);
-    by_size_.emplace(bytes, offset);
-  }
-
-  // Gives the gap's size.
-  int64_t EraseGap(Gaps::iterator gap) {
-    const auto [offset, bytes] = *gap;
-    by_offset_.erase(gap);
-    by_size_.erase({bytes, offset});
-    return bytes;
-  }
-
-  Gaps by_offset_;
-  std::set<std::pair<int64_t, int64_t>> by_size_;
-  int64_t end_ = 0;
-};
 
 size_t ChainedTo(const jit::Launch& launch) { return launch.chained; }
 size_t ChainedTo(const sim::Launch& /*launch*/) { return 0; }
@@ -84,13 +31,13 @@ void PlaceIntermediates(const std::vector<Launch>& launches, BufferAssignment& m
       if (!operand.is_store) continue;
       BufferAssignment::Storage& buffer = memory.buffers[*operand.buffer];
       if (outlives_run[*operand.buffer] || buffer.arena_offset || buffer.rows) continue;
-      buffer.arena_offset = arena.Take(RoundUp(buffer.bytes, kAlignment));
+      buffer.arena_offset = arena.Take(buffer.bytes);
       memory.arena_bytes = std::max(memory.arena_bytes, *buffer.arena_offset + buffer.bytes);
       live.emplace(last_use[*operand.buffer], &buffer);
     }
     for (auto dead = live.begin(); dead != live.end() && dead->first == i;
          dead = live.erase(dead)) {
-      arena.Free(*dead->second->arena_offset, RoundUp(dead->second->bytes, kAlignment));
+      arena.Free(*dead->second->arena_offset, dead->second->bytes);
     }
   }
 }

@@ -2,6 +2,19 @@
 #include "kernels/passes/passes.h"
 
 namespace opkiln {
+namespace {
+
+// The elements of an output if they are known, unless it only renames an input.
+std::optional<Buffer> ConstantOf(ConstantEvaluator& constants, const Program& program, int id) {
+  if (program.IsGiven(id) || constants.ObstacleTo(id) != ConstantEvaluator::Obstacle::kNone) {
+    return std::nullopt;
+  }
+  const std::variant<Buffer, Fault> result = constants.Compute(id);
+  const Buffer* values = std::get_if<Buffer>(&result);
+  return values != nullptr ? std::optional(*values) : std::nullopt;
+}
+
+}  // namespace
 
 absl::Status Check(Compilation& compilation) {
   Graph& graph = compilation.graph;
@@ -20,11 +33,19 @@ absl::Status Check(Compilation& compilation) {
   if (graph.outputs.empty() && !graph.nodes.empty()) {
     graph.outputs = lowering.OutputsOf(static_cast<int>(graph.nodes.size()) - 1);
   }
-  for (const Graph::Edge& edge : graph.outputs) {
-    ASSIGN_OR_RETURN(const NodeInput output, lowering.Follow(edge));
-    program.outputs.push_back(AsOutput(program, output.value.id()));
+  ConstantEvaluator constants(program, compilation.folding_budget);
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    ASSIGN_OR_RETURN(const NodeInput output, lowering.Follow(graph.outputs[i]));
+    const int id = AsOutput(program, output.value.id());
+    const bool is_handed_on = i < compilation.handed_on.size();
+    if (auto contents = is_handed_on ? ConstantOf(constants, program, id) : std::nullopt) {
+      compilation.handed_on[i] = {output.desc, std::move(contents)};
+      continue;
+    }
+    program.outputs.push_back(id);
     plan.outputs.push_back({output.desc});
   }
+  compilation.lowered_stages = std::ssize(program.stages);
   return absl::OkStatus();
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "kernels/dsl/value.h"
 #include "kernels/lower/constant_evaluator.h"
 #include "kernels/lower/lowering.h"
@@ -44,26 +45,28 @@ void FoldConstants(Program& program, Compilation& compilation) {
   ConstantEvaluator constants(program, compilation.folding_budget);
   const std::vector<bool> is_worth = WorthFolding(program);
   std::vector<bool> is_live(program.stages.size());
-  std::vector<std::optional<TensorValue>> values(is_live.size());
+  absl::flat_hash_map<int, TensorValue> values;
   for (int id : program.outputs) is_live[id] = true;
   for (int id : program.checks) is_live[id] = true;
   for (int id = static_cast<int>(is_live.size()) - 1; id >= 0; --id) {
     if (!is_live[id]) continue;
-    if (is_worth[id]) values[id] = Folded(constants, program, id);
-    if (!values[id]) Stage::ForEachInput(program.stages[id], [&](int i) { is_live[i] = true; });
+    if (auto value = is_worth[id] ? Folded(constants, program, id) : std::nullopt) {
+      values.emplace(id, *std::move(value));
+    } else {
+      Stage::ForEachInput(program.stages[id], [&](int i) { is_live[i] = true; });
+    }
   }
-  const auto is_folded = [](const auto& value) { return value.has_value(); };
-  if (std::ranges::none_of(values, is_folded)) return;
+  if (values.empty()) return;
 
   Program rest;
   rest.stages.reserve(program.stages.size());
   dsl::Builder builder{&rest};
   std::vector<int> renamed(is_live.size());
-  for (size_t id = 0; id < renamed.size(); ++id) {
+  for (int id = 0; id < std::ssize(renamed); ++id) {
     if (!is_live[id]) continue;
     Stage& stage = program.stages[id];
-    if (values[id]) {
-      renamed[id] = builder.Constant(*values[id]).id();
+    if (const auto value = values.find(id); value != values.end()) {
+      renamed[id] = builder.Constant(value->second).id();
       rest.stages.back().origin = stage.origin;
     } else {
       Stage::ForEachInput(stage, [&](int& input) { input = renamed[input]; });
@@ -72,7 +75,7 @@ void FoldConstants(Program& program, Compilation& compilation) {
   }
   for (int id : program.outputs) rest.outputs.push_back(AsOutput(rest, renamed[id]));
   for (int id : program.checks) {
-    if (!values[id]) rest.checks.push_back(renamed[id]);
+    if (!values.contains(id)) rest.checks.push_back(renamed[id]);
   }
   program = std::move(rest);
 }

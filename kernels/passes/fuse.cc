@@ -7,6 +7,7 @@ namespace opkiln {
 absl::Status Fuse(Compilation& compilation) {
   Plan& plan = compilation.plan();
   plan.inputs = static_cast<int>(compilation.graph.inputs.size());
+  plan.buffers.reserve(plan.inputs + plan.outputs.size());
   for (const Graph::Input& input : compilation.graph.inputs) {
     plan.buffers.push_back({input.desc.bytes()});
   }
@@ -15,6 +16,7 @@ absl::Status Fuse(Compilation& compilation) {
   const auto checkpoint = [&](int64_t work) { return compilation.Checkpoint(work); };
   const Program program = std::move(compilation.program);
   ASSIGN_OR_RETURN(const std::vector<Group> groups, Partition(program, has_epilogues, checkpoint));
+  compilation.kernels.reserve(groups.size());
   KernelWriter writer(program, compilation.kernels, plan);
   for (const Group& group : groups) {
     RETURN_IF_ERROR(checkpoint(1));

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -37,7 +38,13 @@ struct Compilation {
   // As in PlanOptions.
   std::function<bool(int64_t)> keep_going;
 
+  // For a section of a graph: an entry for each of the first outputs, which only later sections
+  // read. Where one is a small constant, Check leaves it here, and the plan has no such output.
+  std::vector<std::optional<Graph::Input>> handed_on;
+
   Program program;
+  // How many stages the nodes have become.
+  int64_t lowered_stages = 0;
   int64_t folding_budget = kFoldingBudget;
   std::vector<Kernel> kernels;
   jit::Plan jit;
@@ -56,6 +63,9 @@ absl::Status Convert(Compilation& compilation);
 //   before: MatMul(a, w), where w = DequantizeLinear(Unpack4Bit(bytes), scales)
 //   after:  MatMul.4bit(a, w, Unpack4Bit(bytes), scales), which reads the bytes and not w
 absl::Status Rewrite(Compilation& compilation);
+// Whether a reader of this node may be rewritten to read what the node reads. The two must then be
+// planned together.
+bool MayBeBypassed(const Graph& graph, const Graph::Node& node);
 
 // Checks each node against its operator, widens its operands to one dtype, and lowers it by its
 // definition. No later pass can blame the caller.

@@ -24,7 +24,9 @@ bool MergesWithNext(const Kernel& kernel, size_t axis) {
 
 // A map may run in any order, so it takes that of its result.
 void FollowTheStore(Kernel& kernel) {
-  const Shape strides = std::ranges::find(kernel.accesses, true, &Access::is_store)->strides;
+  const Shape& strides = std::ranges::find(kernel.accesses, true, &Access::is_store)->strides;
+  if (std::ranges::is_sorted(strides, std::greater(), [](int64_t x) { return std::abs(x); }))
+    return;
   Shape order(strides.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {},

@@ -15,6 +15,11 @@ const Graph::Node* ProducerOf(const Graph& graph, const Graph::Node& reader, siz
 
 }  // namespace
 
+bool MayBeBypassed(const Graph& graph, const Graph::Node& node) {
+  return node.op == "Unpack4Bit" ||
+         (node.op == "DequantizeLinear" && ProducerOf(graph, node, 0, "Unpack4Bit") != nullptr);
+}
+
 absl::Status Rewrite(Compilation& compilation) {
   Graph& graph = compilation.graph;
   for (Graph::Node& node : graph.nodes) {

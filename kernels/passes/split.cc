@@ -12,6 +12,28 @@ constexpr int64_t kSegmentElements = int64_t{1} << 14;
 // A column reduction's tile is at least this wide, if the tensor is.
 constexpr int64_t kNarrowestColumns = 64;
 
+// How many columns a tile of a reduction has, if the reduced axes end at `end`.
+int64_t WidthAfter(const Shape& shape, size_t end) {
+  int64_t columns = 1;
+  for (size_t axis = end; axis < shape.size(); ++axis) columns *= shape[axis];
+  return std::clamp<int64_t>(columns, 1, kNarrowestColumns);
+}
+
+// Most reductions are already what SplitReduction would make of them.
+bool NeedsSplitting(const Program& program, const Stage& stage) {
+  if (stage.primitive != Primitive::kReduce) return false;
+  const Shape& shape = program.stages[stage.operands[0]].shape;
+  const auto run = eval::InnermostRun(shape, stage.axes);
+  if (!run || NumElements(shape) == 0 || stage.segment != 0) return true;
+  AxisSet axes;
+  int64_t terms = 1;
+  for (size_t axis = run->begin; axis < run->end; ++axis) {
+    axes.set(axis);
+    terms *= shape[axis];
+  }
+  return axes != stage.axes || terms > kLongestReduction / WidthAfter(shape, run->end);
+}
+
 // Reduces stage `input` along the neighbouring axes from `begin` to `end`.
 int ReduceRun(Program& program, const Stage& reduction, int input, size_t begin, size_t end) {
   const TensorDesc desc = program.stages[input].desc();
@@ -22,8 +44,7 @@ int ReduceRun(Program& program, const Stage& reduction, int input, size_t begin,
     terms *= std::exchange(stage.shape[axis], 1);
     stage.axes.set(axis);
   }
-  const int64_t columns = NumElements(Shape(desc.shape.begin() + end, desc.shape.end()));
-  const int64_t width = std::clamp<int64_t>(columns, 1, kNarrowestColumns);
+  const int64_t width = WidthAfter(desc.shape, end);
   if (terms <= kLongestReduction / width) return program.Add(stage);
   stage.segment = kSegmentElements / width;
   stage.shape[begin] = CeilDiv(terms, stage.segment);
@@ -51,7 +72,8 @@ int SplitReduction(Program& program, const Stage& reduction) {
 }  // namespace
 
 void SplitReductions(Program& program) {
-  if (std::ranges::count(program.stages, Primitive::kReduce, &Stage::primitive) == 0) return;
+  const auto needs_it = [&](const Stage& stage) { return NeedsSplitting(program, stage); };
+  if (std::ranges::none_of(program.stages, needs_it)) return;
   Program split;
   split.stages.reserve(program.stages.size());
   std::vector<int> renamed;

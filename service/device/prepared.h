@@ -1,11 +1,12 @@
 // What plans have made of a resident tensor and may use again, such as its packed form.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "kernels/tensor/buffer.h"
@@ -23,11 +24,16 @@ struct PreparedCopy {
     bool operator==(const Origin&) const = default;
   };
 
+  bool Is(const Origin& other, const std::string& other_recipe) const {
+    return origin == other && recipe == other_recipe;
+  }
+
   Origin origin;
   // As in BufferAssignment::Preparation.
   std::string recipe;
   Buffer contents;
   std::unique_ptr<Device::Reservation> reservation;
+  mutable std::atomic<Time> last_used = Clock::now();
 };
 
 // Keeps the few that were used last, until their device needs the room. A copy stays alive, and
@@ -35,6 +41,9 @@ struct PreparedCopy {
 class PreparedCopies : public std::enable_shared_from_this<PreparedCopies> {
  public:
   using Origin = PreparedCopy::Origin;
+
+  // The copies that one call has found, among those of all its inputs.
+  using Hints = std::vector<std::weak_ptr<const PreparedCopy>>;
 
   PreparedCopies();
 
@@ -44,19 +53,25 @@ class PreparedCopies : public std::enable_shared_from_this<PreparedCopies> {
   void Add(const Origin& origin, const std::string& recipe, const Buffer& contents,
            Device::Reservation& room);
 
+  // The few latest lists that calls have left with this tensor, so that a later call can find all
+  // its copies with one lock. The newest is first.
+  std::vector<std::shared_ptr<const Hints>> RecentHints() const;
+  void AddHints(Hints hints);
+
   // No other tensor has had it, so that an origin can name this one.
   uint64_t id() const { return id_; }
 
  private:
-  using Copies = std::list<std::shared_ptr<const PreparedCopy>>;
+  using Copies = std::vector<std::shared_ptr<const PreparedCopy>>;
 
   // It needs the lock.
   Copies::iterator Position(const Origin& origin, const std::string& recipe);
   void EvictIfIdle(const Origin& origin, const std::string& recipe);
 
   const uint64_t id_;
-  std::mutex mutex_;
-  Copies copies_;  // The most recently used first.
+  mutable std::mutex mutex_;
+  Copies copies_;
+  std::vector<std::shared_ptr<const Hints>> hints_;
 };
 
 }  // namespace opkiln

@@ -10,6 +10,10 @@
 
 namespace opkiln {
 
+// Each copy is kept with its own tensor, behind that tensor's lock. So that a warm call need not
+// take one for each weight, a call that has found all its copies leaves a list of them with the
+// first tensor. Such a list is only a hint: a copy is used only if it is the very one that was
+// asked for.
 class Preparations {
  public:
   Preparations() = default;
@@ -24,6 +28,9 @@ class Preparations {
   int64_t found_bytes() const { return found_bytes_; }
   int64_t missing_bytes() const { return missing_bytes_; }
 
+  // How many copies it had to look for under a lock.
+  int searches() const { return searches_; }
+
   // After a whole run: leaves what it has made for later calls, charged as cached memory.
   void Keep(absl::Span<const Buffer> buffers, Device::Reservation& reservation);
 
@@ -36,7 +43,11 @@ class Preparations {
     std::shared_ptr<const PreparedCopy> found;
   };
 
+  void FollowHints();
+  void SearchForTheRest();
+
   std::vector<Entry> entries_;
+  int searches_ = 0;
   int64_t found_bytes_ = 0;
   int64_t missing_bytes_ = 0;
 };

@@ -98,3 +98,38 @@ def test_a_call_that_cannot_fit_is_refused_without_a_compile(graphs, mebibytes, 
     stream.send(1, header=header("long", pb.Tensor(dtype="int32", shape=[mebibytes, MIB // 4])))
     assert_error(stream.finish(1).error, "RESOURCE_EXHAUSTED", cause)
     assert (graphs.wire.status().compiles, graphs.wire.device().used_bytes) == (0, 0)
+
+
+def lookups(layers, **weights):
+    """Each layer multiplies by its own matrix, and picks rows by its own indices."""
+    nodes = []
+    for i in range(layers):
+        nodes += [
+            node(f"product{i}", "MatMul", f"x{i}", f"w{i}"),
+            node(f"x{i + 1}", "Gather", f"product{i}", f"rows{i}"),
+        ]
+    return graph(["x0"], nodes, [f"x{layers}"], **weights)
+
+
+def test_equal_layers_keep_their_own_weights_names_and_packed_copies(start_graphs):
+    graphs, rng, layers = start_graphs(), np.random.default_rng(0), 100
+    x = expected = rng.integers(-9, 9, (20, 80)).astype(np.float32)
+    weights = {}
+    for i in range(layers):
+        w, rows = rng.permutation(np.eye(80, dtype=np.float32)), rng.permutation(20)
+        weights |= {f"w{i}": w, f"rows{i}": rows}
+        expected = (expected @ w)[rows]
+    graphs.put(lookups(layers, **weights), "layers")
+    first, warm = (graphs.call("layers", x, time_kernels=True).stats.kernels for _ in range(2))
+    assert_same(graphs.run("layers", x), expected)
+    titles = {title for kernel in warm for title in kernel.nodes}
+    assert titles == {
+        title for i in range(layers) for title in (f'MatMul "product{i}"', f'Gather "x{i + 1}"')
+    }
+    skipped = [sum(kernel.execute_ns == 0 for kernel in call) for call in (first, warm)]
+    assert skipped == [0, layers]
+
+    weights["rows61"] = weights["rows61"] + 1
+    graphs.put(lookups(layers, **weights), "layers")
+    with fails("INVALID_ARGUMENT", 'Gather "x62": index 20 is out of range'):
+        graphs.run("layers", x)

@@ -75,6 +75,13 @@ Compiled Build(const Graph& graph, const Soc& soc, Isa isa, Multiplier multiplie
   return compiled;
 }
 
+Executable WithCode(Executable executable) {
+  for (Executable::Symbol& symbol : executable.symbols) {
+    symbol.code = CodeOf(symbol, HostIsas().front());
+  }
+  return executable;
+}
+
 std::vector<Array> Run(const Executable& executable, const std::vector<Array>& inputs) {
   const BufferAssignment& plan = *executable.memory;
   std::vector<Buffer> buffers;

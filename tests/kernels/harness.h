@@ -37,6 +37,9 @@ struct Compiled : Executable {
 Compiled Build(const Graph& graph, const Soc& soc = DefaultSoc(), Isa isa = HostIsas().front(),
                Multiplier multiplier = Multiplier::kVectors);
 
+// Gives each of its routines code for the widest instruction set.
+Executable WithCode(Executable executable);
+
 // Runs each step's tiles one at a time from the last, to show that they are independent.
 std::vector<Array> Run(const Executable& executable, const std::vector<Array>& inputs);
 

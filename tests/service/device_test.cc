@@ -6,6 +6,7 @@
 #include "service/device/handle_table.h"
 #include "service/device/pace.h"
 #include "service/device/rejection.h"
+#include "service/exec/preparations.h"
 #include "tests/support/matchers.h"
 
 namespace opkiln::test {
@@ -123,6 +124,34 @@ TEST_F(OneDevice, IdleCopiesGiveWayToACallThatCannotFitBesideThem) {
   EXPECT_NE(copies->Find({}, "new"), nullptr);
   EXPECT_GT(RetryAfterMs(Admit({4401}).status()), 0);
   EXPECT_EQ(device().usage().resident, 2000);
+}
+
+TEST_F(OneDevice, AWarmCallFindsItsCopiesWithoutSearchingAndOnlyItsOwn) {
+  constexpr int kWeights = 20;
+  BufferAssignment memory{.buffers = {2 * kWeights, {.bytes = 64}}, .inputs = kWeights};
+  std::vector<std::shared_ptr<const ResidentTensor>> weights;
+  std::vector<Buffer> buffers(kWeights);
+  for (int i = 0; i < kWeights; ++i) {
+    memory.preparations.push_back({kWeights + i, {i}, "pack"});
+    weights.push_back(std::make_shared<const ResidentTensor>());
+    buffers.push_back(Buffer::Allocate(64));
+  }
+  const auto call = [&] { return Preparations(memory, weights, device()); };
+  call().Keep(buffers, *Must(Admit({64 * kWeights})));
+  EXPECT_EQ(call().searches(), kWeights);
+  EXPECT_EQ(call().searches(), 0);
+  for (int i = 0; i < kWeights; ++i) {
+    EXPECT_EQ(call().Found()[i].data(), buffers[kWeights + i].data());
+  }
+
+  weights[7] = std::make_shared<const ResidentTensor>();
+  memory.preparations[9].recipe = "transpose";
+  EXPECT_EQ(call().missing_bytes(), 2 * 64);
+  EXPECT_EQ(call().Found()[7].size() + call().Found()[9].size(), 0);
+
+  // Hints keep no copy from being evicted.
+  EXPECT_FALSE(Must(Admit({6400}))->waited());
+  EXPECT_EQ(call().found_bytes(), 0);
 }
 
 TEST_F(OneDevice, AShortageCountsOnceItHasLastedAndOnlyAgainstOtherStreams) {
