@@ -13,6 +13,7 @@ opkiln_library(ir
 opkiln_library(dsl
   SOURCES dsl/arithmetic.cc dsl/contraction.cc dsl/formats.cc dsl/formula.cc dsl/movement.cc
           dsl/packing.cc dsl/padding.cc dsl/rounding.cc dsl/statistics.cc dsl/sweeps.cc dsl/value.cc
+          dsl/clash.cc
   PUBLIC opkiln_ir)
 opkiln_library(eval
   SOURCES eval/cast.cc eval/evaluate.cc eval/instructions.cc eval/products.cc eval/program.cc
@@ -74,4 +75,5 @@ opkiln_library(sections
   PUBLIC opkiln_passes opkiln_runtime)
 opkiln_library(kernels
   SOURCES compiler.cc engine.cc explain/graphviz.cc explain/kernel_map.cc interpreter.cc
+          branches.cc shape_inference.cc
   PUBLIC opkiln_flow opkiln_sections)

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "kernels/branches.h"
 #include "kernels/flow/cut.h"
 #include "kernels/ir/printer.h"
 #include "kernels/ir/verifier.h"
@@ -193,6 +194,10 @@ absl::StatusOr<Executable> MakeSimPlan(Graph graph, const PlanRequest& request,
 
 absl::StatusOr<Executable> MakePlan(const PlanRequest& request, const PlanOptions& options) {
   ASSIGN_OR_RETURN(Graph graph, GraphOf(request));
+  if (request.graph) {
+    ASSIGN_OR_RETURN(const bool is_flat, InlineBranches(*request.graph, graph, options.keep_going));
+    if (!is_flat) return MakeFlow(*request.graph, request, Cuts::kWhereNeeded);
+  }
   ReadThroughViews(request.views, graph);
   const auto make = request.engine == Engine::kJit ? MakeJitPlan : MakeSimPlan;
   ASSIGN_OR_RETURN(Executable executable, make(std::move(graph), request, options));
@@ -290,7 +295,7 @@ absl::StatusOr<Executable> MakeExecutable(const PlanRequest& request, const Plan
   // At these sizes, a shape follows from more values than planning folds.
   ASSIGN_OR_RETURN(Executable cut, MakeFlow(*request.graph, request, Cuts::kEverywhere));
   const auto is_whole = [&](const Flow::Step& step) {
-    return step.segment->nodes.size() == request.graph->nodes.size();
+    return step.segment && step.segment->nodes.size() == request.graph->nodes.size();
   };
   if (std::ranges::any_of(cut.flow->steps, is_whole)) return plan;
   return cut;

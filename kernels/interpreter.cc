@@ -6,9 +6,23 @@
 #include "absl/container/flat_hash_map.h"
 #include "kernels/lower/bind.h"
 #include "kernels/ops/host/host_values.h"
+#include "kernels/shape_inference.h"
+#include "kernels/tensor/layout.h"
 
 namespace opkiln {
 namespace {
+
+// A tensor without contents stands for its description.
+std::optional<InferredTensor> Described(const RunValue& value) {
+  const auto* sequence = std::get_if<Sequence>(&value);
+  if (sequence != nullptr && !(*sequence)->tensors.empty())
+    return InferredTensor{{(*sequence)->tensors.front().desc}};
+  const auto* tensor = std::get_if<RunTensor>(&value);
+  if (tensor == nullptr) return std::nullopt;
+  const bool has_contents = tensor->contents.size() == tensor->desc.bytes();
+  return InferredTensor{
+      {tensor->desc, has_contents ? std::optional(tensor->contents) : std::nullopt}};
+}
 
 class Interpreter {
  public:
@@ -83,6 +97,25 @@ class Interpreter {
       ASSIGN_OR_RETURN(RunValues results, interpreter_.Run(*body.flow, std::move(inputs)));
       RETURN_IF_ERROR(interpreter_.Unblock(results));
       return results;
+    }
+
+    absl::StatusOr<std::vector<std::optional<TensorDesc>>> DescribeBody(
+        absl::string_view name, const RunValues& inputs) override {
+      const Flow::Body& body = Find(name);
+      InferredTensors given;
+      for (const RunValue& input : inputs) given.push_back(Described(input));
+      given.resize(body.graph->inputs.size() + body.graph->weights.size() - body.captures.size());
+      for (int position : body.captures) given.push_back(Described(captures_[position]));
+      absl::Status wanted;
+      const auto keep_going = [&](int64_t /*work*/) { return (wanted = Checkpoint()).ok(); };
+      const absl::StatusOr<Inference> inference =
+          InferShapes(*body.graph, std::move(given), {.keep_going = keep_going});
+      RETURN_IF_ERROR(wanted);
+      RETURN_IF_ERROR(inference.status());
+      std::vector<std::optional<TensorDesc>> outputs;
+      for (const auto& output : inference->outputs)
+        outputs.push_back(output ? std::optional(Original(output->desc)) : std::nullopt);
+      return outputs;
     }
 
    private:

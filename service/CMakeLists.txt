@@ -34,7 +34,7 @@ opkiln_library(plugin
 opkiln_library(models
   SOURCES models/catalogue.cc models/footprint.cc models/graph_loader.cc models/graph_messages.cc
           models/graph_table.cc models/input_patterns.cc models/link.cc models/loaded_graph.cc
-          models/saved.cc models/trial_calls.cc
+          models/free_sizes.cc models/saved.cc models/trial_calls.cc
   PUBLIC opkiln_plugin opkiln_request)
 opkiln_library(onnx
   SOURCES onnx/converter.cc onnx/draft.cc onnx/dropouts.cc onnx/expansion.cc onnx/external_data.cc

@@ -22,7 +22,7 @@ Shape RefuseBroadcast(std::initializer_list<Term> operands) {
     for (const Term* a = operands.begin(); a != b; ++a) {
       if (!a->tensor) continue;
       if (const auto both = BroadcastShapes(a->tensor->shape(), b->tensor->shape()); !both.ok()) {
-        RequireAgreement(builder, false, both.status().message(), "cannot broadcast ",
+        Refuse(builder, ClashOfBroadcast(a->tensor->shape(), b->tensor->shape()), "cannot broadcast ",
                          ToString(a->tensor->desc()), " with ", ToString(b->tensor->desc()), ": ",
                          both.status().message());
       }

@@ -1,31 +1,34 @@
-// Refusals whose whole cause is that two sizes differ. If those are the same for any sizes of a
-// graph's inputs, no call of the graph can run.
+// Refusals whose whole cause is that two numbers differ. Trial calls learn sizes from those, and
+// refuse a graph in which no size changes them.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
-#include "absl/strings/cord.h"
 #include "kernels/dsl/value.h"
 
-namespace opkiln::dsl {
+namespace opkiln {
 
-inline constexpr absl::string_view kClashPayload = "opkiln/clash";
+struct Clash {
+  // Tells the clashes of one node apart.
+  std::string place;
+  int64_t left = 0;
+  int64_t right = 0;
+};
 
-// As Builder::Require. `sizes` names the two that differ, and no others.
+absl::Status WithClash(absl::Status refusal, const Clash& clash);
+std::optional<Clash> FindClash(const absl::Status& refusal);
+
+// That of the first axis on which two shapes differ, or else of their ranks.
+Clash ClashOfShapes(const Shape& left, const Shape& right);
+// The same for two shapes that do not broadcast.
+Clash ClashOfBroadcast(const Shape& left, const Shape& right);
+
+// Refuses the builder's node for this clash, with this message.
 template <typename... Parts>
-bool RequireAgreement(Builder& builder, bool agree, absl::string_view sizes,
-                      const Parts&... message) {
-  if (agree || !builder.status.ok()) return builder.status.ok();
-  builder.Require(false, message...);
-  builder.status.SetPayload(kClashPayload, absl::Cord(absl::StrCat(builder.node, " ", sizes)));
-  return false;
+void Refuse(dsl::Builder& builder, const Clash& clash, const Parts&... message) {
+  builder.status.Update(WithClash(InvalidArgument(message...), clash));
 }
 
-// The node and the sizes of such a refusal. Any other has none.
-inline std::optional<std::string> ClashOf(const absl::Status& refusal) {
-  const auto payload = refusal.GetPayload(kClashPayload);
-  return payload ? std::optional(std::string(*payload)) : std::nullopt;
-}
-
-}  // namespace opkiln::dsl
+}  // namespace opkiln

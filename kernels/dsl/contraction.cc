@@ -177,11 +177,13 @@ Value MatMul(Value a, Value b, Chains chains) {
   const int64_t rows = b.size(batches(b).size());
   const absl::StatusOr<Shape> both = BroadcastShapes(batches(a), batches(b));
   if (terms != rows) {
-    const std::string sizes = absl::StrCat(terms, " columns against ", rows, " rows");
-    RequireAgreement(builder, false, sizes, "cannot multiply ", ToString(a.desc()), " by ",
-                     ToString(b.desc()), ": ", sizes);
+    Refuse(builder, {"terms", terms, rows}, "cannot multiply ", ToString(a.desc()), " by ",
+           ToString(b.desc()), ": ", terms, " columns against ", rows, " rows");
+  } else if (!both.ok()) {
+    Refuse(builder, ClashOfBroadcast(batches(a), batches(b)), "cannot multiply ",
+           ToString(a.desc()), " by ", ToString(b.desc()),
+           ": their batches do not broadcast: ", both.status().message());
   }
-  require(both.ok(), "their batches do not broadcast: ", both.status().message());
   const size_t outer = std::max(batches(a).size(), batches(b).size());
 
   const std::string letters = std::string("ABCDEFGHIJKLMNOP").substr(0, outer);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "kernels/lower/bind.h"
 #include "kernels/lower/lowering.h"
 #include "kernels/lower/shape_inputs.h"
@@ -47,16 +48,20 @@ class Boundaries {
   bool IsOnHost(size_t node) const { return static_cast<bool>(operators_[node]->run); }
   // Whether a compiled node's input, which is `edge`, must exist before the node is planned.
   bool Separates(size_t node, size_t input, const std::optional<Edge>& edge) const {
-    return NeedsRun(edge) && (IsOnHost(*edge->node) || DecidesShape(*operators_[node], input));
+    return ShapeNeedsRun(node, input, edge) || (NeedsRun(edge) && IsOnHost(*edge->node));
+  }
+  // Whether that input decides a shape, and planning cannot know its values.
+  bool ShapeNeedsRun(size_t node, size_t input, const std::optional<Edge>& edge) const {
+    return NeedsRun(edge) && DecidesShape(*operators_[node], input);
+  }
+  bool NeedsRun(const std::optional<Edge>& edge) const {
+    return edge && edge->node && needs_run_[*edge->node];
   }
 
  private:
   static bool DecidesShape(const Operator& op, size_t input) {
     const InputDef* def = op.InputAt(input);
     return def != nullptr && def->role == InputRole::kDecidesShape;
-  }
-  bool NeedsRun(const std::optional<Edge>& edge) const {
-    return edge && edge->node && needs_run_[*edge->node];
   }
 
   std::vector<const Operator*> operators_;
@@ -266,6 +271,28 @@ class Cutter {
   Flow flow_;
 };
 
+// Whether planning can put a branch in the node's place. `is_known` says which edges have values
+// that follow from shapes, constants and weights alone.
+bool IsFoldableIf(const Graph::Node& node, absl::FunctionRef<bool(const Edge&)> is_known) {
+  if (node.op != "If" || node.out_dtype || !CheckNode(*OperatorOrNull(node.op), node).ok() ||
+      !is_known(*node.inputs.front())) {
+    return false;
+  }
+  return std::ranges::all_of(node.bodies, [&](const Graph::Body& body) {
+    const Composite& branch = *body.graph;
+    const size_t inputs = branch.inputs.size() + branch.weights.size();
+    if (inputs != body.captures.size() || std::ssize(branch.outputs) < node.outputs ||
+        IsDynamic(branch)) {
+      return false;
+    }
+    const std::vector<bool> decide = InputsThatDecideShapes(branch.nodes, inputs);
+    for (size_t i = 0; i < inputs; ++i) {
+      if (decide[i] && !is_known(body.captures[i])) return false;
+    }
+    return true;
+  });
+}
+
 }  // namespace
 
 bool IsDynamic(const Composite& graph) {
@@ -275,11 +302,18 @@ bool IsDynamic(const Composite& graph) {
   if (std::ranges::any_of(graph.inputs, is_no_tensor)) return true;
   if (std::ranges::any_of(graph.outputs, is_no_tensor)) return true;
   const Boundaries boundaries(graph.nodes, Cuts::kWhereNeeded);
+  std::vector<bool> reads_input_values(graph.nodes.size());
+  const auto is_known = [&](const Edge& edge) {
+    if (!edge.node) return edge.index >= std::ssize(graph.inputs);
+    return !reads_input_values[*edge.node] && !boundaries.NeedsRun(edge);
+  };
   for (size_t number = 0; number < graph.nodes.size(); ++number) {
-    if (boundaries.IsOnHost(number)) return true;
-    const std::vector<std::optional<Edge>>& inputs = graph.nodes[number].inputs;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (boundaries.Separates(number, i, inputs[i])) return true;
+    const Graph::Node& node = graph.nodes[number];
+    if (boundaries.IsOnHost(number) && !IsFoldableIf(node, is_known)) return true;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (boundaries.ShapeNeedsRun(number, i, node.inputs[i])) return true;
+      if (node.inputs[i] && !is_known(*node.inputs[i]) && !ReadsOnlyDescription(node, i))
+        reads_input_values[number] = true;
     }
   }
   return false;

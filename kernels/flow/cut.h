@@ -17,7 +17,8 @@ enum class Cuts : uint8_t {
   kEverywhere,
 };
 
-// Whether no call of the graph can be one plan. Its operators must exist.
+// Whether no call of the graph can be one plan. Its operators must exist. An If whose condition
+// follows from shapes and constants is no obstacle, since planning inlines it.
 bool IsDynamic(const Composite& graph);
 
 // `call` has the nodes and the outputs of one call of `graph`. Each node runs as late as it can, so

@@ -66,11 +66,12 @@ class Convolution {
   bool is_blocked() const { return IsBlocked(in_.Desc(0).format); }
 
   Sliding ReadWindows() const {
-    RequireAgreement(in_.builder(),
-                     channels() % groups_ == 0 && channels() / groups_ == weights_.size(1),
-                     absl::StrCat(channels(), " ", weights_.size(1)), "the input has ", channels(),
-                     " channels in ", groups_, " groups, but the weights ", ToString(in_.Desc(1)),
-                     " take ", weights_.size(1), " in each");
+    if (channels() % groups_ != 0 || channels() / groups_ != weights_.size(1)) {
+      const Shape all{groups_, weights_.size(1)};
+      Refuse(in_.builder(), {"channels", channels(), CheckSizes(all).ok() ? NumElements(all) : 0},
+             "the input has ", channels(), " channels in ", groups_, " groups, but the weights ",
+             ToString(in_.Desc(1)), " take ", weights_.size(1), " in each");
+    }
     in_.Require(weights_.size(0) % groups_ == 0, "group is ", groups_, ", but must divide the ",
                 weights_.size(0), " output channels");
     return ReadSliding(in_, sizes(), kernel());

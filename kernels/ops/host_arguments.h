@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <variant>
@@ -31,9 +32,11 @@ struct RunTensor {
 using Charge = std::shared_ptr<const void>;
 
 struct TensorList {
-  std::vector<RunTensor> tensors;
+  std::deque<RunTensor> tensors;
   // For the list's own memory, which can grow while its tensors stay the same few.
   Charge charge;
+  // How many tensors that is enough for.
+  size_t capacity = 0;
 };
 
 // Never null. Only its sole holder may change the list.
@@ -42,6 +45,23 @@ using Sequence = std::shared_ptr<TensorList>;
 // An optional is what it holds, or else empty. So is an omitted input.
 using RunValue = std::variant<std::monostate, RunTensor, Sequence>;
 using RunValues = std::vector<RunValue>;
+
+// A host operator's node before any value exists. A sequence or an optional is described by a
+// tensor that it could hold, and counts as omitted if nothing is known of it.
+class DescribedArguments : public NodeAttributes {
+ public:
+  DescribedArguments(std::vector<std::optional<TensorDesc>> inputs, NodeAttributes attributes)
+      : NodeAttributes(std::move(attributes)), inputs_(std::move(inputs)) {}
+
+  bool Has(size_t input) const { return input < inputs_.size() && inputs_[input]; }
+  const TensorDesc& operator[](size_t input) const { return *inputs_[input]; }
+
+ private:
+  std::vector<std::optional<TensorDesc>> inputs_;
+};
+
+// Those of a node's first results, with kAnySize for a size that follows from data.
+using Descriptions = absl::StatusOr<std::vector<TensorDesc>>;
 
 // The inputs are of the kinds and the dtypes that the operator declares, and no tensor is blocked.
 // Any byte but 0 is a true bool.
@@ -78,6 +98,10 @@ class HostArguments : public NodeAttributes {
   // After a last call, no body may be called. That one may change a sequence that it captures.
   virtual absl::StatusOr<RunValues> CallBody(absl::string_view name, RunValues inputs,
                                              bool is_last) = 0;
+
+  // What the body would give for inputs like these, as far as that is known without running it.
+  virtual absl::StatusOr<std::vector<std::optional<TensorDesc>>> DescribeBody(
+      absl::string_view name, const RunValues& inputs) = 0;
 
   // How often this node has asked before in this call, as one in a Loop does.
   virtual int64_t CountRun() = 0;

@@ -161,8 +161,7 @@ Results TensorScatter(const Arguments& in) {
   const int64_t size = cache.size(axis);
   Shape shape = cache.shape();
   if (update.rank() == cache.rank()) shape[axis] = std::min(update.size(axis), size);
-  if (!RequireShapeOfInput(in, 1, "update", shape) ||
-      !RequireShapeOfInput(in, 2, "write_indices", {shape[0]}))
+  if (!RequireShape(in, 1, "update", shape) || !RequireShape(in, 2, "write_indices", {shape[0]}))
     return {};
   Value position = in.builder().Iota(shape, axis);
   if (in.Has(2)) {
@@ -184,7 +183,7 @@ Results ReverseSequence(const Arguments& in) {
   in.Require(x.rank() >= 2, "the input is ", ToString(x.desc()), ", but needs at least 2 axes");
   if (!in.Require(std::min(batch, time) == 0 && std::max(batch, time) == 1, "batch_axis is ", batch,
                   " and time_axis is ", time, ", but one must be 0 and the other 1") ||
-      !RequireShapeOfInput(in, 1, "sequence_lens", {x.size(batch)})) {
+      !RequireShape(in, 1, "sequence_lens", {x.size(batch)})) {
     return {};
   }
   const Value length = CheckIndexFromFront(AlongAxis(in[1], batch, x.rank()), x.size(time) + 1);

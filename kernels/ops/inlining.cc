@@ -52,10 +52,4 @@ bool Unsupported(const Arguments& in, bool is_used, absl::string_view feature) {
   return in.ok();
 }
 
-bool RequireShape(const Arguments& in, size_t input, absl::string_view name, const Shape& shape) {
-  if (!in.Has(input)) return in.ok();
-  return in.Require(in[input].shape() == shape, name, " is ", ToString(in.Desc(input)),
-                    ", but its shape must be ", ToString(shape));
-}
-
 }  // namespace opkiln

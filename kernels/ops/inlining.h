@@ -24,7 +24,4 @@ std::optional<dsl::Value> IfGiven(const Arguments& in, size_t input);
 // shape decides it, check this before any shape, so that a model is refused when it is loaded.
 bool Unsupported(const Arguments& in, bool is_used, absl::string_view feature);
 
-// Refuses the node unless the input is omitted or has this shape. Says whether all is still well.
-bool RequireShape(const Arguments& in, size_t input, absl::string_view name, const Shape& shape);
-
 }  // namespace opkiln

@@ -23,8 +23,7 @@ Results CausalConvWithState(const Arguments& in) {
   const int64_t dilation = taps > 1 ? in.Int("dilation") : 1;
   if (!in.builder().Allows({taps - 1, dilation})) return {};
   const Shape state{batch, channels, (taps - 1) * dilation};
-  if (!RequireShapeOfInput(in, 2, "bias", {channels}) ||
-      !RequireShapeOfInput(in, 3, "past_state", state))
+  if (!RequireShape(in, 2, "bias", {channels}) || !RequireShape(in, 3, "past_state", state))
     return {};
   const Value past = in.Has(3) ? in[3] : in.builder().Fill(int64_t{0}, x.dtype(), state);
   const Value history = dsl::Concat({past, x}, 2);

@@ -11,8 +11,7 @@ bool RequireLabels(const Arguments& in, absl::string_view labels, absl::string_v
                   ", but needs a batch axis and an axis of classes"))
     return false;
   shape.erase(shape.begin() + 1);
-  return RequireShapeOfInput(in, 1, labels, shape) &&
-         RequireShapeOfInput(in, 2, weights, {in[0].size(1)});
+  return RequireShape(in, 1, labels, shape) && RequireShape(in, 2, weights, {in[0].size(1)});
 }
 
 // `log_probability` gets each label's element of the first input, with axis 1 of size 1.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/dsl/clash.h"
 #include "kernels/dsl/formats.h"
 #include "kernels/dsl/padding.h"
 #include "kernels/ops/families.h"
@@ -18,10 +19,10 @@ Results Transpose(const Arguments& in) {
     order = EveryAxis(in[0].rank());
     std::ranges::reverse(order);
   }
-  if (!in.Require(order.size() == in[0].rank(), "perm ", ToString(order),
-                  " must name each axis of ", ToString(in[0].desc())))
-    return {};
-  return {Transpose(in[0], order)};
+  if (in.ok() && order.size() == in[0].rank()) return {Transpose(in[0], order)};
+  Refuse(in.builder(), {"rank", std::ssize(order), std::ssize(in[0].shape())}, "perm ", ToString(order),
+         " must name each axis of ", ToString(in[0].desc()));
+  return {};
 }
 
 Results Concat(const Arguments& in) {
@@ -30,8 +31,11 @@ Results Concat(const Arguments& in) {
   for (size_t i = 0; in.ok() && i < in.size(); ++i) {
     Shape expected = in[0].shape();
     if (in[i].rank() == expected.size()) expected[axis] = in[i].size(axis);
-    in.Require(in[i].shape() == expected, "input ", i, " is ", ToString(in[i].desc()),
-               ", but may differ from ", ToString(in[0].desc()), " only along axis ", axis);
+    if (in[i].shape() != expected) {
+      Refuse(in.builder(), ClashOfShapes(in[i].shape(), expected), "input ", i, " is ",
+             ToString(in[i].desc()), ", but may differ from ", ToString(in[0].desc()),
+             " only along axis ", axis);
+    }
     parts.push_back(in[i]);
   }
   return in.ok() ? Results{Concat(parts, axis)} : Results();
@@ -194,10 +198,10 @@ Results Tile(const Arguments& in) {
 Results Expand(const Arguments& in) {
   const Shape asked = in.Ints("shape");
   const absl::StatusOr<Shape> shape = BroadcastShapes(in[0].shape(), asked);
-  if (!in.Require(shape.ok(), "cannot broadcast ", ToString(in[0].desc()), " with ",
-                  ToString(asked), ": ", shape.status().message()))
-    return {};
-  return {Expand(in[0], *shape)};
+  if (in.ok() && shape.ok()) return {Expand(in[0], *shape)};
+  Refuse(in.builder(), ClashOfBroadcast(in[0].shape(), asked), "cannot broadcast ",
+         ToString(in[0].desc()), " with ", ToString(asked), ": ", shape.status().message());
+  return {};
 }
 
 // Both directions regroup six axes: the batch, a block's rows and columns, the channels that stay,

@@ -43,14 +43,16 @@ InputDef Deciding(absl::string_view name, Presence presence, AttributeType type,
 Operator HostOperator(absl::string_view name, absl::string_view summary,
                       std::vector<InputDef> inputs, std::vector<absl::string_view> outputs,
                       std::vector<AttributeDef> attributes,
-                      std::function<absl::StatusOr<RunValues>(HostArguments&)> run) {
+                      std::function<absl::StatusOr<RunValues>(HostArguments&)> run,
+                      std::function<Descriptions(const DescribedArguments&)> describe) {
   for (InputDef& input : inputs) input.role = InputRole::kSeparate;
   return {.name = name,
           .summary = summary,
           .inputs = std::move(inputs),
           .outputs = std::move(outputs),
           .attributes = std::move(attributes),
-          .run = std::move(run)};
+          .run = std::move(run),
+          .describe = std::move(describe)};
 }
 
 Operator Unary(absl::string_view name, absl::string_view summary, DTypeSet dtypes,

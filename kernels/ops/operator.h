@@ -125,6 +125,8 @@ struct Operator {
   // A host operator has this in place of `define`. It runs between plans, on values that exist. It
   // gives at least the outputs that the node asks for.
   std::function<absl::StatusOr<RunValues>(HostArguments&)> run;
+  // Its results' dtypes and shapes, for checks at load. It may refuse only what `run` would.
+  std::function<Descriptions(const DescribedArguments&)> describe;
   // The compiled operators that only `run` calls. They have no summary, and names like "LSTM.step".
   std::vector<Operator> parts;
 
@@ -144,7 +146,8 @@ InputDef Deciding(absl::string_view name, Presence presence = Presence::kRequire
 Operator HostOperator(absl::string_view name, absl::string_view summary,
                       std::vector<InputDef> inputs, std::vector<absl::string_view> outputs,
                       std::vector<AttributeDef> attributes,
-                      std::function<absl::StatusOr<RunValues>(HostArguments&)> run);
+                      std::function<absl::StatusOr<RunValues>(HostArguments&)> run,
+                      std::function<Descriptions(const DescribedArguments&)> describe = nullptr);
 
 // The names of an elementwise operator's one input and its output.
 struct Ends {

@@ -5,6 +5,7 @@
 #include "kernels/ops/families.h"
 #include "kernels/ops/host/region_pools.h"
 #include "kernels/ops/interpolation.h"
+#include "kernels/ops/overlap_add.h"
 #include "kernels/ops/requirements.h"
 #include "kernels/ops/sliding.h"
 
@@ -73,8 +74,7 @@ Results AffineGrid(const Arguments& in) {
   const int64_t axes = std::ssize(size) - 2;
   Shape shape = Followed(size, {axes});
   shape.erase(shape.begin() + 1);
-  if (!RequireShapeOfInput(in, 0, "theta", {size[0], axes, axes + 1}) ||
-      !in.builder().Allows(shape))
+  if (!RequireShape(in, 0, "theta", {size[0], axes, axes + 1}) || !in.builder().Allows(shape))
     return {};
   const Value theta = Cast(in[0], dsl::Working(in[0].dtype()));
   const auto column = [&](int64_t number) {
@@ -133,10 +133,10 @@ Results DeformConv(const Arguments& in) {
   const Shape plane = CountsOfWindows(sliding);
   const int64_t taps = NumElements(kernel);
   if (!in.builder().Allows({offset_groups, taps}) ||
-      !RequireShapeOfInput(in, 2, "offset",
-                           Followed({images, offset_groups * taps * std::ssize(sizes)}, plane)) ||
-      !RequireShapeOfInput(in, 3, "B", {filters}) ||
-      !RequireShapeOfInput(in, 4, "mask", Followed({images, offset_groups * taps}, plane))) {
+      !RequireShape(in, 2, "offset",
+                    Followed({images, offset_groups * taps * std::ssize(sizes)}, plane)) ||
+      !RequireShape(in, 3, "B", {filters}) ||
+      !RequireShape(in, 4, "mask", Followed({images, offset_groups * taps}, plane))) {
     return {};
   }
   const DType real = dsl::Working(x.dtype());
@@ -156,7 +156,6 @@ Results DeformConv(const Arguments& in) {
   return {RoundLater(Reshape(y, Followed({images, filters}, plane)), x.dtype())};
 }
 
-// Each plane gets one more element, which takes whatever falls on the padding.
 Results Col2Im(const Arguments& in) {
   const Value x = in[0];
   const Shape image = in.Ints("image_shape");
@@ -178,6 +177,11 @@ Results Col2Im(const Arguments& in) {
     return {};
   const Shape shape = Followed({x.size(0), x.size(1) / taps}, image);
   const int64_t planes = shape[0] * shape[1];
+  if (x.dtype() != DType::kBool) {
+    const Value windows = Reshape(x, Followed(Followed({planes}, block), counts));
+    if (const auto images = OverlapAdd(sliding, windows)) return {Reshape(*images, shape)};
+  }
+  // Each plane gets one more element, which takes whatever falls on the padding.
   const Value targets = Windows(sliding, Reshape(in.builder().Iota({pixels}, 0), image),
                                 EveryAxis(axes), in.builder().Fill(pixels, DType::kInt64));
   Shape taps_first = EveryAxis(2 * axes);
@@ -198,7 +202,7 @@ Results MaxUnpool(const Arguments& in) {
   const Shape kernel = ReadPerAxis(in, "kernel_shape", axes, 1);
   const Shape strides = ReadPerAxis(in, "strides", axes, 1);
   const Shape pads = ReadPerAxis(in, "pads", 2 * axes, 0);
-  if (!RequireShapeOfInput(in, 1, "I", x.shape())) return {};
+  if (!RequireShape(in, 1, "I", x.shape())) return {};
   Shape shape = in.Given("output_shape") ? in.Ints("output_shape") : SizesOf(x, 0, 2);
   for (size_t i = 0; i < axes && !in.Given("output_shape"); ++i) {
     if (!in.builder().Allows({sizes[i], strides[i]})) return {};

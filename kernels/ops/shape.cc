@@ -1,12 +1,23 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
+#include "kernels/dsl/clash.h"
 #include "kernels/ops/families.h"
 
 namespace opkiln {
 namespace {
+
+// With a size to infer, the elements must be a multiple of the others' product. Without one, only
+// the ratio of the two matters, whatever factors they share.
+Clash ClashOfReshape(int64_t elements, int64_t known, bool infers) {
+  const int64_t common = std::max<int64_t>(std::gcd(elements, known), 1);
+  if (!infers) return {"ratio", elements / common, known / common};
+  const Shape multiple{elements, known / common};
+  return {"multiple", elements, CheckSizes(multiple).ok() ? NumElements(multiple) : 0};
+}
 
 Results Reshape(const Arguments& in) {
   const Value x = in[0];
@@ -29,10 +40,10 @@ Results Reshape(const Arguments& in) {
   const int64_t known = NumElements(shape);
   if (inferred && known != 0) shape[*inferred] = x.elements() / known;
   const bool fits = NumElements(shape) == x.elements() && (!inferred || known != 0);
-  if (!in.Require(fits, "cannot reshape ", ToString(x.desc()), ", of ", x.elements(),
-                  " elements, to ", ToString(asked)))
-    return {};
-  return {Reshape(x, shape)};
+  if (fits) return {Reshape(x, shape)};
+  Refuse(in.builder(), ClashOfReshape(x.elements(), known, inferred.has_value()), "cannot reshape ",
+         ToString(x.desc()), ", of ", x.elements(), " elements, to ", ToString(asked));
+  return {};
 }
 
 Results Flatten(const Arguments& in) {
@@ -46,8 +57,9 @@ Results Squeeze(const Arguments& in) {
   AxisSet axes = in.Axes("axes", x);
   for (size_t axis = 0; axis < x.rank(); ++axis) {
     if (!in.Given("axes")) axes[axis] = x.size(axis) == 1;
-    in.Require(!axes[axis] || x.size(axis) == 1, "axis ", axis, " of ", ToString(x.desc()),
-               " has size ", x.size(axis), ", not 1");
+    if (!axes[axis] || x.size(axis) == 1) continue;
+    Refuse(in.builder(), {absl::StrCat("axis ", axis), x.size(axis), 1}, "axis ", axis, " of ",
+           ToString(x.desc()), " has size ", x.size(axis), ", not 1");
   }
   return {Squeeze(x, axes)};
 }

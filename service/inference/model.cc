@@ -28,17 +28,20 @@ absl::StatusOr<Executable> PlanWhole(const PlanRequest& request, const PlanOptio
   return executable;
 }
 
-// No plan tells the dtypes of a host operator's results. These are the ones that are not its first
-// input's.
-DType DTypeOfUnplanned(const Operator& op, size_t output, DType of_input) {
-  if (op.name == "NonZero" || op.name == "NonMaxSuppression" || op.name == "SequenceLength" ||
-      (op.name == "Unique" && output > 0)) {
-    return DType::kInt64;
+// What a host operator says of its results, with its default attributes. None if it does not say.
+std::vector<TensorDesc> DescribeExample(const InferenceModel& model) {
+  const Operator& op = *model.op;
+  if (!op.describe) return {};
+  std::vector<std::optional<TensorDesc>> inputs;
+  inputs.reserve(op.inputs.size());
+  for (const InputDef& def : op.inputs)
+    inputs.emplace_back(TensorDesc{ListedDType(op, def, model.dtype), {1}});
+  Attributes defaults;
+  for (const AttributeDef& def : op.attributes) {
+    if (def.default_value) defaults.emplace(def.name, *def.default_value);
   }
-  if (op.name == "OptionalHasElement" || op.outputs[output] == "mask") return DType::kBool;
-  const auto dtype = std::ranges::find(op.attributes, "dtype", &AttributeDef::name);
-  if (dtype == op.attributes.end() || !dtype->default_value) return of_input;
-  return ParseDType(std::get<std::string>(*dtype->default_value)).value_or(of_input);
+  return op.describe({std::move(inputs), {std::move(defaults), 0}})
+      .value_or(std::vector<TensorDesc>());
 }
 
 // The plan for inputs of this shape. Those that decide a shape are 1.
@@ -159,13 +162,14 @@ std::vector<InferenceModel::Tensor> InferenceModel::Outputs(const RequestInfo& r
   if (graph) return OutputsOfGraph(*this, {.keep_going = is_wanted});
   absl::StatusOr<Executable> plan = PlanExample(*this, {1});
   if (!plan.ok()) plan = PlanExample(*this, {1, 1, 1, 3});  // An image.
-  // Operators that take neither example keep their input's dtype, unless an attribute decides it.
+  // Operators that take neither example keep their input's dtype, unless they say otherwise.
   const DType kept = op->inputs.empty() ? dtype : ListedDType(*op, op->inputs.front(), dtype);
+  const std::vector<TensorDesc> described = DescribeExample(*this);
   std::vector<Tensor> outputs;
   outputs.reserve(op->outputs.size());
   for (size_t i = 0; i < op->outputs.size(); ++i) {
-    const DType unplanned =
-        plugin != nullptr ? plugin->OutputDType(i, kept) : DTypeOfUnplanned(*op, i, kept);
+    DType unplanned = i < described.size() ? described[i].dtype : kept;
+    if (plugin != nullptr) unplanned = plugin->OutputDType(i, kept);
     outputs.push_back(
         {OutputName(*op, i), plan.ok() ? plan->memory->outputs[i].desc.dtype : unplanned});
   }

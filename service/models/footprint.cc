@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/ops/quantised/low_bit_weights.h"
+#include "kernels/shape_inference.h"
 #include "kernels/tensor/status.h"
 #include "service/models/input_patterns.h"
 
@@ -44,6 +45,8 @@ class Trials {
   }
 
   bool is_cancelled() const { return options_.is_cancelled && options_.is_cancelled(); }
+  // Set once a call had more operations than a plan may. That ends the search.
+  const absl::Status& too_long() const { return too_long_; }
 
  private:
   // None if the call is not valid, or has been tried.
@@ -59,9 +62,10 @@ class Trials {
       request.inputs.emplace_back(Graph::Input{desc, decides_shape ? Ones(desc) : std::nullopt});
     }
     for (const auto& weight : graph_.copies.front()) request.inputs.emplace_back(weight->AsInput());
-    if (!tried_.insert(PlanKey(request)).second) return std::nullopt;
+    if (!too_long_.ok() || !tried_.insert(PlanKey(request)).second) return std::nullopt;
     const absl::StatusOr<Executable> executable =
         MakeExecutable(request, {.keep_going = [this](int64_t) { return !is_cancelled(); }});
+    if (absl::IsResourceExhausted(executable.status())) too_long_ = executable.status();
     if (!executable.ok() || executable->flow) return std::nullopt;
     Footprint footprint{.least_call_bytes =
                             executable->DeviceBytes(options_.threads) - graph_.weight_bytes()};
@@ -71,18 +75,10 @@ class Trials {
     return footprint;
   }
 
-  static std::optional<Buffer> Ones(const TensorDesc& desc) {
-    if (desc.elements() > kLongestList) return std::nullopt;
-    Buffer ones = Buffer::Allocate(desc.bytes());
-    for (int64_t offset = 0; offset < ones.size(); offset += SizeOf(desc.dtype)) {
-      StoreNumber(int64_t{1}, desc.dtype, ones.data() + offset).IgnoreError();
-    }
-    return ones;
-  }
-
   const LoadedGraph& graph_;
   const LoadOptions& options_;
   std::set<std::string> tried_;
+  absl::Status too_long_;
 };
 
 // Any long axis may be the one that is packed in whole blocks.
@@ -160,6 +156,7 @@ absl::StatusOr<Footprint> EstimateFootprint(const LoadedGraph& graph, const Load
        graph.composite->is_dynamic ? std::vector<InputPatterns>() : GuessInputPatterns(graph)) {
     known = trials.Smallest(patterns, 1);
     if (!known) continue;
+    if (graph.copies.front().empty()) break;
     if (const std::optional<Footprint> larger = trials.Smallest(patterns, kManyRows)) {
       known->packed_bytes = std::max(known->packed_bytes, larger->packed_bytes);
     }
@@ -167,6 +164,7 @@ absl::StatusOr<Footprint> EstimateFootprint(const LoadedGraph& graph, const Load
   }
   if (trials.is_cancelled()) return absl::CancelledError("loading the graph was cancelled");
   if (known) return *known;
+  RETURN_IF_ERROR(trials.too_long());
   int64_t largest = 0;
   for (const auto& weight : graph.copies.front()) {
     const TensorDesc& desc = weight->desc;

@@ -20,7 +20,8 @@ struct Footprint {
 // one valid plan, it counts a copy of each weight that can reach a sum of products, and gives the
 // smallest call twice the room of the largest weight in float32.
 //
-// The graph must have its weights' contents. This only fails if it is cancelled.
+// The graph must have its weights' contents. This only fails if it is cancelled, or if the
+// graph has too many operations for a plan.
 absl::StatusOr<Footprint> EstimateFootprint(const LoadedGraph& graph, const LoadOptions& options);
 
 }  // namespace opkiln

@@ -2,11 +2,9 @@
 
 #include <algorithm>
 
-#include "kernels/compiler.h"
 #include "kernels/tensor/status.h"
 #include "service/device/rejection.h"
 #include "service/models/graph_messages.h"
-#include "service/models/trial_calls.h"
 
 namespace opkiln {
 
@@ -55,11 +53,9 @@ absl::Status GraphLoader::CheckCapacity(int64_t weight_bytes, const Request& req
                    device->name(), " has at most ", FormatBytes(capacity), " (--device-memory)"));
 }
 
-absl::Status GraphLoader::CheckCanRun(const LinkedGraph& graph, const Request& request) const {
-  PlanRequest target{.multiplier = host_.multiplier};
-  ASSIGN_OR_RETURN(target.soc, SocFor(graph, request.soc));
-  const auto keep_going = [&](int64_t) { return !request.is_cancelled || !request.is_cancelled(); };
-  return TryCalls(graph, target, {.keep_going = keep_going});
+absl::Status GraphLoader::CheckMayTakeName(const std::string& caller, const std::string& name,
+                                           const LinkedGraph& graph) const {
+  return graphs_.CheckMayReplace(caller, name, graph.doubt);
 }
 
 std::vector<std::shared_ptr<const LoadedGraph>> GraphLoader::GraphsOn(

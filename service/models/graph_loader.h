@@ -49,8 +49,9 @@ class GraphLoader {
   // Refuses weights that no device of the request's SoC could hold, even if it were empty.
   absl::Status CheckCapacity(int64_t weight_bytes, const Request& request) const;
 
-  // As TryCalls, on the request's SoC.
-  absl::Status CheckCanRun(const LinkedGraph& graph, const Request& request) const;
+  // As GraphTable::CheckMayReplace, so that no weight travels in vain.
+  absl::Status CheckMayTakeName(const std::string& caller, const std::string& name,
+                                const LinkedGraph& graph) const;
 
   // The caller's graphs whose weights are on the request's SoC.
   std::vector<std::shared_ptr<const LoadedGraph>> GraphsOn(const std::string& caller,

@@ -96,6 +96,25 @@ absl::Status GraphTable::CheckName(const std::string& name) const {
   return shared_.Find(name) ? ReadOnly(name) : absl::OkStatus();
 }
 
+absl::Status GraphTable::CheckDoubt(const Directory& directory, const std::string& name,
+                                    const std::string& doubt) {
+  const std::optional<Directory::Place> holder = directory.Find(name);
+  if (doubt.empty() || !holder || (*holder)->graph->doubt == doubt) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("no trial call of the model passes, so the name ", Quote(name),
+                   " stays with the graph that has it: ", doubt,
+                   ". If the model needs sizes that no trial guessed, declare them, or delete that "
+                   "graph first"));
+}
+
+absl::Status GraphTable::CheckMayReplace(const std::string& caller, const std::string& name,
+                                         const std::string& doubt) const {
+  const std::lock_guard lock(mutex_);
+  const auto directory = directories_.find(caller);
+  return directory != directories_.end() ? CheckDoubt(directory->second, name, doubt)
+                                         : absl::OkStatus();
+}
+
 void GraphTable::Share(const std::shared_ptr<const LoadedGraph>& graph, const std::string& name) {
   const std::lock_guard lock(mutex_);
   const auto entry = shared_.Insert(graph);
@@ -110,6 +129,7 @@ absl::StatusOr<GraphTable::Listed> GraphTable::Put(const std::string& caller,
   std::list<Entry> gone;
   const std::lock_guard lock(mutex_);
   Directory& directory = directories_[caller];
+  RETURN_IF_ERROR(CheckDoubt(directory, name, graph->doubt));
   RETURN_IF_ERROR(CheckRoom(directory, *graph->composite, name));
   const auto entry = directory.Insert(graph);
   if (graph->soc != nullptr && graph->soc != entry->graph->soc) entry->graph.swap(graph);

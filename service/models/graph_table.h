@@ -43,6 +43,12 @@ class GraphTable {
   // Refuses a malformed name, and that of a shared graph. No name at all will do.
   absl::Status CheckName(const std::string& name) const;
 
+  // A graph for which no trial call passed may be broken, or may only need sizes that no trial
+  // guessed. So it takes a name only from a graph with the same doubt, as one with other weights
+  // has. Put checks this too.
+  absl::Status CheckMayReplace(const std::string& caller, const std::string& name,
+                               const std::string& doubt) const;
+
   // Adds a graph that every caller sees, and none can replace or delete. The name must have passed
   // CheckName.
   void Share(const std::shared_ptr<const LoadedGraph>& graph, const std::string& name);
@@ -93,6 +99,8 @@ class GraphTable {
     int64_t bytes = 0;
   };
 
+  static absl::Status CheckDoubt(const Directory& directory, const std::string& name,
+                                 const std::string& doubt);
   absl::Status CheckRoom(const Directory& directory, const Composite& graph,
                          const std::string& name) const;
 

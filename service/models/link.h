@@ -62,6 +62,8 @@ struct LinkedGraph {
   // Those of the source, and then those that were Constant nodes.
   std::vector<GraphSpec::Weight> weights;
   GraphSource source;
+  // Set if trial calls were made and none passed: where the best of them failed.
+  std::string doubt;
 };
 
 // Finds what each name stands for, puts each node after those that it reads, makes weights of large

@@ -83,7 +83,7 @@ absl::Status PromiseRoomToRun(LoadedGraph& graph, absl::Span<Device* const> devi
 absl::StatusOr<LoadedGraph> PlaceOnEach(const LinkedGraph& graph, const LoadOptions& options,
                                         BufferPool& buffers, Room room,
                                         const std::optional<Footprint>& footprint) {
-  LoadedGraph loaded{graph.composite, graph.source};
+  LoadedGraph loaded{graph.composite, graph.source, graph.doubt};
   if (graph.weights.empty()) {
     if (options.fill) RETURN_IF_ERROR(options.fill({}, *options.devices.front()));
     return loaded;
@@ -149,10 +149,10 @@ absl::StatusOr<LoadedGraph> LoadUnreadGraph(const UnreadGraph& graph, LoadOption
                                             BufferPool& buffers) {
   std::optional<Footprint> footprint;
   Room room;
+  if (graph.can_plan) {
+    ASSIGN_OR_RETURN(footprint, FootprintOfOutline(graph.outline, options));
+  }
   if (!graph.outline.weights.empty()) {
-    if (graph.can_plan) {
-      ASSIGN_OR_RETURN(footprint, FootprintOfOutline(graph.outline, options));
-    }
     const int64_t bytes = MissingWeightBytes(graph.outline, nullptr);
     const auto [packed, least_call] = footprint.value_or(Footprint());
     const std::string user = absl::StrCat("the graph, with its ", FormatBytes(bytes),

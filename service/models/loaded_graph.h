@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -22,6 +23,8 @@ struct LoadedGraph {
 
   std::shared_ptr<const Composite> composite;
   GraphSource source;
+  // As in LinkedGraph.
+  std::string doubt;
   // Where calls run that say nothing else. Null leaves that to the server.
   const Soc* soc = nullptr;
   // The devices that take its calls, and for each of them the weights. Both are empty without

@@ -4,152 +4,209 @@
 #include <array>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "kernels/dsl/clash.h"
-#include "kernels/flow/flow.h"
-#include "kernels/lower/bind.h"
+#include "kernels/shape_inference.h"
 #include "kernels/tensor/status.h"
+#include "service/models/free_sizes.h"
 
 namespace opkiln {
 namespace {
 
-// Sizes for the free axes.
-struct TrialSizes {
-  // A first axis is most often the batch.
-  int64_t first = 1;
-  int64_t other = 1;
-  // Whether axes get different multiples of those, unless they have one name.
-  bool differ = false;
+// The larger sizes are for windows, images and sound.
+constexpr auto kStarts = std::to_array<FreeSizes::Start>(
+    {{1, 1}, {2, 32}, {3, 224}, {5, 1000, /*differ=*/true}, {1, 40'000}, {16'000, 8}});
+// From how many starts a clash must be reached, and stay the same, to be certain.
+constexpr size_t kStartsForCertainty = 3;
+// How many nodes the trials from one start may visit, beside a few times the graph's.
+constexpr int64_t kVisitsForEachStart = 150'000;
+
+// What the trials have shown of one cause of faults.
+struct Evidence {
+  absl::Status first;
+  // The two sizes, or for a fault that is no clash, all that is known of it.
+  std::string detail;
+  bool has_varied = false;
+  // From how many starts it was left, after every suggested guess. In how many of those, one of its
+  // sizes was a free one.
+  size_t starts = 0;
+  size_t with_free_size = 0;
 };
 
-// The larger sizes are for windows and images, and the last outgrows any stride.
-constexpr auto kGuessedSizes =
-    std::to_array<TrialSizes>({{1, 1}, {2, 32}, {3, 224}, {5, 40'000, true}});
-
-// One walk through a graph.
-class TrialCall {
+class TrialSearch {
  public:
-  // None for what is not known.
-  using Values = std::vector<std::optional<Graph::Input>>;
+  TrialSearch(const LinkedGraph& graph, const std::function<bool()>& is_cancelled)
+      : graph_(graph), is_cancelled_(is_cancelled), sizes_(*graph.composite) {}
 
-  TrialCall(const PlanRequest& target, const PlanOptions& options, TrialSizes sizes)
-      : target_(target), options_(options), sizes_(sizes) {}
-
-  absl::Status Try(const LinkedGraph& graph) {
-    Values inputs = Declared(*graph.composite, graph.composite->inputs.size());
-    for (const GraphSpec::Weight& weight : graph.weights) {
-      inputs.emplace_back(Graph::Input{weight.desc, weight.contents.value_or(Buffer()), true});
+  absl::StatusOr<Verdict> Run() && {
+    std::optional<Inference> best;
+    for (const FreeSizes::Start& start : kStarts) {
+      ASSIGN_OR_RETURN(std::optional<Inference> trial, Fit({start}));
+      if (!trial) continue;
+      const bool depends_on_sizes = std::ranges::any_of(
+          trial->faults, [](const NodeFault& fault) { return fault.basis.free_sizes != 0; });
+      if (!best || Rank(*trial) > Rank(*best)) best = std::move(trial);
+      if (!depends_on_sizes) break;
     }
-    return Plan(graph.composite, std::move(inputs)).status();
+    if (!best) return std::move(verdict_);
+    for (const Cause& cause : causes_) {
+      if (!IsCertain(cause)) continue;
+      verdict_.faults.push_back(
+          WithContext("whatever the sizes of its free axes", evidence_[cause].first));
+    }
+    if (const NodeFault* fault = FirstDoubt(*best)) verdict_.doubt = std::string(fault->status.message());
+    return std::move(verdict_);
   }
-
-  // Whether a plan was refused, perhaps only for the guessed sizes.
-  bool is_stuck() const { return is_stuck_; }
-  // The first such refusal outside any body.
-  const absl::Status& refusal() const { return refusal_; }
 
  private:
-  int64_t Guess(const ShapePattern& pattern, size_t axis) {
-    const int64_t size = axis == 0 ? sizes_.first : sizes_.other;
-    if (!sizes_.differ) return size;
-    const bool has_name = !pattern.names.empty() && !pattern.names[axis].empty();
-    ++axes_;
-    return has_name ? named_.emplace(pattern.names[axis], size * axes_).first->second
-                    : size * axes_;
+  using Guess = FreeSizes::Guess;
+  // A node, and the place of a clash in it. A fault that is no clash has no place.
+  using Cause = std::pair<const Graph::Node*, std::optional<std::string>>;
+
+  // No call need have the sizes that were guessed for data.
+  static const NodeFault* FirstDoubt(const Inference& trial) {
+    const auto found = std::ranges::find_if(
+        trial.faults, [](const NodeFault& fault) { return !fault.basis.follows_data; });
+    return found != trial.faults.end() ? &*found : nullptr;
   }
 
-  Values Declared(const Composite& graph, size_t count) {
-    Values inputs(count);
-    for (size_t i = 0; i < count; ++i) {
-      const Composite::Input& input = graph.inputs[i];
-      if (!input.dtype || !input.shape || input.is_sequence) continue;
-      TensorDesc desc{*input.dtype, input.shape->sizes};
-      for (size_t axis = 0; axis < desc.shape.size(); ++axis) {
-        if (desc.shape[axis] != kAnySize) continue;
-        desc.shape[axis] = Guess(*input.shape, axis);
-        is_guess_ = true;
+  static std::pair<bool, size_t> Rank(const Inference& trial) {
+    return {FirstDoubt(trial) == nullptr, trial.passed.size()};
+  }
+
+  static Cause CauseOf(const NodeFault& fault) {
+    const std::optional<Clash> clash = FindClash(fault.status);
+    return {fault.node, clash ? std::optional(clash->place) : std::nullopt};
+  }
+
+  bool IsCertain(const Cause& cause) {
+    const Evidence& seen = evidence_[cause];
+    return !seen.has_varied && !ever_passed_.contains(cause.first) &&
+           seen.with_free_size < seen.starts &&
+           seen.starts >= (cause.second ? kStartsForCertainty : kStarts.size());
+  }
+
+  // Cures one fault after another, for as long as some guess does. None if the start is too large.
+  absl::StatusOr<std::optional<Inference>> Fit(Guess guess) {
+    visits_left_ = kVisitsForEachStart + 2 * std::ssize(graph_.composite->nodes);
+    ASSIGN_OR_RETURN(std::optional<Inference> trial, Try(guess));
+    absl::flat_hash_set<const Graph::Node*> incurable;
+    for (size_t next = 0; trial && next < trial->faults.size() && visits_left_ > 0;) {
+      const NodeFault fault = trial->faults[next++];
+      if (incurable.contains(fault.node)) continue;
+      ASSIGN_OR_RETURN(const bool is_cured, Cure(fault, guess, *trial));
+      if (is_cured) {
+        next = 0;
+      } else if (visits_left_ > 0) {
+        incurable.insert(fault.node);
+        NoteIncurable(fault, guess);
       }
-      if (Validate(desc).ok()) inputs[i] = {desc};
     }
-    return inputs;
+    return trial;
   }
 
-  // Gives the outputs.
-  absl::StatusOr<Values> Plan(const std::shared_ptr<const Composite>& graph, Values inputs) {
-    Values unknown(graph->outputs.size());
-    for (size_t i = 0; i < graph->inputs.size() && !graph->is_dynamic; ++i) {
-      if (!inputs[i] || (graph->inputs[i].decides_shape && !inputs[i]->contents)) return unknown;
+  // Replaces the guess and its trial, if one that the fault suggests gets further.
+  absl::StatusOr<bool> Cure(const NodeFault& fault, Guess& guess, Inference& trial) {
+    const std::optional<Clash> clash = FindClash(fault.status);
+    if (!clash) return false;
+    for (const FreeSizes::Change& change : sizes_.Suggest(guess, fault.basis.free_sizes, *clash)) {
+      if (visits_left_ <= 0) break;
+      Guess changed = guess.With(change);
+      ASSIGN_OR_RETURN(std::optional<Inference> other, Try(changed));
+      if (!other || !GetsFurther(*other, trial, fault)) continue;
+      guess = std::move(changed);
+      trial = *std::move(other);
+      return true;
     }
-    PlanRequest request = target_;
-    request.graph = graph;
-    request.inputs = std::move(inputs);
-    const absl::StatusOr<Executable> executable = MakeExecutable(request, options_);
-    if (!executable.ok()) {
-      const absl::Status& refusal = executable.status();
-      const bool is_certain = (!is_guess_ && bodies_ == 0) || IsRefusalOfDTypes(refusal);
-      if (is_certain || absl::IsCancelled(refusal)) return refusal;
-      if (bodies_ == 0) refusal_.Update(refusal);
-      is_stuck_ = true;
-      return unknown;
-    }
-    if (executable->flow) return Walk(*executable->flow, std::move(request.inputs));
-    Values outputs;
-    for (const auto& output : executable->memory->outputs)
-      outputs.emplace_back(Graph::Input{output.desc});
-    return outputs;
+    return false;
   }
 
-  absl::StatusOr<Values> Walk(const Flow& flow, Values values) {
-    values.resize(flow.values);
-    for (const Flow::Step& step : flow.steps) {
-      for (const Flow::Body& body : step.bodies) {
-        // A body need not be one that runs at these sizes.
-        const bool was_guess = is_guess_;
-        ++bodies_;
-        const size_t all = body.graph->inputs.size() + body.graph->weights.size();
-        Values inputs = Declared(*body.graph, all - body.captures.size());
-        for (int position : body.captures) inputs.push_back(values[step.captures[position].value]);
-        RETURN_IF_ERROR(Walk(*body.flow, std::move(inputs)).status());
-        --bodies_;
-        is_guess_ = was_guess;
+  // Nothing that passed may fail now. A node that passes only by being empty is not cured, but one
+  // whose next two sizes clash is on the way.
+  static bool GetsFurther(const Inference& now, const Inference& before, const NodeFault& fault) {
+    const Clash old = *FindClash(fault.status);
+    bool has_moved_on = false;
+    for (const NodeFault& each : now.faults) {
+      if (before.passed.contains(each.node)) return false;
+      const auto clash = each.node == fault.node ? FindClash(each.status) : std::nullopt;
+      has_moved_on |= clash && clash->place > old.place;
+    }
+    const auto passed = now.passed.find(fault.node);
+    return passed != now.passed.end() ? passed->second : has_moved_on;
+  }
+
+  void NoteIncurable(const NodeFault& fault, const Guess& guess) {
+    if (fault.basis.may_differ || fault.basis.free_sizes == 0) return;
+    Evidence& seen = evidence_[CauseOf(fault)];
+    if (seen.starts++ == 0) causes_.push_back(CauseOf(fault));
+    const std::optional<Clash> clash = FindClash(fault.status);
+    if (clash && sizes_.HasSizeOf(guess, fault.basis.free_sizes, *clash)) ++seen.with_free_size;
+  }
+
+  // None if an input would be too large.
+  absl::StatusOr<std::optional<Inference>> Try(const Guess& guess) {
+    visits_left_ -= std::ssize(graph_.composite->inputs) + std::ssize(graph_.weights) / 8 +
+                    std::ssize(graph_.composite->nodes) / 8 + 1;
+    std::optional<InferredTensors> inputs = sizes_.Inputs(guess);
+    if (!inputs) return std::nullopt;
+    for (const GraphSpec::Weight& weight : graph_.weights)
+      inputs->emplace_back(InferredTensor{{weight.desc, weight.contents}});
+    const InferenceOptions options{
+        .guess = [&](const Graph::Node& node) { return sizes_.OfData(guess, node); },
+        .keep_going = [&](int64_t /*work*/) { return !is_cancelled_ || !is_cancelled_(); }};
+    ASSIGN_OR_RETURN(Inference trial, InferShapes(*graph_.composite, *std::move(inputs), options));
+    visits_left_ -= std::ssize(trial.passed) + std::ssize(trial.faults);
+    Record(trial);
+    return trial;
+  }
+
+  void Record(const Inference& trial) {
+    for (const auto& [node, has_elements] : trial.passed) {
+      if (has_elements) ever_passed_.insert(node);
+    }
+    for (const NodeFault& fault : trial.faults) {
+      if (fault.basis.is_fixed()) {
+        AddCertain(fault.node, fault.status);
+        continue;
       }
-      if (!step.segment) continue;
-      Values inputs;
-      for (const auto& read : step.reads) inputs.push_back(values[read->value]);
-      ASSIGN_OR_RETURN(const Values outputs, Plan(step.segment, std::move(inputs)));
-      for (size_t i = 0; i < outputs.size(); ++i) values[*step.writes[i]] = outputs[i];
+      const std::optional<Clash> clash = FindClash(fault.status);
+      const std::string detail = clash ? absl::StrCat(clash->left, " ", clash->right)
+                                       : absl::StrCat(fault.status.message(), fault.inputs);
+      Evidence& seen =
+          evidence_.try_emplace(CauseOf(fault), Evidence{fault.status, detail}).first->second;
+      seen.has_varied |= detail != seen.detail;
     }
-    Values outputs;
-    for (const Flow::Read& output : flow.outputs) outputs.push_back(values[output.value]);
-    return outputs;
+    for (size_t i = 0; i < trial.outputs.size(); ++i) {
+      const Composite::Output& declared = graph_.composite->outputs[i];
+      const std::optional<InferredTensor>& output = trial.outputs[i];
+      if (!output || declared.dtype.value_or(output->desc.dtype) == output->desc.dtype) continue;
+      NamedSizes named;
+      AddCertain(&declared, declared.Check(output->desc, named, /*is_cast=*/false));
+    }
   }
 
-  const PlanRequest& target_;
-  const PlanOptions& options_;
-  const TrialSizes sizes_;
-  NamedSizes named_;
-  // How many free axes have got a size, and how many bodies the walk is inside.
-  int64_t axes_ = 0;
-  int bodies_ = 0;
-  absl::Status refusal_;
-  bool is_guess_ = false;
-  bool is_stuck_ = false;
+  // Each node and each output is named once.
+  void AddCertain(const void* place, const absl::Status& fault) {
+    if (named_.insert(place).second) verdict_.faults.push_back(fault);
+  }
+
+  const LinkedGraph& graph_;
+  const std::function<bool()>& is_cancelled_;
+  FreeSizes sizes_;
+  int64_t visits_left_ = 0;
+  absl::flat_hash_map<Cause, Evidence> evidence_;
+  // Those that were left from some start, in the order of their finding.
+  std::vector<Cause> causes_;
+  absl::flat_hash_set<const Graph::Node*> ever_passed_;
+  absl::flat_hash_set<const void*> named_;
+  Verdict verdict_;
 };
 
 }  // namespace
 
-absl::Status TryCalls(const LinkedGraph& graph, const PlanRequest& target,
-                      const PlanOptions& options) {
-  std::vector<absl::Status> refusals;
-  for (const TrialSizes& sizes : kGuessedSizes) {
-    TrialCall trial(target, options, sizes);
-    RETURN_IF_ERROR(trial.Try(graph));
-    if (!trial.is_stuck()) return absl::OkStatus();
-    refusals.push_back(trial.refusal());
-  }
-  const std::optional<std::string> clash = dsl::ClashOf(refusals.front());
-  if (!clash || std::ranges::count(refusals, clash, dsl::ClashOf) < std::ssize(refusals))
-    return absl::OkStatus();
-  return WithContext("whatever the sizes of its free axes", refusals.front());
+absl::StatusOr<Verdict> TryCalls(const LinkedGraph& graph,
+                                 const std::function<bool()>& is_cancelled) {
+  return TrialSearch(graph, is_cancelled).Run();
 }
 
 }  // namespace opkiln

@@ -1,20 +1,34 @@
 // Finds, at load, what would make every call of a graph fail.
+//
+// A trial infers the graph's shapes for guessed sizes of its free axes. Where two sizes clash, they
+// suggest other guesses: a free size that was one of them may need to be the other, or to grow by
+// their ratio or their difference. So trials learn that an image has 3 channels, and that a mask is
+// as long as the past and the new tokens together. The search ends with the first trial that
+// passes.
+//
+// If none does, a fault is certain only if no free size leads to it, or if it stays the same from
+// several starts far apart and under every suggested guess. Any other leaves a doubt.
 #pragma once
 
-#include "absl/status/status.h"
-#include "kernels/compiler.h"
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
 #include "service/models/link.h"
 
 namespace opkiln {
 
-// Plans calls of the inputs that the graph declares, on the SoC and with the multiplier of
-// `target`. If they allow only one call, any refusal of its plan is the graph's. Free axes are
-// tried at a few sizes, which may be wrong. So then only a refusal of dtypes is, or a clash of two
-// sizes that is the same in every trial. Of a flow it plans the segments whose inputs are known. In
-// a body, which may never run, only dtypes count.
-//
-// The weights that are small enough to be folded must have their contents.
-absl::Status TryCalls(const LinkedGraph& graph, const PlanRequest& target,
-                      const PlanOptions& options);
+struct Verdict {
+  // Each of these fails every call.
+  std::vector<absl::Status> faults;
+  // Empty if a trial passed. Otherwise it says where the best one failed.
+  std::string doubt;
+};
+
+// It reads the contents of the small weights that have them. The time is linear in the nodes. It
+// fails only as CANCELLED, once `is_cancelled` is set and gives true.
+absl::StatusOr<Verdict> TryCalls(const LinkedGraph& graph,
+                                 const std::function<bool()>& is_cancelled);
 
 }  // namespace opkiln

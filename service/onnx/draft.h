@@ -70,6 +70,10 @@ struct Draft {
   std::deque<TensorProto> lists;
 };
 
+// Stands in for what would have given this tensor, so that the rest of a refused model can be
+// checked. It is an empty optional, of which a trial call knows nothing.
+inline Node Unknown(const std::string& tensor) { return {tensor, "Optional", {}, {tensor}}; }
+
 // Visits the bodies inside `body`, and then that one. So `visit` may replace its body's nodes.
 void ForEachBody(Body& body, absl::FunctionRef<void(Body&)> visit);
 

@@ -1,6 +1,7 @@
 #include "service/onnx/importer.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -9,6 +10,7 @@
 #include "kernels/tensor/status.h"
 #include "service/device/rejection.h"
 #include "service/models/graph_messages.h"
+#include "service/models/trial_calls.h"
 #include "service/onnx/converter.h"
 #include "service/onnx/model_reader.h"
 #include "service/onnx/passes.h"
@@ -42,14 +44,14 @@ class Importer {
   // Gives the graph without its large weights' contents.
   absl::StatusOr<LinkedGraph> Check() {
     ASSIGN_OR_RETURN(model_, ReadModel(files_));
-    RETURN_IF_ERROR(DraftGraph());
+    Problems problems;
+    ASSIGN_OR_RETURN(const bool is_within_limits, DraftGraph(problems));
+    if (!is_within_limits) return problems.ToStatus();
     const std::vector<Weight*> small = Unread(kLargestFolded);
     can_plan_ = MemoryOf(small) <= kMostEarlyBytes;
-    if (can_plan_) RETURN_IF_ERROR(reader_.Read(small));
+    if (can_plan_) RETURN_IF_ERROR(WithOthers(reader_.Read(small), problems));
     MarkTrainingDropouts(draft_);
-    ASSIGN_OR_RETURN(LinkedGraph outline, LinkDraft());
-    if (can_plan_) RETURN_IF_ERROR(loader_.CheckCanRun(outline, request_.load));
-    return outline;
+    return LinkAndTry(problems);
   }
 
   absl::StatusOr<std::shared_ptr<const LoadedGraph>> Load() {
@@ -61,9 +63,8 @@ class Importer {
       files_.ExpectWeights(StoredBytes(unread));
       RETURN_IF_ERROR(reader_.Read(unread));
       if (!ShareEqualWeights(draft_) && unread.empty()) return outline;
-      ASSIGN_OR_RETURN(LinkedGraph graph, LinkDraft());
-      if (!can_plan_) RETURN_IF_ERROR(loader_.CheckCanRun(graph, request_.load));
-      return graph;
+      Problems problems;
+      return can_plan_ ? LinkDraft() : LinkAndTry(problems);
     };
     auto graph = loader_.LoadUnread({outline, can_plan_, read}, request_.load);
     if (graph.ok() || had_room || !RejectionOf(graph.status())) return graph;
@@ -72,9 +73,16 @@ class Importer {
   }
 
  private:
-  absl::Status DraftGraph() {
+  // A failure that ends the checks is named with the problems so far.
+  static absl::Status WithOthers(const absl::Status& failure, Problems& problems) {
+    if (failure.ok() || problems.first().ok()) return failure;
+    problems.Add(failure);
+    return problems.ToStatus();
+  }
+
+  // The nodes and the weights with a problem are left out. Gives whether the rest can be linked.
+  absl::StatusOr<bool> DraftGraph(Problems& problems) {
     ExternalData data(files_);
-    Problems problems;
     ASSIGN_OR_RETURN(draft_, Convert(model_, request_.overridden, data, problems));
     RestorePrecision(draft_);
     draft_.Prune();
@@ -84,14 +92,32 @@ class Importer {
     tensors.reserve(draft_.weights.size());
     for (const Weight& weight : draft_.weights) tensors.push_back(&weight.stored);
     RETURN_IF_ERROR(data.Survey(tensors));
-    for (const Weight& weight : draft_.weights) {
-      problems.Add(data.Check(weight.stored), weight.kind, weight.name);
-    }
-    problems.Add(CheckLimit("the model", std::ssize(draft_.main.inputs), kMostInputs, "inputs"));
-    problems.Add(CheckLimit("the model", std::ssize(draft_.main.outputs), kMostOutputs, "outputs"));
-    problems.Add(CheckLimit("the model", std::ssize(draft_.weights), kMostWeights, "weights"));
-    problems.Add(loader_.CheckCapacity(MemoryOf(Unread()), request_.load));
-    return problems.ToStatus();
+    const absl::Status capacity = loader_.CheckCapacity(MemoryOf(Unread()), request_.load);
+    const std::array limits{
+        CheckLimit("the model", std::ssize(draft_.main.inputs), kMostInputs, "inputs"),
+        CheckLimit("the model", std::ssize(draft_.main.outputs), kMostOutputs, "outputs"),
+        CheckLimit("the model", std::ssize(draft_.weights), kMostWeights, "weights")};
+    std::erase_if(draft_.weights, [&](const Weight& weight) {
+      const absl::Status problem = data.Check(weight.stored);
+      problems.Add(problem, weight.kind, weight.name);
+      if (!problem.ok()) draft_.main.nodes.push_back(Unknown(weight.name));
+      return !problem.ok();
+    });
+    for (const absl::Status& limit : limits) problems.Add(limit);
+    problems.Add(capacity);
+    return std::ranges::all_of(limits, &absl::Status::ok);
+  }
+
+  // Refuses the model with these problems, and with those that its trial calls find.
+  absl::StatusOr<LinkedGraph> LinkAndTry(Problems& problems) {
+    absl::StatusOr<LinkedGraph> graph = LinkDraft();
+    RETURN_IF_ERROR(WithOthers(graph.status(), problems));
+    ASSIGN_OR_RETURN(const Verdict verdict, TryCalls(*graph, request_.load.is_cancelled));
+    for (const absl::Status& fault : verdict.faults) problems.Add(fault);
+    RETURN_IF_ERROR(problems.ToStatus());
+    graph->doubt = doubt_ = verdict.doubt;
+    RETURN_IF_ERROR(loader_.CheckMayTakeName(request_.caller, request_.name, *graph));
+    return graph;
   }
 
   std::vector<Weight*> Unread(int64_t most_elements = INT64_MAX) {
@@ -112,6 +138,7 @@ class Importer {
     for (size_t i = 0; i < draft_.weights.size(); ++i) {
       graph.weights[i].contents = draft_.weights[i].contents;
     }
+    graph.doubt = doubt_;
     return graph;
   }
 
@@ -152,6 +179,7 @@ class Importer {
   Draft draft_;
   // Whether the weights whose values planning reads have come early.
   bool can_plan_ = false;
+  std::string doubt_;
 };
 
 }  // namespace

@@ -15,8 +15,8 @@ namespace opkiln::onnx {
 //
 //   1. ReadModel parses the file without its tensors' elements.
 //   2. Convert drafts a graph of built-in operators, and the passes rewrite it.
-//   3. Nodes, types, limits and files are checked, and all their problems are named at once.
-//   4. The graph is linked. If its inputs have fixed shapes, their call is planned.
+//   3. Nodes, types, limits and files are checked.
+//   4. What has no problem is linked, and its calls are tried. All problems are named at once.
 //   5. The device grants room for the weights and the smallest call, and the weights are read.
 //
 // The result is an ordinary graph, whose hash does not depend on how the model stores its tensors.
@@ -26,6 +26,8 @@ struct ImportRequest {
   std::set<std::string> overridden;
   // If there is no room for the weights, an equal graph of this caller stands in.
   std::string caller;
+  // The name that the graph is to get, if any.
+  std::string name;
   GraphLoader::Request load;
 };
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "kernels/lower/bind.h"
 #include "kernels/lower/lowering.h"
@@ -62,9 +63,18 @@ absl::Status CheckAgainstOperator(const Node& node) {
 }  // namespace
 
 void CheckNodes(Draft& draft, Problems& problems) {
-  ForEachBody(draft.main, [&](const Body& body) {
-    for (const Node& node : body.nodes)
-      problems.Add(CheckAgainstOperator(node), node.op, node.name);
+  ForEachBody(draft.main, [&](Body& body) {
+    for (Node& node : std::exchange(body.nodes, {})) {
+      const absl::Status problem = CheckAgainstOperator(node);
+      problems.Add(problem, node.op, node.name);
+      if (problem.ok()) {
+        body.nodes.push_back(std::move(node));
+        continue;
+      }
+      for (const std::string& output : node.outputs) {
+        if (!output.empty()) body.nodes.push_back(Unknown(output));
+      }
+    }
   });
 }
 

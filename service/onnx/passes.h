@@ -22,7 +22,8 @@ void RestorePrecision(Draft& draft);
 //   after:  DequantizeLinear(Unpack4Bit(w: uint8[1024]), scale)
 void UnpackFourBitWeights(Draft& draft, Problems& problems);
 
-// Holds each node to its operator's definition, as far as that is possible without shapes.
+// Holds each node to its operator's definition, as far as that is possible without shapes. The
+// outputs of a node with a problem become unknown.
 void CheckNodes(Draft& draft, Problems& problems);
 
 // A Dropout that may train draws random numbers, which only a host operator can. So it becomes a

@@ -156,6 +156,7 @@ absl::Status KilnService::LoadOnnx(BlockingHandler& rpc) {
   const onnx::ImportRequest request{
       .overridden = {start.override().begin(), start.override().end()},
       .caller = rpc.info().caller,
+      .name = start.name(),
       .load = {.soc = start.soc(),
                .is_cancelled = [&] { return rpc.is_cancelled(); },
                .on_reserved = std::bind_front(&TransferGuard::Reserve, &guard)}};

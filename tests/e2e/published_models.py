@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 from bench import published
 from tests.e2e.support import model_tasks as tasks
-from tests.e2e.support.onnx_models import normal, onnx_runtime
+from tests.e2e.support.onnx_models import normal, onnx_runtime, parse
 from tests.e2e.support.published import DOWNLOADS, exported, model_file
 from tests.e2e.support.server import PATIENCE_SECONDS
 from tests.e2e.test_docs import ROOT, blocks
@@ -85,8 +85,10 @@ def assert_as_near_to_float32(name, got, theirs, exact):
 
 
 def both_engines(kiln, name, file="model.onnx"):
+    """The model takes a name from one that works, so a trial call of it must pass."""
     path = model_file(name, file)
-    return kiln.load_onnx(path), onnx_runtime(path)
+    kiln.load_onnx(parse("g (float x) => (y) { y = Neg(x) }"), path.stem)
+    return kiln.load_onnx(path, path.stem), onnx_runtime(path)
 
 
 def test_minilm_matches_onnx_runtime_on_each_instruction_set(isa_kiln):

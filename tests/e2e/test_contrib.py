@@ -7,7 +7,7 @@ from tests.e2e.support.asserts import fails
 from tests.e2e.support.onnx_cases import CASES
 from tests.e2e.support.onnx_models import assert_close, normal
 from tests.e2e.support.peer_calls import GENERATORS
-from tests.e2e.support.peers import Call
+from tests.e2e.support.peers import Call, onnx_runtime
 
 DEFAULT_DOMAIN = {
     "DequantizePacked",
@@ -19,6 +19,7 @@ DEFAULT_DOMAIN = {
     "Unpack",
 }
 NODE_CASES = [c for c in CASES if len(c.graph.node) == 1 and c.operators <= DEFAULT_DOMAIN]
+MHA = "com.microsoft.MultiHeadAttention"
 GQA = "com.microsoft.GroupQueryAttention"
 
 
@@ -66,7 +67,6 @@ def test_normalised_heads_are_those_of_a_normalisation_before_the_attention(kiln
         (GQA, {"sliding_window_cache": 1}, "sliding_window_cache"),
         (GQA, {"k_quant_type": "PER_TENSOR"}, "quantised KV cache"),
         (GQA, {"qk_output": 1}, "output_qk"),
-        ("com.microsoft.Attention", {"do_rotary": 1}, "do_rotary"),
         ("com.microsoft.Attention", {"past_present_share_buffer": 1}, "share_buffer"),
         ("com.microsoft.RotaryEmbedding", {"is_packed_batching": 1}, "is_packed_batching"),
         ("com.microsoft.MatMulNBits", {"bits": 3}, "bits = 3"),
@@ -99,6 +99,39 @@ def test_float16_is_near_the_float32_result_for_the_same_values(kiln, name, seed
     got = with_floats(np.float16).run(kiln, op)[0]
     want = with_floats(np.float32).peer(op, call)[0]
     assert_close([got], [np.float16(want)], 2**-8)
+
+
+@pytest.mark.parametrize(("old", "turned"), [(0, 0), (5, 0), (300, 8)])
+def test_rotary_attention_is_attention_after_a_rotary_embedding(kiln, old, turned):
+    """ONNX Runtime has do_rotary only on GPUs, and advises this form instead."""
+    x, weights, bias = normal(2, 3, 10), normal(10, 96, scale=0.3), normal(96, scale=0.3)
+    past = normal(2, 2, 2, old, 16)
+    attributes = {"num_heads": 2, "unidirectional": 1}
+    pairs = (turned or 16) // 2
+    angles = np.arange(old + 3)[:, None] * 10_000 ** (-np.arange(pairs) / pairs)
+    rotary = [np.int64([old]), np.float32(np.cos(angles)), np.float32(np.sin(angles))]
+    sizes = {"num_heads": 2, "rotary_embedding_dim": 2 * pairs}
+    *qk, v = (each.copy() for each in np.split(x @ weights + bias, 3, -1))
+    q, k = (
+        onnx_runtime("com.microsoft.RotaryEmbedding", Call([each, *rotary], sizes))[0]
+        for each in qk
+    )
+    y, *cache = onnx_runtime(MHA, Call([q, k, v, None, None, None, *past], attributes, 3))
+    attributes |= {"do_rotary": 1, "rotary_embedding_dim": turned}
+    call = Call([x, weights, bias, None, past], attributes, 2)
+    assert_close(call.run(kiln, "com.microsoft.Attention"), [y, np.stack(cache)])
+
+
+@pytest.mark.parametrize("packed", [2, 3])
+def test_packed_inputs_give_what_separate_ones_do(kiln, packed):
+    """ONNX Runtime takes them only on GPUs."""
+    qkv = [normal(2, 5 if i + packed < 3 else 7, 3, 8, seed=i) for i in range(3)]
+    flat, bias = [x.reshape(2, -1, 24) for x in qkv], normal(72)
+    inputs = [*flat[: 3 - packed], np.stack(qkv[-packed:], 3), *[None] * (packed - 1), bias]
+    want = onnx_runtime(MHA, Call([*flat, bias], {"num_heads": 3}))
+    assert_close(Call(inputs, {"num_heads": 3}).run(kiln, MHA), want)
+    with fails("INVALID_ARGUMENT", "packed", f"[batch,length,4,{packed},head size]"):
+        Call(inputs, {"num_heads": 4}).run(kiln, MHA)
 
 
 def test_a_projection_without_weights_gives_its_bias(kiln):

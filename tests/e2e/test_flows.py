@@ -206,9 +206,12 @@ def test_a_wrong_call_of_a_host_operator_is_refused(server, op, inputs, words):
         wire.execute(op, *inputs)
 
 
-def test_a_loop_appends_to_a_sequence_in_place(graphs):
+@pytest.mark.parametrize("at_front", [False, True])
+def test_a_loop_adds_to_either_end_of_a_sequence_in_place(graphs, at_front):
     """A copy in each iteration would take minutes."""
-    message = loop([node("b", "SequenceInsert", "a", "i")])
+    zero = node("zero", "Constant", attrs={"value_int": {"i": 0}})
+    message = loop([node("b", "SequenceInsert", "a", "i", "zero" if at_front else "")])
+    message.nodes.append(zero)
     message.nodes[0].inputs[2] = "none"
     stacking = {"axis": {"i": 0}, "new_axis": {"i": 1}}
     message.nodes.extend(
@@ -216,7 +219,9 @@ def test_a_loop_appends_to_a_sequence_in_place(graphs):
     )
     message.outputs[0].name = "all"
     graphs.put(message, "count")
-    assert_same(graphs.run("count", np.int64(100_000), X), np.arange(100_000))
+    assert_same(
+        graphs.run("count", np.int64(100_000), X), np.arange(100_000)[:: -1 if at_front else 1]
+    )
 
 
 def nested(depth):

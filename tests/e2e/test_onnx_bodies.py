@@ -66,6 +66,32 @@ def test_a_loop_of_no_iterations_has_the_declared_dtype_and_shape(kiln):
     agrees(kiln, parse(text), *calls)
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "z = Greater(x, x)",
+        "z = Identity(i)",
+        "t = Cast<to=3>(x) z = Unsqueeze(t, first)",
+        "z = If(c) <then_branch = t () => (u) { u = Neg(x) }, else_branch = e () => (x) {}>",
+    ],
+)
+def test_a_loop_of_no_iterations_infers_what_its_body_does_not_declare(kiln, nodes):
+    text = f"""g (int64 n, double[3] x) => (y) {{
+        y = Loop<body = b (int64 i, bool c) => (c, z) {{ {nodes} }}>(n, "")
+    }}"""
+    model = kiln.load_onnx(parse(text, first=np.int64([0])))
+    none, two = (model.run([np.array(n), np.zeros(3)])[0] for n in (0, 2))
+    assert_same(none, two[:0])
+
+
+def test_a_scan_of_no_slices_infers_what_its_body_does_not_declare(kiln):
+    text = """g (int16[4, N] x) => (y) {
+        y = Scan<num_scan_inputs=1, scan_input_axes=[1], body = b (e) => (z) { z = Neg(e) }>(x)
+    }"""
+    (y,) = kiln.load_onnx(parse(text)).run([np.zeros((4, 0), np.int16)])
+    assert_same(y, np.zeros((0, 4), np.int16))
+
+
 def test_functions_and_bodies_hold_each_other(kiln):
     text = """g (bool c, float[2, 3] x) => (y) {
         y = If<then_branch = t () => (r) { s = local.Pick<by = 2.0>(c, x)

@@ -244,67 +244,15 @@ def test_a_model_whose_only_call_would_fail_takes_no_name(start_server, connect)
     assert_same(kiln.model("m").run([W[:1]])[0], W[:1] * W)
 
 
-@pytest.mark.parametrize(
-    ("nodes", "code", "cause"),
-    [
-        ("y = com.microsoft.Attention<num_heads=2, do_rotary=1>(x, w)", "UNIMPLEMENTED", "rotary"),
-        ("y = com.microsoft.MultiHeadAttention<num_heads=2>(x)", "UNIMPLEMENTED", "packing"),
-        (
-            (
-                "y, k, v = com.microsoft.GroupQueryAttention"
-                '<num_heads=2, kv_num_heads=2, qk_output=1>(x, "", "", "", "", a, a)'
-            ),
-            "UNIMPLEMENTED",
-            "output_qk",
-        ),
-        ("t = Transpose(w) y = MatMul(x, t)", "INVALID_ARGUMENT", "200 columns against 300 rows"),
-        (
-            "r = ReduceSum<keepdims=0>(w, first) y = Add(x, r)",
-            "INVALID_ARGUMENT",
-            "200 against 300",
-        ),
-        ("k = Greater(x, x) y = CumSum(k, a)", "INVALID_ARGUMENT", "bool"),
-        (
-            "p = MaxPool<kernel_shape=[9]>(t) y = Not(p) t = Transpose<perm=[0, 2, 1]>(x)",
-            "INVALID_ARGUMENT",
-            'Not "y"',
-        ),
-        (
-            "y = If(c) <then_branch = t() => (u) { u = Not(x) }, else_branch = e() => (x) {}>",
-            "INVALID_ARGUMENT",
-            'Not "u"',
-        ),
-    ],
-)
-def test_a_model_with_free_axes_that_no_call_could_run_takes_no_name(
-    start_server, connect, nodes, code, cause
-):
-    kiln = connect(start_server())
-    kiln.load_onnx(scaling(), "m")
-    text = f"g (float[B, S, 200] x, bool c) => (y) {{ {nodes} }}"
-    broken = parse(text, w=W, a=np.int32(1), first=np.int64([0]))
-    broken.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    with fails(code, cause):
-        kiln.load_onnx(broken, "m")
-    assert_same(kiln.model("m").run([W[:1]])[0], W[:1] * W)
-
-
-@pytest.mark.parametrize(
-    ("inputs", "nodes", "shapes"),
-    [
-        ("float[B, C] x", "t = Identity(x)", [(1, 200)]),
-        ("float[B, 1] x", "t = Transpose(x)", [(200, 1)]),
-        ("float[1, 1, S] x", "t = MaxPool<kernel_shape=[1], strides=[500]>(x)", [(1, 1, 100_000)]),
-        (
-            "float[N] x, float[M] z",
-            "m = Shape(z) s = Concat<axis=0>(m, rest) t = Reshape(x, s)",
-            [(400,), (2,)],
-        ),
-    ],
-)
-def test_a_model_that_runs_only_at_sizes_that_no_trial_guesses_loads(kiln, inputs, nodes, shapes):
-    model = parse(f"g ({inputs}) => (y) {{ {nodes} y = MatMul(t, w) }}", w=W, rest=np.int64([-1]))
-    agrees(kiln, model, **{name: normal(*shape) for name, shape in zip("xz", shapes, strict=False)})
+def test_a_feature_that_an_operator_lacks_is_refused_at_load(kiln):
+    text = """g (float[B, S, 200] x) => (y) {
+        y, k, v = com.microsoft.GroupQueryAttention
+            <num_heads=2, kv_num_heads=2, qk_output=1>(x, "", "", "", "", a, a)
+    }"""
+    model = parse(text, a=np.int32(1))
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    with fails("UNIMPLEMENTED", "output_qk"):
+        kiln.load_onnx(model)
 
 
 def test_pytorchs_unbind_drops_its_axis(kiln):

@@ -63,10 +63,14 @@ def test_multinomial_follows_the_softmax_and_never_draws_an_impossible_class(kil
         assert_counts(counts[chances > 0], chances[chances > 0])
 
 
-def test_dropout_drops_its_ratio_only_in_training(kiln):
+@pytest.mark.parametrize("seed", [5, -5])
+def test_dropout_drops_its_ratio_only_in_training(kiln, seed):
     x, ratio = np.arange(N, dtype=np.float32), np.float32(0.75)
-    y, mask = kiln.run("TrainingDropout", x, ratio, np.True_, seed=5, outputs=2)
+    y, mask = kiln.run("TrainingDropout", x, ratio, np.True_, seed=seed, outputs=2)
     assert_counts(np.bincount(mask), [0.75, 0.25])
+    assert_same(y, 4 * x * mask)
+    y, mask = kiln.run("TrainingDropout", x, ratio, np.True_, outputs=2)
+    assert abs(mask.mean() - 0.25) < 0.01
     assert_same(y, 4 * x * mask)
     assert_same(kiln.run("TrainingDropout", x, ratio, np.False_), x)
     with fails("UNIMPLEMENTED", "TrainingDropout"):
@@ -99,6 +103,15 @@ def test_a_seeded_node_draws_anew_in_each_iteration_and_repeats_in_each_call(wir
     y = graphs.run(name, np.array(16))
     assert_independent(y[::2].ravel(), y[1::2].ravel())
     assert_same(graphs.run(name, np.array(16)), y)
+
+
+def test_a_seeded_dropout_draws_anew_in_each_iteration(wire):
+    graphs = Graphs(wire)
+    draw = node("r", "TrainingDropout", "x", attrs={"seed": {"i": 7}})
+    loop = node("y", "Loop", "n", graphs={"body": graph("ic", [draw], "cr")})
+    y = graphs.run(graphs.put(graph("nx", [loop], "y")).hash, np.array(3), np.ones(4096))
+    assert_same(y[0] > 0, np.random.RandomState(7).uniform(size=4096) >= 0.5)
+    assert_counts(np.bincount((y > 0).T @ [1, 2, 4]), 1 / 8)
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2)])

@@ -38,6 +38,13 @@ def test_the_other_cells_take_activations_too(kiln, op, names):
     call.assert_matches(op, call.run(kiln, op))
 
 
+@pytest.mark.parametrize("steps", [16, 39])
+@pytest.mark.parametrize("op", CELLS)
+def test_steps_that_run_several_at_once_follow_each_other(kiln, op, steps):
+    call = example(op, (steps, 3, 4, 6), direction="bidirectional")
+    call.assert_matches(op, call.run(kiln, op))
+
+
 @pytest.mark.parametrize("op", CELLS)
 def test_float64_keeps_its_digits(kiln, op):
     call = example(op, direction="forward")

@@ -7,6 +7,7 @@
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
 #include "kernels/ops/registry.h"
+#include "kernels/ops/requirements.h"
 #include "kernels/ops/sliding.h"
 #include "kernels/tensor/layout.h"
 

@@ -1,5 +1,6 @@
 // The forms of attention that ONNX Runtime's optimiser and quantiser write.
 #include <array>
+#include <cmath>
 
 #include "kernels/dsl/contraction.h"
 #include "kernels/ops/attention_steps.h"
@@ -7,6 +8,7 @@
 #include "kernels/ops/contrib.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
+#include "kernels/ops/requirements.h"
 
 namespace opkiln {
 namespace {
@@ -68,6 +70,30 @@ bool SplitsIntoHeads(const Arguments& in, absl::string_view name, int64_t width)
                     width, ", but must be a positive multiple of num_heads, which is ", heads);
 }
 
+// GPT-NeoX's rotary embedding of "bhkd", whose first token is at `start`. It has no cache of
+// angles.
+Value RotatedFrom(const Arguments& in, Value x, int64_t start) {
+  if (!in.Bool("do_rotary")) return x;
+  const int64_t asked = in.Given("rotary_embedding_dim") ? in.Int("rotary_embedding_dim") : 0;
+  const int64_t turned = asked != 0 ? asked : x.size(3);
+  if (!in.Require(turned > 0 && turned % 2 == 0 && turned <= x.size(3), "cannot rotate ", turned,
+                  " of a head's ", x.size(3), " elements: it takes an even number of them")) {
+    return x;
+  }
+  constexpr double kBase = 10'000;
+  const Shape shape{1, x.size(2), turned / 2};
+  const auto along = [&](size_t axis) {
+    return Cast(in.builder().Iota(shape, axis), DType::kFloat64);
+  };
+  const Value angles =
+      (along(1) + start) * Exp(along(2) * (-2 * std::log(kBase) / static_cast<double>(turned)));
+  const auto of_angles = [&](Primitive function) {
+    return Cast(dsl::Apply(function, {angles}), x.dtype());
+  };
+  return Inline("RotaryEmbedding", {x, of_angles(Primitive::kCos), of_angles(Primitive::kSin)},
+                {{"rotary_embedding_dim", turned}});
+}
+
 // The queries, keys and values lie side by side in `projected`. So do the two halves of a past.
 Results SelfAttention(const Arguments& in, Value projected, std::optional<Value> mask,
                       std::optional<Value> past, std::optional<Value> bias) {
@@ -85,7 +111,11 @@ Results SelfAttention(const Arguments& in, Value projected, std::optional<Value>
     const Value columns = Slice(projected, 2, static_cast<int64_t>(i) * widths[0], widths[i]);
     return Arrange(SplitAxis(columns, 2, widths[i] / in.Int("num_heads")), "bkhd", "bhkd");
   };
-  std::array cached{part(1), part(2)};
+  const int64_t start = past && past->rank() == 5 ? past->size(3) : 0;
+  const auto rotated = [&](size_t i) {
+    return Cast(RotatedFrom(in, part(i), start), projected.dtype());
+  };
+  std::array cached{rotated(1), part(2)};
   if (past) {
     Shape wanted{2, cached[0].size(0), cached[0].size(1), 0, cached[0].size(3)};
     if (past->rank() == 5) wanted[3] = past->size(3);
@@ -97,7 +127,7 @@ Results SelfAttention(const Arguments& in, Value projected, std::optional<Value>
     for (int i = 0; i < 2; ++i)
       cached[i] = dsl::Concat({Arrange(Slice(*past, 0, i, 1), "2bhkd", "bhkd"), cached[i]}, 2);
   }
-  const auto attention = AttendWithPadding(in, part(0), cached[0], cached[1], mask, bias);
+  const auto attention = AttendWithPadding(in, rotated(0), cached[0], cached[1], mask, bias);
   if (!attention) return {};
   if (widths[0] != widths[2]) return {attention->output};
   const auto half = [&](int i) { return Arrange(cached[i], "bhkd", "2bhkd"); };
@@ -105,7 +135,6 @@ Results SelfAttention(const Arguments& in, Value projected, std::optional<Value>
 }
 
 bool CanProject(const Arguments& in) {
-  Unsupported(in, in.Bool("do_rotary"), "do_rotary");
   Unsupported(in, in.Bool("past_present_share_buffer"), "past_present_share_buffer");
   return in.Require(in[0].rank() == 3 && in[1].rank() == 2, "the input is ", ToString(in.Desc(0)),
                     " and the weights are ", ToString(in.Desc(1)),
@@ -129,28 +158,52 @@ Results QuantisedAttention(const Arguments& in) {
   return SelfAttention(in, Cast(projected, in[2].dtype()), IfGiven(in, 5), IfGiven(in, 8), {});
 }
 
+// The query, the key and the value. Those that are packed, as [batch, length, heads, 2 or 3, head
+// size], become three axes each.
+std::vector<Value> UnpackedInputs(const Arguments& in) {
+  if (in.Has(1) && in.Has(2)) return {in[0], in[1], in[2]};
+  const Value packed = in[in.Has(1) ? 1 : 0];
+  const int64_t count = in.Has(1) ? 2 : 3;
+  if (!in.Require(!in.Has(2) && packed.rank() == 5 && packed.size(2) == in.Int("num_heads") &&
+                      packed.size(3) == count,
+                  "key and value must both come, or else be packed: ", in.Has(1) ? "key" : "query",
+                  " is ", ToString(packed.desc()), ", but must be [batch,length,",
+                  in.Int("num_heads"), ",", count, ",head size]")) {
+    return {};
+  }
+  std::vector<Value> parts;
+  if (in.Has(1)) parts.push_back(in[0]);
+  for (int64_t i = 0; i < count; ++i) {
+    parts.push_back(Reshape(Slice(packed, 3, i, 1),
+                            {packed.size(0), packed.size(1), packed.size(2) * packed.size(4)}));
+  }
+  return parts;
+}
+
 Results MultiHeadAttention(const Arguments& in) {
   Unsupported(in, in.Has(8) || in.Has(9), "a cache that is shared with the present or among beams");
-  if (!Unsupported(in, !in.Has(1) || !in.Has(2), "packing key or value into another input"))
-    return {};
+  const std::vector<Value> qkv = UnpackedInputs(in);
+  if (!in.ok()) return {};
   const auto require = [&](bool holds, absl::string_view rule) {
-    return in.Require(holds, "query is ", ToString(in.Desc(0)), ", key is ", ToString(in.Desc(1)),
-                      " and value is ", ToString(in.Desc(2)), ", but ", rule);
+    return in.Require(holds, "query is ", ToString(qkv[0].desc()), ", key is ",
+                      ToString(qkv[1].desc()), " and value is ", ToString(qkv[2].desc()), ", but ",
+                      rule);
   };
   // Keys and values of 4 axes are a cache, which has had its bias.
-  const bool is_cache = in[1].rank() == 4;
-  if (!require(in[0].rank() == 3 && in[1].rank() == in[2].rank() && (is_cache || in[1].rank() == 3),
-               "query must have 3 axes, and the others both 3 or both 4") ||
+  const bool is_cache = qkv[1].rank() == 4;
+  if (!require(
+          qkv[0].rank() == 3 && qkv[1].rank() == qkv[2].rank() && (is_cache || qkv[1].rank() == 3),
+          "query must have 3 axes, and the others both 3 or both 4") ||
       !in.Require(in.Has(6) == in.Has(7), "past_key and past_value must come together")) {
     return {};
   }
-  const int64_t width = in[0].size(2);
-  const int64_t of_values = is_cache ? in[2].size(1) * in[2].size(3) : in[2].size(2);
-  require(is_cache || in[1].size(2) == width, "query and key must have one width");
+  const int64_t width = qkv[0].size(2);
+  const int64_t of_values = is_cache ? qkv[2].size(1) * qkv[2].size(3) : qkv[2].size(2);
+  require(is_cache || qkv[1].size(2) == width, "query and key must have one width");
   RequireShape(in, 3, "bias", {2 * width + of_values});
   if (!SplitsIntoHeads(in, "query", width) || !SplitsIntoHeads(in, "value", of_values)) return {};
   const auto by_head = [&](int input) {
-    const Value x = in[input];
+    const Value x = qkv[input];
     if (x.rank() == 4) return x;
     const Value biased = in.Has(3) ? x + Slice(in[3], 0, input * width, x.size(2)) : x;
     return SplitHeads(Cast(biased, x.dtype()), in.Int("num_heads"));

@@ -7,6 +7,7 @@
 #include "kernels/ops/inlining.h"
 #include "kernels/ops/normalisation.h"
 #include "kernels/ops/quantised/quantised.h"
+#include "kernels/ops/requirements.h"
 
 namespace opkiln {
 namespace {

@@ -56,6 +56,21 @@ class Iterations {
     return results;
   }
 
+  // Where no iteration runs, this learns what one would have left. It takes what Next does, but
+  // only the descriptions count.
+  absl::Status Skip(RunValues before, const RunValues& after) {
+    const auto& outputs = in_.Body("body").outputs;
+    const auto is_declared = [](const Composite::Declared& each) {
+      return each.dtype && each.shape;
+    };
+    if (std::all_of(outputs.end() - std::ssize(stacks_), outputs.end(), is_declared))
+      return absl::OkStatus();
+    before.insert(before.end(), carried_.begin(), carried_.end());
+    before.insert(before.end(), after.begin(), after.end());
+    ASSIGN_OR_RETURN(inferred_, in_.DescribeBody("body", before));
+    return absl::OkStatus();
+  }
+
   // Each list is empty, or has an entry for each stack.
   absl::StatusOr<RunValues> Finish(const Shape& axes = {}, const Shape& reversed = {}) {
     const size_t first = skipped_ + carried_.size();
@@ -66,7 +81,7 @@ class Iterations {
       const int64_t axis = axes.empty() ? 0 : axes[i];
       const Composite::Output& declared = in_.Body("body").outputs[first + i];
       absl::StatusOr<RunTensor> stacked =
-          count_ > 0 ? Join(in_, stack.tensors, axis, true) : EmptyStack(declared, axis);
+          count_ > 0 ? Join(in_, stack.tensors, axis, true) : EmptyStack(first + i, axis);
       if (!stacked.ok())
         return WithContext("scan output " + Quote(declared.name), stacked.status());
       results.emplace_back(*std::move(stacked));
@@ -75,11 +90,16 @@ class Iterations {
   }
 
  private:
-  // No iteration has told the dtype or the shape, so they are as declared, with 0 for any size.
-  absl::StatusOr<RunTensor> EmptyStack(const Composite::Declared& declared, int64_t axis) {
-    TensorDesc desc{declared.dtype.value_or(DType::kFloat32)};
-    if (!declared.shape) return in_.Allocate({desc.dtype, {0}});
-    desc.shape = declared.shape->sizes;
+  // The dtype and the shape are as declared, with 0 for any size, or else as inferred.
+  absl::StatusOr<RunTensor> EmptyStack(size_t output, int64_t axis) {
+    const Composite::Declared& declared = in_.Body("body").outputs[output];
+    const auto inferred = output < inferred_.size() ? inferred_[output] : std::nullopt;
+    if (!declared.dtype && !inferred) {
+      return InvalidArgument("no iteration ran, so its body must declare its dtype");
+    }
+    TensorDesc desc{declared.dtype ? *declared.dtype : inferred->dtype};
+    if (!declared.shape && !inferred) return in_.Allocate({desc.dtype, {0}});
+    desc.shape = declared.shape ? declared.shape->sizes : inferred->shape;
     std::ranges::replace(desc.shape, kAnySize, 0);
     ASSIGN_OR_RETURN(const size_t along, AxisOf(desc, axis, 1));
     desc.shape.insert(desc.shape.begin() + along, 0);
@@ -90,28 +110,27 @@ class Iterations {
   const size_t skipped_;
   RunValues carried_;
   std::vector<TensorList> stacks_;
+  std::vector<std::optional<TensorDesc>> inferred_;
   int64_t count_ = 0;
 };
-
-// Some exporters declare the iteration's number and the condition as lists of one.
-Shape ShapeOfCounter(const Composite& body, size_t input) {
-  const bool has_shape = input < body.inputs.size() && body.inputs[input].shape;
-  return PadToRank({}, has_shape ? body.inputs[input].shape->sizes.size() : 0);
-}
 
 absl::StatusOr<RunValues> Loop(HostArguments& in) {
   const Composite& body = in.Body("body");
   ASSIGN_OR_RETURN(const int64_t limit, in.Has(0) ? AsInteger(in.value(0), "M") : INT64_MAX);
   ASSIGN_OR_RETURN(int64_t goes_on, in.Has(1) ? AsInteger(in.value(1), "cond") : 1);
   ASSIGN_OR_RETURN(const RunTensor truth,
-                   ScalarOf(in, int64_t{1}, DType::kBool, ShapeOfCounter(body, 1)));
+                   ScalarOf(in, int64_t{1}, DType::kBool, ShapeOfLoopCounter(body, 1)));
   Iterations iterations(in, 2, in.size(), 1);
   RETURN_IF_ERROR(iterations.Start());
   while (goes_on != 0 && iterations.count() < limit) {
     ASSIGN_OR_RETURN(RunTensor number,
-                     ScalarOf(in, iterations.count(), DType::kInt64, ShapeOfCounter(body, 0)));
+                     ScalarOf(in, iterations.count(), DType::kInt64, ShapeOfLoopCounter(body, 0)));
     ASSIGN_OR_RETURN(const RunValues condition, iterations.Next({std::move(number), truth}, {}));
     ASSIGN_OR_RETURN(goes_on, AsInteger(condition.front(), "its body's condition"));
+  }
+  if (iterations.count() == 0) {
+    const RunTensor number{{DType::kInt64, ShapeOfLoopCounter(body, 0)}};
+    RETURN_IF_ERROR(iterations.Skip({number, truth}, {}));
   }
   return iterations.Finish();
 }
@@ -153,6 +172,15 @@ absl::StatusOr<RunValues> Scan(HostArguments& in) {
       ASSIGN_OR_RETURN(elements[i], CopyElement(in, in[first + i], axes[i], index));
     }
     RETURN_IF_ERROR(iterations.Next({}, std::move(elements)).status());
+  }
+  if (length == 0) {
+    RunValues elements;
+    for (int64_t i = 0; i < scanned; ++i) {
+      TensorDesc element{in[first + i].desc.dtype, in[first + i].desc.shape};
+      element.shape.erase(element.shape.begin() + axes[i]);
+      elements.emplace_back(RunTensor{element});
+    }
+    RETURN_IF_ERROR(iterations.Skip({}, elements));
   }
   return iterations.Finish(output_axes, prepends);
 }

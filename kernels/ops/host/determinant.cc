@@ -38,13 +38,22 @@ absl::StatusOr<double> DeterminantOf(double* matrix, int64_t n, Pacer& pacer) {
   return fraction == 0 ? 0 : std::scalbln(fraction, exponent);
 }
 
-absl::StatusOr<RunValues> Det(HostArguments& in) {
-  const TensorDesc& desc = in[0].desc;
+absl::StatusOr<Shape> BatchesOfSquares(const TensorDesc& desc) {
   if (desc.shape.size() < 2 || desc.shape.back() != desc.shape[desc.shape.size() - 2]) {
     return InvalidArgument("X is ", ToString(desc), ", but its last two axes must be of one size");
   }
+  return Shape(desc.shape.begin(), desc.shape.end() - 2);
+}
+
+Descriptions DescribeDet(const DescribedArguments& in) {
+  ASSIGN_OR_RETURN(const Shape batches, BatchesOfSquares(in[0]));
+  return std::vector{TensorDesc{in[0].dtype, batches}};
+}
+
+absl::StatusOr<RunValues> Det(HostArguments& in) {
+  const TensorDesc& desc = in[0].desc;
+  ASSIGN_OR_RETURN(const Shape batches, BatchesOfSquares(desc));
   const int64_t n = desc.shape.back();
-  const Shape batches(desc.shape.begin(), desc.shape.end() - 2);
   ASSIGN_OR_RETURN(const RunTensor x, CastTensor(in, in[0], DType::kFloat64));
   ASSIGN_OR_RETURN(const RunTensor y, in.Allocate({DType::kFloat64, batches}));
   ASSIGN_OR_RETURN(const auto matrix,
@@ -64,7 +73,7 @@ absl::StatusOr<RunValues> Det(HostArguments& in) {
 
 Operator DetOperator() {
   return HostOperator("Det", "The determinant of each matrix in the last two axes.",
-                      {{"X", kFloats}}, {"Y"}, {}, Det);
+                      {{"X", kFloats}}, {"Y"}, {}, Det, DescribeDet);
 }
 
 }  // namespace opkiln

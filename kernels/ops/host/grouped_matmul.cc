@@ -20,9 +20,8 @@ absl::StatusOr<Shape> ShapeOfGroupedProduct(const TensorDesc& input, const Tenso
   }
   const int64_t terms = weights.shape[transposes ? 2 : 1];
   const int64_t columns = weights.shape[transposes ? 1 : 2];
-  RETURN_IF_ERROR(CheckShapeOfInput("the input", input, {indices.shape[0], terms}));
-  if (bias != nullptr)
-    RETURN_IF_ERROR(CheckShapeOfInput("bias", *bias, {weights.shape[0], columns}));
+  RETURN_IF_ERROR(CheckShape("the input", input, {indices.shape[0], terms}));
+  if (bias != nullptr) RETURN_IF_ERROR(CheckShape("bias", *bias, {weights.shape[0], columns}));
   return Shape{indices.shape[0], indices.shape[1], columns};
 }
 
@@ -88,6 +87,14 @@ absl::StatusOr<RunValues> GroupedMatMul(HostArguments& in) {
   return RunValues{std::move(output[0])};
 }
 
+Descriptions DescribeGroupedMatMul(const DescribedArguments& in) {
+  ASSIGN_OR_RETURN(
+      const Shape shape,
+      ShapeOfGroupedProduct(in[0], in[1], in[2], in.Has(3) ? &in[3] : nullptr, in.Bool("transB")));
+  const DType dtype = *CommonDType({in[0].dtype, in[1].dtype, in[in.Has(3) ? 3 : 0].dtype});
+  return std::vector{TensorDesc{dtype, shape}};
+}
+
 }  // namespace
 
 Operator GroupedMatMulOperator() {
@@ -98,7 +105,7 @@ Operator GroupedMatMulOperator() {
   const AttributeDef transposes{"transB", AttributeType::kInt, 0};
   Operator op = HostOperator(
       "GroupedMatMul", "Each row of the input times each matrix of weights that its indices pick.",
-      inputs, {"output"}, {transposes}, GroupedMatMul);
+      inputs, {"output"}, {transposes}, GroupedMatMul, DescribeGroupedMatMul);
   op.parts = {{.name = "GroupedMatMul.group",
                .inputs = inputs,
                .outputs = {"products"},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/ops/host/host_arrays.h"
 #include "kernels/ops/requirements.h"
 #include "kernels/tensor/byte_size.h"
 #include "kernels/tensor/status.h"
@@ -22,17 +23,14 @@ struct ByteRows {
 
 absl::Status CopyRows(HostArguments& in, ByteRows rows, const std::byte* from, int64_t from_stride,
                       std::byte* to, int64_t to_stride) {
-  // A short row costs as much as a cache line.
-  constexpr int64_t kLeastCost = 64;
-  int64_t cost = 0;
+  constexpr int64_t kCacheLine = 64;
+  constexpr int64_t kLongestCopy = 256 * kKiB;
+  Pacer pacer(in);
   for (int64_t row = 0; rows.bytes > 0 && row < rows.count; ++row) {
-    for (int64_t at = 0; at < rows.bytes; at += kMiB) {
-      const int64_t bytes = std::min(rows.bytes - at, kMiB);
+    for (int64_t at = 0; at < rows.bytes; at += kLongestCopy) {
+      const int64_t bytes = std::min(rows.bytes - at, kLongestCopy);
       std::memcpy(to + row * to_stride + at, from + row * from_stride + at, bytes);
-      cost += bytes + kLeastCost;
-      if (cost < kMiB) continue;
-      RETURN_IF_ERROR(in.Checkpoint());
-      cost = 0;
+      RETURN_IF_ERROR(pacer.Count(CeilDiv(bytes, kCacheLine)));
     }
   }
   return in.Checkpoint();
@@ -88,20 +86,21 @@ absl::StatusOr<RunTensor> CopyElement(HostArguments& in, const RunTensor& x, siz
   return element;
 }
 
-absl::StatusOr<RunTensor> Join(HostArguments& in, absl::Span<const RunTensor> parts, int64_t axis,
+absl::StatusOr<RunTensor> Join(HostArguments& in, const std::deque<RunTensor>& parts, int64_t axis,
                                bool is_new_axis) {
   const TensorDesc& first = parts.front().desc;
   ASSIGN_OR_RETURN(const size_t along, AxisOf(first, axis, is_new_axis ? 1 : 0));
   TensorDesc desc{first.dtype, first.shape};
   if (is_new_axis) desc.shape.insert(desc.shape.begin() + along, 0);
   desc.shape[along] = 0;
-  for (const RunTensor& part : parts) {
+  for (size_t position = 0; position < parts.size(); ++position) {
+    const RunTensor& part = parts[position];
     Shape expected = first.shape;
     const bool may_differ = !is_new_axis && part.desc.shape.size() == expected.size();
     if (may_differ) expected[along] = part.desc.shape[along];
     if (part.desc.dtype != first.dtype || part.desc.shape != expected) {
       return InvalidArgument("cannot join ", ToString(first), " with ", ToString(part.desc),
-                             ", at position ", &part - parts.data(), ", along ",
+                             ", at position ", position, ", along ",
                              is_new_axis ? "a new axis " : "axis ", along);
     }
     desc.shape[along] += is_new_axis ? 1 : expected[along];
@@ -120,11 +119,10 @@ absl::StatusOr<RunTensor> Join(HostArguments& in, absl::Span<const RunTensor> pa
 }
 
 absl::Status MakeRoom(HostArguments& in, TensorList& list) {
-  std::vector<RunTensor>& tensors = list.tensors;
-  if (tensors.size() < tensors.capacity()) return absl::OkStatus();
-  const int64_t capacity = 2 * std::ssize(tensors) + 4;
+  if (list.tensors.size() < list.capacity) return absl::OkStatus();
+  const int64_t capacity = 2 * std::ssize(list.tensors) + 4;
   ASSIGN_OR_RETURN(list.charge, in.Reserve(capacity * int64_t{sizeof(RunTensor)}));
-  tensors.reserve(capacity);
+  list.capacity = capacity;
   return absl::OkStatus();
 }
 

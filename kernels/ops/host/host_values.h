@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <string>
 
-#include "absl/types/span.h"
 #include "kernels/ops/host_arguments.h"
 
 namespace opkiln {
@@ -29,7 +29,7 @@ absl::StatusOr<RunTensor> CopyElement(HostArguments& in, const RunTensor& x, siz
                                       int64_t index);
 
 // Joins at least one tensor along an axis that they have, or along a new one.
-absl::StatusOr<RunTensor> Join(HostArguments& in, absl::Span<const RunTensor> parts, int64_t axis,
+absl::StatusOr<RunTensor> Join(HostArguments& in, const std::deque<RunTensor>& parts, int64_t axis,
                                bool is_new_axis);
 
 // Makes room in the list for one more tensor.

@@ -46,16 +46,16 @@ std::optional<LinearHeads> ReadLinearHeads(const Arguments& in) {
   const auto [batch, length] = std::pair(in[0].size(0), in[0].size(1));
   const auto per_token = [&](size_t input, absl::string_view name, int64_t usual, int64_t other) {
     const bool is_other = in.Has(input) && in[input].rank() == 3 && in[input].size(2) == other;
-    RequireShapeOfInput(in, input, name, {in[0].size(0), in[0].size(1), is_other ? other : usual});
+    RequireShape(in, input, name, {in[0].size(0), in[0].size(1), is_other ? other : usual});
   };
   const std::string& rule = in.String("update_rule");
   in.Require(in.Has(4) == rule.starts_with("gated"), "update_rule ", rule,
              in.Has(4) ? " takes no decay" : " needs decay");
   in.Require(in.Has(5) == rule.ends_with("delta"), "update_rule ", rule,
              in.Has(5) ? " takes no beta" : " needs beta");
-  RequireShapeOfInput(in, 1, "key", {batch, length, keys * key_size});
-  RequireShapeOfInput(in, 2, "value", {batch, length, values * value_size});
-  RequireShapeOfInput(in, 3, "past_state", {batch, values, key_size, value_size});
+  RequireShape(in, 1, "key", {batch, length, keys * key_size});
+  RequireShape(in, 2, "value", {batch, length, values * value_size});
+  RequireShape(in, 3, "past_state", {batch, values, key_size, value_size});
   per_token(4, "decay", values, values * key_size);
   per_token(5, "beta", values, 1);
   if (!in.ok()) return std::nullopt;
@@ -67,7 +67,7 @@ std::optional<LinearHeads> ReadLinearHeads(const Arguments& in) {
 // and the rows and the columns of a state.
 Results LinearAttentionStep(const Arguments& in) {
   const std::optional<LinearHeads> heads = ReadLinearHeads(in);
-  if (!heads || !RequireShapeOfInput(in, 6, "token", {})) return {};
+  if (!heads || !RequireShape(in, 6, "token", {})) return {};
   const LinearHeads& h = *heads;
   const Shape stored{h.batch, h.values(), h.key_size, h.value_size};
   const Shape flat{h.batch, h.values() * h.queries_per_key * h.value_size};

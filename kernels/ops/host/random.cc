@@ -11,6 +11,7 @@
 #include "kernels/ops/families.h"
 #include "kernels/ops/host/host_arrays.h"
 #include "kernels/ops/host/host_values.h"
+#include "kernels/ops/requirements.h"
 
 namespace opkiln {
 namespace {
@@ -123,7 +124,8 @@ Results DrawDropout(const Arguments& in) {
   const double ratio = in.Float("ratio");
   in.Require(ratio >= 0 && ratio < 1, "ratio is ", ratio, ", but must be at least 0 and below 1");
   const Value x = Reshape(in[1], {in[1].elements()});
-  const Value mask = UnitUniform(in, x.elements()) >= ratio;
+  if (!RequireShape(in, 2, "mask", x.shape())) return {};
+  const Value mask = in.Has(2) ? in[2] : UnitUniform(in, x.elements()) >= ratio;
   const Value y = Select(mask, x * (1 / (1 - ratio)), 0);
   return {Reshape(y, in[1].shape()), Reshape(mask, in[1].shape())};
 }
@@ -168,13 +170,56 @@ absl::StatusOr<RunValues> Multinomial(HostArguments& in) {
   return results;
 }
 
+// ONNX's reference and its test cases fix the mask of a seed: the draws are those of NumPy's
+// RandomState, each of which takes 53 bits of two numbers of MT19937. They come one after another.
+absl::StatusOr<RunValues> SeededDropout(HostArguments& in, double ratio) {
+  const auto seed = static_cast<uint64_t>(in.Int("seed"));
+  const auto run = static_cast<uint64_t>(in.CountRun());
+  std::mt19937 twister(seed);
+  // NumPy has no larger seed, and a node in a Loop must draw anew.
+  if (seed > UINT32_MAX || run > 0) {
+    std::seed_seq words{seed, seed >> 32, run, run >> 32};
+    twister.seed(words);
+  }
+  ASSIGN_OR_RETURN(const RunTensor mask, in.Allocate({DType::kBool, {in[0].desc.elements()}}));
+  bool* keeps = ElementsOf<bool>(mask).data();
+  RETURN_IF_ERROR(Pacer(in).For(mask.desc.elements(), [&](int64_t i) {
+    const uint64_t high = twister() >> 5;
+    keeps[i] =
+        static_cast<double>(static_cast<int64_t>((high << 26) | (twister() >> 6))) * 0x1p-53 >=
+        ratio;
+  }));
+  ASSIGN_OR_RETURN(const RunTensor unused_key, ScalarOf(in, int64_t{0}, DType::kUint64));
+  ASSIGN_OR_RETURN(
+      const std::vector<RunTensor> results,
+      in.Call("TrainingDropout.draw", {unused_key, in[0], mask}, {{"ratio", ratio}}, 2));
+  return RunValues(results.begin(), results.end());
+}
+
 absl::StatusOr<RunValues> TrainingDropout(HostArguments& in) {
   if (in.Has(1) && in[1].desc.elements() != 1) {
     return InvalidArgument("ratio is ", ToString(in[1].desc), ", but must be one number");
   }
   ASSIGN_OR_RETURN(const int64_t trains, in.Has(2) ? AsInteger(in.value(2), "training_mode") : 1);
   const double ratio = in.Has(1) ? ToDouble(in[1].NumberAt(0)) : 0.5;
+  if (trains != 0 && in.Given("seed")) return SeededDropout(in, ratio);
   return CallWithKey(in, "TrainingDropout.draw", in[0], {{"ratio", trains != 0 ? ratio : 0}}, 2);
+}
+
+// The shape and the dtype are the attributes', or else the input's.
+Descriptions DescribeDraws(const DescribedArguments& in) {
+  const Shape shape = in.Has(0) ? in[0].shape : in.Ints("shape");
+  RETURN_IF_ERROR(CheckSizes(shape));
+  return std::vector{TensorDesc{in.Given("dtype") ? in.Type("dtype") : in[0].dtype, shape}};
+}
+
+Descriptions DescribeMultinomial(const DescribedArguments& in) {
+  const int64_t rows = in[0].shape.empty() ? 1 : in[0].shape[0];
+  return std::vector{TensorDesc{in.Type("dtype"), {rows, in.Int("sample_size")}}};
+}
+
+Descriptions DescribeDropout(const DescribedArguments& in) {
+  return std::vector<TensorDesc>{{in[0].dtype, in[0].shape}, {DType::kBool, in[0].shape}};
 }
 
 // Gives a host operator its part, which takes a key, and at most one tensor of floats.
@@ -203,12 +248,13 @@ std::vector<Operator> RandomOperators() {
   const AttributeDef mean{"mean", kFloat, 0.0};
   const AttributeDef scale{"scale", kFloat, 1.0};
 
-  Operator multinomial = WithDraw(
-      HostOperator("Multinomial",
-                   "Classes drawn for each row, with the Softmax of the row as odds.",
-                   {{"input", kFloats}}, {"output"},
-                   {{"sample_size", kInt, 1}, {"dtype", kDType, "int32"}, seed}, Multinomial),
-      "Multinomial.draw", DrawMultinomial);
+  Operator multinomial =
+      WithDraw(HostOperator("Multinomial",
+                            "Classes drawn for each row, with the Softmax of the row as odds.",
+                            {{"input", kFloats}}, {"output"},
+                            {{"sample_size", kInt, 1}, {"dtype", kDType, "int32"}, seed},
+                            Multinomial, DescribeMultinomial),
+               "Multinomial.draw", DrawMultinomial);
   multinomial.parts.front().outputs.emplace_back("is_valid");
   Operator dropout = WithDraw(
       HostOperator("TrainingDropout",
@@ -217,31 +263,38 @@ std::vector<Operator> RandomOperators() {
                    {{"data", kFloats},
                     {"ratio", kFloats, Presence::kOptional},
                     {"training_mode", {DType::kBool}, Presence::kOptional}},
-                   {"output", "mask"}, {Optional("seed", kInt)}, TrainingDropout),
+                   {"output", "mask"}, {Optional("seed", kInt)}, TrainingDropout, DescribeDropout),
       "TrainingDropout.draw", DrawDropout);
   dropout.parts.front().attributes = {{"ratio", kFloat}};
+  dropout.parts.front().inputs.push_back(Separate("mask", {DType::kBool}, Presence::kOptional));
 
   return {
-      WithDraw(
-          HostOperator("RandomUniform", "Numbers drawn evenly from low up to high.", {}, {"output"},
-                       {shape, low, high, dtype, seed},
-                       [](HostArguments& in) { return CallWithKey(in, "RandomUniform.draw"); }),
-          "RandomUniform.draw", DrawUniform),
-      HostOperator("RandomUniformLike", "RandomUniform, in the input's shape.",
-                   {{"input", kAllDTypes}}, {"output"}, {low, high, own_dtype, seed},
-                   [](HostArguments& in) { return CallLikeInput(in, "RandomUniform.draw"); }),
-      WithDraw(HostOperator("RandomNormal", "Numbers drawn from a normal distribution.", {},
-                            {"output"}, {shape, mean, scale, dtype, seed},
-                            [](HostArguments& in) { return CallWithKey(in, "RandomNormal.draw"); }),
+      WithDraw(HostOperator(
+                   "RandomUniform", "Numbers drawn evenly from low up to high.", {}, {"output"},
+                   {shape, low, high, dtype, seed},
+                   [](HostArguments& in) { return CallWithKey(in, "RandomUniform.draw"); },
+                   DescribeDraws),
+               "RandomUniform.draw", DrawUniform),
+      HostOperator(
+          "RandomUniformLike", "RandomUniform, in the input's shape.", {{"input", kAllDTypes}},
+          {"output"}, {low, high, own_dtype, seed},
+          [](HostArguments& in) { return CallLikeInput(in, "RandomUniform.draw"); }, DescribeDraws),
+      WithDraw(HostOperator(
+                   "RandomNormal", "Numbers drawn from a normal distribution.", {}, {"output"},
+                   {shape, mean, scale, dtype, seed},
+                   [](HostArguments& in) { return CallWithKey(in, "RandomNormal.draw"); },
+                   DescribeDraws),
                "RandomNormal.draw", DrawNormal),
-      HostOperator("RandomNormalLike", "RandomNormal, in the input's shape.",
-                   {{"input", kAllDTypes}}, {"output"}, {mean, scale, own_dtype, seed},
-                   [](HostArguments& in) { return CallLikeInput(in, "RandomNormal.draw"); }),
-      WithDraw(
-          HostOperator("Bernoulli", "1 with the chance that the input gives, and else 0.",
-                       {{"input", kFloats}}, {"output"}, {own_dtype, seed},
-                       [](HostArguments& in) { return CallWithKey(in, "Bernoulli.draw", in[0]); }),
-          "Bernoulli.draw", DrawBernoulli),
+      HostOperator(
+          "RandomNormalLike", "RandomNormal, in the input's shape.", {{"input", kAllDTypes}},
+          {"output"}, {mean, scale, own_dtype, seed},
+          [](HostArguments& in) { return CallLikeInput(in, "RandomNormal.draw"); }, DescribeDraws),
+      WithDraw(HostOperator(
+                   "Bernoulli", "1 with the chance that the input gives, and else 0.",
+                   {{"input", kFloats}}, {"output"}, {own_dtype, seed},
+                   [](HostArguments& in) { return CallWithKey(in, "Bernoulli.draw", in[0]); },
+                   DescribeDraws),
+               "Bernoulli.draw", DrawBernoulli),
       std::move(multinomial),
       std::move(dropout),
   };

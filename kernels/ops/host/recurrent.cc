@@ -1,56 +1,38 @@
 // Recurrent layers. For each direction, one product projects the inputs of all steps, and a loop on
-// the host then calls one compiled step. So no plan grows with the length.
+// the host then calls one compiled part for every few steps. So no plan grows with the length.
 #include <algorithm>
-#include <array>
+#include <deque>
+#include <functional>
 
 #include "kernels/ops/bytes.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/host/host_arrays.h"
 #include "kernels/ops/host/host_values.h"
-#include "kernels/ops/host/recurrent_cells.h"
+#include "kernels/ops/host/recurrent_sizes.h"
 
 namespace opkiln {
 namespace {
 
 class RecurrentLayer {
  public:
-  enum Input : uint8_t {
-    kX,
-    kW,
-    kR,
-    kB,
-    kLengths,
-    kInitialH,
-    kInitialC,
-    kP,
-    kWScale,
-    kWZero,
-    kRScale,
-    kRZero
-  };
+  using enum RecurrentSizes::Input;
 
-  RecurrentLayer(const RecurrentCell& cell, HostArguments& in)
-      : cell_(cell),
-        in_(in),
-        dtype_(in[kX].desc.dtype),
-        is_quantised_(in.Has(kWScale)),
-        time_axis_(in.Given("layout") && in.Bool("layout") ? 1 : 0),
-        directions_(in.String("direction") == "bidirectional" ? 2 : 1) {}
+  RecurrentLayer(const RecurrentCell& cell, HostArguments& in, const RecurrentSizes& sizes)
+      : cell_(cell), in_(in), dtype_(in[kX].desc.dtype), sizes_(sizes) {}
 
   absl::StatusOr<RunValues> Run() {
-    RETURN_IF_ERROR(CheckShapes());
     RETURN_IF_ERROR(CheckValues());
     // For Y and for each state, the result of each direction.
-    std::vector<std::vector<RunTensor>> outputs(1 + cell_.states);
-    for (int64_t direction = 0; direction < directions_; ++direction) {
-      const bool is_empty = steps_ == 0 || batch_ == 0 || hidden_ == 0;
+    std::vector<std::deque<RunTensor>> outputs(1 + cell_.states);
+    for (int64_t direction = 0; direction < sizes_.directions; ++direction) {
+      const bool is_empty = sizes_.steps == 0 || sizes_.batch == 0 || sizes_.hidden == 0;
       ASSIGN_OR_RETURN(std::vector<RunTensor> results,
                        is_empty ? Nothing() : RunDirection(direction));
       for (size_t i = 0; i < outputs.size(); ++i) outputs[i].push_back(std::move(results[i]));
     }
     RunValues results;
-    for (std::vector<RunTensor>& output : outputs) {
-      const int64_t axis = time_axis_ + (results.empty() ? 1 : 0);
+    for (std::deque<RunTensor>& output : outputs) {
+      const int64_t axis = sizes_.time_axis + (results.empty() ? 1 : 0);
       ASSIGN_OR_RETURN(RunTensor joined, Join(in_, std::exchange(output, {}), axis, true));
       ASSIGN_OR_RETURN(results.emplace_back(), CastTensor(in_, std::move(joined), dtype_));
     }
@@ -62,66 +44,17 @@ class RecurrentLayer {
     return in_.Has(input) ? in_.value(input) : RunValue();
   }
 
-  // A shape whose first two axes change places with the layout.
-  Shape InLayout(int64_t first, int64_t last) const {
-    return time_axis_ == 0 ? Shape{first, batch_, last} : Shape{batch_, first, last};
-  }
-
-  absl::Status Expect(size_t input, absl::string_view name, const Shape& shape) const {
-    if (!in_.Has(input)) return absl::OkStatus();
-    const TensorDesc& desc = in_[input].desc;
-    const TensorDesc wanted{IsFloat(desc.dtype) ? dtype_ : desc.dtype, shape};
-    if (desc.dtype == wanted.dtype && desc.shape == shape) return absl::OkStatus();
-    return InvalidArgument(name, " is ", ToString(desc), ", but must be ", ToString(wanted),
-                           " for X of ", ToString(in_[kX].desc), ", a hidden size of ", hidden_,
-                           " and the direction ", in_.String("direction"));
-  }
-
-  absl::Status CheckShapes() {
-    const Shape& x = in_[kX].desc.shape;
-    const Shape& r = in_[kR].desc.shape;
-    if (x.size() != 3 || r.size() != 3) {
-      return InvalidArgument("X is ", ToString(in_[kX].desc), " and R is ", ToString(in_[kR].desc),
-                             ", but each must have 3 axes");
-    }
-    steps_ = x[time_axis_];
-    batch_ = x[1 - time_axis_];
-    hidden_ = r[is_quantised_ ? 1 : 2];
-    if (in_.Given("hidden_size") && in_.Int("hidden_size") != hidden_) {
-      return InvalidArgument("hidden_size is ", in_.Int("hidden_size"), ", but R is ",
-                             ToString(in_[kR].desc));
-    }
-    const int64_t gates = cell_.gates * hidden_;
-    const auto weights_of = [&](int64_t inputs) {
-      return is_quantised_ ? Shape{directions_, inputs, gates} : Shape{directions_, gates, inputs};
-    };
-    RETURN_IF_ERROR(Expect(kW, "W", weights_of(x[2])));
-    RETURN_IF_ERROR(Expect(kR, "R", weights_of(hidden_)));
-    RETURN_IF_ERROR(Expect(kB, "B", {directions_, 2 * gates}));
-    RETURN_IF_ERROR(Expect(kLengths, "sequence_lens", {batch_}));
-    RETURN_IF_ERROR(Expect(kInitialH, "initial_h", InLayout(directions_, hidden_)));
-    RETURN_IF_ERROR(Expect(kInitialC, "initial_c", InLayout(directions_, hidden_)));
-    RETURN_IF_ERROR(Expect(kP, "P", {directions_, 3 * hidden_}));
-    constexpr std::array kQuantisationInputs{"W_scale", "W_zero_point", "R_scale", "R_zero_point"};
-    for (size_t i = kWScale; is_quantised_ && i <= kRZero; ++i) {
-      const bool is_by_gate = in_[i].desc.shape.size() == 2;
-      RETURN_IF_ERROR(Expect(i, kQuantisationInputs[i - kWScale],
-                             is_by_gate ? Shape{directions_, gates} : Shape{directions_}));
-    }
-    return absl::OkStatus();
-  }
-
   absl::Status CheckValues() {
-    RETURN_IF_ERROR(ActivationsOf(cell_, in_, directions_ - 1).status());
+    RETURN_IF_ERROR(ActivationsOf(cell_, in_, sizes_.directions - 1).status());
     if (in_.Given("clip") && !(in_.Float("clip") >= 0)) {
       return InvalidArgument("clip is ", in_.Float("clip"), ", but must not be negative");
     }
     Pacer pacer(in_);
-    for (int64_t i = 0; in_.Has(kLengths) && i < batch_; ++i) {
+    for (int64_t i = 0; in_.Has(kLengths) && i < sizes_.batch; ++i) {
       const int64_t length = std::get<int64_t>(in_[kLengths].NumberAt(i));
-      if (length < 0 || length > steps_) {
-        return InvalidArgument("sequence_lens has ", length, " at ", i, ", but X has ", steps_,
-                               " steps");
+      if (length < 0 || length > sizes_.steps) {
+        return InvalidArgument("sequence_lens has ", length, " at ", i, ", but X has ",
+                               sizes_.steps, " steps");
       }
       RETURN_IF_ERROR(pacer.Count());
     }
@@ -135,22 +68,32 @@ class RecurrentLayer {
   }
 
   absl::StatusOr<std::vector<RunTensor>> Nothing() {
-    ASSIGN_OR_RETURN(const RunTensor state, Zeros({batch_, hidden_}));
+    ASSIGN_OR_RETURN(const RunTensor state, Zeros({sizes_.batch, sizes_.hidden}));
     std::vector<RunTensor> results(1 + cell_.states, state);
-    ASSIGN_OR_RETURN(results.front(), Zeros(InLayout(steps_, hidden_)));
+    ASSIGN_OR_RETURN(results.front(), Zeros(sizes_.InLayout(sizes_.steps, sizes_.hidden)));
     return results;
   }
 
   absl::StatusOr<RunTensor> InitialState(size_t input, int64_t direction) {
-    if (!in_.Has(input)) return Zeros({batch_, hidden_});
-    ASSIGN_OR_RETURN(RunTensor state, CopyElement(in_, in_[input], time_axis_, direction));
+    if (!in_.Has(input)) return Zeros({sizes_.batch, sizes_.hidden});
+    ASSIGN_OR_RETURN(RunTensor state, CopyElement(in_, in_[input], sizes_.time_axis, direction));
     return CastTensor(in_, std::move(state), dsl::Working(dtype_));
   }
 
   // The first step packs resident weights for good. Others would be transposed in each step.
   absl::StatusOr<RunTensor> RecurrentWeights(const Attributes& attributes) {
-    if (in_[kR].resident || is_quantised_) return in_[kR];
+    if (in_[kR].resident || in_.Has(kWScale)) return in_[kR];
     return CallForOne(in_, "RNN.matrix", {in_[kR]}, attributes);
+  }
+
+  // A call of a part costs more than a small step does. A few counts keep the plans few.
+  int64_t StepsAtOnce(int64_t left) const {
+    constexpr int64_t kLargestSmallStep = 1 << 18;
+    const bool is_small =
+        sizes_.batch <= kLargestSmallStep / sizes_.hidden / sizes_.hidden / cell_.gates;
+    int64_t count = is_small ? kMostStepsAtOnce : 1;
+    while (count > left) count /= 4;
+    return count;
   }
 
   // Gives Y without the axis of directions, and then the last states.
@@ -170,10 +113,12 @@ class RecurrentLayer {
       ASSIGN_OR_RETURN(results[1 + i], InitialState(kInitialH + i, direction));
     }
     const bool is_reverse = direction == 1 || in_.String("direction") == "reverse";
+    attributes.insert({{"reverse", int64_t{is_reverse}}, {"time_axis", sizes_.time_axis}});
     TensorList y;
-    for (int64_t step = 0; step < steps_; ++step) {
-      const int64_t time = is_reverse ? steps_ - 1 - step : step;
-      ASSIGN_OR_RETURN(RunTensor gates, CopyElement(in_, projected, time_axis_, time));
+    for (int64_t step = 0, count = 0; step < sizes_.steps; step += count) {
+      count = StepsAtOnce(sizes_.steps - step);
+      const int64_t time = is_reverse ? sizes_.steps - step - count : step;
+      ASSIGN_OR_RETURN(RunTensor gates, CopySlice(in_, projected, sizes_.time_axis, time, count));
       RunValues inputs{std::move(gates),      r,
                        InputOrNone(kRScale),  InputOrNone(kRZero),
                        InputOrNone(kB),       InputOrNone(kP),
@@ -186,21 +131,24 @@ class RecurrentLayer {
       RETURN_IF_ERROR(Append(in_, y, std::move(results.front())));
     }
     if (is_reverse) std::ranges::reverse(y.tensors);
-    ASSIGN_OR_RETURN(results.front(), Join(in_, y.tensors, time_axis_, true));
+    ASSIGN_OR_RETURN(results.front(), Join(in_, y.tensors, sizes_.time_axis, false));
     return results;
   }
 
   const RecurrentCell& cell_;
   HostArguments& in_;
   const DType dtype_;
-  const bool is_quantised_;
-  // That of time in X, which is also that of the directions in a state.
-  const int64_t time_axis_;
-  const int64_t directions_;
-  int64_t steps_ = 0;
-  int64_t batch_ = 0;
-  int64_t hidden_ = 0;
+  const RecurrentSizes sizes_;
 };
+
+absl::StatusOr<RunValues> RunRecurrentLayer(const RecurrentCell& cell, HostArguments& in) {
+  std::vector<std::optional<TensorDesc>> descs(in.size());
+  for (size_t i = 0; i < in.size(); ++i) {
+    if (in.Has(i)) descs[i] = in[i].desc;
+  }
+  ASSIGN_OR_RETURN(const RecurrentSizes sizes, RecurrentSizes::Of(cell, {std::move(descs), in}));
+  return RecurrentLayer(cell, in, sizes).Run();
+}
 
 Operator LayerOf(const RecurrentCell& cell, absl::string_view name, absl::string_view summary,
                  DTypeSet floats, DTypeSet weights) {
@@ -212,8 +160,8 @@ Operator LayerOf(const RecurrentCell& cell, absl::string_view name, absl::string
                     {"B", floats, Presence::kOptional},
                     {"sequence_lens", {DType::kInt32, DType::kInt64}, Presence::kOptional},
                     {"initial_h", floats, Presence::kOptional}},
-                   {"Y", "Y_h"}, CellAttributes(cell),
-                   [cell](HostArguments& in) { return RecurrentLayer(cell, in).Run(); });
+                   {"Y", "Y_h"}, CellAttributes(cell), std::bind_front(RunRecurrentLayer, cell),
+                   std::bind_front(DescribeRecurrentLayer, cell));
   if (cell.states == 2) {
     op.inputs.push_back(Separate("initial_c", floats, Presence::kOptional));
     op.inputs.push_back(Separate("P", floats, Presence::kOptional));

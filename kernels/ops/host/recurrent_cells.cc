@@ -125,14 +125,30 @@ class RecurrentStep {
     const auto activations = ActivationsOf(cell, in, in.Int("direction_index"));
     in.builder().status.Update(activations.status());
     const Shape state = in[kHidden].shape();
+    const size_t axis = in.Bool("time_axis") ? 1 : 0;
+    const Value gates = in[kGates];
     const bool fits = state.size() == 2 && weights.gates() == cell.gates * state[1] &&
-                      in[kGates].shape() == Shape{state[0], weights.gates()} &&
+                      gates.rank() == 3 && gates.size(1 - axis) == state[0] &&
+                      gates.size(2) == weights.gates() && gates.size(axis) > 0 &&
+                      gates.size(axis) <= kMostStepsAtOnce &&
                       (cell.states == 1 || (in.Has(kCell) && in[kCell].shape() == state));
     if (!in.Require(fits, "the gates, the weights and the states disagree in their shapes"))
       return {};
-    const RecurrentStep step(in, weights, *activations);
-    if (cell.gates == kRnnCell.gates) return step.Masked(step.Rnn());
-    return step.Masked(cell.gates == kGruCell.gates ? step.Gru() : step.Lstm());
+    std::vector<Value> states{in[kHidden]};
+    if (cell.states == 2) states.push_back(in[kCell]);
+    const absl::string_view axes = axis == 0 ? "tbh" : "bth";
+    const int64_t steps = gates.size(axis);
+    std::vector<Value> y;
+    for (int64_t i = 0; i < steps; ++i) {
+      const int64_t time = in.Bool("reverse") ? steps - 1 - i : i;
+      const RecurrentStep step(in, weights, *activations,
+                               Arrange(Slice(gates, axis, time, 1), axes, "bh"), states);
+      y.push_back(Arrange(step.Masked(step.Next(cell), time, states), "bh", axes));
+    }
+    if (in.Bool("reverse")) std::ranges::reverse(y);
+    Results results{dsl::Concat(y, axis)};
+    results.insert(results.end(), states.begin(), states.end());
+    return results;
   }
 
  private:
@@ -148,8 +164,19 @@ class RecurrentStep {
   };
 
   RecurrentStep(const Arguments& in, const GateWeights& weights,
-                const std::vector<GateActivation>& activations)
-      : in_(in), weights_(weights), activations_(activations), size_(in[kHidden].size(1)) {}
+                const std::vector<GateActivation>& activations, Value gates,
+                std::vector<Value> states)
+      : in_(in),
+        weights_(weights),
+        activations_(activations),
+        gates_(gates),
+        states_(std::move(states)),
+        size_(in[kHidden].size(1)) {}
+
+  std::vector<Value> Next(const RecurrentCell& cell) const {
+    if (cell.gates == kRnnCell.gates) return Rnn();
+    return cell.gates == kGruCell.gates ? Gru() : Lstm();
+  }
 
   Value Gates(Value x, int64_t first, int64_t count = 1) const {
     return Slice(x, 1, first * size_, count * size_);
@@ -162,51 +189,51 @@ class RecurrentStep {
     return Activated(activations_[which], x);
   }
 
-  std::vector<Value> Rnn() const { return {Activate(0, in_[kGates] + Recur(in_[kHidden], 0, 1))}; }
+  std::vector<Value> Rnn() const { return {Activate(0, gates_ + Recur(states_[0], 0, 1))}; }
 
   std::vector<Value> Gru() const {
-    const Value h = in_[kHidden];
-    const Value sums = Gates(in_[kGates], 0, 2) + Recur(h, 0, 2);
+    const Value h = states_[0];
+    const Value sums = Gates(gates_, 0, 2) + Recur(h, 0, 2);
     const Value update = Activate(0, Gates(sums, 0));
     const Value reset = Activate(0, Gates(sums, 1));
     const Value recurred =
         in_.Bool("linear_before_reset") ? reset * Recur(h, 2, 1) : Recur(reset * h, 2, 1);
-    const Value candidate = Activate(1, Gates(in_[kGates], 2) + recurred);
+    const Value candidate = Activate(1, Gates(gates_, 2) + recurred);
     return {(1 - update) * candidate + update * h};
   }
 
   // As in ONNX Runtime, `clip` bounds the gates' sums, but not the cell state.
   std::vector<Value> Lstm() const {
-    const Value sums = in_[kGates] + Recur(in_[kHidden], 0, 4);
+    const Value sums = gates_ + Recur(states_[0], 0, 4);
     const auto gate = [&](int64_t which, Value seen) {
       if (!in_.Has(kPeepholes)) return Activate(0, Gates(sums, which));
       const Value peephole =
           weights_.Row(in_[kPeepholes], 3 * size_, which * size_, size_, seen.dtype());
       return Activate(0, Gates(sums, which) + peephole * seen);
     };
-    const Value input = gate(0, in_[kCell]);
-    const Value forget = in_.Bool("input_forget") ? 1 - input : gate(2, in_[kCell]);
-    const Value c = forget * in_[kCell] + input * Activate(1, Gates(sums, 3));
+    const Value input = gate(0, states_[1]);
+    const Value forget = in_.Bool("input_forget") ? 1 - input : gate(2, states_[1]);
+    const Value c = forget * states_[1] + input * Activate(1, Gates(sums, 3));
     return {gate(1, c) * Activated(activations_[2], c), c};
   }
 
   // Past its end, a sequence gives zeros and keeps its states. An empty one has zeros for states.
-  Results Masked(const std::vector<Value>& states) const {
-    Results results{states.front()};
-    results.insert(results.end(), states.begin(), states.end());
-    if (!in_.Has(kLengths) || !in_.Has(kTime)) return results;
+  // This gives the step's part of Y, and sets `states`.
+  Value Masked(const std::vector<Value>& next, int64_t time, std::vector<Value>& states) const {
+    states = next;
+    if (!in_.Has(kLengths) || !in_.Has(kTime)) return next.front();
     const Value lengths = Cast(AlongAxis(in_[kLengths], 0, 2), DType::kInt64);
-    const Value is_active = in_[kTime] < lengths;
-    results.front() = Select(is_active, states.front(), 0);
-    for (size_t i = 0; i < states.size(); ++i) {
-      results[1 + i] = Select(is_active, states[i], Select(lengths > 0, in_[kHidden + i], 0));
-    }
-    return results;
+    const Value is_active = in_[kTime] + time < lengths;
+    for (size_t i = 0; i < next.size(); ++i)
+      states[i] = Select(is_active, next[i], Select(lengths > 0, states_[i], 0));
+    return Select(is_active, next.front(), 0);
   }
 
   const Arguments& in_;
   const GateWeights& weights_;
   const std::vector<GateActivation>& activations_;
+  Value gates_;
+  std::vector<Value> states_;
   int64_t size_;
 };
 
@@ -299,6 +326,8 @@ Operator StepOperator(const RecurrentCell& cell) {
                      {"H", kWide},
                      {"C", kWide, Presence::kOptional}},
                     [cell](const Arguments& in) { return RecurrentStep::Define(cell, in); });
+  step.attributes.push_back({"reverse", AttributeType::kBool, 0});
+  step.attributes.push_back({"time_axis", AttributeType::kBool, 0});
   step.outputs = {"Y", "H", "C"};
   step.outputs.resize(1 + cell.states);
   step.required_outputs = static_cast<int>(step.outputs.size());

@@ -9,7 +9,7 @@
 namespace opkiln {
 
 struct RecurrentCell {
-  // The name of the part that takes one step.
+  // The name of the part that takes a few steps.
   absl::string_view step;
   int64_t gates;
   // The hidden state, and an LSTM's cell state.
@@ -20,6 +20,8 @@ struct RecurrentCell {
 inline constexpr RecurrentCell kRnnCell{"RNN.step", 1, 1, "Tanh"};
 inline constexpr RecurrentCell kGruCell{"GRU.step", 3, 1, "Sigmoid,Tanh"};
 inline constexpr RecurrentCell kLstmCell{"LSTM.step", 4, 2, "Sigmoid,Tanh,Tanh"};
+
+inline constexpr int64_t kMostStepsAtOnce = 16;
 
 struct GateActivation {
   absl::string_view name;
@@ -42,7 +44,9 @@ std::vector<AttributeDef> CellAttributes(const RecurrentCell& cell);
 //   RNN.matrix(weights…)      one direction's weights as [inputs, gates], which may stand for them
 //   RNN.project(X, W…, B)     what the inputs of all steps add to the gates
 //   step(gates, R…, B, P, sequence_lens, time, H, C)
-//                             the step's part of Y, and then the new states
+//                             these steps' part of Y, and then the new states. The gates have a
+//                             `time_axis`, which starts at `time`, and is walked in `reverse` or
+//                             not
 std::vector<Operator> SharedRecurrentParts();
 Operator StepOperator(const RecurrentCell& cell);
 

@@ -19,7 +19,9 @@ template <typename T>
 class FeatureMaps {
  public:
   FeatureMaps(HostArguments& in, const RunTensor& maps)
-      : in_(in), shape_(maps.desc.shape), data_(reinterpret_cast<const T*>(maps.contents.data())) {}
+      : pacer_(in),
+        shape_(maps.desc.shape),
+        data_(reinterpret_cast<const T*>(maps.contents.data())) {}
 
   int64_t height() const { return shape_[1]; }
   int64_t width() const { return shape_[2]; }
@@ -30,24 +32,13 @@ class FeatureMaps {
   // All work goes through here, which gives it checkpoints.
   template <typename Update>
   absl::Status ForChannels(Update update) {
-    constexpr int64_t kWorkBetweenCheckpoints = 1 << 16;
-    constexpr int64_t kWorkOfACall = 16;
-    for (int64_t begin = 0; begin < shape_[3]; begin += kWorkBetweenCheckpoints) {
-      const int64_t end = std::min(begin + kWorkBetweenCheckpoints, shape_[3]);
-      for (int64_t channel = begin; channel < end; ++channel) update(channel);
-      work_ += end - begin + kWorkOfACall;
-      if (work_ < kWorkBetweenCheckpoints) continue;
-      work_ = 0;
-      RETURN_IF_ERROR(in_.Checkpoint());
-    }
-    return absl::OkStatus();
+    return pacer_.For(shape_[3], update);
   }
 
  private:
-  HostArguments& in_;
+  Pacer pacer_;
   const Shape shape_;
   const T* data_;
-  int64_t work_ = 0;
 };
 
 // One of the `bins` equal parts of a region's side, which runs from `start` to `end` in pixels.
@@ -230,19 +221,39 @@ absl::StatusOr<RunTensor> TransposedAs(HostArguments& in, const RunTensor& x,
   return CastTensor(in, std::move(turned), dtype);
 }
 
-template <typename PoolBin>
-absl::StatusOr<RunValues> PoolRegions(HostArguments& in, const Shape& bins, const PoolBin& pool) {
-  const TensorDesc& x = in[0].desc;
+Shape BinsOf(const NodeAttributes& node) {
+  if (!node.Given("output_height")) return node.Ints("pooled_shape");
+  return {node.Int("output_height"), node.Int("output_width")};
+}
+
+// Without `images`, each region names its own.
+absl::StatusOr<int64_t> CountRegions(const TensorDesc& x, const TensorDesc& rois,
+                                     const TensorDesc* images, const Shape& bins) {
   if (x.shape.size() != 4) return InvalidArgument("X is ", ToString(x), ", but needs 4 axes");
   RETURN_IF_ERROR(CheckChannelsFirst(x));
   if (bins.size() != 2 || std::ranges::min(bins) < 1) {
     return InvalidArgument("the pooled shape is ", ToString(bins),
                            ", but must be a height and a width of at least 1");
   }
-  const int64_t regions = in[1].desc.shape.empty() ? 1 : in[1].desc.shape[0];
-  RETURN_IF_ERROR(CheckShapeOfInput("rois", in[1].desc, {regions, in.Has(2) ? 4 : 5}));
-  if (in.Has(2)) RETURN_IF_ERROR(CheckShapeOfInput("batch_indices", in[2].desc, {regions}));
+  const int64_t regions = rois.shape.empty() ? 1 : rois.shape[0];
+  RETURN_IF_ERROR(CheckShape("rois", rois, {regions, images != nullptr ? 4 : 5}));
+  if (images != nullptr) RETURN_IF_ERROR(CheckShape("batch_indices", *images, {regions}));
+  return regions;
+}
 
+Descriptions DescribePooledRegions(const DescribedArguments& in) {
+  const Shape bins = BinsOf(in);
+  ASSIGN_OR_RETURN(const int64_t regions,
+                   CountRegions(in[0], in[1], in.Has(2) ? &in[2] : nullptr, bins));
+  return std::vector{TensorDesc{in[0].dtype, {regions, in[0].shape[1], bins[0], bins[1]}}};
+}
+
+template <typename PoolBin>
+absl::StatusOr<RunValues> PoolRegions(HostArguments& in, const PoolBin& pool) {
+  const TensorDesc& x = in[0].desc;
+  const Shape bins = BinsOf(in);
+  ASSIGN_OR_RETURN(const int64_t regions,
+                   CountRegions(x, in[1].desc, in.Has(2) ? &in[2].desc : nullptr, bins));
   const DType real = dsl::Working(x.dtype);
   ASSIGN_OR_RETURN(const RunTensor pooled,
                    in.Allocate({real, {regions, bins[0], bins[1], x.shape[1]}}));
@@ -260,15 +271,12 @@ absl::StatusOr<RunValues> RoiAlign(HostArguments& in) {
   if (ratio < 0 || ratio > INT32_MAX) {
     return InvalidArgument("sampling_ratio is ", ratio, ", but must be from 0 to ", INT32_MAX);
   }
-  return PoolRegions(in, {in.Int("output_height"), in.Int("output_width")},
-                     SamplesOfBin{in.String("mode") == "max",
-                                  in.String("coordinate_transformation_mode") == "half_pixel",
-                                  static_cast<int>(ratio)});
+  return PoolRegions(in, SamplesOfBin{in.String("mode") == "max",
+                                      in.String("coordinate_transformation_mode") == "half_pixel",
+                                      static_cast<int>(ratio)});
 }
 
-absl::StatusOr<RunValues> MaxRoiPool(HostArguments& in) {
-  return PoolRegions(in, in.Ints("pooled_shape"), GreatestOfBin());
-}
+absl::StatusOr<RunValues> MaxRoiPool(HostArguments& in) { return PoolRegions(in, GreatestOfBin()); }
 
 }  // namespace
 
@@ -283,7 +291,7 @@ Operator RoiAlignOperator() {
        {"output_width", AttributeType::kInt, 1},
        {"sampling_ratio", AttributeType::kInt, 0},
        {"spatial_scale", AttributeType::kFloat, 1.0}},
-      RoiAlign);
+      RoiAlign, DescribePooledRegions);
 }
 
 Operator MaxRoiPoolOperator() {
@@ -291,7 +299,7 @@ Operator MaxRoiPoolOperator() {
       "MaxRoiPool", "Cuts each region [image, x1, y1, x2, y2] into bins, and takes their greatest.",
       {{"X", kFloats}, {"rois", kFloats}}, {"Y"},
       {{"pooled_shape", AttributeType::kIntList}, {"spatial_scale", AttributeType::kFloat, 1.0}},
-      MaxRoiPool);
+      MaxRoiPool, DescribePooledRegions);
 }
 
 }  // namespace opkiln

@@ -2,6 +2,7 @@
 #include "kernels/ops/host/selection.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "kernels/ops/families.h"
 #include "kernels/ops/host/host_values.h"
@@ -150,21 +151,41 @@ absl::StatusOr<RunValues> Unique(HostArguments& in) {
   return RunValues{std::move(y), std::move(indices), std::move(inverse), std::move(counts)};
 }
 
+Descriptions DescribeNonZero(const DescribedArguments& in) {
+  return std::vector{TensorDesc{DType::kInt64, {std::ssize(in[0].shape), kAnySize}}};
+}
+
+// Some slices of the first input along the axis, or some of its elements. Then an index for each
+// of all that there are.
+Descriptions DescribeSlices(const DescribedArguments& in) {
+  TensorDesc some{in[0].dtype, in.Given("axis") ? in[0].shape : Shape{in[0].elements()}};
+  ASSIGN_OR_RETURN(const size_t axis, in.Given("axis") ? AxisOf(in[0], in.Int("axis")) : 0);
+  const TensorDesc all{DType::kInt64, {std::exchange(some.shape[axis], kAnySize)}};
+  return std::vector{some, all};
+}
+
+Descriptions DescribeUnique(const DescribedArguments& in) {
+  ASSIGN_OR_RETURN(const std::vector<TensorDesc> slices, DescribeSlices(in));
+  const TensorDesc for_each{DType::kInt64, {kAnySize}};
+  return std::vector{slices[0], for_each, slices[1], for_each};
+}
+
 }  // namespace
 
 std::vector<Operator> SelectionOperators() {
   const AttributeDef axis = Optional("axis", AttributeType::kInt);
   return {
       HostOperator("NonZero", "The indices of the elements that are not 0, a row for each axis.",
-                   {{"X", kAllDTypes}}, {"Y"}, {}, NonZero),
-      HostOperator(
-          "Compress", "The slices along the axis, or the elements, at which the condition is true.",
-          {{"input", kAllDTypes}, {"condition", {DType::kBool}}}, {"output"}, {axis}, Compress),
+                   {{"X", kAllDTypes}}, {"Y"}, {}, NonZero, DescribeNonZero),
+      HostOperator("Compress",
+                   "The slices along the axis, or the elements, at which the condition is true.",
+                   {{"input", kAllDTypes}, {"condition", {DType::kBool}}}, {"output"}, {axis},
+                   Compress, DescribeSlices),
       HostOperator("Unique",
                    "The distinct slices along the axis, or elements, sorted or as they first come. "
                    "All NaNs are one value, the greatest.",
                    {{"X", kAllDTypes}}, {"Y", "indices", "inverse_indices", "counts"},
-                   {axis, {"sorted", AttributeType::kBool, 1}}, Unique),
+                   {axis, {"sorted", AttributeType::kBool, 1}}, Unique, DescribeUnique),
       NonMaxSuppressionOperator(),
       DetOperator(),
   };

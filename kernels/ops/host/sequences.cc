@@ -16,11 +16,12 @@ absl::StatusOr<RunValues> OnlyResult(RunValue value) {
   return results;
 }
 
-const std::vector<RunTensor>& TensorsOf(HostArguments& in) {
+const std::deque<RunTensor>& TensorsOf(HostArguments& in) {
   return std::get<Sequence>(in.value(0))->tensors;
 }
 
-// The first input, or a copy if anything else can see it. So a Loop appends in constant time.
+// The first input, or a copy if anything else can see it. So a Loop adds to either end in constant
+// time.
 absl::StatusOr<Sequence> OwnSequence(HostArguments& in) {
   auto& given = std::get<Sequence>(in.value(0));
   if (given.use_count() == 1) return std::move(given);
@@ -38,7 +39,7 @@ absl::StatusOr<int64_t> PositionIn(HostArguments& in, size_t input, int64_t plac
   return InvalidArgument("position ", position, " is out of range for ", ToString(in.value(0)));
 }
 
-absl::Status CheckJoins(const std::vector<RunTensor>& tensors, const RunTensor& added) {
+absl::Status CheckJoins(const std::deque<RunTensor>& tensors, const RunTensor& added) {
   if (tensors.empty() || tensors.front().desc.dtype == added.desc.dtype) return absl::OkStatus();
   return InvalidArgument("a sequence of ", Name(tensors.front().desc.dtype), " cannot hold ",
                          ToString(added.desc));
@@ -134,6 +135,18 @@ absl::StatusOr<RunValues> OptionalHasElement(HostArguments& in) {
   return OnlyResult(std::move(has));
 }
 
+// For a result that is, or holds, tensors like those of this input.
+auto LikeInput(size_t input) {
+  return [input](const DescribedArguments& in) -> Descriptions {
+    return in.Has(input) ? std::vector{in[input]} : std::vector<TensorDesc>();
+  };
+}
+
+auto ScalarResult(DType dtype) {
+  return
+      [dtype](const DescribedArguments&) -> Descriptions { return std::vector{TensorDesc{dtype}}; };
+}
+
 }  // namespace
 
 std::vector<Operator> SequenceOperators() {
@@ -151,35 +164,37 @@ std::vector<Operator> SequenceOperators() {
                    [](HostArguments&) { return OnlyResult(std::make_shared<TensorList>()); }),
       HostOperator("SequenceConstruct", "A sequence of the inputs, which have one dtype.",
                    {{"inputs", kAllDTypes, Presence::kVariadic}}, {"output_sequence"}, {},
-                   SequenceConstruct),
+                   SequenceConstruct, LikeInput(0)),
       HostOperator("SequenceAt", "The tensor at a position. A negative one counts from the end.",
-                   {sequence, {"position", kPositions}}, {"tensor"}, {}, SequenceAt),
+                   {sequence, {"position", kPositions}}, {"tensor"}, {}, SequenceAt, LikeInput(0)),
       HostOperator("SequenceInsert", "The sequence with the tensor at a position, or at its end.",
                    {sequence, {"tensor", kAllDTypes}, position}, {"output_sequence"}, {},
-                   SequenceInsert),
+                   SequenceInsert, LikeInput(1)),
       HostOperator("SequenceErase", "The sequence without the tensor at a position, or its last.",
-                   {sequence, position}, {"output_sequence"}, {}, SequenceErase),
+                   {sequence, position}, {"output_sequence"}, {}, SequenceErase, LikeInput(0)),
       HostOperator("SequenceLength", "The number of tensors, as int64.", {sequence}, {"length"}, {},
-                   SequenceLength),
+                   SequenceLength, ScalarResult(DType::kInt64)),
       HostOperator(
           "SplitToSequence",
           "The parts along an axis: of the sizes in split, of that one size, or of size 1.",
           {{"input", kAllDTypes}, {"split", kPositions, Presence::kOptional}}, {"output_sequence"},
           {{"axis", AttributeType::kInt, 0}, {"keepdims", AttributeType::kBool, 1}},
-          SplitToSequence),
+          SplitToSequence, LikeInput(0)),
       HostOperator("ConcatFromSequence", "The tensors joined along an axis, or along a new one.",
                    {sequence}, {"concat_result"},
                    {{"axis", AttributeType::kInt}, {"new_axis", AttributeType::kBool, 0}},
-                   ConcatFromSequence),
-      HostOperator("Optional", "An optional that holds the input, or an empty one.", {optional},
-                   {"output"}, {},
-                   [](HostArguments& in) {
-                     return OnlyResult(in.Has(0) ? std::move(in.value(0)) : RunValue());
-                   }),
+                   ConcatFromSequence, LikeInput(0)),
+      HostOperator(
+          "Optional", "An optional that holds the input, or an empty one.", {optional}, {"output"},
+          {},
+          [](HostArguments& in) {
+            return OnlyResult(in.Has(0) ? std::move(in.value(0)) : RunValue());
+          },
+          LikeInput(0)),
       HostOperator("OptionalHasElement", "Whether the optional holds anything.", {optional},
-                   {"output"}, {}, OptionalHasElement),
+                   {"output"}, {}, OptionalHasElement, ScalarResult(DType::kBool)),
       HostOperator("OptionalGetElement", "What the optional holds. An empty one is an error.",
-                   {optional}, {"output"}, {}, OptionalGetElement),
+                   {optional}, {"output"}, {}, OptionalGetElement, LikeInput(0)),
   };
 }
 

@@ -151,7 +151,10 @@ Operator NonMaxSuppressionOperator() {
        {"max_output_boxes_per_class", {DType::kInt64}, Presence::kOptional},
        {"iou_threshold", kSingle, Presence::kOptional},
        {"score_threshold", kSingle, Presence::kOptional}},
-      {"selected_indices"}, {{"center_point_box", AttributeType::kBool, 0}}, NonMaxSuppression);
+      {"selected_indices"}, {{"center_point_box", AttributeType::kBool, 0}}, NonMaxSuppression,
+      [](const DescribedArguments&) -> Descriptions {
+        return std::vector{TensorDesc{DType::kInt64, {kAnySize, 3}}};
+      });
 }
 
 }  // namespace opkiln

@@ -6,6 +6,7 @@
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
 #include "kernels/ops/quantised/bit_packing.h"
+#include "kernels/ops/requirements.h"
 
 namespace opkiln {
 namespace {

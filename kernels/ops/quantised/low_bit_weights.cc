@@ -16,6 +16,7 @@
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
 #include "kernels/ops/quantised/bit_packing.h"
+#include "kernels/ops/requirements.h"
 
 namespace opkiln {
 namespace {
@@ -48,12 +49,23 @@ Shape WithColumns(Value a, int64_t columns) {
   return shape;
 }
 
-bool HasBitsAndBlocks(const Arguments& in) {
-  const int64_t bits = in.Int("bits");
+void RequireTerms(const Arguments& in, int64_t terms) {
+  const int64_t given = in[0].rank() > 0 ? in[0].shape().back() : 0;
+  if (in[0].rank() > 0 && given == terms) return;
+  Refuse(in.builder(), {"terms", given, terms}, "A is ", ToString(in.Desc(0)),
+         ", but its last size must be K, which is ", terms);
+}
+
+bool HasBitsAndBlocks(const Arguments& in, int64_t bits) {
   const int64_t block = in.Int("block_size");
   in.Require(block >= 16 && std::has_single_bit<uint64_t>(block), "block_size is ", block,
              ", but must be a power of two from 16 on");
   return Unsupported(in, bits != 2 && bits != 4 && bits != 8, absl::StrCat("bits = ", bits));
+}
+
+// The weights are the left factor, since the cube reads that one as it lies.
+Value TimesWritten(Value a, Value weights) {
+  return Transpose(MatMul(weights, Transpose(a, {1, 0})), {1, 0});
 }
 
 // Its axes go by letters: m for rows, n for columns, b for blocks, p for planes, and j for the
@@ -134,11 +146,6 @@ class NBitProduct {
     return steps * AsFloat32(ElementsAt(in_[2], column * blocks_ + block));
   }
 
-  // The weights are the left factor, since the cube reads that one as it lies.
-  static Value TimesWritten(Value a, Value weights) {
-    return Transpose(MatMul(weights, Transpose(a, {1, 0})), {1, 0});
-  }
-
   const Arguments& in_;
   const int64_t bits_;
   const int64_t planes_;
@@ -151,13 +158,43 @@ class NBitProduct {
 Results MatMulNBits(const Arguments& in) {
   const Value a = in[0];
   Unsupported(in, in.Int("weight_prepacked") != 0, "weight_prepacked");
-  in.Require(a.rank() > 0 && a.shape().back() == in.Int("K"), "A is ", ToString(in.Desc(0)),
-             ", but its last size must be K, which is ", in.Int("K"));
+  RequireTerms(in, in.Int("K"));
   RequireShape(in, 5, "bias", {in.Int("N")});
-  if (!HasBitsAndBlocks(in) || !in.builder().Allows({in.Int("N")})) return {};
+  if (!HasBitsAndBlocks(in, in.Int("bits")) || !in.builder().Allows({in.Int("N")})) return {};
   Value y = NBitProduct(in).Of(AsFloat32(AsRows(a)));
   if (in.Has(5)) y = y + AsFloat32(in[5]);
   return {RoundLater(Reshape(y, WithColumns(a, in.Int("N"))), a.dtype())};
+}
+
+// What the 16 codes of bitsandbytes stand for, in FP4 and in NF4.
+constexpr std::array<std::array<double, 16>, 2> kBnbLevels{
+    {{0.0, 1.0 / 192, 2.0 / 3, 1, 1.0 / 3, 0.5, 1.0 / 6, 0.25, -0.0, -1.0 / 192, -2.0 / 3, -1,
+      -1.0 / 3, -0.5, -1.0 / 6, -0.25},
+     {-1, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453, -0.28444138169288635,
+      -0.18477343022823334, -0.09105003625154495, 0, 0.07958029955625534, 0.16093020141124725,
+      0.24611230194568634, 0.33791524171829224, 0.44070982933044434, 0.5626170039176941,
+      0.7229568362236023, 1}}};
+
+// Its blocks run through all of B [N, K], and the first code of a byte is its high half.
+Results MatMulBnb4(const Arguments& in) {
+  const auto [rows, columns] = std::pair(in.Int("N"), in.Int("K"));
+  const int64_t type = in.Int("quant_type");
+  const bool transposes = in.Bool("transB");
+  in.Require(type == 0 || type == 1, "quant_type is ", type,
+             ", but must be 0 for FP4 or 1 for NF4");
+  if (!HasBitsAndBlocks(in, 4) || !in.builder().Allows({rows, columns})) return {};
+  RequireTerms(in, transposes ? columns : rows);
+  RequireShape(in, 1, "B", {CeilDiv(rows * columns, 2)});
+  if (!RequireShape(in, 2, "absmax", {CeilDiv(rows * columns, in.Int("block_size"))})) return {};
+  const Value levels = in.builder().Constant(Float32List(kBnbLevels[type]));
+  const Value position = in.builder().Iota({rows * columns}, 0);
+  const Value weights =
+      Reshape(ElementsAt(levels, AsIndex(CodesAt(in[1], 4, position ^ 1))) *
+                  AsFloat32(ElementsAt(in[2], OverPowerOfTwo(position, in.Int("block_size")))),
+              {rows, columns});
+  const Value y =
+      TimesWritten(AsFloat32(AsRows(in[0])), transposes ? weights : Transpose(weights, {1, 0}));
+  return {RoundLater(Reshape(y, WithColumns(in[0], y.size(1))), in[0].dtype())};
 }
 
 // MatMul(A, B), where B is DequantizeLinear of the other inputs, which that has checked.
@@ -209,7 +246,7 @@ Results GatherBlockQuantized(const Arguments& in) {
   in.Require(!is_packed || (data.dtype() == DType::kUint8 && gathered == 0),
              "packed data must be uint8, and be gathered along axis 0");
   in.Require(!in.Has(3) || in[3].dtype() == data.dtype(), "zero_points must have data's dtype");
-  if (!HasBitsAndBlocks(in)) return {};
+  if (!HasBitsAndBlocks(in, in.Int("bits"))) return {};
   const int64_t bits = is_packed ? in.Int("bits") : 8;
   Unsupported(in, bits < 8 && (blocked + 1 != data.rank() || blocked == gathered),
               "packed data whose blocks do not lie along a last axis that is not gathered");
@@ -254,7 +291,7 @@ Results GatherBlockQuantized(const Arguments& in) {
 bool UnpacksBits(absl::string_view op) {
   constexpr auto kUnpacking = std::to_array<absl::string_view>(
       {"DequantizePacked", "MatMul.4bit", "Unpack", "Unpack4Bit", "com.microsoft.MatMulNBits",
-       "com.microsoft.GatherBlockQuantized"});
+       "com.microsoft.MatMulBnb4", "com.microsoft.GatherBlockQuantized"});
   return std::ranges::find(kUnpacking, op) != kUnpacking.end();
 }
 
@@ -293,6 +330,19 @@ std::vector<Operator> LowBitOperators() {
        .layouts = Layouts::kRearranging,
        .multiplies = true,
        .parts = {of_nibbles}},
+      {.name = "com.microsoft.MatMulBnb4",
+       .summary = "A times B, or its transpose. B has codes of FP4 or NF4, in scaled blocks.",
+       .inputs = {{"A", kUpToFloat32}, Separate("B", kOnlyUint8), {"absmax", kUpToFloat32}},
+       .outputs = {"Y"},
+       .attributes = {{"K", AttributeType::kInt},
+                      {"N", AttributeType::kInt},
+                      {"block_size", AttributeType::kInt},
+                      {"quant_type", AttributeType::kInt},
+                      {"training_mode", AttributeType::kBool, 0},
+                      {"transB", AttributeType::kBool, 1}},
+       .define = MatMulBnb4,
+       .layouts = Layouts::kRearranging,
+       .multiplies = true},
       {.name = "com.microsoft.GatherBlockQuantized",
        .summary =
            "Gather, from data in scaled blocks. Unless unpacked, a byte holds 8 / bits codes.",

@@ -20,8 +20,8 @@ from tests.e2e.support.oracle import DTYPES
 _LEFT_OUT_DOMAINS = {"ai.onnx.ml", "ai.onnx.preview.training"}
 _LEFT_OUT = {"ImageDecoder", "TfIdfVectorizer"}
 
-# Their expected outputs come from NumPy's random numbers.
-_RANDOM = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?")
+# Their expected outputs come from NumPy's global generator, whose state no model holds.
+_RANDOM = re.compile(r"test_bernoulli.*")
 
 # Where the exact result is 0, these expect a rounding error that is larger than their tolerance.
 INEXACT = {"test_dft_inverse", "test_dft_inverse_opset19"}

@@ -20,4 +20,5 @@ def descriptors(process):
 
 def is_sanitized(process):
     """A sanitizer has its own allocator, so its memory says nothing of the real server's."""
-    return any("libasan" in line for line in mappings(process))
+    # Its shadow memory takes terabytes of addresses, however its runtime is linked.
+    return memory_bytes(process, "VmSize") > 1 << 42

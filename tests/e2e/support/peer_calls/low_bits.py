@@ -60,6 +60,18 @@ def matmul_n_bits(rng):
     return call
 
 
+def matmul_bnb4(rng):
+    block, terms, columns = one_of(rng, 16, 64), one_of(rng, 1, 16, 33, 300), size(rng)
+    attributes = {"K": terms, "N": columns, "block_size": block}
+    attributes |= {"quant_type": flag(rng), "transB": flag(rng)}
+    inputs = [
+        floats(rng, *one_of(rng, [1], [2, 17]), terms if attributes["transB"] else columns),
+        codes(rng, np.uint8, math.ceil(terms * columns / 2)),
+        scales(rng, math.ceil(terms * columns / block)),
+    ]
+    return Call(inputs, attributes)
+
+
 def gather_block_quantised(rng):
     bits, block, rows = one_of(rng, 2, 4, 8), one_of(rng, 16, 32), size(rng)
     outer, width = [rows, *one_of(rng, [], [few(rng)])], one_of(rng, 16, 32, 40, 96)
@@ -119,5 +131,6 @@ GENERATORS = {
     "Unpack": unpack,
     "Unpack4Bit": unpack_4_bit,
     "com.microsoft.GatherBlockQuantized": gather_block_quantised,
+    "com.microsoft.MatMulBnb4": matmul_bnb4,
     "com.microsoft.MatMulNBits": matmul_n_bits,
 }

@@ -73,7 +73,7 @@ def _multinomial(rng):
 def _dropout(rng):
     seed, ratio = int(rng.integers(1000)), np.array(rng.random(), np.float32)
     x = rng.standard_normal(_any_shape(rng)).astype(rng.choice(FLOATS))
-    mask = _unit(seed, x.shape) >= float(ratio)
+    mask = np.random.RandomState(seed).uniform(size=x.shape) >= float(ratio)
     y = (x.astype(float) * mask / (1 - float(ratio))).astype(x.dtype)
     return Call([x, ratio], {"seed": seed}, 2, lambda *_: [y, mask], 22, _TOLERANCES[x.dtype.name])
 
