@@ -16,17 +16,21 @@ from bench.suites import (
     compile_time,
     cube,
     growth,
+    in_process,
     kernels,
     models,
     new_shapes,
     python_clients,
     resident,
+    same_host,
     simulator,
     stress,
     wire,
 )
 
 SUITES = {
+    "calls": in_process.run,
+    "shared": same_host.run,
     "kernels": kernels.run,
     "resident": resident.run,
     "cube": cube.run,

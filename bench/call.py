@@ -74,6 +74,10 @@ class Call:
     # The ONNX file that `op` stands for, if it is a model.
     model: str = ""
     burst: Burst = field(default_factory=Burst)
+    # Whether a Python worker's time is all that its user would wait, with nothing subtracted.
+    counts_overhead: bool = False
+    # Whether opkiln's client may leave the socket.
+    shared_memory: bool = False
 
     @classmethod
     def from_json(cls, call: dict[str, Any]) -> Self:
@@ -83,7 +87,7 @@ class Call:
         )
         nodes = [Node(**node) for node in call["nodes"]]
         burst = Burst(**call["burst"])
-        return cls(call["op"], call["attrs"], inputs, output, nodes, call["model"], burst)
+        return cls(**{**call, "inputs": inputs, "output": output, "nodes": nodes, "burst": burst})
 
     def on_one_element(self) -> "Call":
         inputs = [tensor.first_element() for tensor in self.inputs]

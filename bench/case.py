@@ -39,19 +39,13 @@ class Case:
     tolerance: float | None = None
     # Whether a peer is known to trade a right result for speed here, on some hosts.
     peers_may_saturate: bool = False
+    # As in Call.
+    counts_overhead: bool = False
+    shared_memory: bool = False
 
     @property
     def operator(self) -> str | Graph:
-        """As opkiln's Python client takes it."""
-        if not self.nodes:
-            return self.op
-        return Graph(
-            inputs=[{"name": f"x{index}"} for index in range(len(self.inputs))],
-            nodes=[
-                {"name": node.name, "op": node.op, "inputs": node.inputs} for node in self.nodes
-            ],
-            outputs=[{"name": "y"}],
-        )
+        return operator_of(self.op, self.nodes, len(self.inputs))
 
     def write(self, folder: Path) -> Call:
         """Puts the inputs where a worker can read them."""
@@ -62,7 +56,8 @@ class Case:
             is_weight = self.has_weights and index > 0
             inputs.append(Tensor(array.dtype.name, array.shape, str(path), is_weight))
         output = Tensor(self.out_dtype, self.expected.shape, str(folder / "output"))
-        return Call(self.op, self.attrs, inputs, output, self.nodes, self.model, self.burst)
+        timing = self.burst, self.counts_overhead, self.shared_memory
+        return Call(self.op, self.attrs, inputs, output, self.nodes, self.model, *timing)
 
     def check(self, who: str, result: Array) -> None:
         result = np.asarray(result)
@@ -76,3 +71,14 @@ class Case:
         if not right.all():
             wrong = f"{np.count_nonzero(~right)} of {right.size} elements"
             raise WrongResultError(f"{self.name}: {who} is wrong in {wrong}")
+
+
+def operator_of(op: str, nodes: list[Node], inputs: int) -> str | Graph:
+    """An operator or a chain, as opkiln's Python client takes it."""
+    if not nodes:
+        return op
+    return Graph(
+        inputs=[{"name": f"x{index}"} for index in range(inputs)],
+        nodes=[{"name": node.name, "op": node.op, "inputs": node.inputs} for node in nodes],
+        outputs=[{"name": "y"}],
+    )

@@ -89,8 +89,8 @@ def address_of(server: Process) -> str:
 
 
 @contextmanager
-def start_server(*command: str | Path) -> Iterator[str]:
-    with start(*command) as server:
+def start_server(*command: str | Path, environment: Mapping[str, str] | None = None) -> Iterator[str]:
+    with start(*command, environment=environment) as server:
         yield address_of(server)
 
 

@@ -64,7 +64,7 @@ absl::StatusOr<Job> LoadJob(const json& call) {
   for (const json& node : call.at("nodes")) {
     job.steps.push_back({node.at("name"), node.at("op"), node.at("inputs"), AttributesOf(node)});
   }
-  job.shared_memory = call.value("shared_memory", false);
+  job.shared_memory = call.at("shared_memory");
   job.calls = call.at("burst").at("calls");
   job.in_flight = call.at("burst").at("in_flight");
   for (const json& input : call.at("inputs")) {

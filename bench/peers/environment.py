@@ -82,6 +82,7 @@ ONNX_RUNTIME = Peer("ONNX Runtime", "1.32.0", "onnx_runtime", has_isa_setting=Fa
 PYTORCH = Peer("PyTorch", "2.14.1", "pytorch", uses_openmp=True)
 ONEDNN = Peer("oneDNN", "3.13", "onednn", uses_openmp=True)
 XLA = Peer("XLA", "0.10.2", "xla")
+NUMPY = Peer("NumPy", "2.4.6", "plain_numpy")
 
 # PyPI's PyTorch brings gigabytes of CUDA with it. conda-forge's brings oneDNN.
 FRAMEWORKS = Environment(
@@ -91,6 +92,7 @@ FRAMEWORKS = Environment(
         f"jax=={XLA.version}",
         f"jaxlib=={XLA.version}",
         f"onnxruntime=={ONNX_RUNTIME.version}",
+        f"numpy=={NUMPY.version}",
         "onnx==1.24.0",
     ],
 )

@@ -45,6 +45,8 @@ class LoadedCall:
         return _warmed(self._compile(call), call)
 
     def time_ns(self, seconds: float) -> float:
+        if self._call.counts_overhead:
+            return median_ns(lambda: _duration_ns(self.kernel.run), seconds)
         run, run_overhead = self.kernel.run, self._overhead.run
         whole: list[int] = []
         overhead: list[int] = []
@@ -60,13 +62,6 @@ class LoadedCall:
         return median(whole) - median(overhead)
 
 
-class RemoteCall(LoadedCall):
-    """A client's round trip, of which nothing is subtracted."""
-
-    def time_ns(self, seconds: float) -> float:
-        return median_ns(lambda: _duration_ns(self.kernel.run), seconds)
-
-
 def median_ns(time_once: Callable[[], int], seconds: float) -> float:
     deadline = perf_counter_ns() + seconds * 1e9
     time_once()  # Another contender has had the caches since the last turn.
@@ -76,14 +71,14 @@ def median_ns(time_once: Callable[[], int], seconds: float) -> float:
     return median(samples)
 
 
-def serve(compile_call: Callable[[Call], Kernel], timed_as: type[LoadedCall] = LoadedCall) -> None:
+def serve(compile_call: Callable[[Call], Kernel]) -> None:
     gc.disable()  # A collection in the middle of a compile would count against the peer.
     for line in sys.stdin:
         answer: dict[str, Any] = {}
         match json.loads(line):
             case {"load": call}:
                 try:
-                    loaded = timed_as(compile_call, Call.from_json(call))
+                    loaded = LoadedCall(compile_call, Call.from_json(call))
                     answer["compile_ns"] = loaded.compile_ns
                 except UnsupportedError:
                     answer["unsupported"] = True

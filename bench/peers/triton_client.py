@@ -8,7 +8,7 @@ import numpy as np
 from tritonclient.grpc import InferenceServerClient, InferInput
 
 from bench.call import Array, Call
-from bench.peers.serve import RemoteCall, serve
+from bench.peers.serve import serve
 
 MODEL = "add"
 
@@ -46,4 +46,4 @@ class Caller:
 
 
 if __name__ == "__main__":
-    serve(Caller(*sys.argv[1:]).load, RemoteCall)
+    serve(Caller(*sys.argv[1:]).load)

@@ -1,16 +1,13 @@
 """A float32 Add from Python, against Triton. Each server is called through its own client."""
 
-import sys
 from contextlib import ExitStack
 
-from bench import report
+from bench import python_caller, report
 from bench.comparison import OPKILN
 from bench.peers import triton
-from bench.peers.environment import WARM_MALLOC
 from bench.process import start_opkiln
 from bench.race import compete
 from bench.settings import Settings
-from bench.worker import start_worker
 from bench.workloads.round_trips import LARGE, ROUND_TRIPS
 
 ROUNDS = 9
@@ -26,8 +23,7 @@ def run(settings: Settings) -> list[report.Target]:
     with ExitStack() as stack:
         ours = stack.enter_context(start_opkiln(settings.isa))
         theirs = stack.enter_context(triton.start_triton(settings.folder))
-        caller = [sys.executable, "-m", "bench.python_caller", ours]
-        clients = [stack.enter_context(start_worker(OPKILN, *caller, environment=WARM_MALLOC))]
+        clients = [stack.enter_context(python_caller.start(OPKILN, ours, "tcp"))]
         for name, transport in TRANSPORTS.items():
             clients.append(stack.enter_context(triton.start_client(name, theirs, transport)))
 

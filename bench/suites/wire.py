@@ -12,8 +12,11 @@ from bench.settings import Settings
 from bench.worker import Worker, start_worker
 from bench.workloads.round_trips import LARGE, MEDIUM, ROUND_TRIPS, SMALL, RoundTrip
 
-UNARY, RAW = "Unary protobuf", "Raw stream"
-CLIENTS = {OPKILN: "opkiln_caller", UNARY: "unary_add", RAW: "raw_stream"}
+UNARY, TUNED_UNARY, RAW = "Unary protobuf", "Unary, tuned malloc", "Raw stream"
+CLIENTS = {OPKILN: "opkiln_caller", UNARY: "unary_add", TUNED_UNARY: "unary_add", RAW: "raw_stream"}
+# The settings of transport::TuneProcess.
+TUNED_MALLOC = f"glibc.malloc.mmap_threshold={32 << 20}:glibc.malloc.trim_threshold={256 << 20}"
+ENVIRONMENTS = {TUNED_UNARY: {"GLIBC_TUNABLES": TUNED_MALLOC}}
 TARGETS_OVER_UNARY = {LARGE: 2.3, MEDIUM: 2.5, SMALL: 1.3}
 ROUNDS = 41
 TURN_SECONDS = 0.05
@@ -24,17 +27,19 @@ BURST_ROUNDS = 13
 
 
 class Services:
-    """The three servers, and clients of them, which last as long as `stack`."""
+    """The servers, and C++ clients of them, which last as long as `stack`."""
 
     def __init__(self, stack: ExitStack, isa: str | None) -> None:
         self._stack = stack
-        self._addresses = {OPKILN: stack.enter_context(start_opkiln(isa))}
-        for name in (UNARY, RAW):
-            server = start_server(NATIVE / CLIENTS[name], "serve")
-            self._addresses[name] = stack.enter_context(server)
+        self.addresses = {OPKILN: stack.enter_context(start_opkiln(isa))}
+        for name in (UNARY, TUNED_UNARY, RAW):
+            command = NATIVE / CLIENTS[name], "serve"
+            server = start_server(*command, environment=ENVIRONMENTS.get(name))
+            self.addresses[name] = stack.enter_context(server)
 
     def connect(self, name: str) -> Worker:
-        client = start_worker(name, NATIVE / CLIENTS[name], self._addresses[name])
+        command = NATIVE / CLIENTS[name], self.addresses[name]
+        client = start_worker(name, *command, environment=ENVIRONMENTS.get(name))
         return self._stack.enter_context(client)
 
 
@@ -47,7 +52,7 @@ def run(settings: Settings) -> list[report.Target]:
                 "Round trips",
                 "Microseconds for a float32 Add, from the client's arrays to its array.",
             )
-            report.print_header("Each input", *CLIENTS, "Unary / opkiln", "opkiln / raw")
+            report.print_header("Each input", *CLIENTS, "Unary / opkiln", "Tuned / opkiln", "opkiln / raw")
             clients = {name: services.connect(name) for name in CLIENTS}
             for round_trip in round_trips:
                 targets += print_round_trip(round_trip, clients, settings)
@@ -65,7 +70,8 @@ def print_round_trip(
     entries = {name: (client, echo if name == RAW else add) for name, client in clients.items()}
     times = compete(entries, settings.folder, settings.rounds(ROUNDS), TURN_SECONDS)
     over_unary, under_raw = times[UNARY] / times[OPKILN], times[OPKILN] / times[RAW]
-    cells = [*map(report.microseconds, times.values()), *map(report.times, [over_unary, under_raw])]
+    ratios = over_unary, times[TUNED_UNARY] / times[OPKILN], under_raw
+    cells = [*map(report.microseconds, times.values()), *map(report.times, ratios)]
     report.print_row(round_trip.name, *cells)
     what, limit = f"{round_trip.name} Add", TARGETS_OVER_UNARY[round_trip]
     label = f"{what}, against unary protobuf"

@@ -1,6 +1,6 @@
 """A float32 Add at the sizes that show a transport's costs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bench.case import Case
 from bench.workloads.vector import ADD
@@ -13,7 +13,7 @@ class RoundTrip:
     bytes: int
 
     def case(self) -> Case:
-        return ADD.case((1, self.bytes // 4))
+        return replace(ADD.case((1, self.bytes // 4)), counts_overhead=True)
 
 
 LARGE = RoundTrip("16 MiB", 2**24)

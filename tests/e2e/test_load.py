@@ -5,10 +5,12 @@ import pty
 import select
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
+from tests.e2e.support.process import mappings
 from tests.e2e.support.server import PATIENCE_SECONDS, wait_until
 from tests.load.harness import NEG, TRANSPORTS, Load, interrupt
 from tests.load.mock_server import negate
@@ -43,6 +45,22 @@ def test_it_counts_what_the_server_counts(load, start_server, pace, transport):
     assert sum(part["requests"] for part in report["timeline"]["intervals"]) == report["requests"]
     latency = report["latency_us"]
     assert 0 < latency["p50"] <= latency["p99"] <= latency["p999"] <= latency["max"]
+
+
+@pytest.mark.parametrize("flags", [[], ["--shared-memory"]], ids=["socket", "shared"])
+def test_it_keeps_to_the_socket_unless_it_is_told_to_share_memory(load, start_server, flags):
+    server, seen = start_server(), []
+    call = ["Add", "float32[262144]", "float32[262144]", "--check", "--duration", "1s"]
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(load.report, server, *call, *flags)
+        wait_until(lambda: seen.extend(mappings(server.process)) or run.done())
+    assert run.result()["requests"] > 0
+    assert any("memfd:" in line for line in seen) == bool(flags)
+
+
+def test_shared_memory_is_refused_where_there_is_none(load):
+    address = load.mock(negate).address
+    assert "behind a proxy" in load.failure(1, "load", *NEG, "--shared-memory", "--target", address)
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
@@ -250,6 +268,7 @@ def test_a_sweep_fails_if_no_rate_meets_the_limit(load, server):
         (2, "Neg 1 --rate 5 --concurrency 2", "give only one"),
         (2, "Neg 1 --arrivals poisson", "give --rate too"),
         (2, "Neg 1 --transport tcp", '"tcp" is neither stream nor unary'),
+        (2, "Neg 1 --transport unary --shared-memory", "unary calls cannot go through shared"),
         (2, "Neg 1 --max-errors 1", "such as 0.1%"),
         (2, "Neg 1 --sweep", "give --max-p99"),
         (2, "Neg 1 --clients 3 --concurrency 2", "without a call"),
