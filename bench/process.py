@@ -89,7 +89,9 @@ def address_of(server: Process) -> str:
 
 
 @contextmanager
-def start_server(*command: str | Path, environment: Mapping[str, str] | None = None) -> Iterator[str]:
+def start_server(
+    *command: str | Path, environment: Mapping[str, str] | None = None
+) -> Iterator[str]:
     with start(*command, environment=environment) as server:
         yield address_of(server)
 

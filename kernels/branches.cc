@@ -12,8 +12,8 @@ namespace {
 
 using Edges = std::vector<Graph::Edge>;
 
-// Adds the nodes of a call or a branch to `flat`, and gives its outputs there. `inputs` are edges of
-// `flat` too. None if an If has no taken branch.
+// Adds the nodes of a call or a branch to `flat`, and gives its outputs there. `inputs` are edges
+// of `flat` too. None if an If has no taken branch.
 std::optional<Edges> AppendInlined(const Graph& part, const Edges& inputs,
                                    const Inference& inference, Graph& flat) {
   // For each node, its number in `flat`, or for an If the outputs of its branch.

@@ -1,4 +1,5 @@
-// Inlines the Ifs whose conditions follow from a call's shapes, so that one plan can hold its graph.
+// Inlines the Ifs whose conditions follow from a call's shapes, so that one plan can hold its
+// graph.
 //
 //   before: If(Shape(x)[1] == 1, then Squeeze(x), else x), where x is float32[8,1]
 //   after:  Squeeze(x)

@@ -52,7 +52,9 @@ def run(settings: Settings) -> list[report.Target]:
                 "Round trips",
                 "Microseconds for a float32 Add, from the client's arrays to its array.",
             )
-            report.print_header("Each input", *CLIENTS, "Unary / opkiln", "Tuned / opkiln", "opkiln / raw")
+            report.print_header(
+                "Each input", *CLIENTS, "Unary / opkiln", "Tuned / opkiln", "opkiln / raw"
+            )
             clients = {name: services.connect(name) for name in CLIENTS}
             for round_trip in round_trips:
                 targets += print_round_trip(round_trip, clients, settings)

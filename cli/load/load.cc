@@ -126,7 +126,9 @@ absl::Status Load(const Operands& operands, const Options& options) {
 
   for (const Client& client : clients) {
     if (!settings->shared_memory || client.SharesMemory()) continue;
-    RETURN_IF_ERROR(client.GetStatus().status());
+    // A server that is down, or that refuses the token, has a better reason to give.
+    if (const absl::Status asked = client.GetStatus().status(); !absl::IsUnimplemented(asked))
+      RETURN_IF_ERROR(asked);
     return absl::FailedPreconditionError(absl::StrCat("--shared-memory: the server at ",
                                                       Quote(connection.address),
                                                       " is on another host, or behind a proxy"));

@@ -73,9 +73,7 @@ grpc::Status CallAndWait(const std::shared_ptr<grpc::Channel>& channel, const ch
 }  // namespace
 
 Channel::Channel(std::string target, const ClientOptions& options)
-    : target_(std::move(target)),
-      options_(options),
-      next_opening_(options.shared_memory ? Clock::time_point() : kNever) {
+    : target_(std::move(target)), options_(options) {
   const auto credentials = MakeCredentials(options);
   options_status_ = credentials.status();
   // Without credentials, gRPC makes a channel that fails every RPC at once.
@@ -157,36 +155,34 @@ absl::Status Channel::Unavailable(absl::string_view reason) const {
       absl::StrCat("the server at ", Quote(target_), " is unavailable: ", reason));
 }
 
-bool Channel::OpenSharedMemory(Clock::time_point deadline) {
+void Channel::OpenSharedMemory(Clock::time_point deadline) {
   // The name may come to stand for a server on this host.
   constexpr auto kPauseAfterRefusal = std::chrono::minutes(1);
   const auto is_due = [&] {
-    const Clock::time_point next = next_opening_;
-    return next != kNever && Clock::now() >= next &&
+    return heap() == nullptr && Clock::now() >= next_opening_.load() &&
            (!proxy_buffer_.is_known() || proxy_buffer_.is_absent());
   };
-  if (!is_due()) return false;
+  if (!options_.shared_memory || !is_due()) return;
   const std::unique_lock opening(opening_mutex_, deadline);
-  if (!opening || !is_due()) return true;
+  if (!opening || !is_due()) return;
   v1::OpenSharedMemoryResponse offer;
   const absl::Status asked = CallUnary("/opkiln.v1.Kiln/OpenSharedMemory", {},
                                        Serialize(v1::OpenSharedMemoryRequest()), offer, deadline);
-  if (absl::IsUnavailable(asked) || absl::IsDeadlineExceeded(asked)) return true;
+  if (absl::IsUnavailable(asked) || absl::IsDeadlineExceeded(asked)) return;
   std::shared_ptr<SharedSession> session;
   if (asked.ok() && proxy_buffer_.is_absent())
     session = SharedSession::Open(target_, offer, deadline);
   const std::scoped_lock lock(heap_mutex_);
-  next_opening_ = session ? kNever : Clock::now() + kPauseAfterRefusal;
-  if (session) heap_ = std::make_shared<SharedHeap>(std::move(session));
-  return true;
+  if (session) {
+    heap_ = std::make_shared<SharedHeap>(std::move(session));
+  } else {
+    next_opening_ = Clock::now() + kPauseAfterRefusal;
+  }
 }
 
 std::shared_ptr<SharedHeap> Channel::heap() {
   const std::scoped_lock lock(heap_mutex_);
-  if (heap_ != nullptr && heap_->session().is_broken()) {
-    heap_.reset();
-    next_opening_ = Clock::time_point();
-  }
+  if (heap_ != nullptr && heap_->session().is_broken()) heap_.reset();
   return heap_;
 }
 

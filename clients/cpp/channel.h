@@ -62,9 +62,8 @@ class Channel {
   absl::Status Unavailable(absl::string_view reason) const;
 
   // Opens a session in shared memory, unless there is one, or an attempt has lately shown that
-  // there can be none. A failure is no error: calls then use gRPC. Says whether it has taken any
-  // time.
-  bool OpenSharedMemory(Clock::time_point deadline);
+  // there can be none. A failure is no error: calls then use gRPC.
+  void OpenSharedMemory(Clock::time_point deadline);
   // Null unless a session is open.
   std::shared_ptr<SharedHeap> heap();
 
@@ -103,7 +102,7 @@ class Channel {
   std::mutex heap_mutex_;
   std::shared_ptr<SharedHeap> heap_;
   // When a session may next be asked for. It is never while one is open.
-  std::atomic<Clock::time_point> next_opening_;
+  std::atomic<Clock::time_point> next_opening_{};
 };
 
 // Whether an UNAVAILABLE call may have reached a server, and so may be what stopped it.

@@ -129,8 +129,7 @@ class Client::Shared {
   absl::StatusOr<Result> Execute(Call call) {
     const Clock::time_point deadline = DeadlineOf(call);
     const auto settling = channel_->home().LockUntilSettled(call, deadline);
-    // Waiting for the lock, or for a ticket, may have taken a while.
-    if (channel_->OpenSharedMemory(deadline) || call.keep) call.timeout = TimeLeft(deadline);
+    channel_->OpenSharedMemory(deadline);
     bool is_first = true;
     return RetryAfterLookup(call, deadline, [&] {
       if (!std::exchange(is_first, false)) call.timeout = TimeLeft(deadline);
@@ -198,7 +197,7 @@ class Client::Shared {
         streams_.Take(channel_->heap() != nullptr ? Route() : RouteOf(call), Clock::now());
     // Nobody watches an idle stream, so only a call finds out that its server has gone.
     bool may_be_stale = stream.pipeline->connected();
-    absl::StatusOr<Result> result = Run(call, *stream.pipeline);
+    absl::StatusOr<Result> result = Run(call, *stream.pipeline, deadline);
     if (absl::IsUnavailable(result.status()) && channel_->options().retry_time.count() > 0) {
       const bool repeats = channel_->reached() && !call.keep && FirstHandle(call) == nullptr;
       const Clock::time_point end =
@@ -222,7 +221,7 @@ class Client::Shared {
         if (repeats) channel_->AwaitConnection(end);
         call.timeout = TimeLeft(deadline);
         stream.pipeline = std::make_unique<Pipeline>(channel_, stream.route);
-        result = Run(call, *stream.pipeline);
+        result = Run(call, *stream.pipeline, deadline);
       }
     }
     // A draining server refuses calls on a stream that it leaves open.
@@ -230,9 +229,10 @@ class Client::Shared {
     return result;
   }
 
-  static absl::StatusOr<Result> Run(const Call& call, Pipeline& pipeline) {
+  static absl::StatusOr<Result> Run(const Call& call, Pipeline& pipeline,
+                                    Clock::time_point deadline) {
     return SendByHash(call, [&](const Call& sent) {
-      pipeline.Submit(sent);
+      pipeline.Submit(sent, deadline);
       return pipeline.WaitUntil(kNever)->result;
     });
   }

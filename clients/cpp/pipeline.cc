@@ -34,14 +34,14 @@ wire::MessageWriter BareMessage(CallId id, bool cancel) {
 
 }  // namespace
 
-CallId Pipeline::Submit(Call call) {
+CallId Pipeline::Submit(Call call, Clock::time_point latest) {
   const CallId id = ++last_id_;
   if (absl::Status status = CheckSendable(call); !status.ok()) {
     finished_.push_back({id, std::move(status)});
     return id;
   }
   call.timeout = channel_->TimeoutOf(call);
-  const Clock::time_point deadline = DeadlineAfter(call.timeout);
+  const Clock::time_point deadline = std::min(DeadlineAfter(call.timeout), latest);
   if (deadline != kNever) deadlines_.emplace(deadline, id);
   calls_.emplace_hint(calls_.end(), id,
                       Unfinished{Exchange(id, std::move(call)), Clock::now(), deadline});

@@ -27,7 +27,8 @@ class Pipeline {
         route_(std::move(route)),
         backlog_(channel_->proxy_buffer()) {}
 
-  CallId Submit(Call call);
+  // The call ends by `latest`, even if its timeout is longer.
+  CallId Submit(Call call, Clock::time_point latest = kNever);
   std::optional<FinishedCall> WaitUntil(Clock::time_point deadline);
   void Cancel(CallId id);
   int64_t pending() const { return static_cast<int64_t>(calls_.size() + finished_.size()); }

@@ -22,9 +22,9 @@ Shape RefuseBroadcast(std::initializer_list<Term> operands) {
     for (const Term* a = operands.begin(); a != b; ++a) {
       if (!a->tensor) continue;
       if (const auto both = BroadcastShapes(a->tensor->shape(), b->tensor->shape()); !both.ok()) {
-        Refuse(builder, ClashOfBroadcast(a->tensor->shape(), b->tensor->shape()), "cannot broadcast ",
-                         ToString(a->tensor->desc()), " with ", ToString(b->tensor->desc()), ": ",
-                         both.status().message());
+        Refuse(builder, ClashOfBroadcast(a->tensor->shape(), b->tensor->shape()),
+               "cannot broadcast ", ToString(a->tensor->desc()), " with ",
+               ToString(b->tensor->desc()), ": ", both.status().message());
       }
     }
     shape = builder.status.ok() ? *BroadcastShapes(shape, b->tensor->shape())

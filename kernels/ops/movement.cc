@@ -20,8 +20,8 @@ Results Transpose(const Arguments& in) {
     std::ranges::reverse(order);
   }
   if (in.ok() && order.size() == in[0].rank()) return {Transpose(in[0], order)};
-  Refuse(in.builder(), {"rank", std::ssize(order), std::ssize(in[0].shape())}, "perm ", ToString(order),
-         " must name each axis of ", ToString(in[0].desc()));
+  Refuse(in.builder(), {"rank", std::ssize(order), std::ssize(in[0].shape())}, "perm ",
+         ToString(order), " must name each axis of ", ToString(in[0].desc()));
   return {};
 }
 

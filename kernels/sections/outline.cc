@@ -161,7 +161,14 @@ class Outliner {
 
   // Cuts a stretch that repeats into sections of this length, if it holds enough of them.
   void CutRepeats(int begin, int end, int period, int length) {
-    if (end - begin < kFewestRepeats * length) return;
+    // Fusion makes few kernels of elementwise nodes, and a cut would only add trips through memory.
+    const auto is_elementwise = [&](int at) {
+      return ops_[outline_.order[at]]->layouts == Layouts::kElementwise;
+    };
+    if (end - begin < kFewestRepeats * length ||
+        std::ranges::all_of(std::views::iota(begin, begin + period), is_elementwise)) {
+      return;
+    }
     // The second period shows what crosses in all later ones.
     int at = BestCut(begin + period, begin + 2 * period) - period;
     if (end - at < kFewestRepeats * length) return;

@@ -336,6 +336,7 @@ void Call::Succeed() {
     taken_[i] = outputs()[i].desc.bytes();
     record_.bytes_out += taken_[i];
     owner_->moved_bytes_ += taken_[i];
+    if (!first_output_) first_output_ = Clock::now();
   }
 }
 

@@ -119,6 +119,16 @@ std::vector<FreeSizes::Change> FreeSizes::Suggest(const Guess& guess, uint64_t b
   return changes;
 }
 
+std::optional<FreeSizes::Change> FreeSizes::Interpolate(const Guess& guess, const Change& tried,
+                                                        const Clash& before,
+                                                        const Clash& after) const {
+  const int64_t value = ValueOf(guess, tried.sizes.front());
+  const int64_t gap = before.left - before.right;
+  const auto step = Scaled(tried.value - value, gap - (after.left - after.right), gap);
+  if (!step || *step < -value || *step > INT32_MAX) return std::nullopt;
+  return Change{tried.sizes, value + *step};
+}
+
 bool FreeSizes::HasSizeOf(const Guess& guess, uint64_t bits, const Clash& clash) const {
   return std::ranges::any_of(WithBits(bits), [&](size_t size) {
     return ValueOf(guess, size) == clash.left || ValueOf(guess, size) == clash.right;

@@ -47,6 +47,10 @@ class FreeSizes {
   // For a clash that follows from the sizes with these bits, the changes that might end it. The
   // likeliest come first.
   std::vector<Change> Suggest(const Guess& guess, uint64_t bits, const Clash& clash) const;
+  // If `tried` has only moved a clash from `before` to `after`: where the line through those two
+  // has no gap.
+  std::optional<Change> Interpolate(const Guess& guess, const Change& tried, const Clash& before,
+                                    const Clash& after) const;
   // Whether one of those sizes is one of the clash's two.
   bool HasSizeOf(const Guess& guess, uint64_t bits, const Clash& clash) const;
 

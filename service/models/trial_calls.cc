@@ -54,7 +54,8 @@ class TrialSearch {
       verdict_.faults.push_back(
           WithContext("whatever the sizes of its free axes", evidence_[cause].first));
     }
-    if (const NodeFault* fault = FirstDoubt(*best)) verdict_.doubt = std::string(fault->status.message());
+    if (const NodeFault* fault = FirstDoubt(*best))
+      verdict_.doubt = std::string(fault->status.message());
     return std::move(verdict_);
   }
 
@@ -109,30 +110,41 @@ class TrialSearch {
   absl::StatusOr<bool> Cure(const NodeFault& fault, Guess& guess, Inference& trial) {
     const std::optional<Clash> clash = FindClash(fault.status);
     if (!clash) return false;
-    for (const FreeSizes::Change& change : sizes_.Suggest(guess, fault.basis.free_sizes, *clash)) {
-      if (visits_left_ <= 0) break;
-      Guess changed = guess.With(change);
+    std::vector<FreeSizes::Change> changes = sizes_.Suggest(guess, fault.basis.free_sizes, *clash);
+    const size_t suggested = changes.size();
+    for (size_t i = 0; i < changes.size() && visits_left_ > 0; ++i) {
+      Guess changed = guess.With(changes[i]);
       ASSIGN_OR_RETURN(std::optional<Inference> other, Try(changed));
-      if (!other || !GetsFurther(*other, trial, fault)) continue;
-      guess = std::move(changed);
-      trial = *std::move(other);
-      return true;
+      if (!other) continue;
+      if (GetsFurther(*other, trial, fault)) {
+        guess = std::move(changed);
+        trial = *std::move(other);
+        return true;
+      }
+      const std::optional<Clash> moved = i < suggested ? ClashAt(*other, fault.node) : std::nullopt;
+      if (!moved || moved->place != clash->place) continue;
+      if (auto closer = sizes_.Interpolate(guess, changes[i], *clash, *moved))
+        changes.push_back(*std::move(closer));
     }
     return false;
+  }
+
+  static std::optional<Clash> ClashAt(const Inference& trial, const Graph::Node* node) {
+    const auto fault = std::ranges::find(trial.faults, node, &NodeFault::node);
+    return fault != trial.faults.end() ? FindClash(fault->status) : std::nullopt;
   }
 
   // Nothing that passed may fail now. A node that passes only by being empty is not cured, but one
   // whose next two sizes clash is on the way.
   static bool GetsFurther(const Inference& now, const Inference& before, const NodeFault& fault) {
-    const Clash old = *FindClash(fault.status);
-    bool has_moved_on = false;
-    for (const NodeFault& each : now.faults) {
-      if (before.passed.contains(each.node)) return false;
-      const auto clash = each.node == fault.node ? FindClash(each.status) : std::nullopt;
-      has_moved_on |= clash && clash->place > old.place;
-    }
-    const auto passed = now.passed.find(fault.node);
-    return passed != now.passed.end() ? passed->second : has_moved_on;
+    const auto had_passed = [&](const NodeFault& each) {
+      return before.passed.contains(each.node);
+    };
+    if (std::ranges::any_of(now.faults, had_passed)) return false;
+    if (const auto passed = now.passed.find(fault.node); passed != now.passed.end())
+      return passed->second;
+    const std::optional<Clash> clash = ClashAt(now, fault.node);
+    return clash && clash->place > FindClash(fault.status)->place;
   }
 
   void NoteIncurable(const NodeFault& fault, const Guess& guess) {

@@ -40,8 +40,8 @@ std::unique_ptr<Server> StartSmallServer() {
 
 class StreamGroupTest : public testing::Test {
  protected:
-  size_t AddStream(const Server& server) {
-    return group_.Add(Client(server.grpc_address()).OpenStream());
+  size_t AddStream(const Server& server, const ClientOptions& options = {}) {
+    return group_.Add(Client(server.grpc_address(), options).OpenStream());
   }
 
   Results WaitFor(size_t calls) {
@@ -100,7 +100,7 @@ TEST_F(StreamGroupTest, AServerThatGoesAwayFailsOnlyItsOwnStream) {
 }
 
 TEST_F(StreamGroupTest, AHeaderThatWaitsForTheNextLeavesEvenIfThatIsCancelled) {
-  AddStream(*server_);
+  AddStream(*server_, {.shared_memory = false});
   // A refusal makes the stream ask first from now on.
   for (int i = 0; i < 2; ++i) group_.Submit(0, Echo(i, 10 * kMiB));
   ASSERT_GT(RetryAfterMs(WaitFor(2).at({0, 2}).status()), 0);

@@ -27,8 +27,8 @@ def test_the_client_shares_memory_with_nothing_but_the_socket_in_common(
     _, _, *health = in_folder(SERVICES["opkiln"]["healthcheck"]["test"])
     subprocess.run([*apart, *health], check=True)
     load = [*in_folder(SERVICES["client"]["command"]), "--duration=1ns", "--check"]
-    subprocess.run([*apart, *load, "--json", tmp_path / "report.json"], check=True)
-    assert json.loads((tmp_path / "report.json").read_text())["settings"]["shared_memory"]
+    report = subprocess.check_output([*apart, *load, "--json"])
+    assert json.loads(report)["settings"]["shared_memory"]
 
 
 def test_the_image_gives_the_sockets_volume_to_its_user():

@@ -29,7 +29,7 @@ def _part(*inputs, **attributes):
 def _step(gates):
     weights = [np.ones((2, 3, 3 * gates), np.int8), (2, 3 * gates), np.int8([0, 0])]
     others = [(2, 6 * gates), (2, 9), np.int32([1, 2]), np.array(1), (2, 3), (2, 3)]
-    return _part((2, 3 * gates), *weights, *others, direction_index=1)
+    return _part((4, 2, 3 * gates), *weights, *others, direction_index=1)
 
 
 # No list names the parts, but a client can call them.

@@ -143,7 +143,7 @@ def test_lines_tell_callers_apart_and_show_no_token(start_server, connect, tmp_p
     for token in ("s3cret-a", "s3cret-b", "s3cret-a"):
         with fails("NOT_FOUND"):
             connect(server, token=token).run("Sofmax", 1)
-    stranger = connect(server, token="s3cret-c")
+    stranger = connect(server, token="s3cret-c", shared_memory=False)
     for call in (lambda: stranger.run("Neg", 1), stranger.status):
         with fails("UNAUTHENTICATED"):
             call()

@@ -83,7 +83,7 @@ def branches(first, second, output="y"):
         ("n = NonZero(x) f = Cast<to=1>(n) t = Transpose(f) y = MatMul(t, w)", "3 columns"),
         ("r = RandomNormalLike(x) y = Add(r, v)", "200 against 300"),
         ("s = SplitToSequence(x) t = SequenceAt(s, a) y = Not(t)", 'Not "y"'),
-        (branches("u = Not(x)", "u = Neg(x)"), 'Not "u"'),
+        (branches("n = Not(x) u = Identity(n)", "u = Neg(x)"), 'Not "n"'),
         (branches("u = Add(x, v)", "u = Mul(x, v)"), "both branches fail"),
         (branches("u = Abs(x)", "u = Neg(x)", "z") + " y = Add(z, v)", "against"),
     ],
@@ -185,18 +185,17 @@ def test_a_loop_whose_first_iteration_fails_takes_no_name(named):
     assert_still_works(named)
 
 
-@pytest.mark.parametrize(("rows", "weights"), [("1", 1), ("2", 1), ("B", 2)])
-def test_an_if_that_always_goes_one_way_becomes_that_branch(named, rows, weights):
+@pytest.mark.parametrize("rows", [1, 2])
+def test_an_if_that_shapes_decide_is_planned_as_its_branch(named, rows):
     nodes = "s = Shape<end=1>(x) c = Equal(s, one) " + branches("u = Add(x, p)", "u = Mul(x, q)")
     model = parse(
-        f"g (float[{rows}, 5000] x) => (y) {{ {nodes} }}",
+        f"g (float[B, 5000] x) => (y) {{ {nodes} }}",
         one=np.int64([1]),
         p=normal(5000, seed=1),
         q=normal(5000, seed=2),
     )
-    feeds = {"x": normal(1 if rows == "1" else 2, 5000)}
-    before = sum(device.resident_bytes for device in named.status().devices)
+    feeds = {"x": normal(rows, 5000)}
     with named.load_onnx(model) as loaded:
-        held = sum(device.resident_bytes for device in named.status().devices) - before
         assert_close(loaded.run(feeds), onnx_runtime(model)(feeds))
-    assert held // 20_000 == weights
+        fused = str(loaded.explain(feeds)).split("== Fuse ==")[1].split("\n==")[0]
+    assert ("= add" in fused, "= mul" in fused) == (rows == 1, rows == 2)

@@ -78,20 +78,20 @@ def test_a_client_that_follows_the_docs_gets_its_result_in_place(session):
 # Who may call.
 
 
-def test_a_ticket_opens_one_session(server, wire, cleanup):
+def test_a_ticket_opens_one_session(wire, cleanup):
     first, second, third = (cleanup(Session(wire)) for _ in range(3))
     assert first.open() == first.offer.proof
     assert second.open(first.offer.ticket) == b""
     assert third.open(b"\1" * 16) == b""
 
 
-def test_nothing_comes_before_the_ticket(server, wire, cleanup):
+def test_nothing_comes_before_the_ticket(wire, cleanup):
     session, file = cleanup(Session(wire)), MemoryFile(PAGE)
     assert session.attach(file) == 0
     assert has_hung_up(session.socket)
 
 
-def test_tokens_apply_to_sessions_and_to_each_call(start_server, open_session, connect, tmp_path):
+def test_tokens_apply_to_sessions_and_to_each_call(start_server, open_session, tmp_path):
     (tokens := tmp_path / "tokens").write_text("alice\nbob")
     server = start_server("--token-file", tokens)
     with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):

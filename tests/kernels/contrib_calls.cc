@@ -24,6 +24,7 @@ class ContribFitter {
     if (absl::StartsWith(op, "Skip") || absl::EndsWith(op, "Gelu")) return Biased(op);
     if (absl::EndsWith(op, "Conv") || absl::EndsWith(op, "AveragePool")) return Windowed(op);
     if (op == "MatMulNBits") return NBits();
+    if (op == "MatMulBnb4") return Bnb4();
     if (op == "GatherBlockQuantized") return BlockGather();
     if (absl::StrContains(op, "MatMul") || absl::EndsWith(op, "Gemm")) return Product(op);
     if (op == "QLinearConcat") return Concatenated();
@@ -203,6 +204,16 @@ class ContribFitter {
     Shape zeros = scales;
     if (Has(3) && DTypeOf(3) == DType::kUint8) zeros[1] = CeilDiv(scales[1] * bits, 8);
     return {a, {scales[0], scales[1], block * bits / 8}, scales, zeros, {a[1]}, {scales[0]}};
+  }
+
+  Shapes Bnb4() {
+    const Shape a{Size(), Size()};
+    const int64_t columns = Size();
+    node_.attributes = {
+        {"K", a[1]}, {"N", columns}, {"block_size", 16}, {"quant_type", OneOf({0, 1})}};
+    int64_t codes = 0;
+    if (__builtin_mul_overflow(a[1], columns, &codes)) return {};
+    return {a, {CeilDiv(codes, 2)}, {CeilDiv(codes, 16)}};
   }
 
   Shapes BlockGather() {

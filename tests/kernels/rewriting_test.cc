@@ -123,6 +123,7 @@ Interval IntervalOf(const Stage& stage, const std::vector<Interval>& known) {
     case kMax:        return {std::max(a.low, b.low), std::max(a.high, b.high)};
     case kMin:        return {std::min(a.low, b.low), std::min(a.high, b.high)};
     case kSelect:     return Spanning({b.low, b.high, c.low, c.high});
+    case kAnd:        return b.low >= 0 ? Interval{0, b.high} : Interval();
     case kDiv:        return a.low >= 0 && b.low > 0 ? Interval{0, std::floor(a.high / b.low)} : Interval();
     case kShiftRight: return a.low >= 0 ? Interval{0, std::floor(a.high / std::exp2(b.low))} : Interval();
     default:          return {};
@@ -173,13 +174,13 @@ TEST(Rewriting, NoDisplacementReliesOnTwoReadsAgreeing) {
       }
     }
   }
-  EXPECT_THAT(checked,
-              testing::IsSupersetOf({"DeformConv", "EmbedLayerNormalization", "Gather",
-                                     "GatherElements", "GatherND", "GridSample",
-                                     "GroupQueryAttention", "MatMulNBits", "MaxUnpool",
-                                     "NegativeLogLikelihoodLoss", "ReverseSequence",
-                                     "RotaryEmbedding", "ScatterElements", "ScatterND",
-                                     "TensorScatter", "TopK"}));
+  EXPECT_THAT(
+      checked,
+      testing::IsSupersetOf(
+          {"DeformConv", "com.microsoft.EmbedLayerNormalization", "Gather", "GatherElements",
+           "GatherND", "GridSample", "com.microsoft.GroupQueryAttention",
+           "com.microsoft.MatMulNBits", "MaxUnpool", "NegativeLogLikelihoodLoss", "ReverseSequence",
+           "RotaryEmbedding", "ScatterElements", "ScatterND", "TensorScatter", "TopK"}));
 }
 
 // Later calls would use what the client had put there.

@@ -338,6 +338,7 @@ TEST(Legalise, OnlyTheseFloat16OperatorsUseTheScalarPipe) {
                                                          "TopK",
                                                          "com.microsoft.Attention",
                                                          "com.microsoft.GroupQueryAttention",
+                                                         "com.microsoft.MatMulBnb4",
                                                          "com.microsoft.MatMulNBits",
                                                          "com.microsoft.RotaryEmbedding"}))
         << soc;

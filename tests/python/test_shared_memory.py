@@ -213,7 +213,9 @@ def test_a_warm_call_is_not_mistaken_for_one_like_it(kiln):
         for shape in (2, 32768), (32768, 2), (65536, 1):
             assert_same(kiln.run("Reshape", x, np.int64(shape)), x.reshape(shape))
         for rows in 1, 20, 30:
-            assert_same(kiln.run("Expand", x[:999], np.int64([rows, 1])), np.tile(x[:999], (rows, 1)))
+            assert_same(
+                kiln.run("Expand", x[:999], np.int64([rows, 1])), np.tile(x[:999], (rows, 1))
+            )
         for axis in 0, 1:
             table = x.reshape(256, 256)
             assert_same(kiln.run("ReduceMax", table, axes=[axis]), table.max(axis, keepdims=True))

@@ -22,6 +22,8 @@ _LEFT_OUT = {"ImageDecoder", "TfIdfVectorizer"}
 
 # Their expected outputs come from NumPy's global generator, whose state no model holds.
 _RANDOM = re.compile(r"test_bernoulli.*")
+# These run as TrainingDropout.
+_DROPS = re.compile(r"test_training_dropout(_default)?(_mask)?")
 
 # Where the exact result is 0, these expect a rounding error that is larger than their tolerance.
 INEXACT = {"test_dft_inverse", "test_dft_inverse_opset19"}
@@ -88,6 +90,7 @@ class Case:
             self.must_pass
             and len(self.graph.node) == 1
             and self.operators <= DTYPES.keys()
+            and not _DROPS.fullmatch(self.name)
             and all(value.type.HasField("tensor_type") for value in values)
         )
 

@@ -169,7 +169,7 @@ class AsyncDriver(Driver):
         loop = asyncio.get_running_loop()
         rung: asyncio.Future[None] = loop.create_future()
         descriptor = doorbell.fileno()
-        loop.add_reader(descriptor, lambda: rung.done() or rung.set_result(None))
+        loop.add_reader(descriptor, lambda: None if rung.done() else rung.set_result(None))
         try:
             await (rung if deadline.timeout is None else _within(deadline, rung))
         finally:

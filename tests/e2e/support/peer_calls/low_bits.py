@@ -69,7 +69,15 @@ def matmul_bnb4(rng):
         codes(rng, np.uint8, math.ceil(terms * columns / 2)),
         scales(rng, math.ceil(terms * columns / block)),
     ]
-    return Call(inputs, attributes)
+    return Call(inputs, attributes, peer=onnx_runtime if attributes["transB"] else _untransposed)
+
+
+def _untransposed(op, call):
+    """ONNX Runtime's CPU kernel always transposes B, so here it only gives the weights."""
+    a, *quantised = call.inputs
+    identity = np.eye(call.attributes["K"], dtype=a.dtype)
+    [weights] = onnx_runtime(op, Call([identity, *quantised], call.attributes | {"transB": 1}))
+    return [a @ weights.T]
 
 
 def gather_block_quantised(rng):

@@ -33,14 +33,16 @@ _HARMLESS_BYTES = 64 << 20
 def _function(name: str, *parameters: Any) -> Callable[..., int]:
     """A function of libc that raises OSError in place of returning -1."""
 
+    foreign: Callable[..., int]
+
     def call(*arguments: Any) -> int:
-        if (result := int(function(*arguments))) == -1:
+        if (result := foreign(*arguments)) == -1:
             raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
         return result
 
     if IS_SUPPORTED:
         returned = ctypes.c_ssize_t if name in {"mmap", "mremap"} else c_int
-        function = ctypes.CFUNCTYPE(returned, *parameters, use_errno=True)((name, _libc))
+        foreign = ctypes.CFUNCTYPE(returned, *parameters, use_errno=True)((name, _libc))
     return call
 
 

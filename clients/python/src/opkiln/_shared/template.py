@@ -64,9 +64,9 @@ def signature_of(op: Op, inputs: Sequence[Input], options: Options) -> tuple[Has
             return None, []
         key[0] = text
     for name, option in options.items():
-        if (constant := _key_of_option(option)) is None:
+        if (setting := _key_of_option(option)) is None:
             return None, []
-        key.append((name, constant))
+        key.append((name, setting))
     return tuple(key), arrays
 
 
