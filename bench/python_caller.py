@@ -11,6 +11,8 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Literal
 
+import numpy as np
+
 import opkiln
 from bench.call import Array, Call
 from bench.case import operator_of
@@ -39,7 +41,7 @@ class Caller:
         self._output: Array = self._run()
 
     def result(self) -> Array:
-        return self._output
+        return np.asarray(self._output)
 
 
 class SharedArraysCaller(Caller):

@@ -1,8 +1,12 @@
 """The `execute_ns` of calls in a row on resident tensors, against the bare kernel."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from statistics import geometric_mean
 from typing import Any
+
+import numpy as np
 
 import opkiln
 from bench import report
@@ -18,18 +22,14 @@ from bench.workloads.vector import WORKLOADS
 
 ELEMENTS = 2**16
 ROUNDS = 15
-BARE, SERVED = "Bare kernel", "`execute_ns`"
+BARE, IN_A_ROW, KEPT = "Bare kernel", "In a row", "Kept and freed"
 
 
 class ResidentCall:
-    """A contender whose inputs and results stay in the server, and whose time is the server's."""
+    """A contender whose inputs stay in the server, and whose time is the server's."""
 
-    def __init__(self, kiln: opkiln.Client, case: Case, stack: ExitStack) -> None:
-        self._kiln = kiln
-        self._case = case
-        self._inputs = [kiln.upload(array) for array in case.inputs]
-        for handle in self._inputs:
-            stack.callback(handle.free)
+    def __init__(self, call: Callable[..., opkiln.Result]) -> None:
+        self._call = call
 
     def load(self, call: Call) -> dict[str, Any]:  # noqa: ARG002 (it has its case already)
         return {}
@@ -38,16 +38,21 @@ class ResidentCall:
         return median_ns(self._execute_ns, seconds)
 
     def result(self, _output: Tensor, /) -> Array:
-        handle = self._call().outputs[0]
-        array: Array = handle.numpy()
-        handle.free()
-        return array
-
-    def _call(self) -> opkiln.Result:
-        return self._kiln.call(self._case.operator, *self._inputs, keep=True, **self._case.attrs)
+        return np.asarray(self._call().outputs[0])
 
     def _execute_ns(self) -> int:
-        result = self._call()
+        return self._call().stats.execute_ns
+
+
+class KeptCall(ResidentCall):
+    """Its result stays in the server too, and a further RPC frees it."""
+
+    def result(self, _output: Tensor, /) -> Array:
+        with self._call(keep=True).outputs[0] as handle:
+            return np.asarray(handle.numpy())
+
+    def _execute_ns(self) -> int:
+        result = self._call(keep=True)
         result.outputs[0].free()
         return result.stats.execute_ns
 
@@ -56,8 +61,8 @@ def run(settings: Settings) -> list[report.Target]:
     workloads = settings.workloads(WORKLOADS)
     if not workloads:
         return []
-    report.print_heading("Resident tensors", "Microseconds, on 64 Ki elements.")
-    report.print_header("Workload", BARE, SERVED, "Ratio")
+    report.print_heading("Resident tensors", "Microseconds of `execute_ns`, on 64 Ki elements.")
+    report.print_header("Workload", BARE, IN_A_ROW, KEPT, "In a row / bare")
     ratios = []
     with (
         start_worker(BARE, NATIVE / "opkiln_kernel", settings.isa or "", "0") as bare,
@@ -67,14 +72,19 @@ def run(settings: Settings) -> list[report.Target]:
         for workload in workloads:
             case = workload.case(workload.shape(ELEMENTS))
             with ExitStack() as stack:
+                handles = [stack.enter_context(kiln.upload(array)) for array in case.inputs]
+                call = partial(kiln.call, case.operator, *handles, **case.attrs)
                 entries: dict[str, tuple[Contender, Case]] = {
                     BARE: (bare, case),
-                    SERVED: (ResidentCall(kiln, case, stack), case),
+                    IN_A_ROW: (ResidentCall(call), case),
+                    KEPT: (KeptCall(call), case),
                 }
                 times = compete(entries, settings.folder, settings.rounds(ROUNDS), TURN_SECONDS)
-            ratios.append(times[SERVED] / times[BARE])
-            cells = [report.microseconds(times[name]) for name in (BARE, SERVED)]
+            ratios.append(times[IN_A_ROW] / times[BARE])
+            cells = map(report.microseconds, times.values())
             report.print_row(workload.name, *cells, report.times(ratios[-1]))
-    report.print_row("**Geometric mean**", "", "", f"**{report.times(geometric_mean(ratios))}**")
+    report.print_row(
+        "**Geometric mean**", "", "", "", f"**{report.times(geometric_mean(ratios))}**"
+    )
     what = "Resident tensors: `execute_ns` / bare kernel, at worst"
     return [report.Target(what, max(ratios), "at most", 1.5)]

@@ -34,6 +34,14 @@ void Mark(const char* name, uint32_t policy, uint64_t slice_ns) {
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+// Those of the main thread, which follow any change by the operator.
+cpu_set_t CpusOfProcess() {
+  static const pid_t process = getpid();
+  cpu_set_t cpus{};
+  sched_getaffinity(process, sizeof(cpus), &cpus);
+  return cpus;
+}
+
 }  // namespace
 
 void MarkThreadPrompt(const char* name) {
@@ -42,5 +50,25 @@ void MarkThreadPrompt(const char* name) {
 }
 
 void MarkThreadBulk(const char* name) { Mark(name, SCHED_BATCH, 0); }
+
+HomeCpu::HomeCpu(int index, int count) {
+  cpu_set_t cpus = CpusOfProcess();
+  const int total = CPU_COUNT(&cpus);
+  if (total < 2 || total > count) return;
+  int cpu = -1;
+  for (int left = index % total; left >= 0;) {
+    ++cpu;
+    if (CPU_ISSET(cpu, &cpus)) --left;
+  }
+  CPU_ZERO(&cpus);
+  CPU_SET(cpu, &cpus);
+  is_held_ = sched_setaffinity(0, sizeof(cpus), &cpus) == 0;
+}
+
+HomeCpu::~HomeCpu() {
+  if (!is_held_) return;
+  const cpu_set_t cpus = CpusOfProcess();
+  sched_setaffinity(0, sizeof(cpus), &cpus);
+}
 
 }  // namespace opkiln

@@ -76,7 +76,8 @@ void Workers::Submit(Job job) {
     if (progress->job.next) ++jobs_with_steps_;
     GiveTurn(std::move(progress));
   }
-  Wake(std::max<int64_t>(batches, 1));
+  // One thread's CPU may be busy with another program.
+  Wake(std::max<int64_t>(batches, 2));
 }
 
 bool Workers::Yield() {
@@ -112,10 +113,32 @@ void Workers::Work(Worker& self) {
     }
     while (turns_.empty() && jobs_with_steps_ > 0 && Spin(lock)) {
     }
-    wake_.wait(lock, [this] { return stopping_ || !turns_.empty(); });
+    while (turns_.empty() && !stopping_) Sleep(self, lock);
     if (turns_.empty()) return;
     TakeTurn(self, lock);
   }
+}
+
+void Workers::Sleep(Worker& self, std::unique_lock<std::mutex>& lock) {
+  const int slot = *self.slot;
+  lock.unlock();
+  {
+    const HomeCpu home(slot, count_);
+    Linger(self.lingering);
+    Acquire(lock);
+    wake_.wait(lock, [this] { return stopping_ || !turns_.empty(); });
+    lock.unlock();
+  }
+  Acquire(lock);
+}
+
+// Calls in a row pass from thread to thread four times each, and an idle CPU is slow to wake. So
+// this keeps its CPU awake, and gives way to any thread that wants it.
+void Workers::Linger(transport::PollingPolicy& policy) const {
+  if (!policy.ShouldPoll()) return;
+  const Time end = Clock::now() + kLongestSpin;
+  while (!has_turns_ && Clock::now() < end) std::this_thread::yield();
+  has_turns_ ? policy.NotePaid() : policy.NoteInVain();
 }
 
 bool Workers::Spin(std::unique_lock<std::mutex>& lock) {

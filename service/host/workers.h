@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "service/host/clock.h"
+#include "transport/polling.h"
 
 namespace opkiln {
 
@@ -98,15 +99,18 @@ class Workers {
     // Set while it is in a batch that yields.
     std::shared_ptr<Progress> progress;
     Time slice_end;
+    transport::PollingPolicy lingering;
     std::thread thread;
   };
 
   void Wake(int64_t threads);
   void Work(Worker& self);
+  void Linger(transport::PollingPolicy& policy) const;
   // Hands the slot on if another job waits, and returns with one.
   void Pause(Worker& self);
   // These start and end with the lock held. Spin gives false if it has run out of time.
   bool Spin(std::unique_lock<std::mutex>& lock);
+  void Sleep(Worker& self, std::unique_lock<std::mutex>& lock);
   void TakeTurn(Worker& self, std::unique_lock<std::mutex>& lock);
   void RunBatch(Worker& self, const std::shared_ptr<Progress>& progress,
                 std::unique_lock<std::mutex>& lock);

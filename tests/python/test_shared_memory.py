@@ -115,9 +115,9 @@ def test_calls_go_on_past_each_limit(client, wait, monkeypatch, limit):
 
 
 @pytest.mark.parametrize("shape", [(), 0, 5, (3, 0), [300, 100], np.int64(100_000)])
-@pytest.mark.parametrize("dtype", [bool, "fp16", ml_dtypes.bfloat16, np.dtype("uint64")])
+@pytest.mark.parametrize("dtype", [bool, "f2", "i8", ml_dtypes.bfloat16, np.dtype("uint64")])
 def test_empty_gives_an_ordinary_array(kiln, shape, dtype):
-    x, like = kiln.empty(shape, dtype), np.ones(shape, "float16" if dtype == "fp16" else dtype)
+    x, like = kiln.empty(shape, dtype), np.ones(shape, dtype)
     assert (type(x), x.shape, x.dtype, x.strides) == (
         np.ndarray,
         like.shape,

@@ -131,6 +131,38 @@ TEST(Workers, ThreadsShareOneJob) {
   EXPECT_EQ(met, 2);
 }
 
+cpu_set_t CpusOfThread() {
+  cpu_set_t cpus{};
+  EXPECT_EQ(sched_getaffinity(0, sizeof(cpus), &cpus), 0);
+  return cpus;
+}
+
+TEST(Scheduling, EachThreadHasAHomeOfItsOwnIfThereAreEnoughThreads) {
+  const cpu_set_t all = CpusOfThread();
+  const int count = CPU_COUNT(&all);
+  const auto at_home = [&](int index, int threads) {
+    return std::async(std::launch::async,
+                      [&] {
+                        std::optional<HomeCpu> home(std::in_place, index, threads);
+                        const cpu_set_t held = CpusOfThread();
+                        home.reset();
+                        const cpu_set_t after = CpusOfThread();
+                        EXPECT_TRUE(CPU_EQUAL(&after, &all));
+                        return held;
+                      })
+        .get();
+  };
+  cpu_set_t homes{};
+  for (int index = 0; index < count; ++index) {
+    const cpu_set_t home = at_home(index, count);
+    EXPECT_EQ(CPU_COUNT(&home), 1);
+    CPU_OR(&homes, &homes, &home);
+  }
+  EXPECT_TRUE(CPU_EQUAL(&homes, &all));
+  const cpu_set_t with_spare_cpus = at_home(0, count - 1);
+  EXPECT_TRUE(CPU_EQUAL(&with_spare_cpus, &all));
+}
+
 TEST(Scheduling, MarksKeepTheShareOfTheCpuAndAnOperatorsPolicy) {
   const auto after = [](int policy, void (*mark)(const char*)) {
     return std::async(std::launch::async,

@@ -125,11 +125,11 @@ class BlockingDriver(Driver):
             deadline.check()
 
     async def sleep_on(self, doorbell: socket, deadline: Deadline) -> bool:
-        if deadline.timeout is not None:
-            poller = select.poll()
-            poller.register(doorbell, select.POLLIN)
-            while not poller.poll(1000 * _next_wait(deadline)):
-                deadline.check()
+        # A wait in recv would also end each time that the server takes a byte of ours.
+        poller = select.poll()
+        poller.register(doorbell, select.POLLIN)
+        while not poller.poll(None if deadline.timeout is None else 1000 * _next_wait(deadline)):
+            deadline.check()
         try:
             return bool(doorbell.recv(64))
         except OSError:

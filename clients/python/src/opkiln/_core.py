@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from opkiln import _dtypes
@@ -80,7 +81,7 @@ class Core:
 
     def empty(self, shape: int | Iterable[int], dtype: DTypeLike) -> NDArray[Any]:
         with blame("empty", "dtype"):
-            element = _dtypes.BY_NAME[_dtypes.parse(dtype)]
+            element = _dtypes.on_wire(np.dtype(dtype))
         with blame("empty", "shape"):
             sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
             if min(sizes, default=0) < 0:

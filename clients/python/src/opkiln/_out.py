@@ -1,7 +1,7 @@
 """The arrays that a caller gives as `out`, for a call's outputs to land in."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, repeat
 from typing import Any
 
 import grpc
@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opkiln import _dtypes
-from opkiln._errors import Error
+from opkiln._errors import Error, blame
 from opkiln._inputs import TensorSequence
 from opkiln._results import BaseHandle, Result
 from opkiln._tensor import Tensor
 
 Array = NDArray[Any]
 
+_LISTS = (list, tuple)
 # Inputs that are never sent from memory of the caller's.
 _WITHOUT_MEMORY = (list, tuple, int, float, type(None), BaseHandle)
 
@@ -30,11 +31,11 @@ class Out:
 
     def __init__(self, title: str, given: object, inputs: Iterable[object]) -> None:
         self._title = title
-        self._is_single = not isinstance(given, list | tuple)
-        self._given: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
+        self._is_single = not isinstance(given, _LISTS)
+        self._given: Sequence[Any] = given if isinstance(given, _LISTS) else [given]
         self._arrays = [self._checked(index, each) for index, each in enumerate(self._given)]
         arrays = [array for array in self._arrays if array is not None]
-        self.overlaps_input = _overlap(arrays, list(_arrays_in(inputs)))
+        self.overlaps_input = _overlap(arrays, self._arrays_in(inputs))
         are_apart = len(arrays) < 2 or not _overlap_each_other(arrays)
         self.dense = [
             x if x is not None and are_apart and _is_dense(x) else None for x in self._arrays
@@ -47,6 +48,8 @@ class Out:
 
     def deliver(self, result: Result) -> Result:
         """Returns the result with the caller's arrays in it. If any is wrong, it copies nothing."""
+        if len(result.outputs) == len(self._given) == 1 and result.outputs[0] is self._given[0]:
+            return result
         if len(result.outputs) != len(self._arrays):
             raise self._error(
                 f"out has room for {len(self._arrays)} outputs, but the call has"
@@ -65,10 +68,22 @@ class Out:
                 result.outputs[index] = given.data if isinstance(given, Tensor) else given
         return result
 
+    def _arrays_in(self, inputs: Iterable[object]) -> list[Array]:
+        arrays = []
+        for value in inputs:
+            if type(value) is np.ndarray:
+                arrays.append(value)
+                continue
+            tensors = value.tensors if isinstance(value, TensorSequence) else value
+            each = tensors if isinstance(tensors, _LISTS) else [value]
+            with blame(self._title, "inputs"):
+                arrays += [np.asarray(x) for x in each if not isinstance(x, _WITHOUT_MEMORY)]
+        return arrays
+
     def _checked(self, index: int, given: object) -> Array | None:
         if given is None:
             return None
-        if not isinstance(given, np.ndarray | Tensor):
+        if not isinstance(given, (np.ndarray, Tensor)):
             raise self._error(f"{self._name(index)} must be an array, not {type(given).__name__}")
         array = np.asarray(given)
         if not array.flags.writeable:
@@ -102,21 +117,13 @@ def holds_arrays(value: object) -> bool:
     return any(isinstance(item, np.ndarray | Tensor) for item in items)
 
 
-def _arrays_in(values: Iterable[object]) -> Iterator[Array]:
-    for value in values:
-        tensors = value.tensors if isinstance(value, TensorSequence) else value
-        for each in tensors if isinstance(tensors, list | tuple) else [value]:
-            if not isinstance(each, _WITHOUT_MEMORY):
-                yield np.asarray(each)
-
-
 def _is_dense(array: Array) -> bool:
     return array.flags.c_contiguous and _dtypes.is_on_wire(array.dtype)
 
 
 def _overlap(some: Sequence[Array], others: Sequence[Array]) -> bool:
     if len(some) == 1:
-        return any(np.may_share_memory(some[0], other) for other in others)
+        return any(map(np.may_share_memory, repeat(some[0]), others))
     spans = sorted((*_span(x), side) for side, xs in enumerate([some, others]) for x in xs)
     ends = [0, 0]
     for start, end, side in spans:

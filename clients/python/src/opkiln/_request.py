@@ -166,8 +166,7 @@ def take_out(op: Op, inputs: Sequence[Input], options: dict[str, Any]) -> Out | 
     title = title_of(op)
     if options.get("keep"):
         raise Error(grpc.StatusCode.INVALID_ARGUMENT, f"{title}: give only one of out and keep")
-    with blame(title, "inputs"):
-        return Out(title, given, inputs)
+    return Out(title, given, inputs)
 
 
 def _is_attribute(op: Operator, out: object, inputs: int) -> bool:
