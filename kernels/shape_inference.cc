@@ -19,6 +19,10 @@ Basis BasisOf(const InferredTensors& tensors) {
   return basis;
 }
 
+bool HasElements(const InferredTensors& results) {
+  return std::ranges::any_of(results, [](const auto& each) { return each->desc.elements() > 0; });
+}
+
 // The values go too, since they are those of one case.
 InferredTensors RestingOn(const Basis& basis, InferredTensors tensors) {
   for (std::optional<InferredTensor>& tensor : tensors) {
@@ -94,8 +98,7 @@ class ShapeWalker {
       AddFault(node, results.status(), inputs);
       return {};
     }
-    found_.passed[&node] = std::ranges::any_of(
-        *results, [](const auto& result) { return result->desc.elements() > 0; });
+    found_.passed[&node] = HasElements(*results);
     return *std::move(results);
   }
 
@@ -127,17 +130,25 @@ class ShapeWalker {
     RETURN_IF_ERROR(Convert(compilation));
     RETURN_IF_ERROR(Check(compilation));
     ConstantEvaluator constants(compilation.program, folding_budget_);
+    const auto compute = [&](int id) -> absl::StatusOr<std::optional<Buffer>> {
+      if (constants.ObstacleTo(id) != ConstantEvaluator::Obstacle::kNone) return std::nullopt;
+      const std::variant<Buffer, Fault> values = constants.Compute(id);
+      if (const auto* fault = std::get_if<Fault>(&values))
+        return Describe(*fault, compilation.plan().nodes);
+      return std::get<Buffer>(values);
+    };
     const Basis basis = BasisOf(inputs);
     InferredTensors results;
     for (int id : compilation.program.outputs) {
       InferredTensor result{{compilation.plan().outputs[results.size()].desc}, basis};
-      if (constants.ObstacleTo(id) == ConstantEvaluator::Obstacle::kNone) {
-        const std::variant<Buffer, Fault> values = constants.Compute(id);
-        if (const auto* fault = std::get_if<Fault>(&values))
-          return Describe(*fault, compilation.plan().nodes);
-        result.contents = std::get<Buffer>(values);
-      }
+      ASSIGN_OR_RETURN(result.contents, compute(id));
+      // A slice that starts past every guessed size is empty in all trials, but not in all calls.
+      result.basis.may_differ |= basis.free_sizes != 0 && result.desc.elements() == 0;
       results.emplace_back(std::move(result));
+    }
+    const std::vector<Stage>& stages = compilation.program.stages;
+    for (int id = 0; id < std::ssize(stages) && HasElements(results); ++id) {
+      if (stages[id].primitive == Primitive::kCheckIndex) RETURN_IF_ERROR(compute(id).status());
     }
     return results;
   }
@@ -230,13 +241,15 @@ class ShapeWalker {
   // A branch that may never run stops no call, so such faults go. Wrong dtypes are always a
   // mistake.
   std::optional<NodeFault> TakeFirstFaultOfShapes(size_t begin) {
+    const auto is_of_shapes = [](const NodeFault& fault) {
+      return !IsRefusalOfDTypes(fault.status);
+    };
     std::vector<NodeFault>& faults = found_.faults;
-    const auto of_shapes = std::stable_partition(
-        faults.begin() + static_cast<ptrdiff_t>(begin), faults.end(),
-        [](const NodeFault& fault) { return IsRefusalOfDTypes(fault.status); });
-    if (of_shapes == faults.end()) return std::nullopt;
-    NodeFault first = std::move(*of_shapes);
-    faults.erase(of_shapes, faults.end());
+    const auto found =
+        std::find_if(faults.begin() + static_cast<ptrdiff_t>(begin), faults.end(), is_of_shapes);
+    if (found == faults.end()) return std::nullopt;
+    NodeFault first = *found;
+    faults.erase(std::remove_if(found, faults.end(), is_of_shapes), faults.end());
     return first;
   }
 
@@ -264,20 +277,37 @@ class ShapeWalker {
     if (is_loop) {
       inputs.resize(std::max<size_t>(inputs.size(), 2));
       carried = inputs.size() - 2;
-      inputs[0] = {{{DType::kInt64, ShapeOfLoopCounter(*body.graph, 0)}}};
-      inputs[1] = {{{DType::kBool, ShapeOfLoopCounter(*body.graph, 1)}}};
+      inputs[0] = InferredTensor{{{DType::kInt64, ShapeOfLoopCounter(*body.graph, 0)}}};
+      inputs[1] = InferredTensor{{{DType::kBool, ShapeOfLoopCounter(*body.graph, 1)}}};
     } else if (node.op == "Scan") {
       carried -= TakeSlices(node, inputs);
     }
     constexpr Basis kFirstRun{.may_differ = true};
-    InferredTensors outputs =
-        WalkBody(body, RestingOn(kFirstRun, std::move(inputs)), captures, kFirstRun);
+    InferredTensors outputs = WalkBody(body, RestingOn(kFirstRun, inputs), captures, kFirstRun);
     if (is_loop && !outputs.empty()) outputs.erase(outputs.begin());
     for (size_t i = carried; i < outputs.size() && node.op != "SequenceMap"; ++i) {
       if (!outputs[i] || outputs[i]->desc.shape.size() == kMaxRank) continue;
       outputs[i]->desc.shape.insert(outputs[i]->desc.shape.begin(), 1);
     }
-    return RestingOn(kInvented, std::move(outputs));
+    const size_t steady =
+        node.op != "SequenceMap" && KeepsShapes(inputs, is_loop ? 2 : 0, outputs, carried) ? carried
+                                                                                           : 0;
+    for (size_t i = 0; i < outputs.size(); ++i)
+      outputs[i] = RestingOn(i < steady ? kFirstRun : kInvented, {outputs[i]}).front();
+    return outputs;
+  }
+
+  // Whether each carried value leaves the body as it came, so that every run is like the first.
+  static bool KeepsShapes(const InferredTensors& inputs, size_t first,
+                          const InferredTensors& outputs, size_t carried) {
+    for (size_t i = 0; i < carried; ++i) {
+      const std::optional<InferredTensor>& input = inputs[first + i];
+      if (i >= outputs.size() || !input || !outputs[i] || input->desc != outputs[i]->desc ||
+          input->basis.follows_data || outputs[i]->basis.follows_data) {
+        return false;
+      }
+    }
+    return true;
   }
 
   // Drops the axis that a Scan runs along from each of its scan inputs, and counts those.

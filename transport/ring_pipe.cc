@@ -103,7 +103,7 @@ std::optional<absl::string_view> RingPipe::Receive() {
   if (incoming_.size() >= sizeof(Length)) {
     Length length = 0;
     std::memcpy(&length, incoming_.data(), sizeof(length));
-    if (length > largest_message_) {
+    if (std::cmp_greater(length, largest_message_)) {
       status_.Update(absl::ResourceExhaustedError(
           absl::StrCat("a message has ", FormatBytes(length), ", but may have ",
                        FormatBytes(largest_message_))));

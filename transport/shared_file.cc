@@ -7,6 +7,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <memory>
 #include <utility>
 
@@ -46,6 +47,14 @@ std::optional<SharedFile> CreateSharedFile(int64_t size) {
     for (int64_t at = 0; at < size; at += kPageBytes) bytes->data()[at] = {};  // Before Linux 5.14.
   }
   return SharedFile{std::move(file), *std::move(bytes)};
+}
+
+void MakePrivate(const Buffer& pages) {
+  const auto size = static_cast<size_t>(pages.size());
+  void* copy = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (copy == MAP_FAILED) return;
+  std::memcpy(copy, pages.data(), size);
+  mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, pages.data());
 }
 
 std::optional<Buffer> AdoptSharedFile(const Descriptor& file) {

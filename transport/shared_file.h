@@ -20,6 +20,9 @@ struct SharedFile {
 // For a client: zeros, with every page in memory. The size must be a multiple of kPageBytes.
 std::optional<SharedFile> CreateSharedFile(int64_t size);
 
+// For a client: puts a copy that nothing else can write in the place of these whole pages.
+void MakePrivate(const Buffer& pages);
+
 // For a server: maps a client's file, and seals it. After that the client can still write it, but
 // cannot shrink it or punch a hole in it. So no access faults, and none takes a page that would be
 // charged to the server and kept by the client. Gives nothing for a file that cannot be held to

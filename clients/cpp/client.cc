@@ -9,6 +9,7 @@
 #include "clients/cpp/channel.h"
 #include "clients/cpp/encoded_graph.h"
 #include "clients/cpp/graph_names.h"
+#include "clients/cpp/input_entries.h"
 #include "clients/cpp/messages.h"
 #include "clients/cpp/onnx_load.h"
 #include "clients/cpp/pipeline.h"
@@ -206,6 +207,8 @@ class Client::Shared {
       for (auto pause = kFirstPause; absl::IsUnavailable(result.status());
            pause = std::min(2 * pause, kLongestPause)) {
         const bool is_delivery = MayHaveBeenDelivered(result.status());
+        // Part of its input may be its result by now.
+        if (is_delivery && WritesOverInput(call)) break;
         if (is_delivery && ++deliveries == kMostDeliveries) {
           return WithContext(
               "three servers went away under this call, which may be what stops them",

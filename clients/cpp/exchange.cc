@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "clients/cpp/input_entries.h"
 #include "clients/cpp/messages.h"
 #include "clients/cpp/route.h"
 #include "kernels/tensor/status.h"
@@ -73,6 +74,8 @@ wire::MessageWriter Exchange::Open(std::chrono::nanoseconds time_left, bool ask_
   fields.mutable_header()->set_timeout_seconds(std::chrono::duration<double>(time_left).count());
   fields.set_confirm(awaits_acceptance_ || (wants_early_response && !shared_));
   if (shared_) shared_->Open(call_, fields, chunker_);
+  // The first bytes of a result may come before the last of an input have left.
+  if (!chunker_.done() && WritesOverInput(call_)) chunker_.CopyInputs();
   return MakeMessage(fields);
 }
 

@@ -28,9 +28,17 @@ InputChunker::InputChunker(const Call& call) {
 }
 
 void InputChunker::Skip(uint32_t index) {
-  const auto skipped = std::ranges::find(inputs_, index, &Input::index);
+  auto* const skipped = std::ranges::find(inputs_, index, &Input::index);
   bytes_left_ -= skipped->data.size();
   inputs_.erase(skipped);
+}
+
+void InputChunker::CopyInputs() {
+  for (Input& input : inputs_) {
+    Buffer copy = Buffer::Allocate(input.data.size());
+    std::copy_n(input.data.data(), copy.size(), copy.data());
+    input.data = std::move(copy);
+  }
 }
 
 void InputChunker::FillFrame(

@@ -26,6 +26,8 @@ class InputChunker {
 
   // Leaves an input out. Call it before FillFrame.
   void Skip(uint32_t index);
+  // From here on it reads copies, so that the inputs may change. Call it before FillFrame.
+  void CopyInputs();
   // Gives the chunks of one frame, up to wire::kFrameBytes.
   void FillFrame(absl::FunctionRef<void(uint32_t index, int64_t offset, const Buffer&)> add_chunk);
 

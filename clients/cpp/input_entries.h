@@ -45,4 +45,14 @@ inline absl::InlinedVector<InputEntry, 4> InputEntriesOf(const Call& call) {
   return entries;
 }
 
+// Whether an output's buffer holds any of the call's inputs.
+inline bool WritesOverInput(const Call& call) {
+  if (call.output_buffers.empty()) return false;
+  return std::ranges::any_of(InputEntriesOf(call), [&](const InputEntry& input) {
+    return input.bytes > 0 && std::ranges::any_of(call.output_buffers, [&](const Buffer& output) {
+             return Overlap(output, input.tensor->data);
+           });
+  });
+}
+
 }  // namespace opkiln::inline client

@@ -10,7 +10,9 @@
 namespace opkiln::inline client {
 
 SharedCall::~SharedCall() {
+  if (destinations_.empty()) return;
   for (const auto& [output, place] : destinations_) heap_->Retire(place);
+  for (const Buffer& buffer : callers_buffers_) heap_->Withdraw(buffer);
 }
 
 bool SharedCall::Find(const Tensor& tensor, v1::Tensor& message) const {
@@ -36,11 +38,12 @@ void SharedCall::Open(const Call& call, v1::StreamRequest& message, InputChunker
       staged_inputs_.emplace(i, *std::move(place));
     }
   }
+  callers_buffers_ = call.output_buffers;
   // Only the first output's entry is known already, since any before a later one may be a sequence.
   const Buffer first = call.output_buffers.empty() ? Buffer() : call.output_buffers.front();
   if (first.size() <= wire::kLargestUnsharedBytes) return;
   if (heap_->Find(first, *message.add_destinations()->mutable_shared())) {
-    destinations_.emplace_back(0, first);
+    destinations_.emplace(0, first);
   } else {
     message.clear_destinations();
   }
@@ -68,22 +71,20 @@ void SharedCall::AddDestinations(const std::vector<Tensor>& outputs, v1::StreamR
     const Buffer& data = outputs[i].data;
     if (data.size() <= wire::kLargestUnsharedBytes) continue;
     if (Find(outputs[i], destination)) {
-      destinations_.emplace_back(i, data);
+      destinations_.emplace(i, data);
     } else if (std::optional<Buffer> place = heap_->Allocate(data.size(), deadline_)) {
       heap_->Find(*place, *destination.mutable_shared());
-      destinations_.emplace_back(i, *std::move(place));
+      destinations_.emplace(i, *std::move(place));
     }
   }
-  std::ranges::stable_sort(destinations_, {}, &std::pair<size_t, Buffer>::first);
 }
 
 absl::Status SharedCall::TakeOutput(size_t index, const Buffer& data) const {
-  const auto places =
-      std::ranges::equal_range(destinations_, index, {}, &std::pair<size_t, Buffer>::first);
-  if (places.empty() || places.back().second.size() < data.size()) {
+  const auto [first, end] = destinations_.equal_range(index);
+  if (first == end || std::prev(end)->second.size() < data.size()) {
     return BadAnswer(absl::StrCat("output ", index, " is in a destination that it does not have"));
   }
-  const Buffer& place = places.back().second;
+  const Buffer& place = std::prev(end)->second;
   if (place.data() != data.data()) std::copy_n(place.data(), data.size(), data.data());
   return absl::OkStatus();
 }

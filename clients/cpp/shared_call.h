@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -21,7 +22,8 @@ class SharedCall {
   SharedCall(std::shared_ptr<SharedHeap> heap, Clock::time_point deadline)
       : heap_(std::move(heap)), deadline_(deadline) {}
   SharedCall(SharedCall&&) = default;
-  // Retires the destinations, unless the server has ended the call.
+  // Unless the server has ended the call, it may still write. So this retires the destinations, and
+  // withdraws those that are the caller's.
   ~SharedCall();
 
   // Adds places to a call's first message, and tells `chunker` of the inputs that need no copy.
@@ -44,8 +46,9 @@ class SharedCall {
   std::shared_ptr<SharedHeap> heap_;
   Clock::time_point deadline_;
   absl::flat_hash_map<uint32_t, Buffer> staged_inputs_;
-  // Each stays here until the call's end, even if a later one has taken its place.
-  std::vector<std::pair<size_t, Buffer>> destinations_;
+  std::vector<Buffer> callers_buffers_;
+  // By output. Each stays here until the call's end, even if a later one has taken its place.
+  std::multimap<size_t, Buffer> destinations_;
 };
 
 }  // namespace opkiln::inline client

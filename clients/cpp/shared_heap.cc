@@ -47,6 +47,7 @@ std::optional<Buffer> SharedHeap::Allocate(int64_t size, Clock::time_point deadl
   if (!region) region = Create(capacity, deadline);
   if (!region) return std::nullopt;
   region->forks = ForkCount();
+  region->used = size;
   std::byte* start = region->bytes.data();
   // The tensor holds the mapping itself, so that it needs nothing else to stay valid.
   const auto free = [heap = weak_from_this(), mapping = region->bytes,
@@ -134,7 +135,7 @@ const SharedHeap::Region* SharedHeap::RegionOf(const Buffer& bytes) const {
 bool SharedHeap::Find(const Buffer& bytes, v1::SharedPlace& place) const {
   const std::scoped_lock lock(mutex_);
   const Region* region = RegionOf(bytes);
-  if (region == nullptr) return false;
+  if (region == nullptr || !region->is_shared) return false;
   place.set_region(region->number);
   place.set_offset(bytes.data() - region->bytes.data());
   place.set_size(bytes.size());
@@ -144,6 +145,24 @@ bool SharedHeap::Find(const Buffer& bytes, v1::SharedPlace& place) const {
 void SharedHeap::Retire(const Buffer& bytes) {
   const std::scoped_lock lock(mutex_);
   if (const Region* region = RegionOf(bytes)) used_.at(region->bytes.data()).is_retired = true;
+}
+
+void SharedHeap::Withdraw(const Buffer& bytes) {
+  std::unique_lock lock(mutex_);
+  const Region* found = RegionOf(bytes);
+  if (found == nullptr) return;
+  Region& region = used_.at(found->bytes.data());
+  region.is_retired = true;
+  region.is_shared = false;
+  const int64_t offset = bytes.data() - region.bytes.data();
+  const int64_t begin = RoundUp(offset, transport::kPageBytes);
+  const int64_t end = offset + bytes.size() == region.used
+                          ? RoundUp(region.used, transport::kPageBytes)
+                          : (offset + bytes.size()) / transport::kPageBytes * transport::kPageBytes;
+  if (end <= begin) return;
+  const Buffer pages = region.bytes.Slice(begin, end - begin);
+  lock.unlock();
+  transport::MakePrivate(pages);
 }
 
 }  // namespace opkiln::inline client

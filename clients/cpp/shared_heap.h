@@ -32,12 +32,18 @@ class SharedHeap : public std::enable_shared_from_this<SharedHeap> {
   bool Find(const Buffer& bytes, v1::SharedPlace& place) const;
   // No later tensor gets the region of these bytes, since the server may still write to it.
   void Retire(const Buffer& bytes);
+  // Also takes these bytes out of the server's reach, but for pages that other bytes of their
+  // tensor share. From then on that tensor is copied like any other.
+  void Withdraw(const Buffer& bytes);
 
  private:
   struct Region {
     uint64_t number = 0;
     Buffer bytes;
+    // How many of them its tensor has.
+    int64_t used = 0;
     bool is_retired = false;
+    bool is_shared = true;
     // How often the process had forked when the region got its tensor.
     int forks = 0;
     Clock::time_point freed;

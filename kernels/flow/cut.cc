@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "kernels/lower/bind.h"
 #include "kernels/lower/lowering.h"
@@ -102,6 +103,16 @@ void MarkLastReads(Flow& flow) {
   }
 }
 
+// An output that nothing reads repeats one that is read, so that its own work is skipped.
+std::vector<int> PicksOfBranch(const Composite& branch, const Flow::Step& step) {
+  const auto is_read = [&](size_t i) { return i < step.writes.size() && step.writes[i]; };
+  std::vector<int> picks(branch.outputs.size());
+  if (step.writes.size() > picks.size() || step.out_dtype) return {};
+  const int last = static_cast<int>(step.writes.size()) - 1;
+  for (int i = 0; i < std::ssize(picks); ++i) picks[i] = is_read(i) ? i : last;
+  return picks;
+}
+
 // A phase is a segment, and then the host operators that need no later one. Phases are counted
 // back from the outputs, and built in that order, so a node's readers are known before it is.
 class Cutter {
@@ -117,9 +128,7 @@ class Cutter {
   absl::StatusOr<Flow> Cut() && {
     for (const Edge& edge : call_.outputs) flow_.outputs.push_back(Read(edge));
     for (const std::vector<int>& phase : Phases()) {
-      for (int node : phase) {
-        if (boundaries_.IsOnHost(node)) RETURN_IF_ERROR(AddHostStep(node));
-      }
+      for (int node : HostNodes(phase)) RETURN_IF_ERROR(AddHostStep(node));
       AddSegment(phase);
     }
     std::ranges::reverse(flow_.steps);
@@ -150,6 +159,27 @@ class Cutter {
     return phases;
   }
 
+  // Those of a phase, the last first. A sequence changes as late as it can: once all others have
+  // read it, that takes no copy.
+  std::vector<int> HostNodes(const std::vector<int>& phase) const {
+    std::vector<int> changes;
+    std::vector<int> others;
+    absl::flat_hash_set<int> is_read;
+    for (int number : phase) {
+      if (!boundaries_.IsOnHost(number)) continue;
+      const Graph::Node& node = call_.nodes[number];
+      const bool is_change = node.op == "SequenceInsert" || node.op == "SequenceErase";
+      if (is_change && !is_read.contains(number)) {
+        changes.push_back(number);
+        continue;
+      }
+      others.push_back(number);
+      Graph::Node::ForEachEdge(node, [&](const Edge& edge) { is_read.insert(KeyOf(edge).first); });
+    }
+    changes.insert(changes.end(), others.begin(), others.end());
+    return changes;
+  }
+
   // The step that makes the edge will write the value.
   Flow::Read Read(const Edge& edge) {
     if (!edge.node) return {edge.index};
@@ -172,7 +202,9 @@ class Cutter {
     }
     absl::flat_hash_map<EdgeKey, int> positions;
     for (const auto& [name, graph, captures] : node.bodies) {
-      auto flow = opkiln::Cut(*graph, graph->Select({}, {}), Cuts::kWhereNeeded);
+      const std::vector<int> picks =
+          node.op == "If" ? PicksOfBranch(*graph, step) : std::vector<int>();
+      auto flow = opkiln::Cut(*graph, graph->Select(picks, {}), Cuts::kWhereNeeded);
       if (!flow.ok()) return WithContext(step.title, flow.status());
       Flow::Body& body = step.bodies.emplace_back(name, graph, *std::move(flow));
       for (const Edge& edge : captures) {

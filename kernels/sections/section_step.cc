@@ -67,7 +67,8 @@ class SectionStep final : public Step {
   std::string Renamed(absl::string_view text) const {
     const std::vector<absl::string_view> parts = absl::StrSplit(text, absl::MaxSplits('"', 2));
     size_t node = 0;
-    if (parts.size() < 3 || !absl::SimpleAtoi(parts[1], &node)) return std::string(text);
+    if (parts.size() < 3 || !absl::SimpleAtoi(parts[1], &node) || node >= call_.names.size())
+      return std::string(text);
     const std::string& name = call_.names[node];
     return name.empty() ? absl::StrCat(absl::StripSuffix(parts[0], " "), parts[2])
                         : absl::StrCat(parts[0], Quote(name), parts[2]);

@@ -162,8 +162,8 @@ class SectionPlanner {
   }
 
   // Says all that Plan reads of a section that repeats.
-  std::vector<int> KeyOf(const Outline::Section& section, const Ends& ends,
-                         const Subgraph& subgraph) const {
+  std::vector<int> PlanKeyOf(const Outline::Section& section, const Ends& ends,
+                             const Subgraph& subgraph) const {
     std::vector<int> key{section.end - section.begin, static_cast<int>(subgraph.inputs.size()),
                          static_cast<int>(ends.handed_on.size())};
     for (int at = section.begin; at < section.end; ++at) {
@@ -216,16 +216,21 @@ class SectionPlanner {
     return planned;
   }
 
+  absl::StatusOr<Planned> SharedPlan(const Outline::Section& section, const Ends& ends,
+                                     const Subgraph& subgraph) {
+    const auto [entry, is_new] = plans_.try_emplace(PlanKeyOf(section, ends, subgraph));
+    if (is_new) {
+      ASSIGN_OR_RETURN(entry->second, Plan(section, ends, subgraph));
+    }
+    return entry->second;
+  }
+
   // Gives the number of its plan.
   absl::StatusOr<int> AddSection(const Outline::Section& section, const Ends& ends) {
     const Subgraph subgraph = SubgraphOf(section, ends);
-    std::optional<Planned> own;
-    std::optional<Planned>& planned =
-        section.repeats ? plans_[KeyOf(section, ends, subgraph)] : own;
-    if (!planned) {
-      ASSIGN_OR_RETURN(planned, Plan(section, ends, subgraph));
-    }
-    stages_ += planned->stages;
+    ASSIGN_OR_RETURN(const Planned planned, section.repeats ? SharedPlan(section, ends, subgraph)
+                                                            : Plan(section, ends, subgraph));
+    stages_ += planned.stages;
     if (std::cmp_greater(stages_, MostStages(graph_))) return BetterWhole();
 
     std::vector<int> inputs = subgraph.inputs;
@@ -233,9 +238,9 @@ class SectionPlanner {
     std::vector<std::string> names;
     names.reserve(section.end - section.begin);
     for (int at = section.begin; at < section.end; ++at) names.push_back(NodeAt(at).name);
-    const std::vector<int> buffers = linker_.AddSection(planned->number, inputs, std::move(names));
-    RETURN_IF_ERROR(HandOn(*planned, ends, subgraph, buffers));
-    return planned->number;
+    const std::vector<int> buffers = linker_.AddSection(planned.number, inputs, std::move(names));
+    RETURN_IF_ERROR(HandOn(planned, ends, subgraph, buffers));
+    return planned.number;
   }
 
   // Notes where a section has left its outputs.
@@ -278,7 +283,7 @@ class SectionPlanner {
   // The graph's inputs come first.
   std::vector<Tensor> tensors_;
   absl::flat_hash_map<std::pair<int, int>, int> handed_on_;
-  absl::flat_hash_map<std::vector<int>, std::optional<Planned>> plans_;
+  absl::flat_hash_map<std::vector<int>, Planned> plans_;
   // The limits of one plan hold for all sections together.
   int64_t folding_budget_ = kFoldingBudget;
   int64_t stages_ = 0;
@@ -298,6 +303,7 @@ absl::StatusOr<std::optional<Executable>> PlanInSections(
   }
   absl::StatusOr<Executable> executable = SectionPlanner(whole, run_passes).Run(listing);
   if (absl::IsCancelled(executable.status())) return executable.status();
+  // A fault is left for the whole plan to report, since a section knows its nodes only by number.
   return executable.ok() ? std::optional(*std::move(executable)) : std::nullopt;
 }
 

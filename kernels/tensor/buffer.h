@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -33,5 +34,10 @@ class Buffer {
   std::byte* data_ = nullptr;
   int64_t size_ = 0;
 };
+
+inline bool Overlap(const Buffer& a, const Buffer& b) {
+  const std::less<> is_before;
+  return is_before(a.data(), b.data() + b.size()) && is_before(b.data(), a.data() + a.size());
+}
 
 }  // namespace opkiln

@@ -217,14 +217,17 @@ absl::Status Call::Proceed() {
              &Call::OnRoundEnded);
     }
   }
-  if (on_workers_ || !run_->is_complete()) return absl::OkStatus();
+  if (!on_workers_ && run_->is_complete()) Deliver();
+  return absl::OkStatus();
+}
+
+void Call::Deliver() {
   if (!has_results_) OnRunComplete();
   if (shared_ && !std::exchange(has_copied_outputs_, true)) {
     shared_->CopyOutputs(*executable_, *buffers_);
-    if (!RunCopies()) return absl::OkStatus();
+    if (!RunCopies()) return;
   }
   Succeed();
-  return absl::OkStatus();
 }
 
 absl::Status Call::StartRun() {

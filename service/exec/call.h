@@ -137,6 +137,7 @@ class Call : public std::enable_shared_from_this<Call> {
   absl::Status OnDequeued(const absl::Status& turn);
   void OnMemoryGranted();
   absl::Status Proceed();
+  void Deliver();
   absl::Status StartRun();
   absl::Status OnRoundEnded();
   absl::Status OnInterpreted();

@@ -1,6 +1,8 @@
 #include "service/exec/copies.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 #include <utility>
 
@@ -21,11 +23,9 @@ void CopyRow(const std::byte* from, int64_t stride, int64_t count, int64_t size,
     std::memcpy(to, from, count * size);
     return;
   }
-  const auto copy = size == 1   ? CopyStrided<uint8_t>
-                    : size == 2 ? CopyStrided<uint16_t>
-                    : size == 4 ? CopyStrided<uint32_t>
-                                : CopyStrided<uint64_t>;
-  copy(from, stride, count, to);
+  constexpr std::array kBySize{CopyStrided<uint8_t>, CopyStrided<uint16_t>, CopyStrided<uint32_t>,
+                               CopyStrided<uint64_t>};
+  kBySize[std::countr_zero<uint64_t>(size)](from, stride, count, to);
 }
 
 // Where the view has the element that is at `index` in row-major order.

@@ -1,19 +1,10 @@
 #include "service/exec/shared_tensors.h"
 
 #include <algorithm>
-#include <functional>
 
 #include "kernels/tensor/status.h"
 
 namespace opkiln {
-namespace {
-
-bool Overlap(const Buffer& a, const Buffer& b) {
-  const std::less<> is_before;
-  return is_before(a.data(), b.data() + b.size()) && is_before(b.data(), a.data() + a.size());
-}
-
-}  // namespace
 
 SharedTensors::SharedTensors(const CallSpec& spec, const PlanRequest& request)
     : keeps_outputs_(spec.keep.has_value()), is_compiled_(request.engine == Engine::kJit) {
@@ -66,7 +57,8 @@ absl::Status SharedTensors::CopyInputs(const Executable& executable, CallBuffers
 }
 
 void SharedTensors::PlaceOutputs(const Executable& executable, CallBuffers& buffers) const {
-  if (!is_compiled_) return;  // A step may read an output back.
+  // The simulator and plugins may read an output back, which the client could have changed.
+  if (!is_compiled_) return;
   const BufferAssignment& memory = *executable.memory;
   for (size_t i = 0; i < memory.outputs.size(); ++i) {
     const int buffer = memory.outputs[i].buffer;

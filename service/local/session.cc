@@ -27,7 +27,7 @@ bool Session::Open(const SessionRequest& request) {
   ucred peer{};
   socklen_t size = sizeof(peer);
   getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
-  client_.reset(new Client{ticket->caller, absl::StrCat("pid:", peer.pid), Regions(host_.regions)});
+  client_ = std::make_shared<Client>(ticket->caller, absl::StrCat("pid:", peer.pid), host_.regions);
   return transport::SendWithFile(socket_, ticket->proof.data(), ticket->proof.size(), Descriptor());
 }
 

@@ -20,6 +20,9 @@ namespace opkiln::local {
 
 // Who is at the other end of a session and its streams.
 struct Client {
+  Client(RequestInfo caller, std::string process, Regions::Total total)
+      : info(std::move(caller)), peer(std::move(process)), regions(std::move(total)) {}
+
   RequestInfo info;
   // For the log.
   std::string peer;

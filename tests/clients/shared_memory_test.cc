@@ -144,6 +144,46 @@ TEST_F(SharedMemoryTest, TheDestinationOfACallThatWasGivenUpGoesToNoOtherTensor)
   }
 }
 
+TEST_F(SharedMemoryTest, NoLateWriteReachesTheBufferOfACallThatWasGivenUp) {
+  constexpr int64_t kCount = 4'000'001;
+  const Tensor x = SharedRamp(kCount, 0);
+  Run({.op = "Neg", .inputs = {x}});
+  Stream stream = client_->OpenStream();
+  for (int round = 0; round < 5; ++round) {
+    const Tensor y = SharedRamp(kCount, 0);
+    const CallId id = stream.Submit({.op = "Neg", .inputs = {x}, .output_buffers = {y.data}});
+    stream.WaitUntil(std::chrono::steady_clock::now() + std::chrono::microseconds(100 * round));
+    stream.Cancel(id);
+    stream.Wait();
+    std::ranges::fill(y.As<int32_t>(), 7);
+    EXPECT_EQ(std::ranges::count(Run({.op = "Neg", .inputs = {y}}).first.As<int32_t>(), -7),
+              kCount);
+    EXPECT_EQ(std::ranges::count(y.As<int32_t>(), 7), kCount);
+  }
+}
+
+TEST_F(SharedMemoryTest, ABufferMayOverlapAnInputOverGrpcToo) {
+  constexpr int64_t kCount = 8'000'000;
+  const Tensor all = Ints(Ramp(kCount + kCount / 2, 0));
+  const Tensor x{{DType::kInt32, {kCount}}, all.data.Slice(0, 4 * kCount)};
+  const Client remote(server_->grpc_address(), {.shared_memory = false});
+  ASSERT_TRUE(remote.Execute({.op = "Neg", .inputs = {x}}).ok());
+  const Call call{
+      .op = "Neg", .inputs = {x}, .output_buffers = {all.data.Slice(2 * kCount, 4 * kCount)}};
+  EXPECT_TRUE(FirstOutput(remote.Execute(call)) == Ramp(kCount, 0, -1));
+}
+
+TEST_F(SharedMemoryTest, ACallThatWritesOverItsInputIsNotRetried) {
+  const Tensor x = SharedRamp(kLarge, 0);
+  Run({.op = "Neg", .inputs = {x}});
+  const std::string address = server_->grpc_address();
+  server_.reset();
+  server_ = StartServer(address);
+  const Call in_place{.op = "Neg", .inputs = {x}, .output_buffers = {x.data}};
+  EXPECT_TRUE(absl::IsUnavailable(client_->Execute(in_place).status()));
+  EXPECT_EQ(FirstOutput(client_->Execute(in_place)), Ramp(kLarge, 0, -1));
+}
+
 TEST_F(SharedMemoryTest, TensorsOfAnotherClientOrOfAnEarlierServerAreCopied) {
   const Tensor x = SharedRamp(kLarge, 0);
   const std::string address = server_->grpc_address();

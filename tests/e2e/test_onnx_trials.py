@@ -185,6 +185,52 @@ def test_a_loop_whose_first_iteration_fails_takes_no_name(named):
     assert_still_works(named)
 
 
+def test_a_fault_behind_a_loop_that_keeps_its_shapes_takes_no_name(named):
+    loop = """t = Loop<body = b (int64 i, bool c, s) => (c, u) { u = Neg(s) }>(n, "", x)"""
+    with fails("FAILED_PRECONDITION", "200 against 300"):
+        named.load_onnx(model_of("float[B, 200] x, int64 n", f"{loop} y = Add(t, v)"), "m")
+    assert_still_works(named)
+
+
+def test_a_constant_index_that_is_out_of_range_is_refused(named):
+    with fails("INVALID_ARGUMENT", "Gather", "30"):
+        named.load_onnx(model_of("float[20, 4] x", "y = Gather(x, heads)"), "m")
+    assert_still_works(named)
+
+
+@pytest.mark.parametrize("start", [48_000, 5_000_000])
+def test_a_slice_that_starts_past_every_guess_is_no_certain_fault(named, start):
+    text = "g (float[N, T] x) => (y) { s = Slice(x, start, end, axis) y = MatMul(s, w) }"
+    bounds = {"start": np.int64([start]), "end": np.int64([start + 200]), "axis": np.int64([1])}
+    x = normal(1, start + 200)
+    assert_close(named.load_onnx(parse(text, w=W, **bounds)).run([x]), [x[:, start:] @ W], 1e-4)
+
+
+def test_a_branch_skips_the_work_of_outputs_that_are_not_asked_for(named):
+    model = parse("""g (bool c, float[N] x, int64[1] i) => (y, z) {
+        y, z = If<then_branch = t () => (p, q) { p = Neg(x) q = Gather(x, i) },
+                  else_branch = e () => (r, s) { r = Abs(x) s = Exp(x) }>(c)
+    }""")
+    loaded, x = named.load_onnx(model), normal(3)
+    assert_same(loaded.run([np.True_, x, [9]], outputs=["y"])[0], -x)
+    assert_same(loaded.run([np.True_, x, [1]], outputs=["z"])[0], x[1:2])
+    with fails("INVALID_ARGUMENT", "Gather", "9"):
+        loaded.run([np.True_, x, [9]])
+
+
+def test_a_sequence_is_read_before_it_grows_so_that_it_needs_no_copy(named):
+    model = parse("""g (seq(float[]) s, float[2] x, int64 i) => (seq(float[]) t, y) {
+        t = SequenceInsert(s, x)
+        y = SequenceAt(s, i)
+    }""")
+    loaded, feeds = named.load_onnx(model), [[normal(2)], normal(2) + 1, -1]
+    steps = loaded.explain(feeds)
+    assert steps.index("SequenceAt") < steps.index("SequenceInsert")
+    longer, last = loaded.run(feeds)
+    assert_same(last, feeds[0][0])
+    assert_same(longer[1], feeds[1])
+
+
 @pytest.mark.parametrize("rows", [1, 2])
 def test_an_if_that_shapes_decide_is_planned_as_its_branch(named, rows):
     nodes = "s = Shape<end=1>(x) c = Equal(s, one) " + branches("u = Add(x, p)", "u = Mul(x, q)")

@@ -109,7 +109,7 @@ absl::Status Decode(ServerCore& core, Bytes& input, CallSpec& spec) {
   }
   v1::ExecuteRequest request = form == 1 ? v1::ExecuteRequest() : PlausibleRequest(input);
   if (form == 1) request.ParsePartialFromString(input.Rest());
-  return rpc::DecodeCall(core.catalogue(), request, spec);
+  return DecodeCall(core.catalogue(), request, spec);
 }
 
 absl::Status Serve(Bytes input) {

@@ -56,6 +56,24 @@ absl::Status RunRewritten(const Executable& executable, size_t step, std::mt1993
   return status;
 }
 
+// Gives whether any of the operator's random calls had indices.
+bool RewriteCallsOf(const Operator& op, DType dtype, std::mt19937& random) {
+  SCOPED_TRACE(op.name);
+  int runs = 0;
+  for (int tries = 0, plans = 0; tries < 200 && plans < 12 && runs < 3; ++tries) {
+    const Graph graph = AnyCall(op, dtype, Numbers::kUsual, random);
+    const absl::StatusOr<jit::Plan> plan = PlanForJit(graph, DefaultSoc());
+    plans += plan.ok() ? 1 : 0;
+    if (!plan.ok() || std::ranges::none_of(plan->launches, HasIndices)) continue;
+    const Compiled compiled = Build(graph);
+    for (size_t step = 0; step < compiled.steps.size(); ++step) {
+      ExpectResultOrFault(RunRewritten(compiled, step, random));
+    }
+    ++runs;
+  }
+  return runs > 0;
+}
+
 TEST(Rewriting, BetweenKernelsTakesNoOperatorOutOfBounds) {
   std::mt19937 random(1);
   std::vector<absl::string_view> checked;
@@ -63,20 +81,8 @@ TEST(Rewriting, BetweenKernelsTakesNoOperatorOutOfBounds) {
     for (const Operator& op : family.operators) {
       if (op.inputs.empty()) continue;
       const DType dtype = op.inputs[0].dtypes.Contains(kFloat32) ? kFloat32 : kUint8;
-      if (!op.inputs[0].dtypes.Contains(dtype)) continue;
-      for (int tries = 0, plans = 0, runs = 0; tries < 200 && plans < 12 && runs < 3; ++tries) {
-        const Graph graph = AnyCall(op, dtype, Numbers::kUsual, random);
-        const absl::StatusOr<jit::Plan> plan = PlanForJit(graph, DefaultSoc());
-        plans += plan.ok() ? 1 : 0;
-        if (!plan.ok() || std::ranges::none_of(plan->launches, HasIndices)) continue;
-        SCOPED_TRACE(op.name);
-        const Compiled compiled = Build(graph);
-        for (size_t step = 0; step < compiled.steps.size(); ++step) {
-          ExpectResultOrFault(RunRewritten(compiled, step, random));
-        }
+      if (op.inputs[0].dtypes.Contains(dtype) && RewriteCallsOf(op, dtype, random))
         checked.push_back(op.name);
-        ++runs;
-      }
     }
   }
   EXPECT_THAT(checked, testing::IsSupersetOf({"Gather", "GridSample", "ScatterND", "TopK"}));

@@ -53,7 +53,8 @@ TEST(Streaming, GivesTheSameBytesAtAnyAlignmentAndNoneBeyond) {
           std::vector<TensorDesc> descs;
           for (const Array& input : inputs) descs.push_back(input.desc);
           const Compiled compiled = Build(OneNode(op, descs), DefaultSoc(), isa);
-          const std::string expected = margin + test::Run(compiled, inputs)[0].Bytes() + margin;
+          const std::string expected =
+              absl::StrCat(margin, test::Run(compiled, inputs)[0].Bytes(), margin);
           for (const int skew : {0, 1, 2, 8, 16, 32, 56}) {
             ASSERT_TRUE(SurroundedResult(compiled, inputs, skew, ~uint64_t{0}) == expected)
                 << op << " of " << ToString(x.desc) << " at " << skew;
@@ -69,6 +70,7 @@ std::vector<bool> Streams(const Graph& graph, bool caches_outputs, bool is_in_pl
   const jit::Plan plan = Must(PlanForJit(graph, DefaultSoc()));
   const Buffer addresses = Buffer::Allocate(64 * std::ssize(plan.buffers));
   std::vector<Buffer> buffers;
+  buffers.reserve(plan.buffers.size());
   for (int64_t i = 0; i < std::ssize(plan.buffers); ++i) {
     buffers.push_back(addresses.Slice(is_in_place ? 0 : 64 * i, 64));
   }

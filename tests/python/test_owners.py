@@ -164,6 +164,23 @@ print(kiln.run("Add", x, x).sum() >> 20, y.sum() >> 20, kiln.shares_memory)
     assert lines_of(script, server, shared_memory=True) == ["1 -1", "49 True", "4 -2 True"]
 
 
+def test_children_that_start_together_share_one_copy_and_see_later_changes(server):
+    script = """
+from pathlib import Path
+def own_mib():
+    lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
+    return next(int(line.split()[1]) >> 10 for line in lines if line.startswith("Private_Dirty"))
+x = kiln.empty(32 << 20, "int32")
+for value in 1, 1, 2:
+    x[...] = value
+    if not (child := os.fork()):
+        print(x.sum() >> 25, own_mib() < 64, flush=True)
+        os._exit(0)
+    os.waitpid(child, 0)
+"""
+    assert lines_of(script, server, shared_memory=True) == ["1 True", "1 True", "2 True"]
+
+
 def test_a_child_does_not_keep_its_parents_memory_at_the_server(start_server):
     script = """
 import time

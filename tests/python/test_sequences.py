@@ -122,7 +122,7 @@ def test_outputs_are_picked_by_name(client, wait):
     with fails("INVALID_ARGUMENT", '"ab"'):
         wait(model.run([3], outputs=["ab"]))
     for wrong in "abs", [], [0]:
-        with fails("INVALID_ARGUMENT", "a list of names"):
+        with fails("INVALID_ARGUMENT", "one or more names"):
             wait(model.run([3], outputs=wrong))
 
 

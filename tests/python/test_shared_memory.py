@@ -309,6 +309,34 @@ def test_no_result_lands_where_a_call_that_timed_out_may_still_write(
         assert_same(y, x)
 
 
+@pytest.mark.parametrize("part", [slice(None), slice(1024, -1025)])
+def test_no_late_write_reaches_the_out_of_a_call_that_got_no_answer(
+    start_server, open_client, wait, part
+):
+    server, x = start_server(), np.arange(MIB + 1, dtype=np.float32)
+    client = open_client(server)
+    given, whole = shared(client, x[part]), shared(client, x)
+    wait(client.run("Neg", given, out=whole[part]))
+    done = server.metrics().total("opkiln_requests_total")
+    with frozen(server):
+        with fails("DEADLINE_EXCEEDED"):
+            wait(client.run("Neg", given, out=whole[part], timeout=0.2))
+        whole[...] = x
+        assert file_of(whole[part]) is None
+    wait_until(lambda: server.metrics().total("opkiln_requests_total") > done)
+    assert_same(whole, x)
+    assert_same(wait(client.run("Add", whole, whole, out=whole)), 2 * x)
+
+
+def test_empty_notices_that_its_server_has_gone(start_server):
+    server = start_server()
+    with opkiln.connect(server.address) as kiln:
+        assert file_of(kiln.empty(MIB, "f4"))
+        server.process.kill()
+        server.process.wait()
+        assert not kiln.shares_memory
+
+
 def test_the_server_has_let_go_of_out_once_a_task_is_cancelled(start_server, on_loop):
     server = start_server()
 

@@ -47,8 +47,8 @@ struct Call {
   // inputs. A busy server can then refuse it, where it would otherwise wait here for its turn.
   bool announce = false;
   // Where to put each output, which saves faulting in new memory. A buffer may be larger than its
-  // output, and must not overlap an input. An output with no buffer, or an empty one, is allocated,
-  // and so are the tensors of a sequence.
+  // output. It may overlap an input, and then the call is not retried. An output with no buffer, or
+  // an empty one, is allocated, and so are the tensors of a sequence.
   std::vector<Buffer> output_buffers;
   // Runs on the waiting thread whenever bytes have moved. It must not use the call's Stream.
   std::function<void(const Progress&)> on_progress;

@@ -22,6 +22,10 @@ MakeHandle: TypeAlias = Callable[[kiln_pb2.Tensor, str], BaseHandle]
 _UNAVAILABLE = grpc.StatusCode.UNAVAILABLE.value[0]
 
 
+def stream_ended() -> Error:
+    return Error(grpc.StatusCode.UNAVAILABLE, "the stream ended before the call did")
+
+
 class Answer:
     """Pass each response to `receive` until `ended`.
 
@@ -46,7 +50,7 @@ class Answer:
     def receive(self, frame: bytes | None) -> kiln_pb2.StreamResponse:
         """Takes a response, or None at the end. Raises if the stream is of no more use."""
         if frame is None:
-            raise Error(grpc.StatusCode.UNAVAILABLE, "the stream ended before the call did")
+            raise stream_ended()
         try:
             response, chunks = _frames.decode_frame(frame)
             self._apply(response, chunks)

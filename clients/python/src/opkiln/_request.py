@@ -200,7 +200,9 @@ def _count_or_names(outputs: int | Sequence[str] | None) -> tuple[int | None, li
     if outputs is None or not isinstance(outputs, Sequence):
         return outputs, None
     if isinstance(outputs, str) or not outputs or not all(isinstance(x, str) for x in outputs):
-        raise TypeError(f"outputs is {outputs!r}, but must be a count or a list of names")
+        raise TypeError(
+            f"outputs is {outputs!r}, but must be a count or a list of one or more names"
+        )
     return None, [fit_name(name) for name in outputs]
 
 

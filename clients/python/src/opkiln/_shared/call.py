@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opkiln import _dtypes, _frames
-from opkiln._answer import Answer
+from opkiln._answer import Answer, stream_ended
 from opkiln._deadline import Deadline
 from opkiln._driver import Driver
 from opkiln._errors import Error
@@ -74,8 +74,8 @@ class SharedCall(Answer):
         stream, history, is_sent = self._stream, template.history, False
         try:
             parts = template.parts.copy()
-            for index, part, start in template.small:
-                parts[part] = start + arrays[index].tobytes()
+            for index, entry, start in template.small:
+                parts[entry] = start + arrays[index].tobytes()
             if template.large and (others := self._place(template, arrays, parts)):
                 await self._stage(template, others, parts)
             if self._deadline.timeout is not None:
@@ -84,7 +84,7 @@ class SharedCall(Answer):
             destinations = self._offer(history.outputs) if history.outputs else b""
             # Such a call cannot be repeated, so it must not find out by failing.
             if self._out and self._out.overlaps_input and not stream.is_connected():
-                self.receive(None)
+                raise stream_ended()
             is_sent = True
             prefix = _frames.call_id_field(self.call_id) + _frames.length_prefix(
                 HEADER, len(header)
@@ -105,15 +105,18 @@ class SharedCall(Answer):
     async def _give_up(self, cause: BaseException) -> None:
         """Only the call's answer tells that the server has stopped writing.
 
-        A region of the pool is simply not used again. The caller's own array is worth a wait.
+        A region of the pool is simply not used again. The caller's own array is worth a wait, and
+        without an answer it leaves shared memory.
         """
         try:
             if self._has_offered_out and not self.ended and not isinstance(cause, GeneratorExit):
                 with suppress(Error, ValueError):
                     await self._cancel()
         finally:
-            for region, _ in () if self.ended else self._offered:
+            for region, array in () if self.ended else self._offered:
                 region.is_spoiled = True
+                if self._out and any(array is own for own in self._out.dense):
+                    region.withdraw(array)
             self._session.close_stream(self._stream)
 
     async def _cancel(self) -> None:
@@ -130,16 +133,16 @@ class SharedCall(Answer):
     ) -> dict[int, Array]:
         """Encodes the large inputs that lie in shared memory, and returns the others by index."""
         others, find = {}, self._session.pool.find
-        for index, part, description, is_nd in template.large:
+        for index, entry, description, is_nd in template.large:
             array = arrays[index]
             address = address_of(array)
             region = find(address)
-            strides = _strides_of(array, address) if region else None
+            strides = _strides_of(array, address) if region and region.is_shared else None
             if region and strides is not None and (is_nd or not strides):
                 offset = address - region.address
-                parts[part] = encode_placed(INPUT, description, region.number, offset, 0, strides)
+                parts[entry] = encode_placed(INPUT, description, region.number, offset, 0, strides)
             else:
-                others[part - 1] = array
+                others[entry] = array
         return others
 
     async def _stage(
@@ -161,9 +164,9 @@ class SharedCall(Answer):
         else:
             staging.copy_all(lease)
         number = lease.region.number
-        for _, part, description, _ in template.large:
-            if (offset := staging.offsets.get(part - 1)) is not None:
-                parts[part] = encode_placed(INPUT, description, number, offset, 0, (), pending)
+        for _, entry, description, _ in template.large:
+            if (offset := staging.offsets.get(entry)) is not None:
+                parts[entry] = encode_placed(INPUT, description, number, offset, 0, (), pending)
 
     async def _allocate(self, size: int) -> Any:
         """The lease of a new region that the server has attached, or None."""
@@ -258,7 +261,7 @@ class SharedCall(Answer):
             elif stream.prepare_to_sleep():
                 is_connected = await driver.sleep_on(stream.socket, self._deadline)
                 if not (is_connected or stream.has_input()):
-                    self.receive(None)
+                    raise stream_ended()
 
     async def _send_piece(self, pieces: Iterator[bytes]) -> None:
         self._deadline.check()

@@ -1,22 +1,20 @@
 """Keeps fork from sharing arrays and sockets between a parent and its child.
 
-The child copies each live region into private memory at the same address, while the thread that
-forked waits for it. A region whose array dies meanwhile is not reused.
+Before a fork, the parent copies each live region into private memory, which the child then puts in
+the region's place. The parent keeps those copies for a moment, so the workers of a pool share one.
 """
 
 import os
-import select
 import socket
 import threading
 import weakref
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 from opkiln._shared import system
 from opkiln._shared.regions import Region
 
-# A child may hang before it gets to copy, in code that is not ours.
-_PATIENCE_MILLISECONDS = 60_000
+_KEPT_SECONDS = 2.0
 
 
 class _Session(Protocol):
@@ -28,29 +26,42 @@ sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 sessions: weakref.WeakSet[_Session] = weakref.WeakSet()
 
 _forking = threading.RLock()
-# The ends of a pipe, which the child closes when it has its copies.
-_pipe: list[int] = []
+# The address of each region's copy.
+_copies: dict[Region, int] = {}
+# While a lease is here, its region is neither reused nor unmapped.
+_leases: list[Any] = []
+_timers: list[threading.Timer] = []
 
 
-def _prepare() -> None:
+def _live_leases() -> list[Any]:
+    return [lease for region in list(Region.mapped) if (lease := region.holder()) is not None]
+
+
+def _copy_regions() -> None:
     _forking.acquire()
-    Region.is_forking = True
-    if Region.mapped:
-        _pipe.extend(os.pipe())
+    _leases.extend(_live_leases())
+    for region in (lease.region for lease in _leases):
+        _copies[region] = system.private_copy(region.address, region.size, _copies.get(region, 0))
 
 
-def _wait_for_child() -> None:
-    has_copied = False
+def _go_on_as_parent() -> None:
     try:
-        if _pipe:
-            os.close(_pipe.pop())
-            poller = select.poll()
-            poller.register(_pipe[0])
-            has_copied = bool(poller.poll(_PATIENCE_MILLISECONDS))
+        _leases.clear()
+        while _timers:
+            _timers.pop().cancel()
+        if _copies:
+            _timers.append(timer := threading.Timer(_KEPT_SECONDS, _drop_copies))
+            timer.daemon = True
+            timer.start()
     finally:
-        for region in [] if has_copied else list(Region.mapped):
-            region.is_spoiled = True
-        _finish()
+        _forking.release()
+
+
+def _drop_copies() -> None:
+    with _forking:
+        while _copies:
+            region, copy = _copies.popitem()
+            system.unmap(copy, region.size)
 
 
 def _leave_parent() -> None:
@@ -60,20 +71,20 @@ def _leave_parent() -> None:
                 each.close()
         for session in list(sessions):
             session.disown()
-        for region in list(Region.mapped):
-            if region.is_leased:
-                system.make_private(region.address, region.size)
+        for lease in _live_leases():
+            address, size = lease.region.address, lease.region.size
+            # Another thread may have made an array at the last moment.
+            copy = _copies.pop(lease.region, 0) or system.private_copy(address, size)
+            system.move(copy, size, address)
         # Private memory needs no copying at a further fork.
         Region.mapped.clear()
+        _drop_copies()
     finally:
-        _finish()
+        _leases.clear()
+        _timers.clear()
+        _forking.release()
 
 
-def _finish() -> None:
-    while _pipe:
-        os.close(_pipe.pop())
-    Region.is_forking = False
-    _forking.release()
-
-
-os.register_at_fork(before=_prepare, after_in_parent=_wait_for_child, after_in_child=_leave_parent)
+os.register_at_fork(
+    before=_copy_regions, after_in_parent=_go_on_as_parent, after_in_child=_leave_parent
+)

@@ -5,13 +5,16 @@ here takes a lock: the pool is lists and dicts, of which each operation is atomi
 """
 
 import ctypes
+import sys
 import time
+import weakref
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from typing import Any, ClassVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from opkiln._shared import system
@@ -27,13 +30,14 @@ class Region:
 
     Attributes:
         number: The server's name for it, or 0 while it has none.
-        is_spoiled: Whether someone else may still use its bytes: the server, for a call that was
-            given up, or a child of fork. It then gets no further result.
+        is_spoiled: Whether the server may still write to it, for a call that was given up. It then
+            gets no further result.
+        is_shared: False once the server can no longer see all of it.
+        holder: Gives its lease, or None while it has no array.
     """
 
     # All that this process has mapped, also those of closed clients.
     mapped: ClassVar[set["Region"]] = set()
-    is_forking: ClassVar[bool] = False
 
     def __init__(self, pool: "RegionPool", address: int, size: int) -> None:
         self.pool = pool
@@ -41,17 +45,28 @@ class Region:
         self.size = size
         self.number = 0
         self.is_spoiled = False
-        self.is_leased = False
+        self.is_shared = True
+        self.holder: Callable[[], Any] = lambda: None
         self.idle_since = 0.0
         self._lease_type = _lease_type(size)
         self.mapped.add(self)
 
     def lease(self) -> Any:
         """A buffer for an array. The region returns to its pool when that has no view left."""
-        self.is_leased = True
         lease = self._lease_type.from_address(self.address)
-        lease.region = self
+        lease.region, self.holder = self, weakref.ref(lease)
         return lease
+
+    def withdraw(self, array: NDArray[Any]) -> None:
+        """Takes a dense array out of the server's reach, but for pages that other views share."""
+        self.is_spoiled, self.is_shared = True, False
+        whole = array.base if isinstance(array.base, np.ndarray) else array
+        start, end = address_of(array), address_of(array) + array.nbytes
+        start += -start % system.PAGE_BYTES
+        is_last = end == self.address + whole.nbytes
+        end += -end % system.PAGE_BYTES if is_last else -(end % system.PAGE_BYTES)
+        if end > start:
+            system.move(system.private_copy(start, end - start), end - start, start)
 
     def unmap(self) -> None:
         self.mapped.discard(self)
@@ -60,12 +75,15 @@ class Region:
 
 @cache
 def _lease_type(size: int) -> Any:
+    is_exiting = sys.is_finalizing
+
     def end(lease: Any) -> None:
         # A copy of a lease has no region.
-        if region := getattr(lease, "region", None):
+        if not is_exiting() and (region := getattr(lease, "region", None)):
             region.pool.give_back(region)
 
-    members = {"_type_": ctypes.c_char, "_length_": size, "__slots__": ["region"], "__del__": end}
+    slots = ["region", "__weakref__"]
+    members = {"_type_": ctypes.c_char, "_length_": size, "__slots__": slots, "__del__": end}
     return type("SharedMemory", (ctypes.Array,), members)
 
 
@@ -115,8 +133,7 @@ class RegionPool:
             return None
 
     def give_back(self, region: Region) -> None:
-        region.is_leased = False
-        if region.is_spoiled or region.is_forking or not region.number:
+        if region.is_spoiled or not region.number:
             self._spoiled.append(region)
             self._wake_session()
         else:

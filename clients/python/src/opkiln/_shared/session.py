@@ -2,6 +2,7 @@
 
 import array
 import os
+import select
 import socket
 import struct
 import threading
@@ -12,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 from opkiln._shared import fork, regions, system
 from opkiln._shared.regions import Region, RegionPool
@@ -30,6 +32,8 @@ _ANSWER_BYTES = 16
 
 # What the session's thread is to do, and where it says whether that has worked.
 _Job: TypeAlias = tuple[Callable[[], bool], Future[bool]]
+# By their ids. They are held weakly, so that one which an interrupt has dropped closes.
+OpenStreams: TypeAlias = WeakValueDictionary[int, RingStream]
 
 
 class Session:
@@ -42,7 +46,7 @@ class Session:
         idle_streams: With the most recently used last. A call pops one, and gives it back.
     """
 
-    def __init__(self, open_streams: set[RingStream]) -> None:
+    def __init__(self, open_streams: OpenStreams) -> None:
         """It adds each stream that it opens to `open_streams`."""
         self.is_open = False
         self.has_ended = False
@@ -70,6 +74,14 @@ class Session:
         self._jobs.put(None)
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
+
+    def end_if_server_has_gone(self) -> None:
+        if self.is_open and self._socket:
+            poller = select.poll()
+            with suppress(ValueError):  # Its thread has just closed the socket.
+                poller.register(self._socket, select.POLLHUP)
+            if poller.poll(0):
+                self.end()
 
     def disown(self) -> None:
         """Ends it in a child of fork, where it has no thread."""
@@ -110,7 +122,7 @@ class Session:
             self.close_idle_streams()
 
     def close_stream(self, stream: RingStream) -> None:
-        self._open_streams.discard(stream)
+        self._open_streams.pop(id(stream), None)
         stream.hang_up()
 
     def close_idle_streams(self, keep: int = 0) -> None:
@@ -208,7 +220,7 @@ class Session:
             os.close(file)
         if doorbell:
             stream = RingStream(memory, doorbell)
-            self._open_streams.add(stream)
+            self._open_streams[id(stream)] = stream
             self.idle_streams.append(stream)
         return bool(doorbell)
 

@@ -51,6 +51,9 @@ _mmap = _function("mmap", c_void_p, c_size_t, c_int, c_int, c_int, c_long)
 _mremap = _function("mremap", c_void_p, c_size_t, c_size_t, c_int, c_void_p)
 _madvise = _function("madvise", c_void_p, c_size_t, c_int)
 unmap = _function("munmap", c_void_p, c_size_t)
+# These keep the interpreter's lock, so no Python thread writes meanwhile.
+_memcmp = ctypes.PYFUNCTYPE(c_int, c_void_p, c_void_p, c_size_t)(("memcmp", _libc))
+_memcpy = ctypes.PYFUNCTYPE(None, c_void_p, c_void_p, c_size_t)(("memcpy", _libc))
 # Unlike `os.sched_yield` before Python 3.13, this lets other Python threads run too.
 yield_cpu = ctypes.CDLL(None).sched_yield
 
@@ -75,11 +78,17 @@ def map_new_file(size: int) -> tuple[int, int]:
     return file, address
 
 
-def make_private(address: int, size: int) -> None:
-    """Puts a copy that belongs to this process alone in the place of a shared mapping."""
-    copy = _mmap(None, size, _READ_WRITE, _PRIVATE, -1, 0)
-    ctypes.memmove(copy, address, size)
-    _mremap(copy, size, size, _MREMAP_TO_ADDRESS, address)
+def private_copy(address: int, size: int, earlier: int = 0) -> int:
+    """The address of a copy in private memory. An earlier one is reused, untouched if it can be."""
+    copy = earlier or _mmap(None, size, _READ_WRITE, _PRIVATE, -1, 0)
+    if not earlier or _memcmp(copy, address, size):
+        _memcpy(copy, address, size)
+    return copy
+
+
+def move(source: int, size: int, address: int) -> None:
+    """Puts a mapping in the place of another."""
+    _mremap(source, size, size, _MREMAP_TO_ADDRESS, address)
 
 
 def _reserve(size: int) -> int:

@@ -126,9 +126,9 @@ class Template:
     """A header with a gap for each of some arrays, which a call gives in the order of the inputs.
 
     Attributes:
-        parts: The header's encoded fields.
+        parts: The header's encoded inputs, and then its other fields.
         small: For each gap of an array that rides in the header: the index of the array, that of
-            its part, and the bytes that come before its elements.
+            its input, and the bytes that come before its elements.
         large: For each other gap: those two indexes, the input's encoded description, and whether
             it may have strides.
         kind: What calls with outputs of the same sizes are likely to share.
@@ -141,14 +141,14 @@ class Template:
         tensors = list(header.inputs)
         header.ClearField("inputs")
         header.ClearField("timeout_seconds")
-        self.parts = [header.SerializeToString()]
+        self.parts: list[bytes] = []
         self.small: list[tuple[int, int, bytes]] = []
         self.large: list[tuple[int, int, bytes, bool]] = []
         self.is_small = sum(x.nbytes for x in request.large_inputs.values()) <= _MOST_BRIEF_BYTES
         self.history = History()
         self.stored_like = request.stored_like()
         arrays = {entry: index for index, entry in enumerate(gaps)}
-        kind = [self.parts[0]]
+        kind = []
         for entry, tensor in enumerate(tensors):
             data = tensor.data
             tensor.ClearField("data")
@@ -162,10 +162,11 @@ class Template:
             self.parts.append(start if entry in arrays else start + data)
             if entry in request.large_inputs:
                 is_nd = tensor.format in ("", "ND")
-                self.large.append((arrays[entry], entry + 1, description, is_nd))
+                self.large.append((arrays[entry], entry, description, is_nd))
             elif entry in arrays:
-                self.small.append((arrays[entry], entry + 1, start))
-        self.kind = hash(tuple(kind))
+                self.small.append((arrays[entry], entry, start))
+        self.parts.append(header.SerializeToString())
+        self.kind = hash((*kind, self.parts[-1]))
 
 
 def encode_timeout(seconds: float) -> bytes:

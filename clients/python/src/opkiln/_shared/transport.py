@@ -24,8 +24,7 @@ from opkiln._request import Request
 from opkiln._shared import system
 from opkiln._shared.call import SharedCall
 from opkiln._shared.regions import size_class
-from opkiln._shared.ring import RingStream
-from opkiln._shared.session import Session
+from opkiln._shared.session import OpenStreams, Session
 from opkiln._shared.template import History, Template
 from opkiln._targets import port_of, unix_address_of
 from opkiln._tensor import Tensor
@@ -63,7 +62,7 @@ class SharedMemory:
         self._driver = driver
         self._target = target
         # Those of earlier sessions too, which may still carry calls.
-        self._streams: set[RingStream] = set()
+        self._streams = OpenStreams()
         self.session = Session(self._streams)
         self.templates: dict[Hashable, Template] = {}
         self._histories: dict[int, History] = {}
@@ -75,14 +74,15 @@ class SharedMemory:
         """Cancels the running calls. It takes no lock, so a finalizer may call it."""
         self._is_closed, self._opens_at = True, math.inf
         self.session.end()
-        for stream in list(self._streams):
-            stream.hang_up()
-        self._streams.clear()
+        for reference in self._streams.valuerefs():
+            if stream := reference():
+                stream.hang_up()
 
     # Sessions.
 
     async def open(self, ask_ticket: AskTicket, deadline: Deadline) -> bool:
         """Whether there is a session. A failure to open one is no error."""
+        self.session.end_if_server_has_gone()
         if self.session.is_open or time.monotonic() < self._opens_at:
             return self.session.is_open
         patience = Deadline(min(_OPENING_SECONDS, (deadline.end - time.monotonic()) / 2))
