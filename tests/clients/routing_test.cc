@@ -296,6 +296,14 @@ TEST_F(RoutingTest, CallThatMayStopServersReachesNoFourthOne) {
   }
 }
 
+TEST_F(RoutingTest, CallThatWritesOverItsInputIsNotSentAgain) {
+  const Tensor x = Tensor::FromVector<int32_t>({DType::kInt32, {2}}, {1, 2});
+  fleet_.Break(1);
+  EXPECT_THAT(client_.Execute({.op = "Neg", .inputs = {x}, .output_buffers = {x.data}}),
+              Fails(StatusCode::kUnavailable, ""));
+  EXPECT_THAT(fleet_.NewRpcs(), SizeIs(1));
+}
+
 TEST_F(RoutingTest, RefusalsWithARetryTimeDoNotCountAsLostServers) {
   fleet_.Refuse(4);
   Run(Neg());

@@ -173,17 +173,6 @@ TEST_F(SharedMemoryTest, ABufferMayOverlapAnInputOverGrpcToo) {
   EXPECT_TRUE(FirstOutput(remote.Execute(call)) == Ramp(kCount, 0, -1));
 }
 
-TEST_F(SharedMemoryTest, ACallThatWritesOverItsInputIsNotRetried) {
-  const Tensor x = SharedRamp(kLarge, 0);
-  Run({.op = "Neg", .inputs = {x}});
-  const std::string address = server_->grpc_address();
-  server_.reset();
-  server_ = StartServer(address);
-  const Call in_place{.op = "Neg", .inputs = {x}, .output_buffers = {x.data}};
-  EXPECT_TRUE(absl::IsUnavailable(client_->Execute(in_place).status()));
-  EXPECT_EQ(FirstOutput(client_->Execute(in_place)), Ramp(kLarge, 0, -1));
-}
-
 TEST_F(SharedMemoryTest, TensorsOfAnotherClientOrOfAnEarlierServerAreCopied) {
   const Tensor x = SharedRamp(kLarge, 0);
   const std::string address = server_->grpc_address();

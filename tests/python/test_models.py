@@ -246,7 +246,7 @@ def test_a_builder_refuses_what_it_cannot_send():
     graph = layer()
     with fails("INVALID_ARGUMENT", "add an array with weight()"):
         graph.node("Add", "x", X)
-    with fails("INVALID_ARGUMENT", "one or more names"):
+    with fails("INVALID_ARGUMENT", "a list of names"):
         graph.node("TopK", "x", outputs=2)
     with fails("INVALID_ARGUMENT", 'two weights have the name "w"'):
         graph.weight("w", X)

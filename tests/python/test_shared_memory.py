@@ -332,8 +332,7 @@ def test_empty_notices_that_its_server_has_gone(start_server):
     server = start_server()
     with opkiln.connect(server.address) as kiln:
         assert file_of(kiln.empty(MIB, "f4"))
-        server.process.kill()
-        server.process.wait()
+        server.kill()
         assert not kiln.shares_memory
 
 
