@@ -13,8 +13,9 @@ from bench.settings import CPUS, Settings
 from bench.workloads.vector import WORKLOADS
 
 ELEMENTS = 2**22
-ROUNDS = 13
-TURN_SECONDS = 0.015
+ROUNDS = 9
+# The last cache takes a dozen calls to take in 16 MiB, and the median must lie beyond those.
+TURN_SECONDS = 0.06
 
 
 def run(settings: Settings) -> list[report.Target]:
