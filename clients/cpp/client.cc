@@ -214,13 +214,8 @@ class Client::Shared {
               "three servers went away under this call, which may be what stops them",
               result.status());
         }
-        const bool has_time = Clock::now() + pause < end;
-        if (!std::exchange(may_be_stale, false) && !(repeats && has_time)) break;
-        if (is_delivery && deliveries == kMostDeliveries - 1) {
-          std::this_thread::sleep_for(std::min(kLastPause, (end - Clock::now()) / 3 * 2));
-        } else if (has_time) {
-          std::this_thread::sleep_for(pause);
-        }
+        if (!std::exchange(may_be_stale, false) && !(repeats && Clock::now() + pause < end)) break;
+        Pause(pause, end, /*is_before_last_try=*/is_delivery && deliveries == kMostDeliveries - 1);
         if (repeats) channel_->AwaitConnection(end);
         call.timeout = TimeLeft(deadline);
         stream.pipeline = std::make_unique<Pipeline>(channel_, stream.route);
@@ -230,6 +225,14 @@ class Client::Shared {
     // A draining server refuses calls on a stream that it leaves open.
     if (!absl::IsUnavailable(result.status())) streams_.Return(std::move(stream));
     return result;
+  }
+
+  static void Pause(Clock::duration pause, Clock::time_point end, bool is_before_last_try) {
+    if (is_before_last_try) {
+      std::this_thread::sleep_for(std::min(kLastPause, (end - Clock::now()) / 3 * 2));
+    } else if (Clock::now() + pause < end) {
+      std::this_thread::sleep_for(pause);
+    }
   }
 
   static absl::StatusOr<Result> Run(const Call& call, Pipeline& pipeline,
