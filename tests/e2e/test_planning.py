@@ -21,10 +21,11 @@ def chain(op, length):
 
 
 def turns(length):
-    """Each Neg between two of these Transposes is a kernel of its own. It gives its input back."""
-    message = chain("Neg", 4 * length)
-    for each in message.nodes[::2]:
-        each.op = "Transpose"
+    """It gives its input back, through many kernels in an order that no shared plan can shorten."""
+    message = chain("Transpose", 4 * length)
+    flips = ["Neg", *np.random.default_rng(0).choice(["Neg", "BitwiseNot"], length - 1).tolist()]
+    for each, op in zip(message.nodes[1::2], flips + flips[::-1], strict=True):
+        each.op = op
     return message
 
 
