@@ -71,15 +71,27 @@ TEST_P(EachIsa, OnlyFloat64MathCallsAnything) {
   }
 }
 
-TEST_P(EachIsa, CodeDoesNotDependOnWhatWasCompiledBefore) {
-  const auto create = [] {
-    return Must(jit::Backend::Create(GetParam(), jit::Backend::Output::kObject));
+// It takes one routine of each `stride`, and other ones for each instruction set.
+void ExpectSameCodeFromAUsedBackend(Isa isa, int stride) {
+  const auto create = [&] {
+    return Must(jit::Backend::Create(isa, jit::Backend::Output::kObject));
   };
   const std::unique_ptr<jit::Backend> used = create();
+  int number = static_cast<int>(isa);
   for (const auto& [key, routine] : EveryRoutine()) {
+    if (number++ % stride != 0) continue;
     EXPECT_TRUE(Must(used->Generate(routine, "f")) == Must(create()->Generate(routine, "f")))
         << key;
   }
+}
+
+TEST_P(EachIsa, CodeDoesNotDependOnWhatWasCompiledBefore) {
+  ExpectSameCodeFromAUsedBackend(GetParam(), 3);
+}
+
+// `./dev test-long` runs it.
+TEST_P(EachIsa, DISABLED_NoRoutinesCodeDependsOnWhatWasCompiledBefore) {
+  ExpectSameCodeFromAUsedBackend(GetParam(), 1);
 }
 
 TEST_P(EachIsa, ArithmeticUsesWholeVectors) {
