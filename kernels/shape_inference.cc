@@ -146,8 +146,9 @@ class ShapeWalker {
       result.basis.may_differ |= basis.free_sizes != 0 && result.desc.elements() == 0;
       results.emplace_back(std::move(result));
     }
+    if (!HasElements(results)) return results;
     const std::vector<Stage>& stages = compilation.program.stages;
-    for (int id = 0; id < std::ssize(stages) && HasElements(results); ++id) {
+    for (int id = 0; id < std::ssize(stages); ++id) {
       if (stages[id].primitive == Primitive::kCheckIndex) RETURN_IF_ERROR(compute(id).status());
     }
     return results;
@@ -284,14 +285,13 @@ class ShapeWalker {
     }
     constexpr Basis kFirstRun{.may_differ = true};
     InferredTensors outputs = WalkBody(body, RestingOn(kFirstRun, inputs), captures, kFirstRun);
+    if (node.op == "SequenceMap") return RestingOn(kInvented, std::move(outputs));
     if (is_loop && !outputs.empty()) outputs.erase(outputs.begin());
-    for (size_t i = carried; i < outputs.size() && node.op != "SequenceMap"; ++i) {
+    for (size_t i = carried; i < outputs.size(); ++i) {
       if (!outputs[i] || outputs[i]->desc.shape.size() == kMaxRank) continue;
       outputs[i]->desc.shape.insert(outputs[i]->desc.shape.begin(), 1);
     }
-    const size_t steady =
-        node.op != "SequenceMap" && KeepsShapes(inputs, is_loop ? 2 : 0, outputs, carried) ? carried
-                                                                                           : 0;
+    const size_t steady = KeepsShapes(inputs, is_loop ? 2 : 0, outputs, carried) ? carried : 0;
     for (size_t i = 0; i < outputs.size(); ++i)
       outputs[i] = RestingOn(i < steady ? kFirstRun : kInvented, {outputs[i]}).front();
     return outputs;

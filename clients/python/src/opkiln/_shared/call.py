@@ -48,9 +48,8 @@ class SharedCall(Answer):
     _pieces: Iterator[bytes] | None = None
     # Whether the client reads any large input after the server may have begun to write.
     _reads_late = False
-    # Whether the server may write to an array of the caller's, and to an input.
+    # Whether the server may write to an array of the caller's.
     _has_offered_out = False
-    _is_in_place = False
 
     def __init__(
         self,
@@ -97,7 +96,7 @@ class SharedCall(Answer):
                 raise self.malformed(error) from error
             if not isinstance(error, Error):
                 raise
-            if self._is_in_place and is_sent:
+            if is_sent and self._has_offered_out and self._out and self._out.overlaps_input:
                 raise FinalError(error.code, error.message) from None
             raise (error if self.answered or self.call_id == 1 else as_stale(error)) from None
         self._session.give_back(stream)
@@ -149,9 +148,7 @@ class SharedCall(Answer):
         self, template: Template, inputs: dict[int, Array], parts: list[bytes]
     ) -> None:
         staging = Staging(inputs)
-        size = size_class(staging.size)
-        lease = self._session.pool.take(size)
-        if lease is None and (lease := await self._allocate(size)) is None:
+        if (lease := await self._lease(size_class(staging.size))) is None:
             self._reads_late = True
             self._pieces = _frames.encode_frames(
                 self.call_id, _frames.call_id_field(self.call_id), inputs
@@ -168,9 +165,11 @@ class SharedCall(Answer):
             if (offset := staging.offsets.get(entry)) is not None:
                 parts[entry] = encode_placed(INPUT, description, number, offset, 0, (), pending)
 
-    async def _allocate(self, size: int) -> Any:
-        """The lease of a new region that the server has attached, or None."""
+    async def _lease(self, size: int) -> Any:
+        """That of an idle region, or else of a new one that the server has attached, or None."""
         session, driver, deadline = self._session, self._driver, self._deadline
+        if (idle := session.pool.take(size)) is not None:
+            return idle
         if not session.can_allocate():
             return None
         if not (made := await driver.offload(partial(session.allocate, size), deadline)):
@@ -213,7 +212,7 @@ class SharedCall(Answer):
         region = self._session.pool.find(address)
         if not region or region.is_spoiled or address % array.itemsize:
             return None, None, 0
-        self._has_offered_out, self._is_in_place = True, out.overlaps_input
+        self._has_offered_out = True
         return array, region, address - region.address
 
     async def _offer_wanted(self, layouts: Sequence[Layout | None]) -> None:
@@ -224,9 +223,7 @@ class SharedCall(Answer):
         for index, layout in enumerate(layouts):
             lease = None
             if layout and not self._place_of_out(index, layout)[1]:
-                lease = self._session.pool.take(layout.region_bytes)
-                if lease is None:
-                    lease = await self._allocate(layout.region_bytes)
+                lease = await self._lease(layout.region_bytes)
             leases.append(lease)
         self._stream.send(_frames.call_id_field(self.call_id) + self._offer(layouts, leases))
 
