@@ -6,15 +6,16 @@ opkiln_library(tensor
   PRIVATE ${icu_library})
 opkiln_library(soc SOURCES soc/soc.cc PUBLIC opkiln_tensor)
 opkiln_library(ir
-  SOURCES ir/arena.cc ir/buffers.cc ir/composite.cc ir/graph.cc ir/plan.cc ir/primitive.cc
-          ir/printer.cc ir/routine.cc ir/schedule.cc ir/verifier.cc ir/window.cc
+  SOURCES ir/arena.cc ir/buffers.cc ir/composite.cc ir/graph.cc ir/packing.cc ir/plan.cc
+          ir/primitive.cc ir/printer.cc ir/routine.cc ir/schedule.cc ir/verifier.cc ir/window.cc
   PUBLIC opkiln_tensor absl::flat_hash_map
   PRIVATE absl::int128)
 opkiln_library(dsl
   SOURCES dsl/arithmetic.cc dsl/contraction.cc dsl/formats.cc dsl/formula.cc dsl/movement.cc
           dsl/packing.cc dsl/padding.cc dsl/rounding.cc dsl/statistics.cc dsl/sweeps.cc dsl/value.cc
-          dsl/clash.cc
-  PUBLIC opkiln_ir)
+          dsl/clash.cc dsl/in_place_factors.cc dsl/masks.cc dsl/panels.cc dsl/product.cc
+          dsl/quantised.cc
+  PUBLIC opkiln_ir absl::flat_hash_set)
 opkiln_library(eval
   SOURCES eval/cast.cc eval/evaluate.cc eval/instructions.cc eval/products.cc eval/program.cc
           eval/stages.cc eval/sweeps.cc
@@ -41,7 +42,7 @@ opkiln_library(ascendc
   PUBLIC opkiln_sim)
 opkiln_library(lower
   SOURCES lower/bind.cc lower/coerce.cc lower/constant_evaluator.cc lower/lowering.cc
-          lower/shape_inputs.cc lower/strided_inputs.cc
+          lower/shape_inputs.cc lower/strided_inputs.cc lower/turned_inputs.cc lower/weight_packings.cc
   PUBLIC opkiln_eval opkiln_ops)
 opkiln_library(flow SOURCES flow/cut.cc flow/flow.cc PUBLIC opkiln_lower)
 opkiln_library(fusion
@@ -54,24 +55,25 @@ opkiln_library(jit
   SOURCES jit/accumulator.cc jit/backend.cc jit/cast.cc jit/cube.cc jit/isa.cc jit/jit.cc jit/loops.cc
           jit/map.cc jit/matrix_cube.cc jit/memory.cc jit/next_panel.cc jit/panel.cc jit/primitives.cc
           jit/products.cc jit/reduce.cc jit/row.cc jit/scan.cc jit/sort.cc jit/transpose.cc
-          jit/column_reduce.cc jit/row_reduce.cc jit/vector_loop.cc
+          jit/column_reduce.cc jit/row_reduce.cc jit/vector_loop.cc jit/decoder.cc jit/staging.cc
   PUBLIC opkiln_ir
   PRIVATE LLVM)
 target_include_directories(opkiln_jit SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 opkiln_library(passes
   SOURCES passes/allocate.cc passes/chain.cc passes/check.cc passes/convert.cc passes/fold.cc
           passes/fuse.cc passes/legalise.cc passes/pack.cc passes/preempt.cc
-          passes/prepare.cc passes/refine.cc passes/rewrite.cc passes/split.cc passes/tile.cc
+          passes/prepare.cc passes/refine.cc passes/split.cc passes/tile.cc
   PUBLIC opkiln_fusion opkiln_jit_tiling opkiln_lower opkiln_sim)
 opkiln_library(runtime
   SOURCES runtime/cube_driver.cc runtime/executable.cc runtime/kernel_step.cc
           runtime/simulation_step.cc runtime/step.cc runtime/streaming.cc runtime/vector_driver.cc
-  PUBLIC opkiln_jit opkiln_sim)
+          runtime/shared_product.cc
+  PUBLIC opkiln_jit opkiln_jit_tiling opkiln_sim)
 # That check looks for a signature before each function, which compiled kernels lack.
 target_compile_options(opkiln_runtime PRIVATE "$<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>")
 opkiln_library(sections
   SOURCES sections/linker.cc sections/outline.cc sections/section_step.cc sections/sections.cc
-          sections/signatures.cc
+          sections/sectioned_graph.cc sections/signatures.cc
   PUBLIC opkiln_passes opkiln_runtime)
 opkiln_library(kernels
   SOURCES compiler.cc engine.cc explain/graphviz.cc explain/kernel_map.cc interpreter.cc

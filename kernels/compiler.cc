@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
@@ -34,7 +35,6 @@ struct Pass {
 
 constexpr auto kPasses = std::to_array<Pass>({
     {"Convert", Convert, Level::kGraph},
-    {"Rewrite", Rewrite, Level::kGraph, {}, true},
     {"Check", Check, Level::kProgram},
     {"Fold", Fold, Level::kProgram, {}, true},
     {"Split", Split, Level::kProgram},
@@ -112,12 +112,48 @@ void AppendInput(const Graph::Input& input, bool decides_shape, std::string& key
   const TensorDesc& desc = input.desc;
   key += ToString(desc);
   if (input.is_resident) key += " resident";
+  if (input.room) absl::StrAppend(&key, " in ", ToString(input.room->ArrayOf(desc.shape)));
   // Planning reads no value of a longer one.
   if (!decides_shape || !input.contents || desc.elements() > kLongestList) return;
   for (int64_t i = 0; i < desc.elements(); ++i) {
     const Number number = LoadNumber(desc.dtype, input.contents->data() + i * SizeOf(desc.dtype));
     absl::StrAppend(&key, i == 0 ? "=" : ",", ToString(number));
   }
+}
+
+// All of a key but the operator and the caller's inputs.
+void AppendSettings(const PlanRequest& request, std::string& key) {
+  if (request.outputs != 0) absl::StrAppend(&key, " giving ", request.outputs);
+  if (!request.picks.empty())
+    absl::StrAppend(&key, " giving [", absl::StrJoin(request.picks, ","), "]");
+  if (request.out_dtype) absl::StrAppend(&key, " as ", Name(*request.out_dtype));
+  for (const auto [output, input] : request.carries) absl::StrAppend(&key, " ", output, ">", input);
+  // Equal graphs pack a weight alike, unless one of them shares it with a handle.
+  const auto is_packed = [](const auto& input) { return input && input->packing; };
+  if (std::ranges::any_of(request.inputs, is_packed)) {
+    key += " packed ";
+    for (size_t i = 0; i < request.inputs.size(); i += 4) {
+      int digit = 0;
+      for (size_t j = i; j < std::min(i + 4, request.inputs.size()); ++j)
+        digit = 2 * digit + (is_packed(request.inputs[j]) ? 1 : 0);
+      key += "0123456789abcdef"[digit];
+    }
+  }
+  if (request.graph && !request.leeway.reorders) key += " exactly";
+  if (request.graph && !request.leeway.guesses) key += " without guesses";
+  absl::StrAppend(&key, " on ", request.soc->name);
+  if (request.engine != Engine::kJit) absl::StrAppend(&key, " by ", Name(request.engine));
+}
+
+// With the contents that a plan's key stands for, since the compiler may read no others.
+std::vector<Graph::Input> InputsOfGraph(const PlanRequest& request) {
+  std::vector<Graph::Input> inputs;
+  inputs.reserve(request.inputs.size());
+  for (const std::optional<Graph::Input>& input : request.inputs) inputs.push_back(*input);
+  for (size_t i = 0; i < request.graph->inputs.size(); ++i) {
+    if (!DecidesShape(request, i)) inputs[i].contents.reset();
+  }
+  return inputs;
 }
 
 absl::Status CheckNoAttributes(const PlanRequest& request) {
@@ -167,16 +203,24 @@ absl::StatusOr<Executable> MakeFlow(const Composite& graph, const PlanRequest& r
                     .flow = std::move(flow)};
 }
 
+// Only a graph has any leeway, so that an operator by itself always gives the same bits.
+Compilation CompilationOf(Graph graph, const PlanRequest& request, const PlanOptions& options) {
+  return {std::move(graph),   *request.soc,       Engine::kJit,
+          request.multiplier, options.keep_going, request.graph ? request.leeway : Leeway()};
+}
+
 absl::StatusOr<Executable> MakeJitPlan(Graph graph, const PlanRequest& request,
                                        const PlanOptions& options) {
-  Compilation whole{std::move(graph), *request.soc, Engine::kJit, request.multiplier,
-                    options.keep_going};
+  Compilation whole = CompilationOf(std::move(graph), request, options);
   std::vector<Listing>* const listings = options.listings;
   const size_t listed = listings ? listings->size() : 0;
   std::string sections;
   const auto run_passes = [&](Compilation& section) { return RunPasses(section, listings); };
-  ASSIGN_OR_RETURN(std::optional<Executable> linked,
-                   PlanInSections(whole, run_passes, listings ? &sections : nullptr));
+  ASSIGN_OR_RETURN(const std::unique_ptr<SectionPlanner> planner, SectionPlanner::Create(whole));
+  std::optional<Executable> linked;
+  if (planner != nullptr) {
+    ASSIGN_OR_RETURN(linked, planner->Plan(whole, run_passes, listings ? &sections : nullptr));
+  }
   if (linked) {
     if (listings) listings->push_back({"Link", std::move(sections)});
     return *std::move(linked);
@@ -232,12 +276,7 @@ std::string PlanKey(const PlanRequest& request) {
         std::ranges::all_of(name, [](char c) { return c == '_' || absl::ascii_isalnum(c); });
     absl::StrAppend(&key, " ", is_word ? name : Quote(name), "=", ToString(value));
   }
-  if (request.outputs != 0) absl::StrAppend(&key, " giving ", request.outputs);
-  if (!request.picks.empty())
-    absl::StrAppend(&key, " giving [", absl::StrJoin(request.picks, ","), "]");
-  if (request.out_dtype) absl::StrAppend(&key, " as ", Name(*request.out_dtype));
-  absl::StrAppend(&key, " on ", request.soc->name);
-  if (request.engine != Engine::kJit) absl::StrAppend(&key, " by ", Name(request.engine));
+  AppendSettings(request, key);
   return key;
 }
 
@@ -246,11 +285,8 @@ absl::StatusOr<Graph> GraphOf(const PlanRequest& request) {
     RETURN_IF_ERROR(CheckNoAttributes(request));
     RETURN_IF_ERROR(request.graph->CheckInputs(request.inputs).status());
     Graph graph = request.graph->Select(request.picks, request.out_dtype);
-    for (const std::optional<Graph::Input>& input : request.inputs) graph.inputs.push_back(*input);
-    // The compiler may read only the values that a plan's key stands for.
-    for (size_t i = 0; i < request.graph->inputs.size(); ++i) {
-      if (!DecidesShape(request, i)) graph.inputs[i].contents.reset();
-    }
+    graph.inputs = InputsOfGraph(request);
+    graph.carries = request.carries;
     return graph;
   }
   Graph graph;
@@ -299,6 +335,40 @@ absl::StatusOr<Executable> MakeExecutable(const PlanRequest& request, const Plan
   };
   if (std::ranges::any_of(cut.flow->steps, is_whole)) return plan;
   return cut;
+}
+
+std::string StepPlanner::KeyOf(const PlanRequest& request) {
+  std::string key = request.graph->hash;
+  AppendSettings(request, key);
+  return key;
+}
+
+StepPlanner::StepPlanner() = default;
+StepPlanner::~StepPlanner() = default;
+
+absl::StatusOr<Executable> StepPlanner::Plan(const PlanRequest& request,
+                                             const PlanOptions& options) {
+  const Composite& composite = *request.graph;
+  const auto is_valid = [](const auto& input) { return input && Validate(input->desc).ok(); };
+  if (request.is_dynamic() || request.engine != Engine::kJit || !request.views.empty() ||
+      !request.attributes.empty() || !composite.CheckInputs(request.inputs).ok() ||
+      !std::ranges::all_of(request.inputs | std::views::take(composite.inputs.size()), is_valid)) {
+    return MakeExecutable(request, options);
+  }
+  std::call_once(has_sections_, [&] {
+    const Graph graph = Prune(*GraphOf(request));
+    const auto has_bodies = [](const Graph::Node& node) { return !node.bodies.empty(); };
+    if (!graph.nodes.empty() && std::ranges::none_of(graph.nodes, has_bodies))
+      sections_ = SectionPlanner::ForSteps(graph, composite.inputs.size());
+  });
+  if (sections_ == nullptr) return MakeExecutable(request, options);
+  const auto run_passes = [](Compilation& section) { return RunPasses(section, nullptr); };
+  ASSIGN_OR_RETURN(
+      std::optional<Executable> linked,
+      sections_->Plan(CompilationOf({InputsOfGraph(request)}, request, options), run_passes));
+  if (!linked) return MakeExecutable(request, options);
+  RETURN_IF_ERROR(CheckResults(request, *linked));
+  return *std::move(linked);
 }
 
 }  // namespace opkiln

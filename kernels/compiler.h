@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "kernels/engine.h"
 #include "kernels/ir/composite.h"
 #include "kernels/ir/graph.h"
+#include "kernels/ir/leeway.h"
 #include "kernels/ir/window.h"
 #include "kernels/jit/launch.h"
 #include "kernels/ops/registry.h"
@@ -46,6 +48,9 @@ struct PlanRequest {
   // The inputs that are not dense, and how each walks its buffer, which starts at its lowest
   // element and ends with its highest. A flow takes no notice of them.
   std::map<int, Window> views;
+  Leeway leeway;
+  // Among the outputs that it gives. A flow takes no notice of them.
+  std::vector<Graph::Carry> carries;
 
   // Whether it needs a flow, whatever its shapes.
   bool is_dynamic() const { return graph ? graph->is_dynamic : static_cast<bool>(op->run); }
@@ -81,5 +86,26 @@ absl::StatusOr<sim::Plan> PlanForSim(Graph graph, const Soc& soc, const PlanOpti
 // Plans for the request's engine. What no one plan can hold gets a flow instead.
 absl::StatusOr<Executable> MakeExecutable(const PlanRequest& request,
                                           const PlanOptions& options = {});
+
+class SectionPlanner;
+
+// Plans the steps of decoders, whose carried inputs are longer each time. Only the sections that
+// see the length are planned again, and equal layers share those. Thread-safe.
+class StepPlanner {
+ public:
+  // Requests with the same key can share a planner. They differ only in the caller's inputs.
+  static std::string KeyOf(const PlanRequest& request);
+
+  StepPlanner();
+  ~StepPlanner();
+
+  // As MakeExecutable.
+  absl::StatusOr<Executable> Plan(const PlanRequest& request, const PlanOptions& options = {});
+
+ private:
+  std::once_flag has_sections_;
+  // Null for a graph that it does not cut.
+  std::unique_ptr<SectionPlanner> sections_;
+};
 
 }  // namespace opkiln

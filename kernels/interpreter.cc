@@ -55,6 +55,17 @@ class Interpreter {
     return outputs;
   }
 
+  // A carried input that has room becomes a plain array.
+  absl::Status Compact(RunValue& value, const Room& room) {
+    PlanRequest request = RequestFor({value});
+    request.inputs.front()->room = room;
+    ASSIGN_OR_RETURN(request.op, FindOperator("Identity"));
+    ASSIGN_OR_RETURN(const auto executable, host_.Find(request));
+    ASSIGN_OR_RETURN(std::vector<RunTensor> results, host_.Execute(executable, request, {value}));
+    value = std::move(results.front());
+    return absl::OkStatus();
+  }
+
  private:
   class StepArguments final : public HostArguments {
    public:
@@ -130,13 +141,16 @@ class Interpreter {
 
   // A request for the same SoC and engine as the call's.
   PlanRequest RequestFor(const RunValues& inputs) const {
-    PlanRequest request{
-        .soc = request_.soc, .engine = request_.engine, .multiplier = request_.multiplier};
+    PlanRequest request{.soc = request_.soc,
+                        .engine = request_.engine,
+                        .multiplier = request_.multiplier,
+                        .leeway = request_.leeway};
     request.inputs.reserve(inputs.size());
     for (const RunValue& input : inputs) {
       std::optional<Graph::Input>& added = request.inputs.emplace_back();
       if (const auto* tensor = std::get_if<RunTensor>(&input)) {
         added = {tensor->desc, tensor->contents, tensor->resident.has_value()};
+        if (tensor->resident) added->packing = request_.inputs[*tensor->resident]->packing;
       }
     }
     return request;
@@ -153,9 +167,15 @@ class Interpreter {
     request.graph = segment;
     ASSIGN_OR_RETURN(const auto executable, host_.Find(request));
     if (executable->flow) return Run(*executable->flow, std::move(inputs));
-    ASSIGN_OR_RETURN(std::vector<RunTensor> results, host_.Execute(executable, request, inputs));
-    return RunValues(std::make_move_iterator(results.begin()),
-                     std::make_move_iterator(results.end()));
+    absl::StatusOr<std::vector<RunTensor>> results = host_.Execute(executable, request, inputs);
+    if (IsWrongGuess(results.status())) {
+      request.leeway.guesses = false;
+      ASSIGN_OR_RETURN(const auto careful, host_.Find(request));
+      results = host_.Execute(careful, request, inputs);
+    }
+    RETURN_IF_ERROR(results.status());
+    return RunValues(std::make_move_iterator(results->begin()),
+                     std::make_move_iterator(results->end()));
   }
 
   absl::StatusOr<std::vector<RunTensor>> CallOperator(absl::string_view op, const RunValues& inputs,
@@ -274,6 +294,9 @@ absl::StatusOr<RunValues> Interpret(const Flow& flow, const PlanRequest& request
   RETURN_IF_ERROR(graph.CheckInputCount(inputs.size() - graph.weights.size()));
   NamedSizes named;
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    // Only a graph that once had one plan has any room, and that has no sequences.
+    if (request.inputs[i] && request.inputs[i]->room)
+      RETURN_IF_ERROR(interpreter.Compact(inputs[i], *request.inputs[i]->room));
     const Composite::Input& input = graph.inputs[i];
     RETURN_IF_ERROR(CheckDeclared("input", input, inputs[i], named,
                                   std::bind_front(&Composite::Input::Check, &input)));

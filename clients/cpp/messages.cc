@@ -135,6 +135,17 @@ absl::Status DecodeDeclared(const Messages& messages, std::vector<Declared>& lis
   return absl::OkStatus();
 }
 
+void EncodeStep(const StateStep& step, v1::Step& message) {
+  message.set_state(step.state);
+  message.set_number(step.number);
+  message.set_after(step.after);
+  for (const auto& [output, input] : step.carry) {
+    v1::Carry& carry = *message.add_carry();
+    carry.set_output(output);
+    carry.set_input(input);
+  }
+}
+
 }  // namespace
 
 absl::Status CheckText(const std::string& text) {
@@ -147,6 +158,11 @@ absl::Status CheckText(const std::string& text) {
 }
 
 absl::Status CheckTexts(const Call& call) {
+  if (call.step) {
+    RETURN_IF_ERROR(CheckText(call.step->state));
+    for (const auto& [output, input] : call.step->carry)
+      RETURN_IF_ERROR(CheckText(output + " " + input));
+  }
   for (const std::string* text : {&call.op, &call.soc, &call.engine}) {
     RETURN_IF_ERROR(CheckText(*text));
   }
@@ -192,6 +208,8 @@ void EncodeHeader(const Call& call, v1::ExecuteRequest& header) {
   header.set_keep(call.keep);
   header.set_trace(call.trace);
   header.set_time_kernels(call.time_kernels);
+  if (call.exact) (*header.mutable_attrs())["exact"].set_i(1);
+  if (call.step) EncodeStep(*call.step, *header.mutable_step());
   header.set_ttl_seconds(Seconds(call.ttl).count());
 }
 
@@ -265,7 +283,9 @@ Stats Decode(const v1::Stats& stats) {
       .cycles = Signed(stats.cycles()),
       .profile = stats.has_profile() ? std::optional(DecodeProfile(stats.profile())) : std::nullopt,
       .graph = stats.graph(),
-      .kernels = DecodeKernels(stats)};
+      .kernels = DecodeKernels(stats),
+      .state = stats.state(),
+      .shared_products = Signed(stats.shared_products())};
 }
 
 absl::StatusOr<GraphInfo> Decode(const v1::GraphInfo& info) {

@@ -31,6 +31,7 @@ absl::string_view ReplicaOf(absl::string_view handle) {
 }
 
 const std::string* FirstHandle(const Call& call) {
+  if (call.step && !call.step->state.empty()) return &call.step->state;
   for (const std::optional<Tensor>& input : call.inputs) {
     if (!input) continue;
     if (const std::string* handle = FirstHandle(absl::MakeConstSpan(&*input, 1))) return handle;

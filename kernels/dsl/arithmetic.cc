@@ -96,6 +96,12 @@ Value Select(Value condition, Term a, Term b) {
   return {builder, std::move(stage), like.dtype()};
 }
 
+Value Guarded(Value condition, Value x) {
+  Stage stage{{Primitive::kGuard, x.stage().dtype, {condition.id(), x.id()}},
+              Broadcast({condition, x})};
+  return {x.builder(), std::move(stage), x.dtype()};
+}
+
 Value Fmod(Value a, Value b) {
   if (IsFloat(a.dtype())) return Apply(Primitive::kFmod, {a, b});
   return Select(Equal(b, 0), 0, a - a / b * b);

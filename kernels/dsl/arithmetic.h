@@ -46,6 +46,10 @@ inline Value IsNaN(Value x) { return ~Equal(x, x); }
 // Keeps every bit of what it picks. At least one of `a` and `b` is a tensor.
 Value Select(Value condition, Term a, Term b);
 
+// `x`, but the run ends as a wrong guess unless the condition holds throughout. Only a plan that
+// may guess has any.
+Value Guarded(Value condition, Value x);
+
 inline Value Max(Term a, Term b) { return Apply(Primitive::kMax, {a, b}); }
 inline Value Min(Term a, Term b) { return Apply(Primitive::kMin, {a, b}); }
 inline Value Clip(Value x, Term low, Term high) { return Min(Max(x, low), high); }

@@ -5,119 +5,45 @@
 
 #include "kernels/dsl/arithmetic.h"
 #include "kernels/dsl/clash.h"
+#include "kernels/dsl/in_place_factors.h"
 #include "kernels/dsl/movement.h"
 #include "kernels/dsl/padding.h"
+#include "kernels/dsl/product.h"
 #include "kernels/dsl/sweeps.h"
 
 namespace opkiln::dsl {
 namespace {
 
-// A longer chain is cut into segments, whose sums are then added pairwise.
-constexpr int64_t kLongestChain = 8192;
-constexpr int64_t kSegmentTerms = 4096;
-// Even Chains::kOne is cut past this. A plan lists the runs of a chain's terms, and a longer row
-// would not stay with its tile anyway.
-constexpr int64_t kLongestSingleChain = int64_t{1} << 18;
-
-// One sum of products, whose factors are views with any strides. The Pack pass lays them out.
-class Product {
- public:
-  Product(Value a, Value b, const Shape& shape, AxisSet axes)
-      : left_(FactorOf(a, shape, axes)), right_(FactorOf(b, shape, axes)) {
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      (axes[axis] ? terms_ : shape_).push_back(shape[axis]);
-    }
+// The product of two tensors that were dequantised, as one of their bytes.
+std::optional<Value> ContractAsIntegers(Value a, Value b, AxisSet axes, int64_t terms) {
+  const std::optional<Quantised> x = QuantisedOf(a);
+  const std::optional<Quantised> y = x ? QuantisedOf(b) : std::nullopt;
+  if (!y || !CanMultiplyAsIntegers(*x, *y, terms) || !x->IsUniformAlong(axes) ||
+      !y->IsUniformAlong(axes)) {
+    return std::nullopt;
   }
+  const Shifted left = AsBytesOf(DType::kUint8, x->codes, x->zero);
+  const Value sums = ContractShifted(left, AsBytesOf(DType::kInt8, y->codes, y->zero), axes);
+  const Value of_left = Cast(x->scale, DType::kFloat32);
+  const Value scale = of_left * Cast(y->scale, DType::kFloat32);
+  return Cast(sums, DType::kFloat32) *
+         Squeeze(Reshape(scale, PadToRank(scale.shape(), a.rank())), axes);
+}
 
-  Value SumWithin(Margins margins, Value is_finite) && {
-    const auto cuts_taps = [](const Margins::Axis& axis) {
-      const Margins::Stretch& first = axis.stretches.front();
-      return axis.stretches.size() > 1 || first.end_tap - first.first_tap < axis.taps;
-    };
-    if (std::ranges::any_of(margins.axes, cuts_taps)) is_finite_ = is_finite;
-    margins_ = std::move(margins);
-    return std::move(*this).Sum();
-  }
-
-  Value Sum(Chains chains = Chains::kBounded) && {
-    DropSingleTerms();
-    const int64_t longest = chains == Chains::kOne ? kLongestSingleChain : kLongestChain;
-    if (NumElements(terms_) > longest) return SumInSegments();
-    const Shape shape = shape_;
-    ChooseColumns();
-    Stage stage{{Primitive::kContract, of_bytes() ? DType::kInt32 : Working(left_.source.dtype())}};
-    stage.operands = {FirstTerms(left_), FirstTerms(right_)};
-    if (is_finite_) stage.operands.push_back(FirstTerms({*is_finite_, {Shape(shape_.size())}}));
-    const DType dtype = stage.dtype;
-    stage.shape = shape_;
-    stage.contraction = std::make_shared<Contraction>(
-        Contraction{terms_, left_.term_strides, right_.term_strides, margins_});
-    return Reshape({builder(), std::move(stage), dtype}, shape);
-  }
-
- private:
-  static Factor FactorOf(Value x, const Shape& shape, AxisSet axes) {
-    const auto [source, own] = Unwrap(x);
-    const Window window = own.Broadcast(x.shape(), shape.size());
-    Factor factor{RoundLater(source, source.stage().dtype), {.offset = window.offset}};
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      (axes[axis] ? factor.term_strides : factor.first.strides).push_back(window.strides[axis]);
-    }
-    return factor;
-  }
-
-  Builder& builder() const { return left_.source.builder(); }
-  bool of_bytes() const { return left_.source.dtype() == DType::kUint8; }
-
-  void DropSingleTerms() {
-    for (size_t axis = terms_.size(); axis-- > 0;) {
-      if (terms_[axis] != 1) continue;
-      for (Shape* list : {&terms_, &left_.term_strides, &right_.term_strides}) {
-        list->erase(list->begin() + axis);
-      }
-    }
-    if (terms_.empty()) terms_ = left_.term_strides = right_.term_strides = {1};
-  }
-
-  Value SumInSegments() const {
-    const int64_t length = std::max<int64_t>(kSegmentTerms / (NumElements(terms_) / terms_[0]), 1);
-    const int64_t count = terms_[0] / length;
-    Product whole = *this;
-    Product rest = *this;
-    whole.terms_[0] = length;
-    whole.shape_.insert(whole.shape_.begin(), count);
-    rest.terms_[0] -= count * length;
-    for (Factor Product::* side : {&Product::left_, &Product::right_}) {
-      const int64_t stride = (this->*side).term_strides[0] * length;
-      Shape& strides = (whole.*side).first.strides;
-      strides.insert(strides.begin(), stride);
-      (rest.*side).first.offset += count * stride;
-    }
-    const Value sum = Reshape(ReduceSum(std::move(whole).Sum(), AxisSet().set(0)), shape_);
-    return rest.terms_[0] == 0 ? sum : sum + std::move(rest).Sum();
-  }
-
-  // Leaves the left factor the same along the last axis.
-  void ChooseColumns() {
-    if (!shape_.empty() && !of_bytes() && right_.first.strides.back() == 0 &&
-        left_.first.strides.back() != 0) {
-      std::swap(left_, right_);
-    }
-    if (!shape_.empty() && left_.first.strides.back() == 0) return;
-    shape_.push_back(1);
-    left_.first.strides.push_back(0);
-    right_.first.strides.push_back(0);
-  }
-
-  int FirstTerms(const Factor& factor) const { return dsl::FirstTerms(factor, shape_); }
-
-  Factor left_;
-  Factor right_;
-  Shape shape_;
-  Shape terms_;
-  std::optional<Margins> margins_;
-  std::optional<Value> is_finite_;
-};
+// Takes whatever shortcut the factors' notes allow. `kept` is the result's shape.
+Value ContractFloats(Factors factors, const Shape& kept, Chains chains) {
+  const size_t last = factors.left.rank() - 1;
+  const bool sums_last_axis = factors.axes == AxisSet().set(last);
+  const auto reach = sums_last_axis ? ReachOf(factors.left, factors.right) : std::nullopt;
+  if (!reach) factors = ReadRightInPlace(factors);
+  const auto [a, b, axes] = factors;
+  if (!a.builder().status.ok()) return a.builder().Fill(int64_t{0}, a.dtype(), kept);
+  Product product(a, b, *BroadcastShapes(a.shape(), b.shape()), axes);
+  if (reach) product.SkipMaskedTerms(*reach);
+  if (const std::optional<Quantised> codes = QuantisedOf(b, /*is_rounded=*/true))
+    product.DecodeRight(*codes, b.stage().dtype);
+  return Reshape(std::move(product).Sum(chains), kept);
+}
 
 }  // namespace
 
@@ -141,6 +67,13 @@ Value Contract(Value a, Value b, AxisSet axes, Chains chains) {
   }
   if (!builder.Allows(shape) || NumElements(shape) == 0)
     return builder.Fill(int64_t{0}, dtype, kept);
+  if (IsFloat(dtype) && axes.any()) {
+    // The corrections for zero points need each factor to have all of its terms.
+    const int64_t terms = NumElements(shape) / NumElements(kept);
+    const bool have_terms = axes.count() == 1 && a.size(innermost) == b.size(innermost);
+    const auto integers = have_terms ? ContractAsIntegers(a, b, axes, terms) : std::nullopt;
+    return RoundLater(integers ? *integers : ContractFloats({a, b, axes}, kept, chains), dtype);
+  }
   if (of_bytes && shape[innermost] % kByteTerms != 0) {
     a = Completed(a, innermost, kByteTerms);
     b = Completed(b, innermost, kByteTerms);
@@ -154,11 +87,12 @@ Value Contract(Value a, Value b, AxisSet axes, Margins margins, Value weights) {
   const Value is_finite = Equal(ReduceSum(all - all, AxisSet().set(0)), 0);
   if (!a.builder().status.ok()) return Contract(a, b, axes);
   Product product(a, b, *BroadcastShapes(a.shape(), b.shape()), axes);
-  return RoundLater(std::move(product).SumWithin(std::move(margins), is_finite), a.dtype());
+  product.SkipMargins(std::move(margins), is_finite);
+  return RoundLater(std::move(product).Sum(), a.dtype());
 }
 
 bool CanSkipMargins(const Builder& builder, DType dtype, int64_t terms) {
-  return builder.target.skips_margins && dtype != DType::kBfloat16 && terms <= kLongestChain;
+  return builder.target.is_host && dtype != DType::kBfloat16 && terms <= Product::kLongestChain;
 }
 
 Value MatMul(Value a, Value b, Chains chains) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "kernels/dsl/arithmetic.h"
 
@@ -27,6 +28,44 @@ std::optional<Value> AsFill(Value x, const Shape& shape) {
     return builder.Fill(int64_t{0}, x.dtype(), shape);
   if (x.stage().primitive != Primitive::kScalar) return std::nullopt;
   return RoundLater(builder.Fill(x.stage().value, x.stage().dtype, shape), x.dtype());
+}
+
+std::vector<Piece> SideBySide(const std::vector<Value>& parts, const Shape& shape, size_t axis) {
+  std::vector<Piece> pieces;
+  Shape corner(shape.size());
+  for (Value part : parts) {
+    pieces.push_back(At(corner, shape, part));
+    corner[axis] += part.size(axis);
+  }
+  return pieces;
+}
+
+// The parts, which make up `shape`, at the start of a longer array. That is the first part's own if
+// it has room. Otherwise it is a new one of twice the length, so that a tensor which keeps growing
+// is copied less than twice in all. A full array would be its own start, so none is filled up.
+Value Grown(std::vector<Value> parts, const Shape& shape, size_t axis) {
+  Builder& builder = parts.front().builder();
+  const DType dtype = parts.front().dtype();
+  auto [array, room] = builder.notes.growable.extract(parts.front().id()).mapped();
+  for (Value& part : parts) part = Cast(part, dtype);
+  if (room && room->axis == axis && shape[axis] < room->capacity) {
+    Stage stage = Reading(Primitive::kAssemble, {builder, array, dtype}, room->ArrayOf(shape), {});
+    for (const auto& [value, window] : SideBySide(parts, stage.shape, axis) | std::views::drop(1)) {
+      if (value.elements() > 0) stage.pieces.push_back({value.id(), window});
+    }
+    if (!stage.pieces.empty()) array = builder.Add(std::move(stage));
+  } else {
+    constexpr int64_t kGrain = 64;
+    room = {axis, shape[axis] < kGrain / 8 ? 2 * shape[axis] : RoundUp(2 * shape[axis], kGrain)};
+    const Shape longer = room->ArrayOf(shape);
+    if (!builder.Allows(longer)) return *AsFill(parts.front(), shape);
+    parts.push_back(
+        builder.Fill(int64_t{0}, dtype, Room{axis, room->capacity - shape[axis]}.ArrayOf(shape)));
+    array = Assemble(longer, SideBySide(parts, longer, axis)).id();
+  }
+  const Value start = Slice({builder, array, dtype}, axis, 0, shape[axis]);
+  builder.notes.grown[start.id()] = {array, room};
+  return start;
 }
 
 }  // namespace
@@ -139,13 +178,16 @@ Value Concat(const std::vector<Value>& parts, size_t axis) {
   shape[axis] = 0;
   for (Value part : parts) shape[axis] += part.size(axis);
   if (!parts.front().builder().Allows(shape)) return *AsFill(parts.front(), shape);
-  std::vector<Piece> pieces;
-  Shape corner(shape.size());
-  for (Value part : parts) {
-    pieces.push_back(At(corner, shape, part));
-    corner[axis] += part.size(axis);
-  }
-  return Assemble(shape, pieces);
+  if (IsGrowable(parts.front()) && NumElements(shape) > 0) return Grown(parts, shape, axis);
+  return Assemble(shape, SideBySide(parts, shape, axis));
+}
+
+bool IsGrowable(Value x) { return x.builder().notes.growable.contains(x.id()); }
+
+Value Stored(Value x) {
+  if (x.stage().primitive == Primitive::kScalar || x.elements() <= 1) return x;
+  return {x.builder(), Reading(Primitive::kView, x, x.shape(), Window::Dense(x.shape())),
+          x.dtype()};
 }
 
 Value AsIndex(Value index) {

@@ -38,7 +38,12 @@ Piece Unwrap(Value x);
 Value Assemble(const Shape& shape, const std::vector<Piece>& pieces);
 // The piece that puts `value` at `corner` of a tensor of `shape`.
 Piece At(const Shape& corner, const Shape& shape, Value value);
+// If the first part is a carried input that the node may append to, only the others are stored.
 Value Concat(const std::vector<Value>& parts, size_t axis);
+// Whether Concat would do that.
+bool IsGrowable(Value x);
+// `x` in memory of its own. An epilogue would otherwise compute it again for each row.
+Value Stored(Value x);
 
 // As int64. One that is too large stays too large.
 Value AsIndex(Value index);

@@ -6,6 +6,7 @@
 #include "kernels/dsl/arithmetic.h"
 #include "kernels/dsl/movement.h"
 #include "kernels/dsl/padding.h"
+#include "kernels/dsl/panels.h"
 #include "kernels/dsl/sweeps.h"
 #include "kernels/ir/routine.h"
 
@@ -14,6 +15,11 @@ namespace {
 
 // A right factor of up to this size stays in the cache however it is laid out.
 constexpr int64_t kCachedBytes = int64_t{256} << 10;
+
+// For up to this many rows, each patch decodes or widens the right factor in its registers.
+constexpr int64_t kMostDecodingRows = 2 * kCubeRows;
+// Up to this many turn a factor's panels as they go, where more are better off with a packed copy.
+constexpr int64_t kMostTurningRows = 4 * kCubeRows;
 
 Shape Joined(Shape first, const Shape& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -49,7 +55,7 @@ class Packer {
         right_(std::move(right)),
         shape_(std::move(shape)),
         terms_(logical.terms),
-        margins_(logical.margins),
+        logical_(logical),
         options_(options) {}
 
   Value Contract() && {
@@ -61,6 +67,8 @@ class Packer {
     if (multiplier == Multiplier::kVectors || multiplier == Multiplier::kShortSums) {
       LayOutLeft(of_bytes() ? DType::kUint8 : dtype);
       LayOutRight();
+      const bool is_narrow = right_.source.dtype() != dtype && !of_bytes();
+      if (is_narrow && Stages() && RowsOfRight() > kMostDecodingRows) staging_ = Staging::kDecoded;
     } else {
       if (!of_bytes()) is_exact = NoSumIsSubnormal(left_.source, right_.source);
       LayOutLeft(left_.source.dtype());
@@ -69,7 +77,9 @@ class Packer {
     Stage stage{{Primitive::kContract, dtype}, shape_};
     stage.operands = {FirstTerms(left_, shape_), FirstTerms(right_, shape_)};
     if (is_exact) stage.operands.push_back(is_exact->id());
-    stage.contraction = std::make_shared<Contraction>(Merged(multiplier));
+    Contraction sum = Merged(multiplier);
+    if (is_exact) sum.form.extras.insert(sum.form.extras.begin(), Extra::kIsExact);
+    stage.contraction = std::make_shared<Contraction>(std::move(sum));
     return {builder(), std::move(stage), dtype};
   }
 
@@ -91,9 +101,9 @@ class Packer {
     const Shape shape = Joined(ExtentsOf(left_), terms_);
     const bool jumps = left_.term_strides.back() != 1;
     // A copy of windows that overlap would be many times their source.
-    const bool overlaps = margins_ || NumElements(shape) > left_.source.elements();
+    const bool overlaps = logical_.margins || NumElements(shape) > left_.source.elements();
     const bool gains = working != left_.source.dtype() || (jumps && columns() > kCubeLanes);
-    if ((gains && !overlaps) || (jumps && of_bytes())) {
+    if ((gains && !overlaps) || (jumps && (of_bytes() || logical_.form.codes))) {
       const Window window{Joined(left_.first.strides, left_.term_strides), left_.first.offset};
       left_ = Dense(View(left_.source, shape, window), shape_.size());
     }
@@ -124,8 +134,16 @@ class Packer {
     return outer;
   }
 
-  bool RightIsReadOnce() const {
-    return NumElements(shape_) / columns() / NumElements(RightBatches()) <= kCubeRows;
+  // How many rows read each of its elements.
+  int64_t RowsOfRight() const {
+    return NumElements(shape_) / columns() / NumElements(RightBatches());
+  }
+  bool RightIsReadOnce() const { return RowsOfRight() <= kCubeRows; }
+
+  // Each region of a convolution would stage its panels anew.
+  bool Stages() const {
+    return options_.is_host && !logical_.margins &&
+           Working(left_.source.dtype()) == DType::kFloat32;
   }
 
   // As [batches…, terms…, columns].
@@ -139,14 +157,28 @@ class Packer {
   // A factor that few rows read, in one call only, is streamed as it is. Any other is worth
   // packing.
   void LayOutRight() {
+    if (logical_.packed_block_stride) {
+      block_stride_ = *logical_.packed_block_stride;
+      return;
+    }
+    const bool lasts = options_.right_is_resident && columns() > kCubeLanes;
+    if (!lasts && Stages() && right_.term_strides == Shape{1} && columns() > 1 &&
+        RowsOfRight() <= kMostTurningRows) {
+      staging_ = Staging::kTurned;
+      block_stride_ = kCubeLanes * right_.first.strides.back();
+      return;
+    }
     const bool is_read_once = RightIsReadOnce();
-    const DType dtype = is_read_once ? right_.source.dtype() : Working(right_.source.dtype());
+    const bool stays_narrow = is_read_once || (lasts && Stages());
+    const DType dtype = stays_narrow ? right_.source.dtype() : Working(right_.source.dtype());
+    // Rows of a panel or two, such as the values of one head, are as good as packed.
+    const bool is_compact = options_.is_host && right_.term_strides.back() == columns() &&
+                            columns() <= 2 * kPanelColumns && RowsOfRight() <= kMostTurningRows;
     const auto is_cached = [&](int64_t stride) {
       return std::abs(stride) <= kCachedBytes / NumElements(terms_) / SizeOf(dtype);
     };
-    const bool lasts = options_.right_is_resident && columns() > kCubeLanes;
     if (!lasts && RightIsReadable() && dtype == right_.source.dtype() &&
-        (is_read_once || is_cached(right_.term_strides.back()))) {
+        (is_read_once || is_compact || is_cached(right_.term_strides.back()))) {
       return;
     }
     // One kernel lays out a ragged factor plainly, where its blocks would take three.
@@ -167,6 +199,8 @@ class Packer {
     } else if (best == Multiplier::kMatrices) {
       suits = (of_bfloat16s || of_bytes()) && NumElements(terms_) >= kCubeLanes;
     }
+    // Pairs and matrices have layouts of their own.
+    if (logical_.packed_block_stride && best >= Multiplier::kPairs) suits = false;
     return suits && columns() >= kCubeLanes && !RightIsReadOnce() ? best : Multiplier::kVectors;
   }
 
@@ -196,30 +230,7 @@ class Packer {
   // From [batches…, terms…, columns] to [batches…, blocks, terms…, lanes, group].
   void Pack(Value plain, DType dtype, int64_t group) {
     const size_t outer = shape_.size() - 1;
-    const size_t last = plain.rank() - 1;
-    const auto blocks_of = [&](int64_t start, int64_t count, int64_t lanes) {
-      Shape order(last + 3);
-      for (size_t axis = 0; axis < last; ++axis) order[axis + (axis < outer ? 0 : 1)] = axis;
-      order[outer] = last + 1;
-      order[last + 1] = last + 2;
-      order[last + 2] = last;
-      const Value part = SplitAxis(Slice(plain, last, start, count), last, lanes);
-      return Cast(Transpose(SplitAxis(part, last - 1, group), order), dtype);
-    };
-    const int64_t rest = columns() % kCubeLanes;
-    Value packed = blocks_of(0, columns() - rest, kCubeLanes);
-    if (rest > 0) {
-      Shape shape = packed.shape();
-      Shape corner(shape.size());
-      corner[outer] = shape[outer]++;
-      std::vector pieces{At(Shape(shape.size()), shape, packed),
-                         At(corner, shape, blocks_of(columns() - rest, rest, rest))};
-      Shape padding = pieces.back().value.shape();
-      corner[last + 1] = rest;
-      padding[last + 1] = kCubeLanes - rest;
-      pieces.push_back(At(corner, shape, builder().Fill(int64_t{0}, dtype, padding)));
-      packed = Assemble(shape, pieces);
-    }
+    const Value packed = InPanels(plain, outer, dtype, group);
     Shape strides = Window::Dense(packed.shape()).strides;
     block_stride_ = strides[outer];
     strides = Window{strides}.Broadcast(packed.shape(), packed.rank()).strides;
@@ -230,8 +241,10 @@ class Packer {
 
   // Neighbouring axes that the left factor walks alike become one.
   Contraction Merged(Multiplier multiplier) const {
-    Contraction sum{.margins = margins_,
-                    .layout = {{right_.term_strides.back(), block_stride_, multiplier}}};
+    Contraction sum = logical_;
+    sum.terms = sum.left_strides = sum.right_strides = {};
+    sum.layout = {right_.term_strides.back(), block_stride_, multiplier};
+    sum.form.staging = staging_;
     for (size_t axis = 0; axis < terms_.size(); ++axis) {
       const int64_t stride = left_.term_strides[axis];
       if (axis == 0 || sum.left_strides.back() != stride * terms_[axis]) {
@@ -248,9 +261,10 @@ class Packer {
   Factor right_;
   const Shape shape_;
   const Shape terms_;
-  const std::optional<Margins>& margins_;
+  const Contraction& logical_;
   const PackingOptions options_;
   int64_t block_stride_ = kCubeLanes;
+  Staging staging_ = Staging::kNone;
 };
 
 }  // namespace

@@ -10,6 +10,8 @@ struct PackingOptions {
   Multiplier multiplier = Multiplier::kVectors;
   // Whether the right factor outlives the call, so that a packed copy of it can be kept.
   bool right_is_resident = false;
+  // Whether the cube is the host's, which can stage a panel.
+  bool is_host = false;
 };
 
 // Adds the copies and the checks that a logical contraction needs, and then the contraction with

@@ -16,6 +16,9 @@ struct Borders {
 // `fill` is a scalar.
 Value PadWith(Value x, const Borders& borders, Value fill);
 
+// The same, transposed. Unlike a transposition of the result, it copies nothing twice.
+Value PadAndTranspose(Value x, const Borders& borders, Value fill, const Shape& order);
+
 // Zeros make the size of `axis` a multiple of `grain`.
 Value Completed(Value x, size_t axis, int64_t grain);
 

@@ -9,7 +9,8 @@ namespace {
 Value CastAheadOfPlacing(Value x, DType dtype, int& placings_left) {
   Builder& builder = x.builder();
   const Primitive primitive = x.stage().primitive;
-  const bool only_places = primitive == Primitive::kReshape || primitive == Primitive::kAssemble;
+  const bool only_places =
+      primitive == Primitive::kReshape || (primitive == Primitive::kAssemble && !x.stage().source);
   if (!only_places || x.stage().dtype == dtype || builder.program->IsGiven(x.id()) ||
       --placings_left < 0) {
     return {builder, x.HeldAs(dtype), dtype};
@@ -66,6 +67,18 @@ Value Builder::Iota(const Shape& shape, size_t axis, DType dtype) {
 int Value::HeldAs(DType dtype) const {
   if (stage().dtype == dtype) return id_;
   return builder_->Add({{Primitive::kCast, dtype, {id_}}, shape()});
+}
+
+std::optional<double> KnownValue(Value x) {
+  if (!x.builder().status.ok()) return std::nullopt;
+  if (x.stage().primitive == Primitive::kScalar) return ToDouble(x.stage().value);
+  const std::optional<Buffer> elements =
+      x.builder().evaluate ? x.builder().evaluate(x.id()) : std::nullopt;
+  if (!elements || elements->size() == 0) return std::nullopt;
+  const DType dtype = x.stage().dtype;
+  const std::byte* const first = elements->data();
+  if (!std::equal(first + SizeOf(dtype), first + elements->size(), first)) return std::nullopt;
+  return ToDouble(LoadNumber(dtype, first));
 }
 
 DType Working(DType dtype) {

@@ -5,8 +5,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "absl/status/status.h"
+#include "kernels/dsl/notes.h"
+#include "kernels/ir/leeway.h"
 #include "kernels/ir/program.h"
 #include "kernels/tensor/attribute.h"
 #include "kernels/tensor/status.h"
@@ -15,9 +18,11 @@ namespace opkiln::dsl {
 
 class Value;
 
-// What the engine can do with a contraction.
+// What a plan is made for.
 struct Target {
-  bool skips_margins = false;
+  // The host's cube skips margins, decodes weights and reads them packed. A SoC's does not.
+  bool is_host = false;
+  Leeway leeway;
 };
 
 // The program that one node adds to, and its first mistake.
@@ -34,6 +39,9 @@ struct Builder {
   absl::Status status;
   // A longer program is refused.
   size_t most_stages = SIZE_MAX;
+  Notes notes;
+  // Gives the elements of a small stage that follows from what planning knows. It may be unset.
+  std::function<std::optional<Buffer>(int)> evaluate;
 
   // Gives the number of the stage, or of its placeholder.
   int Add(Stage stage);
@@ -82,6 +90,9 @@ class Value {
   int id_;
   DType dtype_;
 };
+
+// The number that all elements of `x` are, if planning knows that.
+std::optional<double> KnownValue(Value x);
 
 // The dtype that arithmetic on `dtype` happens in.
 DType Working(DType dtype);

@@ -17,6 +17,7 @@ absl::Status KernelWriter::Write(const Group& group) {
     ++written_;
     stages_ = 0;
     first_target_ = group.target;
+    first_strides_ = group.window.strides;
   }
   for (const auto [id, is_loaded] : std::views::reverse(group.members)) {
     if (IsInLast(id)) continue;
@@ -34,6 +35,7 @@ int KernelWriter::BufferOf(int id) {
   const int owner = program_.Owner(id);
   const Stage& stage = program_.stages[owner];
   if (stage.primitive == Primitive::kLoad) return stage.slot;
+  if (stage.primitive == Primitive::kAssemble && stage.source) return BufferOf(*stage.source);
   std::optional<int>& buffer = places_[owner].buffer;
   if (buffer) return *buffer;
   buffer = static_cast<int>(memory_.buffers.size());
@@ -51,9 +53,15 @@ void KernelWriter::AddExpr(int id, Expr expr) {
 
 bool KernelWriter::CanJoinLast(const Group& group) const {
   if (stages_ == 0 || stages_ >= kMostFusedStages) return false;
-  if (group.root != group.target || kernels_.back().loop != group.loop) return false;
+  const bool is_piece = group.root != group.target;
+  const bool is_like_last = joins_pieces_ && !group.loop.sweep && group.target == first_target_ &&
+                            group.window.strides == first_strides_;
+  if ((is_piece && !is_like_last) || kernels_.back().loop != group.loop) return false;
   if (group.loop.sweep == Primitive::kSort || group.loop.sweep == Primitive::kScatter) return false;
-  const auto is_shared = [&](const Group::Member& member) { return IsInLast(member.stage); };
+  const auto is_shared = [&](const Group::Member& member) {
+    return IsInLast(member.stage) &&
+           (!is_piece || program_.stages[member.stage].primitive != Primitive::kScalar);
+  };
   return std::ranges::any_of(group.members, is_shared) &&
          std::ranges::all_of(group.read, [&](int id) { return id < first_target_; });
 }

@@ -15,8 +15,14 @@ namespace opkiln {
 class KernelWriter {
  public:
   // The slot of each of the program's loads must be a buffer of `memory`.
-  KernelWriter(const Program& program, std::vector<Kernel>& kernels, BufferAssignment& memory)
-      : program_(program), kernels_(kernels), memory_(memory), places_(program.stages.size()) {}
+  // With `joins_pieces`, so do pieces of one target that it walks alike, if they share work.
+  KernelWriter(const Program& program, std::vector<Kernel>& kernels, BufferAssignment& memory,
+               bool joins_pieces = false)
+      : program_(program),
+        kernels_(kernels),
+        memory_(memory),
+        joins_pieces_(joins_pieces),
+        places_(program.stages.size()) {}
 
   absl::Status Write(const Group& group);
 
@@ -43,11 +49,13 @@ class KernelWriter {
   const Program& program_;
   std::vector<Kernel>& kernels_;
   BufferAssignment& memory_;
+  const bool joins_pieces_;
   std::vector<Place> places_;
   int written_ = 0;
   // Of the last kernel: how many stages it has, and the earliest that it stores.
   int stages_ = 0;
   int first_target_ = 0;
+  Shape first_strides_;
 };
 
 }  // namespace opkiln

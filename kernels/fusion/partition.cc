@@ -17,6 +17,7 @@ constexpr int kStagesOfSweep = 48;
 constexpr int kWorthStoring = 16;
 
 constexpr size_t kUsualMembers = 16;
+constexpr int64_t kLargeImage = 1 << 16;
 
 Loop LoopOf(const Program& program, const Stage& stage) {
   if (stage.contraction) {
@@ -80,6 +81,14 @@ class Partitioner {
     for (size_t id = 0; id < uses.size(); ++id) marks_[id].is_cut = uses[id].in_memory;
     if (has_epilogues) epilogues_ = FindEpilogues(program_, uses);
     if (epilogues_.empty()) return;
+    // An image that is padded for one layer and added to a later one is not worked out twice.
+    for (size_t id = 0; id < uses.size(); ++id) {
+      const Stage& stage = program_.stages[id];
+      if (uses[id].pieces > 0 && !uses[id].readers.empty() && !stage.operands.empty() &&
+          NumElements(stage.shape) >= kLargeImage) {
+        marks_[id].is_cut = true;
+      }
+    }
     // Only the one piece that is its only use may be stored in its place.
     for (const auto& [end, sum] : epilogues_) marks_[end].is_cut = !uses[end].is_only_a_piece();
     // An epilogue would store a transposed piece lane by lane.

@@ -23,7 +23,7 @@ void AddBuffers(const BufferAssignment& memory, std::vector<Buffer>& buffers,
   buffers.resize(memory.buffers.size());
   for (size_t i = 0; i < prepared.size(); ++i) buffers[memory.preparations[i].buffer] = prepared[i];
   for (size_t i = memory.inputs; i < memory.buffers.size(); ++i) {
-    const auto& [bytes, offset, contents, rows] = memory.buffers[i];
+    const auto& [bytes, offset, contents, rows, is_resident] = memory.buffers[i];
     if (contents) {
       buffers[i] = *contents;
     } else if (!rows && buffers[i].size() == 0) {

@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
+#include "kernels/ir/room.h"
 #include "kernels/tensor/buffer.h"
 #include "kernels/tensor/shape.h"
 
@@ -30,6 +31,8 @@ struct BufferAssignment {
     std::optional<Buffer> contents;
     // Set for a buffer that only passes between the launches of one chain.
     std::optional<Rows> rows;
+    // Whether it is an input that outlives the call.
+    bool is_resident = false;
   };
 
   // A buffer that follows from resident inputs alone, such as packed weights. A run that is given
@@ -45,6 +48,8 @@ struct BufferAssignment {
     TensorDesc desc;
     // This is an input's buffer where the output only renames that input.
     int buffer = 0;
+    // Only an output that is carried has any. If it has grown in place, its buffer is an input's.
+    std::optional<Room> room;
   };
 
   // The call's inputs come first, in order.

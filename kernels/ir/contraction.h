@@ -1,6 +1,7 @@
 // Sums of products, which run on the cube unit.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -16,7 +17,7 @@ inline constexpr int64_t kCubeLanes = 16;
 enum class Multiplier : uint8_t {
   kVectors,
   // AVX2's instruction that adds two products of bytes in 16 bits, which is exact for weights from
-  // −64 to 64. A third operand says whether all are.
+  // −64 to 64.
   kShortSums,
   // An instruction for two products of bfloat16 in each lane, which equals two fused multiply-adds
   // unless a number is subnormal.
@@ -30,7 +31,7 @@ enum class Multiplier : uint8_t {
 inline constexpr int64_t kMatrixRowBytes = 64;
 
 // Narrow factors take their terms a 32-bit word at a time. uint8 by int8 gives int32. A left factor
-// of bfloat16 gives float32, and a third operand says that no partial sum can be subnormal. For
+// of bfloat16 gives float32. For
 // pairs and matrices the right factor is uint32: its earliest term is the highest for pairs, and
 // the lowest for matrices.
 inline constexpr int64_t kByteTerms = 4;
@@ -42,8 +43,7 @@ inline int64_t TermsAtOnce(DType left) {
 // read. The rows go over the images, and then over the places along each axis. The terms go over
 // the blocks, the taps along each axis, and the lanes.
 //
-// Zero times a weight is only nothing if that is finite. Where taps are outside, a third operand
-// says whether all are.
+// Zero times a weight is only nothing if that is finite.
 struct Margins {
   // Neighbouring places that have the same taps inside: at least one.
   struct Stretch {
@@ -63,12 +63,62 @@ struct Margins {
   int64_t last_columns = kCubeLanes;
 };
 
+// The roles of a contraction's operands after its two factors.
+enum class Extra : uint8_t {
+  // Whether all weights are finite, where some taps lie in the margins.
+  kIsFinite,
+  // Whether the multiplier is exact for these factors: no weight is too large for short sums, or no
+  // partial sum of bfloat16 can be subnormal.
+  kIsExact,
+  // Those of the right factor's codes. They are packed as it is, with a term for each block.
+  kScales,
+  kZeros,
+  // For each row, an int32 count of terms past which all products are zero, since a mask hides
+  // those keys. A chain leaves them out of its scores and its softmax too.
+  kReach,
+};
+
+// A right factor of small integers, each of which stands for (code - zero) * scale. A column's
+// codes fill each word from its lowest bit.
+struct Codes {
+  int TermsInWord() const { return 32 / bits; }
+
+  int bits = 8;
+  bool is_signed = false;
+  // Unless there is an operand for the zeros.
+  int zero = 0;
+  // A weight is rounded to this.
+  DType dtype = DType::kFloat32;
+};
+
+// What the code does to a panel of the right factor before the rows go by. The copy is float32.
+enum class Staging : uint8_t {
+  kNone,
+  // It decodes or widens the panel once, where many rows would each do that in registers.
+  kDecoded,
+  // It transposes a panel whose terms are neighbours, which few rows read once.
+  kTurned,
+};
+
+// The part of a contraction that its machine code depends on.
+struct CubeForm {
+  // The position of that operand, if it has one.
+  std::optional<size_t> Find(Extra extra) const {
+    const auto found = std::ranges::find(extras, extra);
+    return found == extras.end() ? std::nullopt : std::optional(2 + (found - extras.begin()));
+  }
+
+  absl::InlinedVector<Extra, 4> extras;
+  std::optional<Codes> codes;
+  Staging staging = Staging::kNone;
+};
+
 // How a sum walks its two factors, from the first terms that its operands locate. Strides count
 // elements. The last axis of the result holds its columns, and the left factor is the same along
 // that axis.
 //
-// Until the Pack pass a contraction is logical: its factors are views with any strides, and its
-// only third operand is that of its margins. Pack gives it a layout that the cube unit can run.
+// Until the Pack pass a contraction is logical: its factors are views with any strides, unless the
+// right one is packed already. Pack gives it a layout that the cube unit can run.
 //
 // But for matrices, a sum is one chain of fused multiply-adds from zero, in the order of its terms.
 // So it is the same however it is blocked, and whatever rows are beside it.
@@ -89,6 +139,16 @@ struct Contraction {
   Shape right_strides;
   std::optional<Margins> margins;
   std::optional<Layout> layout;
+  CubeForm form;
+  // If the right factor was packed before the Pack pass, the stride of its blocks.
+  std::optional<int64_t> packed_block_stride;
+  // Each scale and zero serves 2^this terms, and their blocks of columns are so far apart.
+  int scale_shift = 0;
+  int64_t scale_block_stride = 0;
+  // Beside a reach: the node of the softmax. Any other node's sums must not be cut short.
+  int softmax_node = 0;
+  // False if the right factor is so much larger than its weights that each call makes it anew.
+  bool keeps_right = true;
 };
 
 }  // namespace opkiln

@@ -3,7 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/ir/packing.h"
+
 namespace opkiln {
+
+int64_t Graph::Input::bytes() const {
+  if (packing) return packing->elements() * SizeOf(desc.dtype);
+  return room ? NumElements(room->ArrayOf(desc.shape)) * SizeOf(desc.dtype) : desc.bytes();
+}
 
 Graph Prune(Graph graph) {
   std::vector<bool> is_live(graph.nodes.size());

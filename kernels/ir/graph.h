@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/ir/room.h"
 #include "kernels/tensor/attribute.h"
 #include "kernels/tensor/buffer.h"
 #include "kernels/tensor/shape.h"
@@ -13,6 +14,7 @@
 namespace opkiln {
 
 struct Composite;
+struct Packing;
 
 struct Graph {
   struct Input {
@@ -21,6 +23,13 @@ struct Graph {
     std::optional<Buffer> contents;
     // Whether it outlives the call, so that what follows from it alone is worth keeping.
     bool is_resident = false;
+    // Either says that its buffer is no plain array. Only a weight is packed, and only a tensor
+    // that is carried has room.
+    std::shared_ptr<const Packing> packing;
+    std::optional<Room> room;
+
+    // Of its buffer.
+    int64_t bytes() const;
   };
 
   // Output `index` of an earlier node, or with no node, input `index` of the graph.
@@ -67,10 +76,19 @@ struct Graph {
     std::vector<Body> bodies;
   };
 
+  // An output that becomes an input of the next call. No one else holds that input, so the node
+  // that makes the output may append to it in place.
+  struct Carry {
+    int output = 0;
+    int input = 0;
+    auto operator<=>(const Carry&) const = default;
+  };
+
   std::vector<Input> inputs;
   std::vector<Node> nodes;
   // None means those of the last node.
   std::vector<Edge> outputs;
+  std::vector<Carry> carries;
 };
 
 // Keeps the nodes that the outputs need.

@@ -1,10 +1,12 @@
 #include "kernels/ir/plan.h"
 
+#include "kernels/ir/leeway.h"
 #include "kernels/tensor/status.h"
 
 namespace opkiln {
 
 absl::Status Describe(const Fault& fault, const std::vector<std::string>& nodes) {
+  if (fault.node == Fault::kGuard) return WrongGuess();
   // An operator that takes no negative index checks it as unsigned.
   const std::string index =
       fault.is_unsigned && fault.index < 0

@@ -73,6 +73,7 @@ constexpr auto kTraits = std::to_array<PrimitiveTraits>({
     {"equal", 2, kArithmetic, 1},
     {"select", 3, kAllDTypes, 1},
     {"check_index", 3, kIndex | DTypeSet{DType::kUint64}, 6},
+    {"guard", 2, kAllDTypes, 2},
     {"exp", 1, kReals, 16},
     {"expm1", 1, kReals, 20, OfFirst<::expm1>},
     {"log", 1, kReals, 24, OfFirst<::log>},

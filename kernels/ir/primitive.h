@@ -59,6 +59,7 @@ enum class Primitive : uint8_t {
   kEqual,
   kSelect,
   kCheckIndex,  // (index, size, node): the index from the front, or a Fault.
+  kGuard,       // (condition, value): the value, or a Fault for a wrong guess.
   // Math functions.
   kExp,
   kExpm1,

@@ -67,12 +67,24 @@ std::string Print(const Window& window) {
   return absl::StrCat(ToString(window.strides), window.offset < 0 ? "" : "+", window.offset);
 }
 
+std::string Print(const CubeForm& form) {
+  constexpr std::array kExtras{", is_finite", ", is_exact", ", scales", ", zeros", ", reach"};
+  constexpr std::array kStagings{"", ", decoded first", ", turned first"};
+  std::string text;
+  if (const std::optional<Codes>& codes = form.codes) {
+    absl::StrAppend(&text, ", of ", codes->is_signed ? "int" : "uint", codes->bits, " less ",
+                    codes->zero, " as ", Name(codes->dtype));
+  }
+  for (Extra extra : form.extras) text += kExtras[static_cast<size_t>(extra)];
+  return text + kStagings[static_cast<size_t>(form.staging)];
+}
+
 std::string Print(const Contraction& sum) {
   const std::string right =
       sum.layout ? absl::StrCat(sum.layout->term_stride, ", blocks at ", sum.layout->block_stride)
                  : ToString(sum.right_strides);
   return absl::StrCat("terms ", ToString(sum.terms), " at ", ToString(sum.left_strides), " and ",
-                      right, sum.margins ? ", less its margins" : "");
+                      right, sum.margins ? ", less its margins" : "", Print(sum.form));
 }
 
 void AppendDetails(const Stage& stage, std::string& text) {
@@ -187,7 +199,7 @@ std::string Print(const Routine& routine) {
   constexpr size_t kUsualLineBytes = 36;
   std::string text;
   text.reserve(kUsualLineBytes * (routine.exprs.size() + routine.walks.size()));
-  absl::StrAppend(&text, Name(routine.schedule),
+  absl::StrAppend(&text, Name(routine.schedule), Print(routine.cube),
                   routine.has_checkpoints ? ", with checkpoints\n" : "\n");
   for (size_t id = 0; id < routine.exprs.size(); ++id) {
     const Expr& expr = routine.exprs[id];

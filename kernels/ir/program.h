@@ -27,7 +27,8 @@ using AxisSet = std::bitset<2 * kMaxRank>;
 //   reshape   the elements of `source`, in the same memory
 //   view      out[i…] = source[window(i…)]
 //   gather    out[i…] = source[window(i…) + operand]
-//   assemble  out[piece.window(i…)] = piece[i…], for pieces that cover it exactly
+//   assemble  out[piece.window(i…)] = piece[i…], for pieces that cover it exactly. With
+//             a `source`, which is an input, they go into that one's memory and cover any part
 //   scatter   `source`, then out[window(i…) + displacement] = update, in order along `axes`
 //   contract  the sums of products of `contraction`, whose operands are views of its first terms
 struct Stage : Expr {

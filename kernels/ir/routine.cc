@@ -40,6 +40,11 @@ int Routine::Contraction() const {
   return static_cast<int>(found - exprs.begin());
 }
 
+std::optional<int> Routine::Find(Extra extra) const {
+  const std::optional<size_t> position = cube.Find(extra);
+  return position ? std::optional(exprs[Contraction()].operands[*position]) : std::nullopt;
+}
+
 int Routine::CostOf(int id) const {
   constexpr int kLibraryCalls = 160;
   constexpr int kLaneByLane = 16;

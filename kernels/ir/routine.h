@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/ir/contraction.h"
 #include "kernels/ir/primitive.h"
 
 namespace opkiln {
@@ -98,6 +99,7 @@ struct Routine {
   std::vector<int> saved;
   // Whether each turn of each loop is a checkpoint: see Preemption.
   bool has_checkpoints = false;
+  CubeForm cube;
 
   // Along which axes each expression's value changes.
   std::vector<Walk> Movement() const;
@@ -108,6 +110,8 @@ struct Routine {
   // Of a cube's routine: its contraction, and the load of the left (0) or the right (1) factor.
   int Contraction() const;
   const Expr& Factor(int side) const { return exprs[exprs[Contraction()].operands[side]]; }
+  // The operand of the contraction that has this role, if any.
+  std::optional<int> Find(Extra extra) const;
 
   // Roughly the vector instructions of an expression.
   int CostOf(int id) const;
@@ -123,10 +127,13 @@ struct RoutineOperand {
   int64_t step_stride;
   int64_t column_stride;
 };
-// An index that was out of range.
+// An index that was out of range, or a guard that failed.
 struct Fault {
+  static constexpr int64_t kGuard = -1;
+
   int64_t index;
   int64_t size;
+  // Or kGuard.
   int64_t node;
   // Whether the index's bits are a uint64's.
   int64_t is_unsigned;
@@ -167,6 +174,10 @@ struct CubeArguments {
   const std::byte* left;
   int64_t left_bytes;
   int64_t left_stride;
+  // Room for a staged panel: kPanelColumns of each term, and of kCubeLanes more.
+  std::byte* staged;
+  // As in Contraction.
+  int64_t scale_shift;
 };
 // How a long tile gives way. Each checkpoint takes its cost from the fuel, and calls `refuel` once
 // that is below zero. The call may block while others run, and gives false if the tile must stop.

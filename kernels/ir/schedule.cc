@@ -177,7 +177,8 @@ LoopNest ScheduleLoop(Kernel& kernel, const BufferAssignment& memory) {
 }
 
 // Orders the axes as batches, rows, blocks and their lanes. Gives how many rows a batch has.
-int64_t OrderForCube(Kernel& kernel, const Access& left, Access& right) {
+int64_t OrderForCube(Kernel& kernel, const Access& left, Access& right,
+                     absl::Span<const int> of_scales) {
   Shape& extents = kernel.loop.extents;
   const size_t lanes = extents.size() - 1;
   // A result of one column is still stored a vector at a time.
@@ -193,6 +194,8 @@ int64_t OrderForCube(Kernel& kernel, const Access& left, Access& right) {
       access.strides.push_back(access.strides[lanes] * kCubeLanes);
     }
     right.strides.back() = kernel.loop.contraction->layout->block_stride;
+    for (int slot : of_scales)
+      kernel.accesses[slot].strides.back() = kernel.loop.contraction->scale_block_stride;
   }
   const auto rank = [&](size_t axis) {
     if (axis == lanes || axis == blocks) return axis == lanes ? 3 : 2;
@@ -212,7 +215,14 @@ LoopNest ScheduleCube(Kernel& kernel, const BufferAssignment& memory) {
   const Expr& sum = *std::ranges::find(kernel.exprs, Primitive::kContract, &Expr::primitive);
   const int left = kernel.exprs[sum.operands[0]].slot;
   const int right = kernel.exprs[sum.operands[1]].slot;
-  const int64_t rows = OrderForCube(kernel, kernel.accesses[left], kernel.accesses[right]);
+  const CubeForm& form = kernel.loop.contraction->form;
+  absl::InlinedVector<int, 2> of_scales;
+  for (Extra extra : {Extra::kScales, Extra::kZeros}) {
+    if (const auto operand = form.Find(extra))
+      of_scales.push_back(kernel.exprs[sum.operands[*operand]].slot);
+  }
+  const int64_t rows =
+      OrderForCube(kernel, kernel.accesses[left], kernel.accesses[right], of_scales);
   LoopNest nest = ScheduleLoop(kernel, memory);
   nest.whole.columns *= std::exchange(nest.whole.steps, 1);
   nest.swept_steps = 1;
@@ -222,6 +232,8 @@ LoopNest ScheduleCube(Kernel& kernel, const BufferAssignment& memory) {
   }
   // The code walks every factor alike.
   nest.routine.walks[left] = nest.routine.walks[right] = {};
+  for (int slot : of_scales) nest.routine.walks[slot] = {};
+  nest.routine.cube = form;
   return nest;
 }
 

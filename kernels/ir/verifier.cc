@@ -12,7 +12,8 @@ absl::Status Broken(size_t id, absl::string_view rule) {
 }
 
 DType FirstOperandDType(const Expr& expr, DType others) {
-  if (expr.primitive == Primitive::kSelect) return DType::kBool;
+  if (expr.primitive == Primitive::kSelect || expr.primitive == Primitive::kGuard)
+    return DType::kBool;
   const bool displaces =
       expr.primitive == Primitive::kGather || expr.primitive == Primitive::kScatter;
   return displaces ? DType::kInt64 : others;
@@ -42,11 +43,11 @@ bool ContractsOnCube(DType left, DType right, DType result) {
 }
 
 template <typename Exprs>
-absl::Status VerifyOperands(const Exprs& exprs, int id, bool is_packed = false) {
+absl::Status VerifyOperands(const Exprs& exprs, int id, const Contraction* sum) {
   const Expr& expr = exprs[id];
   const PrimitiveTraits& traits = TraitsOf(expr.primitive);
-  const bool is_guarded = expr.primitive == Primitive::kContract && expr.operands.size() == 3;
-  if (std::ssize(expr.operands) != traits.arity && !is_guarded)
+  const bool contracts = expr.primitive == Primitive::kContract;
+  if (std::ssize(expr.operands) != traits.arity + (contracts ? std::ssize(sum->form.extras) : 0))
     return Broken(id, "has the wrong arity");
   if (std::ranges::any_of(expr.operands,
                           [&](int operand) { return operand < 0 || operand >= id; })) {
@@ -55,12 +56,14 @@ absl::Status VerifyOperands(const Exprs& exprs, int id, bool is_packed = false) 
   if (expr.operands.empty()) return absl::OkStatus();
 
   const DType dtype = exprs[expr.operands.back()].dtype;
-  if (expr.primitive == Primitive::kContract) {
+  if (contracts) {
     const DType left = exprs[expr.operands[0]].dtype;
-    const DType right = exprs[expr.operands[1]].dtype;
-    const bool agree = is_packed ? ContractsOnCube(left, right, expr.dtype) &&
-                                       (is_guarded || left != DType::kBfloat16)
-                                 : ContractsLogically(left, right, expr.dtype);
+    // Codes stand for floats.
+    const DType right = sum->form.codes ? DType::kFloat32 : exprs[expr.operands[1]].dtype;
+    const bool agree = sum->layout
+                           ? ContractsOnCube(left, right, expr.dtype) &&
+                                 (sum->form.Find(Extra::kIsExact) || left != DType::kBfloat16)
+                           : ContractsLogically(left, right, expr.dtype);
     return agree ? absl::OkStatus() : Broken(id, "mixes dtypes");
   }
   if (!traits.dtypes.Contains(dtype)) return Broken(id, absl::StrCat("cannot take ", Name(dtype)));
@@ -95,7 +98,9 @@ bool MovesWhole(const Stage& stage, const Program& program) {
   for (const Stage::Piece& piece : stage.pieces) {
     elements += NumElements(program.stages[piece.stage].shape);
   }
-  if (stage.primitive == Primitive::kReshape || stage.primitive == Primitive::kScatter) {
+  const bool is_in_place = stage.primitive == Primitive::kAssemble && stage.source;
+  if (is_in_place || stage.primitive == Primitive::kReshape ||
+      stage.primitive == Primitive::kScatter) {
     elements = NumElements(program.stages[*stage.source].shape);
   } else if (stage.primitive != Primitive::kAssemble) {
     return true;
@@ -120,6 +125,29 @@ bool StaysInside(const Access& access, const Loop& loop, const BufferAssignment&
   return Window{access.strides, access.offset + last_segment}.StaysInside(loop.extents, elements);
 }
 
+// Codes, scales and zeros are read in whole blocks of columns.
+bool CodesStayInside(const Kernel& kernel, const Expr& sum, const BufferAssignment& memory) {
+  const Contraction& contraction = *kernel.loop.contraction;
+  const int64_t terms = NumElements(contraction.terms);
+  const auto stays_inside = [&](size_t operand, int64_t block_stride, int64_t elements) {
+    Access access = kernel.accesses[kernel.exprs[sum.operands[operand]].slot];
+    Shape extents = kernel.loop.extents;
+    extents.back() = CeilDiv(extents.back(), kCubeLanes);
+    access.strides.back() = block_stride;
+    extents.push_back(elements * kCubeLanes);
+    access.strides.push_back(1);
+    return StaysInside(access, {extents}, memory);
+  };
+  const auto scales_stay_inside = [&](Extra extra) {
+    const std::optional<size_t> operand = contraction.form.Find(extra);
+    return !operand || stays_inside(*operand, contraction.scale_block_stride,
+                                    ((terms - 1) >> contraction.scale_shift) + 1);
+  };
+  return stays_inside(1, *contraction.packed_block_stride,
+                      terms * contraction.form.codes->bits / 8) &&
+         scales_stay_inside(Extra::kScales) && scales_stay_inside(Extra::kZeros);
+}
+
 // Each factor is checked over a loop that has the terms as further axes.
 bool FactorsStayInside(const Kernel& kernel, const Expr& sum, const BufferAssignment& memory) {
   const Contraction& contraction = *kernel.loop.contraction;
@@ -131,6 +159,13 @@ bool FactorsStayInside(const Kernel& kernel, const Expr& sum, const BufferAssign
   if (!contraction.margins && !StaysInside(left, {extents}, memory)) return false;
 
   Access right = kernel.accesses[kernel.exprs[sum.operands[1]].slot];
+  if (contraction.form.codes) return CodesStayInside(kernel, sum, memory);
+  if (contraction.form.staging == Staging::kTurned) {
+    extents = kernel.loop.extents;
+    extents.push_back(NumElements(contraction.terms));
+    right.strides.push_back(1);
+    return StaysInside(right, {extents}, memory);
+  }
   if (!contraction.layout) {
     right.strides.insert(right.strides.end(), contraction.right_strides.begin(),
                          contraction.right_strides.end());
@@ -155,8 +190,8 @@ bool FactorsStayInside(const Kernel& kernel, const Expr& sum, const BufferAssign
 
 absl::Status Verify(const Program& program) {
   for (int id = 0; id < std::ssize(program.stages); ++id) {
-    RETURN_IF_ERROR(VerifyOperands(program.stages, id));
     const Stage& stage = program.stages[id];
+    RETURN_IF_ERROR(VerifyOperands(program.stages, id, stage.contraction.get()));
     for (int operand : stage.operands) {
       if (!ShapeFollows(stage, program.stages[operand].shape)) {
         return Broken(id, "has the wrong shape");
@@ -174,9 +209,8 @@ absl::Status Verify(const Kernel& kernel, const BufferAssignment& memory) {
   const auto sum = std::ranges::find(kernel.exprs, Primitive::kContract, &Expr::primitive);
   // The left factor's first term may lie in a margin.
   const int left = sum == kernel.exprs.end() ? -1 : sum->operands.front();
-  const bool is_packed = kernel.loop.contraction && kernel.loop.contraction->layout;
   for (int id = 0; id < std::ssize(kernel.exprs); ++id) {
-    RETURN_IF_ERROR(VerifyOperands(kernel.exprs, id, is_packed));
+    RETURN_IF_ERROR(VerifyOperands(kernel.exprs, id, kernel.loop.contraction.get()));
     const Expr& expr = kernel.exprs[id];
     if (Sweeps(expr.primitive) && kernel.loop.sweep != expr.primitive) {
       return Broken(id, "is in the wrong loop");

@@ -86,10 +86,13 @@ Vec Saturate(Vec x, DType to) {
   const bool is_signed = IsSignedInt(to);
   const int digits = 8 * SizeOf(to) - (is_signed ? 1 : 0);
   const double limit = std::ldexp(1, digits);
-  const Vec bounded = Greatest(Select(x.IsNaN(), x.Real(0), x), x.Real(is_signed ? -limit : 0));
+  // Greatest gives its second operand for a NaN.
+  const Vec bounded = is_signed ? Greatest(Select(x.IsNaN(), x.Real(0), x), x.Real(-limit))
+                                : Greatest(x, x.Real(0));
+  if (SizeOf(to) < 4) return Least(bounded, x.Real(limit - 1)).To(DType::kInt32).To(to);
   // The greatest integer may be no float, so the top is chosen after converting.
-  const Vec converted = SizeOf(to) < 4 ? bounded.To(DType::kInt32) : bounded.To(to);
-  return Select(x >= x.Real(limit), converted.Int(UINT64_MAX >> (64 - digits)), converted).To(to);
+  const Vec converted = bounded.To(to);
+  return Select(x >= x.Real(limit), converted.Int(UINT64_MAX >> (64 - digits)), converted);
 }
 
 }  // namespace

@@ -2,11 +2,13 @@
 #include <vector>
 
 #include "kernels/ir/contraction.h"
+#include "kernels/jit/decoder.h"
 #include "kernels/jit/next_panel.h"
 #include "kernels/jit/panel.h"
 #include "kernels/jit/primitives.h"
 #include "kernels/jit/products.h"
 #include "kernels/jit/schedules.h"
+#include "kernels/jit/staging.h"
 #include "llvm/Analysis/VectorUtils.h"
 
 namespace opkiln::jit {
@@ -36,6 +38,7 @@ class Cube {
         largest_(LargestPatch()) {}
 
   void Emit() {
+    if (routine_.cube.staging != Staging::kNone) staged_ = StagePanel(row_, panel_);
     // The rows go in groups of even heights, since a low patch would wait for its own sums.
     const Vec groups = (row_.rows() + row_.Index(largest_.rows - 1)) / row_.Index(largest_.rows);
     const Vec least_height = row_.rows() / groups;
@@ -240,6 +243,7 @@ class Cube {
 
   // A narrow patch has no time for one more instruction, and a flat one only streams.
   bool Fetches(const Patch& patch) const {
+    if (staged_) return false;
     if (patch.rows <= 2) return !FetchesWellUnasked();
     return patch.blocks == largest_.blocks;
   }
@@ -247,49 +251,66 @@ class Cube {
   Carried AddTerms(const Patch& patch, const Carried& sums) {
     llvm::SmallVector<llvm::Value*> lefts;
     for (int i = 0; i < patch.rows; ++i) lefts.push_back(LeftOf(first_row_, i));
-    const Vec block_stride = panel_.block_stride();
-    const Vec in_panel = BlockOf(column_) * block_stride;
-    const NextPanel::Part to_fetch = to_fetch_.From(in_panel);
-    const bool fetches = Fetches(patch);
-    Lanes lanes =
-        patch.is_masked ? Tail(column_, row_.columns(), patch.lanes) : Lanes{{}, kCubeLanes};
-    lanes.index = row_.Index(0);
-    const Vec term_stride = panel_.Field(offsetof(CubeArguments, term_stride));
-    const bool of_words = TermsAtOnce(left_dtype_) > 1;
-    const DType term = of_words ? DType::kUint32 : dtype_;
-    const DType stored = of_words ? term : routine_.Factor(1).dtype;
-
-    // The address in the right factor is carried after the sums.
-    const auto add_term = [&](Vec in_left, Carried state) {
-      Builder& b = in_left.builder();
-      llvm::Value* in_right = b.CreateIntToPtr(state.back().value(), b.getPtrTy());
-      if (fetches) to_fetch.FetchAt(state.back());
-      Carried columns;
-      for (int j = 0; j < patch.blocks; ++j) {
-        llvm::Value* block = Offset(in_right, block_stride * row_.Index(j));
-        columns.push_back(EmitCast(Load(block, stored, lanes, row_.isa()), term));
-      }
+    const auto add_term = [&](Vec in_left, const Carried& columns, Carried state) {
       for (int i = 0; i < patch.rows; ++i) {
-        const Vec left = Splat(row_.Field(Offset(lefts[i], in_left), 0, term), patch.lanes);
+        const Vec left = Splat(row_.Field(Offset(lefts[i], in_left), 0, TermDType()), patch.lanes);
         for (int j = 0; j < patch.blocks; ++j) {
           Vec& sum = state[i * patch.blocks + j];
-          sum = AddProduct(left, columns[j], sum, patch.is_exact);
+          sum = AddProduct(left, columns[j].Part(0, patch.lanes), sum, patch.is_exact);
         }
       }
-      state.back() = state.back() + term_stride;
       return state;
     };
-    const Vec first_term = panel_.Field(offsetof(CubeArguments, right)) + in_panel;
-    const auto add_run = [&](Vec number, Carried state) {
+    const auto add_run = [&](Vec number, const Carried& state) {
       const Panel::Run run = panel_.RunAt(number);
       if (!FetchesWellUnasked()) FetchNextRows(run.begin);
-      state.push_back(first_term + panel_.InRight(run.before));
-      state = Repeat(run.begin, run.end, SizeOf(dtype_), state, add_term);
-      state.pop_back();
-      return state;
+      if (staged_ || !routine_.cube.codes) return ForTerms(patch, run, state, add_term);
+      // Decoding is most of a flat patch's work, so there each shift is a constant.
+      return Decoder(row_, panel_)
+          .ForTerms(run, BlockOf(column_), patch.blocks, patch.rows <= 2 && !patch.is_masked, state,
+                    add_term);
     };
     return Repeat(row_.Index(0), panel_.Field(offsetof(CubeArguments, run_count)), 1, sums,
                   add_run);
+  }
+
+  // What one step takes of each factor.
+  DType TermDType() const { return TermsAtOnce(left_dtype_) > 1 ? DType::kUint32 : dtype_; }
+
+  // As Decoder::ForTerms, for a right factor that needs no more than a cast.
+  Carried ForTerms(const Patch& patch, const Panel::Run& run, Carried state, Decoder::Body body) {
+    const Vec block_stride =
+        staged_ ? row_.Index(kCubeLanes * sizeof(float)) : panel_.block_stride();
+    const Vec term_stride =
+        staged_ ? row_.Index(kStagedTermBytes) : panel_.Field(offsetof(CubeArguments, term_stride));
+    const Vec first_term =
+        staged_ ? staged_ + run.before * row_.Index(kPanelColumns)
+                : panel_.Field(offsetof(CubeArguments, right)) + panel_.InRight(run.before);
+    const Vec in_panel = BlockOf(column_) * block_stride;
+    const NextPanel::Part to_fetch = to_fetch_.From(in_panel);
+    Lanes lanes =
+        patch.is_masked ? Tail(column_, row_.columns(), patch.lanes) : Lanes{{}, kCubeLanes};
+    lanes.index = row_.Index(0);
+    const DType stored = staged_ || TermDType() != dtype_ ? TermDType() : routine_.Factor(1).dtype;
+
+    // The address in the right factor is carried after the sums.
+    state.push_back(first_term + in_panel);
+    state = Repeat(run.begin, run.end, SizeOf(dtype_), state, [&](Vec in_left, Carried sums) {
+      Builder& b = in_left.builder();
+      const Vec address = sums.pop_back_val();
+      if (Fetches(patch)) to_fetch.FetchAt(address);
+      Carried columns;
+      for (int j = 0; j < patch.blocks; ++j) {
+        llvm::Value* block =
+            Offset(b.CreateIntToPtr(address.value(), b.getPtrTy()), block_stride * row_.Index(j));
+        columns.push_back(EmitCast(Load(block, stored, lanes, row_.isa()), TermDType()));
+      }
+      sums = body(in_left, columns, std::move(sums));
+      sums.push_back(address + term_stride);
+      return sums;
+    });
+    state.pop_back();
+    return state;
   }
 
   Vec AddProduct(Vec left, Vec right, Vec sum, bool is_exact) const {
@@ -312,6 +333,8 @@ class Cube {
   Vec group_;
   Vec height_;
   NextPanel::Part to_fetch_;
+  // As StagePanel gives it, or unset.
+  Vec staged_;
   // Unset where no patch does.
   Vec finishes_in_registers_;
 };

@@ -42,6 +42,9 @@ bool Streams(const Launch& launch) {
 // Few rows leave little time to fetch the next terms, which then come best in short bursts.
 int64_t PanelBytesOf(const Launch& launch) {
   const int64_t rows = launch.cube->batch_rows;
+  // A staged panel that few rows read is not worth a trip to the second cache and back.
+  if (launch.routine.cube.staging != Staging::kNone && rows <= kMostRows / 2)
+    return kPanelBytes / 8;
   return rows > kCubeRows && rows <= kMostRows / 2 ? kPanelBytes / 4 : kPanelBytes;
 }
 
@@ -166,8 +169,12 @@ void SetCubeTile(Launch& launch, const Launch::Size& tile) {
   if (InMatrices(launch) || launch.cube->contraction->margins) {
     blocking.left_stride = RoundUp(TermBytesOf(launch), kMatrixRowBytes) | kMatrixRowBytes;
   }
-  launch.scratch_line_bytes =
+  blocking.staged_offset =
       blocking.left_offset + RoundUp(tile.rows, kMatrixCubeRows) * blocking.left_stride;
+  const bool stages = routine.cube.staging != Staging::kNone;
+  launch.scratch_line_bytes =
+      blocking.staged_offset +
+      (stages ? (blocking.share_bytes + kCubeLanes * size) * kPanelColumns : 0);
   launch.tile_cost = CostOf(launch);
   blocking.row_cost = blocking.share_bytes * kPanelColumns / ProductBytesPerUnit(launch) +
                       EpilogueCost(routine) * kPanelColumns / kCubeLanes;

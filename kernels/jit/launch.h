@@ -35,6 +35,8 @@ struct Blocking {
   int64_t sums_offset = 0;
   int64_t left_offset = 0;
   int64_t left_stride = 0;
+  // A staged panel comes last.
+  int64_t staged_offset = 0;
   // The most that one row adds to a call of the code, in the units of `tile_cost`.
   int64_t row_cost = 0;
 };
@@ -55,6 +57,8 @@ struct Launch : LoopNest {
   // How many of the next launches form a chain with this one. They have the same tiles, and each
   // tile runs through the whole chain at once. The cost and the nodes here include theirs.
   int chained = 0;
+  // Whether each tile of its chain leaves out the keys past its rows' Extra::kReach.
+  bool stops_at_reach = false;
   // The number of the preparation that is its only purpose, if there is one.
   std::optional<int> prepares;
   // Whether its tiles are long, and so have checkpoints.

@@ -7,9 +7,8 @@ Panel::Panel(Row& row)
       sum_(row.routine().exprs[row.routine().Contraction()]),
       arguments_(row.Pointer(row.arguments(), offsetof(RoutineArguments, cube))),
       first_block_(Field(offsetof(CubeArguments, block))) {
-  if (TermsAtOnce(row.routine().Factor(0).dtype) > 1 && sum_.operands.size() > 2) {
-    is_exact_ = row.Evaluate(sum_.operands[2], row.scalars());
-  }
+  if (const std::optional<int> id = row.routine().Find(Extra::kIsExact))
+    is_exact_ = row.Evaluate(*id, row.scalars());
 }
 
 llvm::Value* Panel::AddressesOf(Vec row) const {

@@ -212,6 +212,7 @@ Vec Row::Compute(const Expr& expr, Scope& scope) {
   if (expr.primitive == Primitive::kCheckIndex) {
     return CheckIndex(operands[0], operands[1], operands[2], scope.lanes);
   }
+  if (expr.primitive == Primitive::kGuard) return Guard(operands[0], operands[1], scope.lanes);
   if (expr.calls_library()) return CallLibrary(expr.primitive, operands.front(), operands.back());
   return EmitPrimitive(expr.primitive, expr.dtype, operands);
 }
@@ -232,6 +233,14 @@ Vec Row::CheckIndex(Vec index, Vec size, Vec node, const Lanes& lanes) const {
     report(offsetof(Fault, is_unsigned), Index(index.dtype() == DType::kUint64 ? 1 : 0));
   });
   return from_front;
+}
+
+Vec Row::Guard(Vec condition, Vec value, const Lanes& lanes) const {
+  FailIf(Any(lanes.is_tail() ? ~condition & lanes.mask : ~condition), [&] {
+    llvm::Value* fault = Pointer(arguments_, offsetof(RoutineArguments, fault));
+    Store(Offset(fault, Index(offsetof(Fault, node))), Index(Fault::kGuard), scalars_.lanes, isa_);
+  });
+  return value;
 }
 
 Vec Row::CallLibrary(Primitive primitive, Vec a, Vec b) const {

@@ -93,6 +93,7 @@ class Row {
   Vec Position(int id, Scope& scope);
   Vec Compute(const Expr& expr, Scope& scope);
   Vec CheckIndex(Vec index, Vec size, Vec node, const Lanes& lanes) const;
+  Vec Guard(Vec condition, Vec value, const Lanes& lanes) const;
   Vec CallLibrary(Primitive primitive, Vec a, Vec b) const;
 
   const Routine& routine_;

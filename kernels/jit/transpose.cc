@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "kernels/jit/schedules.h"
+#include "kernels/jit/squares.h"
 
 namespace opkiln::jit {
 namespace {
@@ -15,29 +16,6 @@ constexpr int64_t kFarBytes = 8192;
 constexpr int64_t kLoadsAheadBytes = 128;
 constexpr int64_t kStoresAheadBytes = 256;
 constexpr int64_t kTableBytes = kPanelSteps * sizeof(int64_t);
-
-// Takes turns between the lower or the upper halves of each group of `side` lanes.
-Vec Interleave(Vec a, Vec b, int side, bool upper) {
-  llvm::SmallVector<int> picks;
-  for (int lane = 0; lane < a.lanes(); ++lane) {
-    const int within = lane % side;
-    picks.push_back(lane - within + (upper ? side / 2 : 0) + within / 2 + within % 2 * a.lanes());
-  }
-  return a.Shuffle(b, picks);
-}
-
-// Transposes each square that the vectors' groups of lanes form.
-Carried TurnSquares(Carried vectors) {
-  const int side = static_cast<int>(vectors.size());
-  for (int done = 1; done < side; done *= 2) {
-    Carried next;
-    for (int i = 0; i < side; ++i) {
-      next.push_back(Interleave(vectors[i / 2], vectors[i / 2 + side / 2], side, i % 2 == 1));
-    }
-    vectors = next;
-  }
-  return vectors;
-}
 
 // Moves each vector's odd groups of `side` lanes to a vector of their own, after all the others.
 Carried SeparateGroups(const Carried& vectors, int side) {

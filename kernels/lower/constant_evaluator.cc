@@ -36,7 +36,9 @@ ConstantEvaluator::Obstacle ConstantEvaluator::Examine(const Stage& stage) {
   if (stage.primitive == Primitive::kLoad) {
     return stage.contents.size() > 0 ? Obstacle::kNone : Obstacle::kUnknownInput;
   }
-  Obstacle obstacle = Obstacle::kNone;
+  // Only a run can end as a wrong guess.
+  Obstacle obstacle =
+      stage.primitive == Primitive::kGuard ? Obstacle::kUnknownInput : Obstacle::kNone;
   Stage::ForEachInput(stage, [&](int id) { obstacle = std::max(obstacle, obstacles_[id]); });
   if (obstacle != Obstacle::kNone || stage.primitive == Primitive::kConstant) return obstacle;
   // The few values of a shape are folded even after larger tensors have used up the rest.

@@ -2,8 +2,11 @@
 
 #include "absl/strings/cord.h"
 #include "absl/strings/str_join.h"
+#include "kernels/dsl/channels_last.h"
 #include "kernels/dsl/formats.h"
+#include "kernels/dsl/panels.h"
 #include "kernels/ir/plan.h"
+#include "kernels/lower/turned_inputs.h"
 #include "kernels/ops/registry.h"
 #include "kernels/tensor/layout.h"
 
@@ -78,22 +81,61 @@ Lowering::Lowering(const Graph& graph, Program& program, dsl::Target target)
   titles_.reserve(graph.nodes.size());
   inputs_.reserve(inputs.size());
   for (int i = 0; i < std::ssize(inputs); ++i) {
-    const TensorDesc& desc = inputs[i].desc;
-    const std::optional<Buffer>& contents = inputs[i].contents;
-    dsl::Value value(builder_, {{Primitive::kLoad, desc.dtype, {}, i}, desc.shape}, desc.dtype);
-    if (contents) program.stages.back().contents = *contents;
-    // A definition may have a cheaper formula for a number that it can see.
-    if (contents && desc.elements() == 1 && IsFloat(desc.dtype)) {
-      value = builder_.Constant(ValueOf(desc, *contents));
-    }
-    inputs_.push_back({{value, desc}, contents});
+    const Graph::Input& input = inputs[i];
+    const bool is_plain = !input.packing && !input.room;
+    inputs_.push_back({{Load(input, i), input.desc}, is_plain ? input.contents : std::nullopt});
   }
+  NoteCarries(graph);
+  builder_.evaluate = [this](int id) -> std::optional<Buffer> {
+    if (constants_.ObstacleTo(id) != ConstantEvaluator::Obstacle::kNone) return std::nullopt;
+    const std::variant<Buffer, Fault> result = constants_.Compute(id);
+    const Buffer* elements = std::get_if<Buffer>(&result);
+    return elements != nullptr ? std::optional(*elements) : std::nullopt;
+  };
+}
+
+dsl::Value Lowering::Load(const Graph::Input& input, int slot) {
+  const TensorDesc& desc = input.desc;
+  const auto load = [&](const Shape& shape) {
+    return dsl::Value(builder_, {{Primitive::kLoad, desc.dtype, {}, slot}, shape}, desc.dtype);
+  };
+  if (input.packing)
+    return FromPanels(load({input.packing->elements()}), desc.shape, input.packing);
+  if (const std::optional<Room>& room = input.room)
+    return Slice(load(room->ArrayOf(desc.shape)), room->axis, 0, desc.shape[room->axis]);
+  const dsl::Value value = load(desc.shape);
+  if (!input.contents) return value;
+  builder_.program->stages.back().contents = *input.contents;
+  // A definition may have a cheaper formula for a number that it can see.
+  const bool is_number = desc.elements() == 1 && IsFloat(desc.dtype);
+  return is_number ? builder_.Constant(ValueOf(desc, *input.contents)) : value;
+}
+
+// An input whose values decide a shape must stay a plain array.
+void Lowering::NoteCarries(const Graph& graph) {
+  for (const auto [output, input] : graph.carries) {
+    std::optional<int> node = graph.outputs[output].node;
+    while (node && graph.nodes[*node].op == "Identity" && !graph.nodes[*node].inputs.empty())
+      node = graph.nodes[*node].inputs[0].value_or(Graph::Edge()).node;
+    const Graph::Input& carried = graph.inputs[input];
+    if (!node || carried.contents || carried.desc.format != Format::kNd) continue;
+    const dsl::Value value = inputs_[input].value;
+    growable_.insert({*node, {value.id(), {Unwrap(value).value.id(), carried.room}}});
+  }
+}
+
+std::optional<dsl::Notes::Growing> Lowering::TakeGrown(dsl::Value output) {
+  const auto grown = builder_.notes.grown.extract(output.id());
+  return grown ? std::optional(grown.mapped()) : std::nullopt;
 }
 
 absl::Status Lowering::AddNode(const Graph::Node& node) {
   ASSIGN_OR_RETURN(const Operator* op, FindOperator(node.op));
   builder_.node = std::ssize(results_);
   titles_.push_back(TitleOf(node));
+  builder_.notes.growable.clear();
+  const auto [first, end] = growable_.equal_range(static_cast<int>(builder_.node));
+  for (auto each = first; each != end; ++each) builder_.notes.growable.insert(each->second);
   if (op->run) return NeedsRun(titles_.back() + " runs on the host, and so is in no plan");
   absl::StatusOr<std::vector<NodeInput>> results = Lower(node, *op);
   if (!results.ok()) return WithContext(titles_.back(), results.status());
@@ -122,6 +164,7 @@ absl::StatusOr<std::vector<NodeInput>> Lowering::Lower(const Graph::Node& node,
     }
   }
   std::vector<Stage>& stages = builder_.program->stages;
+  const size_t turned_rank = TurnChannelsLast(op, node, inputs);
   const size_t binding = stages.size();
   ASSIGN_OR_RETURN(const Arguments arguments, Bind(op, std::move(inputs), node, builder_));
   const size_t bound = stages.size();
@@ -134,7 +177,9 @@ absl::StatusOr<std::vector<NodeInput>> Lowering::Lower(const Graph::Node& node,
     dsl::Value& value = defined[i].value;
     value = Rounded(value, i == 0 && node.out_dtype ? *node.out_dtype : value.dtype());
     RETURN_IF_ERROR(builder_.status);
-    const TensorDesc desc = DescOfResult(defined[i], op, arguments);
+    if (turned_rank > 0 && value.rank() == turned_rank) value = WithChannelsFirst(value);
+    const TensorDesc desc =
+        turned_rank > 0 ? value.desc() : DescOfResult(defined[i], op, arguments);
     if (const absl::Status valid = Validate(desc); !valid.ok())
       return WithContext("its result", valid);
     Stamp({op.name, dtype, std::ssize(results_)});

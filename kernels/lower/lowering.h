@@ -1,6 +1,7 @@
 // Turns nodes into stages, one at a time.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,6 +20,8 @@ class Lowering {
  public:
   // Adds the graph's inputs, which must be valid. Those with contents count as constants.
   Lowering(const Graph& graph, Program& program, dsl::Target target = {});
+  Lowering(const Lowering&) = delete;
+  Lowering& operator=(const Lowering&) = delete;
 
   // Its edges count the nodes added so far. An error names the node.
   absl::Status AddNode(const Graph::Node& node);
@@ -28,7 +31,13 @@ class Lowering {
 
   absl::StatusOr<NodeInput> Follow(const Graph::Edge& edge) const;
 
+  // If this output has grown at the start of a longer array, that array. Only one carried output
+  // may have it, so it is given once.
+  std::optional<dsl::Notes::Growing> TakeGrown(dsl::Value output);
+
  private:
+  dsl::Value Load(const Graph::Input& input, int slot);
+  void NoteCarries(const Graph& graph);
   absl::StatusOr<std::vector<NodeInput>> Lower(const Graph::Node& node, const Operator& op);
   // Gives `input` its contents, unless they follow from an input that has none.
   absl::Status Compute(const InputDef& def, NodeInput& input);
@@ -42,6 +51,8 @@ class Lowering {
   std::vector<std::string> titles_;
   std::vector<NodeInput> inputs_;
   std::vector<std::vector<NodeInput>> results_;
+  // By node: the carried inputs that it may append to, and their arrays.
+  std::multimap<int, std::pair<int, dsl::Notes::Growing>> growable_;
   size_t stamped_ = 0;
 };
 

@@ -30,7 +30,8 @@ Shape SizesByHead(const Arguments& in, size_t input, absl::string_view name,
 }
 
 // Keys beyond the mask's last axis are masked out.
-Value ApplyMask(const Arguments& in, Value scores) {
+void ApplyMask(const Arguments& in, MaskedScores& masked) {
+  const Value scores = masked.scores;
   const int64_t keys = scores.size(kKeyAxis);
   const bool is_bool = in[kMask].dtype() == DType::kBool;
   Value mask = is_bool || IsFloat(in[kMask].dtype()) ? in[kMask] : Cast(in[kMask], scores.dtype());
@@ -40,11 +41,14 @@ Value ApplyMask(const Arguments& in, Value scores) {
     mask = PadWith(mask, borders, in.builder().Fill(is_bool ? 0 : kMaskedOut, mask.dtype()));
   }
   mask = BesideScores(mask, "attn_mask", scores);
-  if (!in.ok()) return scores;
-  if (is_bool) return Select(mask, scores, kMaskedOut);
-  const Value bias = Cast(mask, scores.dtype());
-  // A key is masked out even if its score is +inf or NaN.
-  return Select(Equal(bias, kMaskedOut), bias, scores + bias);
+  if (!in.ok()) return;
+  if (!is_bool) {
+    const Value bias = Cast(mask, scores.dtype());
+    masked.scores = scores + bias;
+    // A key is masked out even if its score is +inf or NaN.
+    mask = ~Equal(bias, kMaskedOut);
+  }
+  masked.Keep(mask);
 }
 
 // How far from its own position a query sees on one side, if that is bounded.
@@ -56,8 +60,9 @@ std::optional<int64_t> ReachOf(const Arguments& in, absl::string_view name, int6
 
 // A query's position among the keys follows the past ones. Without those, but with a count of valid
 // keys, the queries are the last of the valid ones.
-Value Masked(const Arguments& in, Value scores) {
-  if (in.Has(kMask)) scores = ApplyMask(in, scores);
+MaskedScores Masked(const Arguments& in, Value scores) {
+  MaskedScores masked{scores};
+  if (in.Has(kMask)) ApplyMask(in, masked);
   const int64_t queries = scores.size(kQueryAxis);
   const int64_t keys = scores.size(kKeyAxis);
   const DType dtype = dsl::IndexDType(keys + queries);
@@ -68,16 +73,16 @@ Value Masked(const Arguments& in, Value scores) {
                  ToString(in.Desc(kValidKeys)), ", but the batch is of ", scores.size(0))) {
     const Value given = AsIndex(AlongAxis(in[kValidKeys], 0, kScoreRank));
     const Value valid = Cast(Clip(given, 0, keys), dtype);
-    scores = Select(key < valid, scores, kMaskedOut);
+    masked.Keep(key < valid);
     if (!in.Has(kPastKey)) start = valid - queries;
   }
   const Value position = in.builder().Iota(scores.shape(), kQueryAxis, dtype) + start;
   const std::optional<int64_t> left = ReachOf(in, "left_window_size", keys + queries);
   std::optional<int64_t> right = ReachOf(in, "right_window_size", keys + queries);
   if (in.Bool("is_causal")) right = 0;
-  if (left) scores = Select(key >= position - *left, scores, kMaskedOut);
-  if (right) scores = Select(key <= position + *right, scores, kMaskedOut);
-  return scores;
+  if (left) masked.Keep(key >= position - *left);
+  if (right) masked.Keep(key <= position + *right);
+  return masked;
 }
 
 // No step is narrower than float32.
@@ -142,12 +147,12 @@ Results Attention(const Arguments& in) {
   const Value scores = ScaledScores(queries, keys, scale, wide);
   if (!in.ok()) return {};
   const Value capped = SoftCapped(in, scores);
-  const Value masked = Masked(in, capped);
+  const MaskedScores masked = Masked(in, capped);
   if (!in.ok()) return {};
-  const Value weights = AttentionWeights(masked);
+  const Value weights = masked.Weights();
   const Value y = WeightedValues(weights, values);
   if (!in.ok()) return {};
-  const std::array steps{scores, capped, masked, weights};
+  const std::array steps{scores, capped, masked.scores, weights};
   return {RoundLater(in[kQ].rank() == 4 ? Ungrouped(y) : JoinHeads(y), in[kQ].dtype()), keys,
           values, RoundLater(Ungrouped(steps[shown]), in[kQ].dtype())};
 }

@@ -1,6 +1,7 @@
 #include "kernels/ops/attention_steps.h"
 
 #include "kernels/dsl/contraction.h"
+#include "kernels/dsl/masks.h"
 #include "kernels/ops/families.h"
 
 namespace opkiln {
@@ -42,7 +43,12 @@ Value BesideScores(Value x, absl::string_view name, Value scores) {
   return Reshape(x, {sizes[0], has_heads ? of[1] : 1, has_heads ? of[2] : 1, sizes[2], sizes[3]});
 }
 
-Value AttentionWeights(Value scores, std::optional<Value> sink) {
+void MaskedScores::Keep(Value condition) {
+  scores = Select(condition, scores, kMaskedOut);
+  is_visible = is_visible ? *is_visible & condition : condition;
+}
+
+Value MaskedScores::Weights(std::optional<Value> sink) const {
   const AxisSet key_axis = AxisSet().set(kKeyAxis);
   const Value of_keys = ReduceMaxNumber(scores, key_axis);
   const Value best = sink ? Max(of_keys, *sink) : of_keys;
@@ -50,7 +56,9 @@ Value AttentionWeights(Value scores, std::optional<Value> sink) {
   const Value powers = Exp(scores - shift);
   const Value sum = ReduceSum(powers, key_axis);
   const Value total = sink ? sum + Exp(*sink - shift) : sum;
-  return powers * Select(Equal(total, 0), 0, 1 / total);
+  const Value weights = powers * Select(Equal(total, 0), 0, 1 / total);
+  if (is_visible && IsWorthSkipping(scores)) NoteMask(weights, *is_visible);
+  return weights;
 }
 
 Value WeightedValues(Value weights, Value values) {

@@ -41,9 +41,18 @@ dsl::Value SoftCapped(const Arguments& in, dsl::Value scores);
 // `x`, which must broadcast to [batch, query heads, queries, keys], over the axes of the scores.
 dsl::Value BesideScores(dsl::Value x, absl::string_view name, dsl::Value scores);
 
-// Softmax along the keys, but zeros for a query whose keys are all masked out. A sink is one more
-// score, whose weight goes to no key.
-dsl::Value AttentionWeights(dsl::Value scores, std::optional<dsl::Value> sink = {});
+// Scores, and which of them are not masked out. The second may say so of some that are.
+struct MaskedScores {
+  // Masks out the scores where this is false.
+  void Keep(dsl::Value condition);
+
+  // Softmax along the keys, but zeros for a query whose keys are all masked out. A sink is one more
+  // score, whose weight goes to no key. A product with these can skip what is masked out.
+  dsl::Value Weights(std::optional<dsl::Value> sink = {}) const;
+
+  dsl::Value scores;
+  std::optional<dsl::Value> is_visible;
+};
 
 // From weights "bhgqk" and values "bhkd" to "bhgqd".
 dsl::Value WeightedValues(dsl::Value weights, dsl::Value values);

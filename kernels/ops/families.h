@@ -5,12 +5,14 @@
 
 #include "kernels/dsl/arithmetic.h"
 #include "kernels/dsl/movement.h"
+#include "kernels/dsl/quantised.h"
 #include "kernels/dsl/statistics.h"
 #include "kernels/dsl/sweeps.h"
 #include "kernels/ops/operator.h"
 
 namespace opkiln {
 
+using dsl::kBytes;
 using dsl::Value;
 
 std::vector<Operator> ArithmeticOperators();

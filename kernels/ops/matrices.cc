@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "kernels/dsl/contraction.h"
-#include "kernels/ops/bytes.h"
+#include "kernels/dsl/quantised.h"
 #include "kernels/ops/families.h"
 
 namespace opkiln {

@@ -1,6 +1,7 @@
 #include "kernels/ops/normalisation.h"
 
 #include "kernels/dsl/formats.h"
+#include "kernels/dsl/masks.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
 #include "kernels/ops/sliding.h"
@@ -16,8 +17,10 @@ AxisSet FromAxisOn(const Arguments& in) { return AxisRange(in.Axis("axis", in[0]
 
 // Shifting by the maximum keeps exp in range. A NaN reaches every result through the sum.
 Results Softmax(const Arguments& in) {
-  const Value weights = Exp(in[0] - ReduceMaxNumber(in[0], OnlyAxis(in)));
-  return {weights * (1 / ReduceSum(weights, OnlyAxis(in)))};
+  const Value powers = Exp(in[0] - ReduceMaxNumber(in[0], OnlyAxis(in)));
+  const Value weights = powers * (1 / ReduceSum(powers, OnlyAxis(in)));
+  if (in.ok() && in.Axis("axis", in[0]) + 1 == in[0].rank()) NoteAddedMask(weights, in[0]);
+  return {weights};
 }
 
 Results LogSoftmax(const Arguments& in) {

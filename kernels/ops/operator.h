@@ -122,6 +122,9 @@ struct Operator {
   // is not known while planning.
   bool multiplies = false;
 
+  // Whether it treats all axes alike, as long as each input has the result's shape or is one value.
+  // That holds for every operator whose layouts are elementwise.
+  bool is_pointwise = false;
   // A host operator has this in place of `define`. It runs between plans, on values that exist. It
   // gives at least the outputs that the node asks for.
   std::function<absl::StatusOr<RunValues>(HostArguments&)> run;

@@ -1,3 +1,4 @@
+#include <cmath>
 #include "kernels/ops/families.h"
 #include "kernels/ops/sliding.h"
 
@@ -100,6 +101,12 @@ class Pool {
     return count.rank() == 0 ? in_.builder().Fill(whole, dtype) : Reshape(count * whole, spread);
   }
 
+  bool EachWindowMeetsInput() const {
+    return std::ranges::all_of(sliding_, [](const Slide& slide) {
+      return slide.dilation == 1 && slide.before < slide.kernel && slide.overhang() < slide.kernel;
+    });
+  }
+
   bool HasWork() const { return in_.ok() && NumElements(shape_) > 0; }
 
  private:
@@ -189,7 +196,15 @@ class Pool {
 Results MaxPool(const Arguments& in) {
   const Pool pool(in);
   if (!in.ok()) return {};
-  return in.outputs() > 1 ? pool.GreatestWithIndices() : Results{pool.Combine(kGreatest, in[0])};
+  if (in.outputs() > 1) return pool.GreatestWithIndices();
+  // A positive scale keeps the order, so the greatest of what was dequantised is that of its bytes.
+  std::optional<dsl::Quantised> bytes = QuantisedOf(in[0]);
+  const bool is_uniform = bytes && bytes->IsUniformAlong(~AxisSet());
+  const double scale = is_uniform ? KnownValue(bytes->scale).value_or(0) : 0;
+  if (!(scale > 0 && scale < INFINITY) || !pool.EachWindowMeetsInput())
+    return {pool.Combine(kGreatest, in[0])};
+  bytes->codes = pool.Combine(kGreatest, bytes->codes);
+  return {Dequantise(*bytes, DType::kFloat32)};
 }
 
 Results AveragePool(const Arguments& in) {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "kernels/ops/families.h"
@@ -10,9 +9,22 @@ namespace {
 constexpr DTypeSet kQuantised{DType::kInt8, DType::kUint8, DType::kInt16, DType::kUint16};
 constexpr DTypeSet kInt32{DType::kInt32};
 
-// A scale or a zero point, shaped to broadcast with x: for all of it, for each index along the
-// axis, or for each block of those.
-Value Spread(const Arguments& in, size_t input) {
+// Where scales and zero points have one value for each block along an axis.
+struct BlockAxis {
+  size_t axis = 0;
+  int64_t block = 1;
+};
+
+BlockAxis BlockAxisOf(const Arguments& in) {
+  if (in.Int("block_size") <= 0) return {};
+  const size_t axis = in.Axis("axis", in[0]);
+  if (!in.ok()) return {};
+  return {axis, std::clamp<int64_t>(in[0].size(axis), 1, in.Int("block_size"))};
+}
+
+// A scale or a zero point, over the axes of x: for all of it, for each index along the axis, or for
+// each block of those.
+Value ScaleOrZero(const Arguments& in, size_t input) {
   const Value x = in[0];
   const Value given = in[input];
   const int64_t block = in.Int("block_size");
@@ -21,24 +33,19 @@ Value Spread(const Arguments& in, size_t input) {
   const size_t axis = in.Axis("axis", x);
   if (!in.ok()) return given;
   const int64_t size = x.size(axis);
-  const int64_t repeats = std::clamp<int64_t>(size, 1, std::max<int64_t>(block, 1));
   Shape shape = block == 0 ? Shape{size} : x.shape();
-  if (block != 0) shape[axis] = CeilDiv(size, repeats);
-  if (!in.Require(given.shape() == shape, "input ", input, " is ", ToString(given.desc()),
-                  ", but along axis ", axis, " of ", ToString(x.desc()), " it must be ",
-                  ToString(shape))) {
-    return given;
-  }
-  if (block == 0) return AlongAxis(given, axis, x.rank());
-  // Unlike a repetition of each value, a gather joins the kernel that reads it.
-  const Value place = in.builder().Iota(x.shape(), axis);
-  const bool shifts = std::has_single_bit<uint64_t>(repeats);
-  const Value index =
-      shifts ? dsl::Apply(Primitive::kShiftRight, {place, std::countr_zero<uint64_t>(repeats)})
-             : place / repeats;
-  Window window = Window::Dense(shape);
-  const int64_t stride = std::exchange(window.strides[axis], 0);
-  return Gather(given, x.shape(), window, index * stride);
+  if (block != 0) shape[axis] = CeilDiv(size, BlockAxisOf(in).block);
+  in.Require(given.shape() == shape, "input ", input, " is ", ToString(given.desc()),
+             ", but along axis ", axis, " of ", ToString(x.desc()), " it must be ",
+             ToString(shape));
+  return in.ok() && block == 0 ? AlongAxis(given, axis, x.rank()) : given;
+}
+
+// The same, to broadcast with x.
+Value Spread(const Arguments& in, size_t input) {
+  const Value given = ScaleOrZero(in, input);
+  const auto [axis, block] = BlockAxisOf(in);
+  return in.ok() ? Repeated(given, in[0].shape(), axis, block) : given;
 }
 
 // The float that holds both x and its scale.
@@ -72,8 +79,11 @@ Results DequantizeLinear(const Arguments& in) {
   if (!in.Require(IsFloat(dtype), "output_dtype must be a float dtype, not ", Name(dtype)))
     return {};
   const DType real = *CommonDType({ExactFloat(in), dtype});
-  const Value steps = in.Has(2) ? Cast(in[0], real) - Cast(Spread(in, 2), real) : Cast(in[0], real);
-  return {RoundLater(steps * Cast(Spread(in, 1), real), dtype)};
+  const std::optional<Value> zero = in.Has(2) ? std::optional(ScaleOrZero(in, 2)) : std::nullopt;
+  const Value scale = ScaleOrZero(in, 1);
+  const auto [axis, block] = BlockAxisOf(in);
+  if (!in.ok()) return {};
+  return {RoundLater(dsl::Dequantise({in[0], scale, zero, axis, block}, real), dtype)};
 }
 
 Results DynamicQuantizeLinear(const Arguments& in) {
@@ -107,7 +117,8 @@ std::vector<Operator> QuantisationOperators() {
                       Optional("precision", AttributeType::kDType),
                       {"saturate", AttributeType::kBool, 1}},
        .define = QuantizeLinear,
-       .layouts = Layouts::kChannelwise},
+       .layouts = Layouts::kChannelwise,
+       .is_pointwise = true},
       {.name = "DequantizeLinear",
        .summary = "(x - x_zero_point) * x_scale.",
        .inputs = {{"x", kQuantised | kInt32},
@@ -116,14 +127,16 @@ std::vector<Operator> QuantisationOperators() {
        .outputs = {"y"},
        .attributes = {axis, block_size, output_dtype},
        .define = DequantizeLinear,
-       .layouts = Layouts::kChannelwise},
+       .layouts = Layouts::kChannelwise,
+       .is_pointwise = true},
       {.name = "DynamicQuantizeLinear",
        .summary = "x as uint8, with the scale and zero point that span its values and 0.",
        .inputs = {{"x", kHalfFloats | DTypeSet{DType::kFloat32}}},
        .outputs = {"y", "y_scale", "y_zero_point"},
        .define = DynamicQuantizeLinear,
        .layouts = Layouts::kChannelwise,
-       .required_outputs = 3},
+       .required_outputs = 3,
+       .is_pointwise = true},
   };
 }
 

@@ -78,6 +78,50 @@ class Chainer {
     return bytes;
   }
 
+  // Each tile would fetch all of those, and a few rows would be one tile for one thread.
+  bool ReadsLargeWeights(const jit::Launch& cube) const {
+    return cube.cube->batch_rows == cube.whole.rows && cube.whole.rows <= kMostChainedRows &&
+           RightBytes(cube) > kRowsBytes;
+  }
+
+  // Of one batch.
+  static int64_t RightBytes(const jit::Launch& cube) {
+    return NumElements(cube.cube->contraction->terms) * cube.whole.columns *
+           SizeOf(cube.routine.Factor(1).dtype);
+  }
+
+  // Whether a tile may stop short of the last keys in every launch. All that passes along must have
+  // a key in each column, and only the softmax may sum along them.
+  bool CanStopAtReach() const {
+    const jit::Launch& last = plan_.launches[members_.back()];
+    const Contraction& sum = *last.cube->contraction;
+    if (!last.routine.Find(Extra::kReach) || sum.left_strides != Shape{1}) return false;
+    return std::ranges::all_of(members_, [&](size_t member) {
+      const jit::Launch& launch = plan_.launches[member];
+      const bool is_row = launch.routine.schedule == Schedule::kRowReduce;
+      const int64_t keys = is_row ? launch.whole.steps : launch.whole.columns;
+      const bool is_plain = launch.routine.schedule == Schedule::kCube ||
+                            launch.routine.schedule == Schedule::kMap || is_row;
+      return is_plain && (&launch == &last || keys == sum.terms[0]) &&
+             std::ranges::all_of(launch.routine.exprs, [&](const Expr& expr) {
+               return KeepsToItsKey(launch, expr, sum);
+             });
+    });
+  }
+
+  bool KeepsToItsKey(const jit::Launch& launch, const Expr& expr, const Contraction& last) const {
+    if (expr.primitive == Primitive::kReduce) return expr.origin.node == last.softmax_node;
+    if (!expr.has_access() || !IsPassed(launch.operands[expr.slot])) return true;
+    const jit::Launch::Operand& operand = launch.operands[expr.slot];
+    const int64_t size = SizeOf(expr.dtype);
+    if (operand.offset != 0 || RowBytes(*operand.buffer) != last.terms[0] * size) return false;
+    if (launch.cube && launch.cube->contraction.get() == &last)
+      return &expr == &launch.routine.Factor(0);
+    if (launch.routine.schedule == Schedule::kRowReduce) return operand.step_stride == size;
+    return operand.column_stride == size &&
+           (!launch.cube || operand.step_stride == kCubeLanes * size);
+  }
+
   bool CanChain() const {
     int elsewhere = 0;
     for (int buffer : passed_) elsewhere += accesses_[buffer];
@@ -85,7 +129,8 @@ class Chainer {
       const jit::Launch& launch = plan_.launches[member];
       if (launch.whole.rows != plan_.launches[members_[0]].whole.rows) return false;
       if (launch.tile.steps != launch.whole.steps) return false;
-      if (launch.cube && launch.cube->contraction->margins) return false;
+      if (launch.cube && (launch.cube->contraction->margins || ReadsLargeWeights(launch)))
+        return false;
       if (!launch.cube && launch.tile.columns != launch.whole.columns) return false;
       for (const Expr& expr : launch.routine.exprs) {
         if (!expr.has_access() || !IsPassed(launch.operands[expr.slot])) continue;
@@ -102,6 +147,7 @@ class Chainer {
                                   kThreadScratchBytes / RowBytes());
     const int64_t batch_rows = head.cube->batch_rows;
     // Few rows read a whole factor each, which is work enough for a tile.
+    if (batch_rows <= most && RightBytes(head) >= kRowsBytes / 16) return batch_rows;
     if (batch_rows <= most)
       return std::min(batch_rows * std::max<int64_t>(kLeastRows / batch_rows, 1), most);
     return RoundUp(CeilDiv(batch_rows, CeilDiv(batch_rows, most / kCubeRows * kCubeRows)),
@@ -111,6 +157,7 @@ class Chainer {
   // The launches between the members need nothing of them, and go first.
   size_t Link() {
     const int64_t rows = std::min(ChooseRows(), plan_.launches[members_[0]].whole.rows);
+    plan_.launches[members_[0]].stops_at_reach = CanStopAtReach();
     int64_t offset = 0;
     for (int buffer : passed_) {
       plan_.buffers[buffer].rows = {offset, RowBytes(buffer)};

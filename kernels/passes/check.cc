@@ -22,7 +22,7 @@ absl::Status Check(Compilation& compilation) {
   Plan& plan = compilation.plan();
   // Stages are slow to move, and most calls need no more than this.
   program.stages.reserve(48 + graph.inputs.size() + graph.nodes.size());
-  Lowering lowering(graph, program, {.skips_margins = compilation.engine == Engine::kJit});
+  Lowering lowering(graph, program, compilation.target());
   plan.nodes.reserve(graph.nodes.size());
   for (const Graph::Node& node : graph.nodes) {
     const int64_t earlier_stages = std::ssize(program.stages);
@@ -34,16 +34,19 @@ absl::Status Check(Compilation& compilation) {
     graph.outputs = lowering.OutputsOf(static_cast<int>(graph.nodes.size()) - 1);
   }
   ConstantEvaluator constants(program, compilation.folding_budget);
+  std::vector<bool> is_carried(graph.outputs.size());
+  for (const Graph::Carry& carry : graph.carries) is_carried[carry.output] = true;
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     ASSIGN_OR_RETURN(const NodeInput output, lowering.Follow(graph.outputs[i]));
-    const int id = AsOutput(program, output.value.id());
+    const auto grown = is_carried[i] ? lowering.TakeGrown(output.value) : std::nullopt;
+    const int id = AsOutput(program, grown ? grown->array : output.value.id());
     const bool is_handed_on = i < compilation.handed_on.size();
     if (auto contents = is_handed_on ? ConstantOf(constants, program, id) : std::nullopt) {
       compilation.handed_on[i] = {output.desc, std::move(contents)};
       continue;
     }
     program.outputs.push_back(id);
-    plan.outputs.push_back({output.desc});
+    plan.outputs.push_back({.desc = output.desc, .room = grown ? grown->room : std::nullopt});
   }
   compilation.lowered_stages = std::ssize(program.stages);
   return absl::OkStatus();

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "kernels/dsl/quantised.h"
 #include "kernels/lower/lowering.h"
 #include "kernels/ops/registry.h"
 #include "kernels/passes/passes.h"
@@ -41,7 +42,11 @@ bool SameLayout(const TensorDesc& a, const TensorDesc& b) {
 // Builds the new graph. It lowers each node on trial, to check it and to learn its results.
 class Converter {
  public:
-  explicit Converter(const Graph& graph) : graph_{graph.inputs}, trial_(graph, program_) {
+  Converter(const Graph& graph, const dsl::Target& target)
+      : graph_{.inputs = graph.inputs, .carries = graph.carries},
+        reorders_(target.leeway.reorders),
+        // No guess changes a result's description, and the plain methods are quicker to lower.
+        trial_(graph, program_, {target.is_host, {.reorders = reorders_}}) {
     const std::vector<Graph::Input>& inputs = graph.inputs;
     for (int i = 0; i < std::ssize(inputs); ++i)
       tensors_[{.index = i}] = {inputs[i].desc, {{.index = i}}};
@@ -139,6 +144,11 @@ class Converter {
     }
     const size_t rank = plain.empty() ? 0 : plain[0].shape.size();
     if (rank != 4 && rank != 5) return std::nullopt;
+    // A product of two tensors that were dequantised reads their bytes, which have no blocks.
+    const auto is_quantised = [&](size_t i) {
+      return i < plain.size() && QuantisedOf(trial_.Follow(inputs[i]->forms.front())->value);
+    };
+    if (op.multiplies && reorders_ && is_quantised(0) && is_quantised(1)) return std::nullopt;
     const Format format = rank == 4 ? Format::kNc1hwc0 : Format::kNdc1hwc0;
     const Blocks blocks = op.blocks(node, plain);
     const bool is_stored_so = DescOf(inputs[0]->forms.front()).format == format;
@@ -259,6 +269,7 @@ class Converter {
   }
 
   Graph graph_;
+  const bool reorders_;
   Program program_;
   Lowering trial_;
   std::map<Edge, Tensor> tensors_;
@@ -284,7 +295,7 @@ absl::Status Convert(Compilation& compilation) {
     if (!IsBlocked(input.desc.format)) input.desc = Original(input.desc);
   }
   if (!HasFormats(graph)) return absl::OkStatus();
-  Converter converter(graph);
+  Converter converter(graph, compilation.target());
   for (int i = 0; i < std::ssize(graph.nodes); ++i) {
     RETURN_IF_ERROR(compilation.Checkpoint(1));
     RETURN_IF_ERROR(converter.AddNode(graph.nodes[i], i));

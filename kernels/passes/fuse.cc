@@ -9,7 +9,7 @@ absl::Status Fuse(Compilation& compilation) {
   plan.inputs = static_cast<int>(compilation.graph.inputs.size());
   plan.buffers.reserve(plan.inputs + plan.outputs.size());
   for (const Graph::Input& input : compilation.graph.inputs) {
-    plan.buffers.push_back({input.desc.bytes()});
+    plan.buffers.push_back({.bytes = input.bytes(), .is_resident = input.is_resident});
   }
   // A SoC's cube unit writes its sums to memory, and the vector unit takes them from there.
   const bool has_epilogues = compilation.engine == Engine::kJit;
@@ -17,7 +17,7 @@ absl::Status Fuse(Compilation& compilation) {
   const Program program = std::move(compilation.program);
   ASSIGN_OR_RETURN(const std::vector<Group> groups, Partition(program, has_epilogues, checkpoint));
   compilation.kernels.reserve(groups.size());
-  KernelWriter writer(program, compilation.kernels, plan);
+  KernelWriter writer(program, compilation.kernels, plan, /*joins_pieces=*/has_epilogues);
   for (const Group& group : groups) {
     RETURN_IF_ERROR(checkpoint(1));
     RETURN_IF_ERROR(writer.Write(group));

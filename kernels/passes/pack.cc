@@ -56,8 +56,8 @@ Kernel Splice(const Kernel& logical, const Kernel& packed) {
     }
     const int packed_sum = SumOf(packed);
     for (int part = 0; part <= packed_sum; ++part) from_packed.Copy(part);
-    if (operands.size() > 2)
-      result.exprs.back().operands.push_back(from_logical.CopyOf(operands[2]));
+    for (size_t extra = 2; extra < operands.size(); ++extra)
+      result.exprs.back().operands.push_back(from_logical.CopyOf(operands[extra]));
     from_logical.CopyOf(sum) = from_packed.CopyOf(packed_sum);
   }
   return result;
@@ -128,10 +128,11 @@ class PackPass {
     const dsl::Value right_source = Load(builder, right);
     const bool is_resident =
         right.buffer < plan_.inputs && compilation_.graph.inputs[*right.buffer].is_resident;
-    program.outputs = {PackAndContract(*kernel.loop.contraction, left_source, left, right_source,
-                                       right, kernel.loop.extents,
-                                       {compilation_.multiplier, is_resident})
-                           .id()};
+    program.outputs = {
+        PackAndContract(*kernel.loop.contraction, left_source, left, right_source, right,
+                        kernel.loop.extents,
+                        {compilation_.multiplier, is_resident, compilation_.target().is_host})
+            .id()};
     RETURN_IF_ERROR(WithContext(plan_.nodes[*sum.origin.node], builder.status));
     for (Stage& stage : program.stages) stage.origin = sum.origin;
     ASSIGN_OR_RETURN(const Kernel packed, AddKernelsOf(program));

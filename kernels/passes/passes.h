@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "kernels/dsl/value.h"
 #include "kernels/engine.h"
 #include "kernels/ir/graph.h"
 #include "kernels/ir/kernel.h"
@@ -23,6 +24,10 @@ namespace opkiln {
 struct Compilation {
   Plan& plan() { return engine == Engine::kJit ? static_cast<Plan&>(jit) : sim; }
 
+  dsl::Target target() const {
+    return engine == Engine::kJit ? dsl::Target{true, leeway} : dsl::Target();
+  }
+
   // A pass calls this for each node or kernel, with the number of stages that it has handled since
   // the last time. It gives CANCELLED if planning must stop.
   absl::Status Checkpoint(int64_t work) const {
@@ -37,6 +42,8 @@ struct Compilation {
   Multiplier multiplier = Multiplier::kVectors;
   // As in PlanOptions.
   std::function<bool(int64_t)> keep_going;
+  // Only the jit engine uses any.
+  Leeway leeway;
 
   // For a section of a graph: an entry for each of the first outputs, which only later sections
   // read. Where one is a small constant, Check leaves it here, and the plan has no such output.
@@ -57,15 +64,6 @@ struct Compilation {
 //   before: Less(float16 NC1HWC0, float16 NC1HWC0)
 //   after:  TransData to NCHW twice, Less, TransData to NC1HWC0, since bool has another C0
 absl::Status Convert(Compilation& compilation);
-
-// Gives a product the packed form of its 4-bit weights, which it can decode as it multiplies.
-//
-//   before: MatMul(a, w), where w = DequantizeLinear(Unpack4Bit(bytes), scales)
-//   after:  MatMul.4bit(a, w, Unpack4Bit(bytes), scales), which reads the bytes and not w
-absl::Status Rewrite(Compilation& compilation);
-// Whether a reader of this node may be rewritten to read what the node reads. The two must then be
-// planned together.
-bool MayBeBypassed(const Graph& graph, const Graph::Node& node);
 
 // Checks each node against its operator, widens its operands to one dtype, and lowers it by its
 // definition. No later pass can blame the caller.
@@ -141,7 +139,8 @@ absl::Status TileForCores(Compilation& compilation);
 absl::Status Chain(Compilation& compilation);
 
 // Finds what a contraction reads that follows from resident inputs alone, so that it can be kept.
-// Weights of under 8 bits are not kept unpacked, since saving memory is what they are for.
+// Weights of under 8 bits are not kept unpacked, since saving memory is what they are for. Where a
+// contraction does not keep its right factor, it keeps what that is made from.
 //
 //   before: pack B, multiply
 //   after:  pack B unless an earlier call has, multiply

@@ -10,8 +10,8 @@
 namespace opkiln {
 namespace {
 
-// Enough for weights with a scale and a zero point. More would be activations.
-constexpr size_t kMostInputs = 3;
+// Enough for weights and a bias, each with a scale and a zero point. More would be activations.
+constexpr size_t kMostInputs = 6;
 // Each preparation describes all that leads to it, so a longer computation would make planning
 // quadratic.
 constexpr size_t kMostSources = 64;
@@ -39,7 +39,13 @@ class Preparer {
     for (const jit::Launch::Operand& operand : cube.operands) {
       // The left factor holds activations, even when those are resident.
       const bool is_left = &operand == &cube.operands[cube.routine.Factor(0).slot];
-      if (operand.buffer && !operand.is_store && !is_left) TryToKeep(*operand.buffer);
+      const bool is_right = &operand == &cube.operands[cube.routine.Factor(1).slot];
+      if (!operand.buffer || operand.is_store || is_left) continue;
+      if (is_right && !cube.cube->contraction->keeps_right) {
+        KeepSourcesOf(*operand.buffer);
+      } else {
+        TryToKeep(*operand.buffer);
+      }
     }
   }
 
@@ -60,8 +66,7 @@ class Preparer {
 
   void Note(int index) {
     const jit::Launch& launch = plan_.launches[index];
-    const auto unpacks = [](const Expr& expr) { return UnpacksBits(expr.origin.op); };
-    bool is_fixed = !launch.cube && std::ranges::none_of(launch.routine.exprs, unpacks);
+    bool is_fixed = !launch.cube;
     for (const jit::Launch::Operand& operand : launch.operands) {
       if (!operand.buffer) continue;
       (operand.is_store ? writers_ : readers_)[*operand.buffer].push_back(index);
@@ -70,6 +75,27 @@ class Preparer {
     for (const jit::Launch::Operand& operand : launch.operands) {
       if (operand.is_store && !is_fixed) is_fixed_[*operand.buffer] = false;
     }
+  }
+
+  void KeepSourcesOf(int buffer) {
+    for (int writer : writers_[buffer]) {
+      for (const jit::Launch::Operand& operand : plan_.launches[writer].operands) {
+        if (operand.buffer && !operand.is_store) TryToKeep(*operand.buffer);
+      }
+    }
+  }
+
+  // Whether these launches make something far larger of weights of a few bits.
+  bool Unpacks(const jit::Plan::Preparation& preparation, const std::vector<int>& launches) const {
+    constexpr int64_t kMostGrowth = 3;
+    int64_t bytes = 0;
+    for (int input : preparation.inputs) bytes += plan_.buffers[input].bytes;
+    return plan_.buffers[preparation.buffer].bytes > kMostGrowth * bytes &&
+           std::ranges::any_of(launches, [&](int index) {
+             return std::ranges::any_of(plan_.launches[index].routine.exprs, [](const Expr& expr) {
+               return UnpacksBits(expr.origin.op);
+             });
+           });
   }
 
   void TryToKeep(int buffer) {
@@ -84,7 +110,10 @@ class Preparer {
       if (sources.size() > kMostSources) return;
       std::ranges::copy(writers_[sources[next]], std::back_inserter(launches));
     }
-    if (preparation.inputs.empty() || preparation.inputs.size() > kMostInputs) return;
+    if (preparation.inputs.empty() || preparation.inputs.size() > kMostInputs ||
+        Unpacks(preparation, launches)) {
+      return;
+    }
 
     std::ranges::sort(launches, std::greater());
     const auto number = static_cast<int>(plan_.preparations.size());

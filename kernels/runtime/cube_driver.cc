@@ -39,7 +39,7 @@ int64_t RowsAtOnce(const Launch& launch) {
 class CubeTile {
  public:
   CubeTile(const Launch& launch, RoutineFunction function, const TileMemory& memory,
-           const Launch::Box& box, const RoutineArguments& arguments)
+           const Launch::Box& box, const RoutineArguments& arguments, int64_t most_terms)
       : launch_(launch),
         cube_(*launch.cube),
         blocking_(launch.blocking),
@@ -52,6 +52,8 @@ class CubeTile {
         columns_(box.size.columns),
         used_columns_(UsedColumns(launch) - box.start.columns),
         term_bytes_(NumElements(cube_.contraction->terms) * SizeOf(left_.dtype)),
+        most_bytes_(std::min(most_terms, term_bytes_) * SizeOf(left_.dtype)),
+        row_table_(memory.row_table),
         table_(reinterpret_cast<intptr_t*>(arguments.scratch)),
         slots_(std::ssize(launch.operands)) {
     for (const Launch::Operand& operand : launch.operands) {
@@ -67,6 +69,8 @@ class CubeTile {
     }
     call_.term_stride =
         cube_.contraction->layout->term_stride * SizeOf(right_.dtype) * TermsAtOnce(left_.dtype);
+    call_.staged = arguments.scratch + blocking_.staged_offset;
+    call_.scale_shift = cube_.contraction->scale_shift;
     arguments_.operands = operands_.data();
     arguments_.cube = &call_;
   }
@@ -140,6 +144,11 @@ class CubeTile {
     intptr_t* const entry = Entry(entries_);
     const int64_t slots = slots_;
     for (int64_t slot = 0; slot < slots; ++slot) entry[slot] = operands_[slot].address;
+    if (row_table_ != nullptr) {
+      for (int64_t slot = 0; slot < slots; ++slot) entry[slot] += row_table_[row * slots + slot];
+      ++entries_;
+      return 1;
+    }
     for (size_t axis = extents.size(); axis-- > 0; row /= extents[axis]) {
       const int64_t index = row % extents[axis];
       for (int64_t slot = 0; slot < slots; ++slot)
@@ -193,9 +202,10 @@ class CubeTile {
   }
 
   bool MustMultiplyMargins() const {
-    if (!cube_.contraction->margins || sum_.operands.size() < 3) return false;
-    const int is_finite = launch_.routine.exprs[sum_.operands[2]].slot;
-    return *std::bit_cast<const std::byte*>(operands_[is_finite].address) == std::byte{};
+    const std::optional<int> is_finite = launch_.routine.Find(Extra::kIsFinite);
+    if (!is_finite) return false;
+    const intptr_t address = operands_[launch_.routine.exprs[*is_finite].slot].address;
+    return *std::bit_cast<const std::byte*>(address) == std::byte{};
   }
 
   bool RunWithMargins(const Strip& strip) {
@@ -244,7 +254,7 @@ class CubeTile {
     const jit::Region& region = *strip.region;
     const int64_t begin = region.shares[share];
     const int64_t end = region.shares[share + 1];
-    if (begin == end) return true;
+    if (begin == end || region.runs[begin].before >= most_bytes_) return true;
     Preemption* const preemption = arguments_.preemption;
     if (preemption != nullptr && !preemption->Checkpoint(strip.rows * blocking_.row_cost))
       return false;
@@ -255,6 +265,12 @@ class CubeTile {
     call_.run_count = end - begin;
     call_.resumes = begin > 0 ? 1 : 0;
     call_.finishes = end == std::ssize(region.runs) ? 1 : 0;
+    TermRun last = region.runs[begin];
+    if (most_bytes_ < term_bytes_ && last.before + last.end - last.begin >= most_bytes_) {
+      last.end = last.begin + most_bytes_ - last.before;
+      call_.runs = &last;
+      call_.finishes = 1;
+    }
     call_.fetches_results = has_far_results_ ? call_.finishes : 0;
     return function_(&arguments_);
   }
@@ -275,6 +291,8 @@ class CubeTile {
   const int64_t used_columns_;
   const int64_t term_bytes_;
 
+  const int64_t most_bytes_;
+  const intptr_t* const row_table_;
   intptr_t* const table_;
   const int64_t slots_;
   int64_t entries_ = 0;
@@ -286,8 +304,8 @@ class CubeTile {
 }  // namespace
 
 bool RunCubeTile(const Launch& launch, RoutineFunction function, const TileMemory& memory,
-                 const Launch::Box& box, RoutineArguments arguments) {
-  CubeTile tile(launch, function, memory, box, arguments);
+                 const Launch::Box& box, RoutineArguments arguments, int64_t most_terms) {
+  CubeTile tile(launch, function, memory, box, arguments, most_terms);
   const int64_t batch_rows = launch.cube->batch_rows;
   const int64_t most = RowsAtOnce(launch);
   const int64_t end = box.start.rows + box.size.rows;

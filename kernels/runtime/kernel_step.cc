@@ -1,6 +1,7 @@
 #include "kernels/runtime/kernel_step.h"
 
 #include <algorithm>
+#include <bit>
 #include <ranges>
 #include <utility>
 
@@ -8,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
 #include "kernels/runtime/drivers.h"
+#include "kernels/runtime/shared_product.h"
 #include "kernels/runtime/streaming.h"
 
 namespace opkiln {
@@ -60,6 +62,24 @@ Launch::Box BoxOfTiles(const Launch& launch, const Launch::Size& grid, int64_t f
   return box;
 }
 
+// The greatest Extra::kReach of the box's rows.
+int64_t ReachOf(const Launch& cube, const TileMemory& memory, const Launch::Box& box) {
+  const Launch::Operand& reach =
+      cube.operands[cube.routine.exprs[*cube.routine.Find(Extra::kReach)].slot];
+  const intptr_t start = StartOfBox(cube, reach, memory, box);
+  int32_t most = 1;
+  for (int64_t row = box.start.rows; row < box.start.rows + box.size.rows; ++row)
+    most = std::max(most, *std::bit_cast<const int32_t*>(AddressInRow(cube, reach, start, row)));
+  return most;
+}
+
+// Whether other calls may have the very same right factor: an input, or what one was prepared to.
+bool MayShareRight(const jit::Plan& plan, const Launch& cube) {
+  const int buffer = *cube.operands[cube.routine.Factor(1).slot].buffer;
+  const Plan::Storage& storage = plan.buffers[buffer];
+  return buffer < plan.inputs ? storage.is_resident : !storage.arena_offset && !storage.contents;
+}
+
 class KernelStep final : public Step {
  public:
   // A store to an output's buffer, which no later launch writes.
@@ -95,17 +115,9 @@ class KernelStep final : public Step {
     const Launch::Size grid = chain_.front().grid();
     for (int64_t tile = begin, count = 0; tile < end; tile += count) {
       count = chain_.size() == 1 ? TilesInOneBox(chain_.front(), grid, tile, end) : 1;
-      for (size_t i = 0; i < chain_.size(); ++i) {
-        const Launch& launch = chain_[i];
-        arguments.scalars = launch.scalars.data();
-        arguments.scratch_line_bytes = launch.scratch_line_bytes;
-        const auto run = launch.cube ? RunCubeTile : RunVectorTile;
-        const RoutineFunction function = symbols_[i]->code->function();
-        if (run(launch, function, memory, BoxOfTiles(launch, grid, tile, count), arguments))
-          continue;
-        return yielder.has_stopped() ? absl::CancelledError("the call was cancelled")
-                                     : Describe(fault, plan_.nodes);
-      }
+      if (RunChain(memory, grid, tile, count, arguments)) continue;
+      return yielder.has_stopped() ? absl::CancelledError("the call was cancelled")
+                                   : Describe(fault, plan_.nodes);
     }
     return absl::OkStatus();
   }
@@ -132,7 +144,41 @@ class KernelStep final : public Step {
     return {kernel};
   }
 
+  ProductRows RowsIn(const Context& context) const override {
+    const Launch& launch = chain_.front();
+    ProductRows rows{&launch, symbols_.front()->code->function()};
+    for (const Launch::Operand& operand : launch.operands)
+      rows.starts.push_back(StartOfBox(launch, operand, {plan_, context.buffers, nullptr}, {}));
+    return rows;
+  }
+
  private:
+  // Runs so many tiles from `first` through each launch. Gives false when the code does.
+  bool RunChain(const TileMemory& memory, const Launch::Size& grid, int64_t first, int64_t count,
+                RoutineArguments arguments) const {
+    const int64_t keys = chain_.front().stops_at_reach
+                             ? ReachOf(chain_.back(), memory, chain_.back().BoxOf(grid, first))
+                             : INT64_MAX;
+    for (size_t i = 0; i < chain_.size(); ++i) {
+      const Launch& launch = chain_[i];
+      arguments.scalars = launch.scalars.data();
+      arguments.scratch_line_bytes = launch.scratch_line_bytes;
+      const RoutineFunction function = symbols_[i]->code->function();
+      Launch::Box box = BoxOfTiles(launch, grid, first, count);
+      // The keys are the terms of the last launch, and the steps or the columns of the others.
+      const bool is_last = i + 1 == chain_.size();
+      int64_t& size =
+          launch.routine.schedule == Schedule::kRowReduce ? box.size.steps : box.size.columns;
+      if (!is_last) size = std::min(size, keys);
+      if (launch.cube
+              ? !RunCubeTile(launch, function, memory, box, arguments, is_last ? keys : INT64_MAX)
+              : !RunVectorTile(launch, function, memory, box, arguments)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
   static int64_t RowsBytes(const jit::Plan& plan, absl::Span<const Launch> chain) {
     return chain.size() > 1 ? plan.rows_bytes : 0;
   }
@@ -155,14 +201,17 @@ class KernelStep final : public Step {
             .scratch_bytes = head.is_preemptible || scratch > kThreadScratchBytes ? scratch : 0,
             .yields = head.is_preemptible,
             .streams_output = std::ranges::any_of(final_stores, streams),
-            .prepares = head.prepares};
+            .prepares = head.prepares,
+            .is_shareable = chain.size() == 1 && IsShareable(head) && MayShareRight(plan, head),
+            .guesses = std::ranges::any_of(chain, [](const Launch& launch) {
+              return std::ranges::count(launch.routine.exprs, Primitive::kGuard, &Expr::primitive) >
+                     0;
+            })};
   }
 
   Buffer Scratch() const {
     if (traits().scratch_bytes > 0) return Buffer::Allocate(scratch_bytes_);
-    thread_local Buffer scratch;
-    if (scratch.size() < scratch_bytes_) scratch = Buffer::Allocate(scratch_bytes_);
-    return {nullptr, scratch.data(), scratch_bytes_};
+    return {nullptr, ThreadScratch(scratch_bytes_), scratch_bytes_};
   }
 
   // The offset in a sequential operand at which this tile starts.

@@ -34,6 +34,21 @@ struct KernelSummary {
   std::vector<const Routine*> routines;
 };
 
+namespace jit {
+struct Launch;
+}  // namespace jit
+
+// One call's part of a product. runtime/shared_product.h joins several.
+struct ProductRows {
+  // The address of the weights.
+  intptr_t weights() const;
+
+  const jit::Launch* launch = nullptr;
+  RoutineFunction function = nullptr;
+  // Where each operand starts.
+  absl::InlinedVector<intptr_t, 8> starts;
+};
+
 // Reads some of a call's buffers and writes others. It is a compiled kernel, a simulation or a
 // plugin. Its work comes in tiles, which may run in any order and on any number of threads at once.
 // A step never changes, so all calls of one executable share it.
@@ -57,6 +72,10 @@ class Step {
     bool streams_output = false;
     // The number of the preparation that is its only purpose, if there is one.
     std::optional<int> prepares;
+    // Whether it is a product of a few rows by weights, which calls can take together.
+    bool is_shareable = false;
+    // Whether it can end as a wrong guess.
+    bool guesses = false;
   };
 
   // What one run lends to its steps.
@@ -91,6 +110,9 @@ class Step {
   // Notes how many bytes of each output's buffer are final once the first `tiles` tiles have run. A
   // step need not, since all outputs are final after the last step.
   virtual void NoteFinalBytes(int64_t /*tiles*/, absl::Span<int64_t> /*by_buffer*/) const {}
+
+  // For a step that is shareable: its rows in this run.
+  virtual ProductRows RowsIn(const Context& /*context*/) const { return {}; }
 
   // The kernels that the compiler has made for it.
   virtual std::vector<KernelSummary> Kernels() const { return {}; }

@@ -71,6 +71,19 @@ intptr_t StartOfBox(const LoopNest& nest, const LoopNest::Operand& operand,
   return address + reinterpret_cast<intptr_t>(memory.buffers[*operand.buffer].data());
 }
 
+intptr_t AddressInRow(const LoopNest& nest, const LoopNest::Operand& operand, intptr_t start,
+                      int64_t row) {
+  for (size_t axis = nest.row_extents.size(); axis-- > 0; row /= nest.row_extents[axis])
+    start += row % nest.row_extents[axis] * operand.row_strides[axis];
+  return start;
+}
+
+std::byte* ThreadScratch(int64_t bytes) {
+  thread_local Buffer scratch;
+  if (scratch.size() < bytes) scratch = Buffer::Allocate(bytes);
+  return scratch.data();
+}
+
 bool RunVectorTile(const jit::Launch& launch, RoutineFunction function, const TileMemory& memory,
                    const Box& box, RoutineArguments arguments) {
   Operands operands;

@@ -21,7 +21,7 @@ constexpr int64_t kSectionStepBytes = sizeof(Step) + 40;
 
 Linker::Linker(const std::vector<Graph::Input>& inputs) {
   memory_->inputs = static_cast<int>(inputs.size());
-  for (const Graph::Input& input : inputs) AddBuffer({input.desc.bytes()});
+  for (const Graph::Input& input : inputs) AddBuffer({input.bytes()});
 }
 
 int Linker::AddBuffer(BufferAssignment::Storage storage) {
@@ -34,8 +34,9 @@ int Linker::AddConstant(const Buffer& contents) {
   return AddBuffer({.bytes = contents.size(), .contents = contents});
 }
 
-int Linker::AddShared(Executable executable) {
-  const SharedSection& shared = memory_->shared.emplace_back(std::move(executable));
+int Linker::AddShared(std::shared_ptr<SharedSection> section) {
+  const SharedSection& shared = *memory_->shared.emplace_back(std::move(section));
+  memory_->sources.emplace_back();
   const BufferAssignment& own = *shared.executable().memory;
   memory_->arena_bytes = std::max(memory_->arena_bytes, own.arena_bytes);
 
@@ -58,11 +59,11 @@ int Linker::AddShared(Executable executable) {
 }
 
 std::vector<int> Linker::AddSection(int shared, absl::Span<const int> inputs,
-                                    std::vector<std::string> names) {
+                                    std::shared_ptr<const std::vector<std::string>> names) {
   const auto section = static_cast<int>(memory_->calls.size());
   const Layout& layout = layouts_[shared];
-  SectionCall& call = memory_->calls.emplace_back(
-      SectionCall{&memory_->shared[shared], layout.buffers, std::move(names)});
+  SectionCall& call = memory_->calls.emplace_back(SectionCall{
+      memory_->shared[shared].get(), &memory_->sources[shared], layout.buffers, std::move(names)});
   const BufferAssignment& own = *call.shared->executable().memory;
   std::ranges::copy(inputs, call.buffers.begin());
   for (int input : layout.read_inputs) last_readers_[inputs[input]] = section;
@@ -106,27 +107,25 @@ std::optional<Executable> Linker::Finish(std::vector<BufferAssignment::Output> r
   const auto is_constant = [&](const BufferAssignment::Output& result) {
     return memory_->buffers[result.buffer].contents.has_value();
   };
-  if (std::ranges::any_of(memory_->outputs, is_constant) || !CrossingsAreCheap(is_result)) {
-    return std::nullopt;
-  }
+  if (std::ranges::any_of(memory_->outputs, is_constant)) return std::nullopt;
   PlaceCrossings(is_result);
   Executable executable{.memory = memory_, .host_bytes = memory_->HostBytes()};
   AddSymbols(executable);
   AddSteps(is_result, executable);
   executable.host_bytes += kSectionStepBytes * std::ssize(executable.steps);
-  for (const SharedSection& shared : memory_->shared) {
-    executable.host_bytes += shared.executable().host_bytes;
-  }
+  for (const auto& shared : memory_->shared)
+    executable.host_bytes += shared->executable().host_bytes;
   for (const SectionCall& call : memory_->calls) {
-    executable.host_bytes += HeapBytes(call.buffers) + HeapBytes(call.names);
-    for (const std::string& name : call.names) executable.host_bytes += std::ssize(name);
+    executable.host_bytes += HeapBytes(call.buffers) + HeapBytes(*call.names);
+    for (const std::string& name : *call.names) executable.host_bytes += std::ssize(name);
   }
   return executable;
 }
 
-bool Linker::CrossingsAreCheap(const std::vector<bool>& is_result) const {
-  std::vector<bool> is_added(is_result.size());
-  for (const auto [buffer, writer] : crossings_) is_added[buffer] = !is_result[buffer];
+bool Linker::CrossingsAreCheap(const std::vector<BufferAssignment::Output>& results) const {
+  std::vector<bool> is_added(memory_->buffers.size());
+  for (const auto [buffer, writer] : crossings_) is_added[buffer] = true;
+  for (const auto& result : results) is_added[result.buffer] = false;
   int64_t largest_added = 0;
   int64_t largest_other = 0;
   for (size_t i = 0; i < is_added.size(); ++i) {
@@ -156,21 +155,20 @@ void Linker::PlaceCrossings(const std::vector<bool>& is_result) {
   }
 }
 
+// A shared section may get its code on another thread meanwhile, so that is not read here.
 void Linker::AddSymbols(Executable& executable) {
   absl::flat_hash_map<absl::string_view, size_t> positions;
-  for (const SharedSection& shared : memory_->shared) {
-    for (const Executable::Symbol& symbol : shared.executable().symbols) {
+  for (const auto& shared : memory_->shared) {
+    for (const Executable::Symbol& symbol : shared->executable().symbols) {
       if (positions.emplace(symbol.key, positions.size()).second) {
-        executable.symbols.push_back(symbol);
+        executable.symbols.push_back({symbol.key, symbol.routine});
       }
     }
   }
-  for (SharedSection& shared : memory_->shared) {
-    std::vector<const Executable::Symbol*> sources;
-    for (const Executable::Symbol& symbol : shared.executable().symbols) {
-      sources.push_back(&executable.symbols[positions[symbol.key]]);
+  for (size_t i = 0; i < memory_->shared.size(); ++i) {
+    for (const Executable::Symbol& symbol : memory_->shared[i]->executable().symbols) {
+      memory_->sources[i].push_back(&executable.symbols[positions[symbol.key]]);
     }
-    shared.set_sources(std::move(sources));
   }
 }
 

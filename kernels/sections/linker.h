@@ -23,20 +23,23 @@ class Linker {
   // Gives the number of the new buffer.
   int AddConstant(const Buffer& contents);
   // Gives the number by which sections can run it.
-  int AddShared(Executable executable);
+  int AddShared(std::shared_ptr<SharedSection> section);
   // Appends a section that reads these buffers. Gives the buffers of its outputs.
   std::vector<int> AddSection(int shared, absl::Span<const int> inputs,
-                              std::vector<std::string> names);
+                              std::shared_ptr<const std::vector<std::string>> names);
 
-  // None if cutting has cost too much: a section writes what nothing reads, or hands on a tensor
-  // that is far larger than any other. Planned whole, the graph would have stored neither. Also
-  // none if a result only renames a constant, since results are the caller's to keep.
+  // False if a section writes what nothing reads, or hands on a tensor that is far larger than any
+  // other. Planned whole, the graph would have stored neither.
+  bool CrossingsAreCheap(const std::vector<BufferAssignment::Output>& results) const;
+
+  // None if a result only renames a constant, since results are the caller's to keep.
   std::optional<Executable> Finish(std::vector<BufferAssignment::Output> results) &&;
 
  private:
   // The steps point into it.
   struct Memory : BufferAssignment {
-    std::deque<SharedSection> shared;
+    std::vector<std::shared_ptr<SharedSection>> shared;
+    std::deque<SharedSection::Sources> sources;
     std::deque<SectionCall> calls;
   };
 
@@ -57,7 +60,6 @@ class Linker {
 
   int AddBuffer(BufferAssignment::Storage storage);
   void AddPreparations(SectionCall& call);
-  bool CrossingsAreCheap(const std::vector<bool>& is_result) const;
   void PlaceCrossings(const std::vector<bool>& is_result);
   void AddSymbols(Executable& executable);
   void AddSteps(const std::vector<bool>& is_result, Executable& executable) const;

@@ -24,7 +24,10 @@ constexpr int64_t kComparisonsForEachNode = 16;
 class Outliner {
  public:
   Outliner(const Graph& graph, absl::Span<const int> nodes, absl::Span<const int> inputs)
-      : graph_(graph), nodes_(nodes), inputs_(inputs), count_(static_cast<int>(nodes.size())) {
+      : graph_(graph),
+        nodes_(nodes),
+        inputs_(inputs),
+        count_(static_cast<int>(graph.nodes.size())) {
     ops_.reserve(count_);
     for (const Graph::Node& node : graph.nodes) ops_.push_back(OperatorOrNull(node.op));
     Order();
@@ -51,16 +54,62 @@ class Outliner {
     return std::move(outline_);
   }
 
+  Outline CutAtProjections() && {
+    std::vector<bool> is_carried(graph_.inputs.size());
+    for (const Graph::Carry& carry : graph_.carries) is_carried[carry.input] = true;
+    std::vector<bool> varies(count_);
+    bool has_projected = false;
+    // The end of the varying nodes since the last projection, or 0.
+    int end = 0;
+    for (int at = 0; at < count_; ++at) {
+      const auto reads = [&](auto holds) {
+        return std::ranges::any_of(NodeAt(at).inputs,
+                                   [&](const auto& edge) { return edge && holds(*edge); });
+      };
+      const bool reads_state =
+          reads([&](Graph::Edge edge) { return !edge.node && is_carried[edge.index]; });
+      const int node = outline_.order[at];
+      if (!reads_state && ops_[node]->multiplies &&
+          reads([&](Graph::Edge edge) { return IsFixed(edge); })) {
+        CutRepeatingUpTo(std::exchange(end, 0));
+        has_projected = true;
+        continue;
+      }
+      varies[node] =
+          reads_state || reads([&](Graph::Edge edge) { return edge.node && varies[*edge.node]; });
+      // At the start, the mask that the caller gives grows too.
+      if (!varies[node] && (has_projected || outline_.is_fixed[node])) continue;
+      if (end == 0 && has_projected) CutRepeatingUpTo(AfterLastUnfixed(at));
+      end = at + 1;
+    }
+    CutRepeatingUpTo(end);
+    CutRepeatingUpTo(count_);
+    return std::move(outline_);
+  }
+
  private:
   static constexpr int kUnplaced = -1;
 
   int covered() const { return outline_.sections.empty() ? 0 : outline_.sections.back().end; }
   const Graph::Node& NodeAt(int position) const { return graph_.nodes[outline_.order[position]]; }
 
+  bool IsFixed(const Graph::Edge& edge) const {
+    return edge.node ? outline_.is_fixed[*edge.node] : graph_.inputs[edge.index].is_resident;
+  }
+
+  // Fixed nodes stay with their first reader.
+  int AfterLastUnfixed(int at) const {
+    while (at > 0 && outline_.is_fixed[outline_.order[at - 1]]) --at;
+    return at;
+  }
+
+  void CutRepeatingUpTo(int end) {
+    if (covered() < end) outline_.sections.push_back({covered(), end, true});
+  }
+
   void Order() {
     const auto is_fixed = [&](const std::optional<Graph::Edge>& edge) {
-      if (!edge) return true;
-      return edge->node ? outline_.is_fixed[*edge->node] : graph_.inputs[edge->index].is_resident;
+      return !edge || IsFixed(*edge);
     };
     outline_.positions.assign(count_, kUnplaced);
     for (int node = 0; node < count_; ++node) {
@@ -113,8 +162,9 @@ class Outliner {
   // readers is likely to be in memory anyway, and a product's is likely to have an epilogue.
   int BestCut(int begin, int end) const {
     return std::ranges::min(std::views::iota(begin, end), {}, [&](int at) {
-      return std::tuple(crossings_[at - 1], -readers_[at - 1],
-                        ops_[outline_.order[at - 1]]->multiplies);
+      // A product reads the bytes behind what was dequantised, if it can see them.
+      return std::tuple(NodeAt(at - 1).op == "DequantizeLinear", crossings_[at - 1],
+                        -readers_[at - 1], ops_[outline_.order[at - 1]]->multiplies);
     });
   }
 
@@ -198,6 +248,8 @@ class Outliner {
 };
 
 }  // namespace
+
+Outline OutlineOfSteps(const Graph& graph) { return Outliner(graph, {}, {}).CutAtProjections(); }
 
 Outline OutlineOf(const Graph& graph, absl::Span<const int> nodes, absl::Span<const int> inputs) {
   return Outliner(graph, nodes, inputs).Cut();

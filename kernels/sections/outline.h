@@ -37,4 +37,9 @@ struct Outline {
 // Takes the signatures of the graph's nodes and of its inputs.
 Outline OutlineOf(const Graph& graph, absl::Span<const int> nodes, absl::Span<const int> inputs);
 
+// For the steps of a decoder, whose carried inputs grow. It sets what reads those, which is
+// attention and its mask, apart from the products with weights between them. Those are the same at
+// every length, and so are planned once. Every section counts as one that repeats.
+Outline OutlineOfSteps(const Graph& graph);
+
 }  // namespace opkiln

@@ -4,6 +4,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "kernels/ir/leeway.h"
 #include "kernels/tensor/status.h"
 
 namespace opkiln {
@@ -15,17 +16,13 @@ class SectionStep final : public Step {
       : Step(traits), call_(call), step_(step), touches_results_(touches_results) {}
 
   absl::Status Run(const Context& context, int64_t begin, int64_t end) const override {
-    call_.shared->BindCode();
-    thread_local std::vector<Buffer> buffers;
-    if (buffers.size() < call_.buffers.size()) buffers.resize(call_.buffers.size());
-    for (int own : call_.shared->BuffersOf(step_)) {
-      const Buffer& buffer = context.buffers[call_.buffers[own]];
-      buffers[own] = {nullptr, buffer.data(), buffer.size()};
-    }
-    Context renumbered = context;
-    renumbered.buffers = buffers;
-    absl::Status status = shared_step().Run(renumbered, begin, end);
-    return status.ok() ? status : absl::Status(status.code(), Renamed(status.message()));
+    absl::Status status = shared_step().Run(Renumbered(context), begin, end);
+    if (status.ok() || IsWrongGuess(status)) return status;
+    return {status.code(), Renamed(status.message())};
+  }
+
+  ProductRows RowsIn(const Context& context) const override {
+    return shared_step().RowsIn(Renumbered(context));
   }
 
   // A buffer that an earlier section has written is never counted as received, so a step that reads
@@ -63,13 +60,27 @@ class SectionStep final : public Step {
     return absl::MakeSpan(counts);
   }
 
+  // The same for its buffers.
+  Context Renumbered(const Context& context) const {
+    call_.shared->BindCode(*call_.sources);
+    thread_local std::vector<Buffer> buffers;
+    if (buffers.size() < call_.buffers.size()) buffers.resize(call_.buffers.size());
+    for (int own : call_.shared->BuffersOf(step_)) {
+      const Buffer& buffer = context.buffers[call_.buffers[own]];
+      buffers[own] = {nullptr, buffer.data(), buffer.size()};
+    }
+    Context renumbered = context;
+    renumbered.buffers = buffers;
+    return renumbered;
+  }
+
   // For a text that starts with a node's title: `Gather "3": ...` becomes `Gather "lookup": ...`.
   std::string Renamed(absl::string_view text) const {
     const std::vector<absl::string_view> parts = absl::StrSplit(text, absl::MaxSplits('"', 2));
     size_t node = 0;
-    if (parts.size() < 3 || !absl::SimpleAtoi(parts[1], &node) || node >= call_.names.size())
+    if (parts.size() < 3 || !absl::SimpleAtoi(parts[1], &node) || node >= call_.names->size())
       return std::string(text);
-    const std::string& name = call_.names[node];
+    const std::string& name = (*call_.names)[node];
     return name.empty() ? absl::StrCat(absl::StripSuffix(parts[0], " "), parts[2])
                         : absl::StrCat(parts[0], Quote(name), parts[2]);
   }
@@ -94,9 +105,9 @@ SharedSection::SharedSection(Executable executable)
   }
 }
 
-void SharedSection::BindCode() {
+void SharedSection::BindCode(const Sources& sources) {
   std::call_once(has_code_, [&] {
-    for (size_t i = 0; i < sources_.size(); ++i) executable_.symbols[i].code = sources_[i]->code;
+    for (size_t i = 0; i < sources.size(); ++i) executable_.symbols[i].code = sources[i]->code;
   });
 }
 

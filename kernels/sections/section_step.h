@@ -23,28 +23,26 @@ class SharedSection {
   // How often a step fills a unified buffer.
   int64_t TilesOf(int step) const { return tiles_[step]; }
 
-  // Names the whole graph's symbol for each of the executable's. Those get their code later.
-  void set_sources(std::vector<const Executable::Symbol*> sources) {
-    sources_ = std::move(sources);
-  }
-  // Takes that code, the first time. Thread-safe.
-  void BindCode();
+  // A whole graph's symbol for each of the executable's.
+  using Sources = std::vector<const Executable::Symbol*>;
+  // Takes their code, the first time. Thread-safe.
+  void BindCode(const Sources& sources);
 
  private:
   Executable executable_;
   std::vector<absl::InlinedVector<int, 6>> buffers_;
   std::vector<int64_t> tiles_;
-  std::vector<const Executable::Symbol*> sources_;
   std::once_flag has_code_;
 };
 
 // One section of the graph.
 struct SectionCall {
   SharedSection* shared = nullptr;
+  const SharedSection::Sources* sources = nullptr;
   // The whole graph's number for each of the shared executable's buffers.
   std::vector<int> buffers;
   // The names of its nodes.
-  std::vector<std::string> names;
+  std::shared_ptr<const std::vector<std::string>> names;
 };
 
 // Runs one of the shared steps. `call` must outlive it. Unless it `touches_results` of the whole

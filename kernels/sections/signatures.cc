@@ -1,4 +1,5 @@
 #include "kernels/sections/signatures.h"
+#include "kernels/ir/packing.h"
 
 #include <ranges>
 #include <type_traits>
@@ -49,13 +50,32 @@ int Signatures::Of(const Graph::Node& node) {
   return Number();
 }
 
-int Signatures::Of(const Graph::Input& input) {
-  bytes_ = 'i';
-  Encode(input.desc, bytes_);
-  Encode(input.is_resident, bytes_);
-  if (input.contents) {
-    Encode(absl::MakeConstSpan(input.contents->data(), input.contents->size()), bytes_);
+void AppendSignature(const Graph::Input& input, bool is_opaque, std::string& bytes) {
+  Encode(input.desc, bytes);
+  const bool has_contents = input.contents && !is_opaque;
+  for (const bool flag :
+       {input.is_resident, has_contents, input.packing != nullptr, input.room.has_value()})
+    Encode(flag, bytes);
+  if (has_contents)
+    Encode(absl::MakeConstSpan(input.contents->data(), input.contents->size()), bytes);
+  if (const Packing* packing = input.packing.get()) {
+    Encode(packing->terms, bytes);
+    Encode(packing->term_strides, bytes);
+    Encode(Shape{packing->columns, packing->column_stride, packing->group}, bytes);
   }
+  if (input.room)
+    Encode(Shape{static_cast<int64_t>(input.room->axis), input.room->capacity}, bytes);
+}
+
+int Signatures::Of(const Graph::Input& input, bool is_opaque) {
+  bytes_ = 'i';
+  AppendSignature(input, is_opaque, bytes_);
+  return Number();
+}
+
+int Signatures::Of(const std::vector<int>& numbers) {
+  bytes_ = 'l';
+  Encode(numbers, bytes_);
   return Number();
 }
 

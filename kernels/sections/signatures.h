@@ -8,12 +8,15 @@
 
 namespace opkiln {
 
+// Appends all that planning can tell of an input. Its contents count unless it is opaque.
+void AppendSignature(const Graph::Input& input, bool is_opaque, std::string& bytes);
+
 class Signatures {
  public:
   // All of a node but its name and its edges.
   int Of(const Graph::Node& node);
-  // All of an input, with any contents that it has.
-  int Of(const Graph::Input& input);
+  int Of(const Graph::Input& input, bool is_opaque);
+  int Of(const std::vector<int>& numbers);
 
  private:
   int Number();

@@ -32,6 +32,7 @@ struct KernelCache::Build {
   }
 
   const std::string key;
+  const bool is_kept;
   int tickets = 0;
   std::atomic<bool> is_abandoned = false;
   std::shared_ptr<Executable> executable;
@@ -95,7 +96,7 @@ KernelCache::~KernelCache() {
 }
 
 absl::StatusOr<KernelCache::Lookup> KernelCache::Find(const PlanRequest& request,
-                                                      const Planner& planner) {
+                                                      const Planner& planner, bool keeps) {
   std::string key = PlanKey(request);
   std::unique_ptr<Ticket> ticket;  // Its destructor takes the lock.
   std::unique_lock lock(mutex_);
@@ -106,7 +107,7 @@ absl::StatusOr<KernelCache::Lookup> KernelCache::Find(const PlanRequest& request
   ++misses_;
   const auto under_way = builds_.find(key);
   const bool is_first = under_way == builds_.end();
-  const auto build = is_first ? std::make_shared<Build>(std::move(key)) : under_way->second;
+  const auto build = is_first ? std::make_shared<Build>(std::move(key), keeps) : under_way->second;
   ticket = std::make_unique<Ticket>(*this, build);
   if (is_first) {
     builds_.emplace(build->key, build);
@@ -226,7 +227,9 @@ void KernelCache::Forget(const Build& build) {
 std::list<Lru<Executable>::Entry> KernelCache::Insert(Build& build,
                                                       CodeCache::Evicted& evicted_code) {
   Executable& executable = *build.executable;
-  if (executables_.Contains(build.key) || !code_.Pin(executable.symbols)) return {};
+  if (!build.is_kept && build.outcome != CacheOutcome::kCode) code_.Trim(evicted_code);
+  if (!build.is_kept || executables_.Contains(build.key) || !code_.Pin(executable.symbols))
+    return {};
   auto evicted = executables_.Insert(build.key, build.executable, executable.host_bytes);
   for (const auto& entry : evicted) code_.Unpin(entry.value->symbols);
   while (!code_.Trim(evicted_code)) {

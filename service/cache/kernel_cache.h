@@ -76,8 +76,10 @@ class KernelCache {
               std::unique_ptr<DiskCache> disk = nullptr);
   ~KernelCache();
 
-  // Never waits, and works for under a millisecond.
-  absl::StatusOr<Lookup> Find(const PlanRequest& request, const Planner& planner = MakeExecutable);
+  // Never waits, and works for under a millisecond. Unless it `keeps` a new plan, that plan is for
+  // those alone who wait for it, and evicts no other.
+  absl::StatusOr<Lookup> Find(const PlanRequest& request, const Planner& planner = MakeExecutable,
+                              bool keeps = true);
 
   // Waits for the code. Meanwhile it calls `check` every few milliseconds, and gives up if that
   // fails.

@@ -7,6 +7,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "kernels/ir/packing.h"
 #include "kernels/tensor/status.h"
 #include "service/device/rejection.h"
 
@@ -22,11 +23,29 @@ std::string RandomHex(size_t bytes) {
 
 }  // namespace
 
+Buffer ResidentTensor::PlainContents() const {
+  if (!packing) return contents;
+  Buffer plain = Buffer::Allocate(desc.bytes());
+  packing->Unpack(SizeOf(desc.dtype), contents, plain);
+  return plain;
+}
+
 HandleTable::HandleTable(size_t most_handles)
     : most_handles_(most_handles), replica_(RandomHex(4)) {}
 
+std::string HandleTable::NewHandle() const { return absl::StrCat(replica_, ".", RandomHex(16)); }
+
+absl::Status HandleTable::NotFound(absl::string_view kind, const std::string& handle) const {
+  return absl::NotFoundError(
+      absl::StrCat(kind, " ", Quote(handle),
+                   absl::StartsWith(handle, replica_ + ".")
+                       ? " was released, or its lease ran out, or another token made it"
+                       : " is not from this server process: its replica is another, or it was "
+                         "lost when that stopped"));
+}
+
 absl::StatusOr<std::string> HandleTable::Add(ResidentTensor tensor, Duration lease, Time now) {
-  std::string handle = absl::StrCat(replica_, ".", RandomHex(16));
+  std::string handle = NewHandle();
   const auto shared = std::make_shared<const ResidentTensor>(std::move(tensor));
   const std::lock_guard lock(mutex_);
   if (entries_.size() >= most_handles_) {
@@ -44,12 +63,7 @@ absl::StatusOr<std::shared_ptr<const ResidentTensor>> HandleTable::Use(const std
   const auto found = entries_.find(handle);
   if (found == entries_.end() || found->second.expiry->first <= now ||
       found->second.tensor->owner != caller) {
-    return absl::NotFoundError(
-        absl::StrCat("handle ", Quote(handle),
-                     absl::StartsWith(handle, replica_ + ".")
-                         ? " was released, or its lease ran out, or another token made it"
-                         : " is not from this server process: its replica is another, or it was "
-                           "lost when that stopped"));
+    return NotFound("handle", handle);
   }
   Entry& entry = found->second;
   auto expiry = expiries_.extract(entry.expiry);

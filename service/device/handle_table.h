@@ -18,7 +18,12 @@ namespace opkiln {
 
 // Never changes, so calls on any device can read it at once.
 struct ResidentTensor {
-  Graph::Input AsInput() const { return {.desc = desc, .contents = contents, .is_resident = true}; }
+  Graph::Input AsInput() const {
+    return {.desc = desc, .contents = contents, .is_resident = true, .packing = packing};
+  }
+
+  // In row-major order: a copy if they are packed.
+  Buffer PlainContents() const;
 
   TensorDesc desc;
   Buffer contents;
@@ -27,6 +32,8 @@ struct ResidentTensor {
   // To any other caller, it does not exist.
   std::string owner;
   std::shared_ptr<PreparedCopies> copies = std::make_shared<PreparedCopies>();
+  // Set for a graph's weight whose contents are packed.
+  std::shared_ptr<const Packing> packing;
 };
 
 // Maps unguessable, leased handles to tensors. A tensor stays alive, and charged to its device,
@@ -35,7 +42,11 @@ class HandleTable {
  public:
   explicit HandleTable(size_t most_handles = 1'000'000);
 
-  // The handle is "<replica>.<128 random bits>".
+  // "<replica>.<128 random bits>".
+  std::string NewHandle() const;
+  // The error for a handle that is not there. `kind` is "handle" or "state".
+  absl::Status NotFound(absl::string_view kind, const std::string& handle) const;
+
   absl::StatusOr<std::string> Add(ResidentTensor tensor, Duration lease, Time now);
 
   // Renews the lease.

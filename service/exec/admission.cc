@@ -22,6 +22,7 @@ bool NeedsWorker(const Executable& executable, bool skips_preparing) {
 Admission::Admission(Device& device, const CallSpec& spec, ResolvedCall& call)
     : device_(device),
       keeps_outputs_(spec.keep.has_value()),
+      carried_outputs_(call.request.carries.size()),
       residents_(std::move(call.residents)),
       graph_(std::move(call.graph)) {
   for (size_t i = 0; i < spec.inputs.size(); ++i) {
@@ -33,7 +34,30 @@ Admission::Admission(Device& device, const CallSpec& spec, ResolvedCall& call)
   }
 }
 
+void Admission::AddCarried(int input, std::shared_ptr<const ResidentTensor> array) {
+  is_carried_.resize(residents_.size());
+  is_carried_[input] = true;
+  residents_[input] = std::move(array);
+}
+
+std::shared_ptr<const ResidentTensor> Admission::CarriedAt(int buffer) const {
+  return buffer < std::ssize(is_carried_) && is_carried_[buffer] ? residents_[buffer] : nullptr;
+}
+
+// Each handle is charged, even for an output that only renames another handle's tensor.
+int64_t Admission::KeptBytes(const BufferAssignment& memory) const {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < memory.outputs.size(); ++i) {
+    const auto& [desc, buffer, room] = memory.outputs[i];
+    const bool is_carried = i + carried_outputs_ >= memory.outputs.size();
+    if (is_carried ? CarriedAt(buffer) == nullptr : keeps_outputs_)
+      bytes += Graph::Input{.desc = desc, .room = room}.bytes();
+  }
+  return bytes;
+}
+
 absl::Status Admission::ReservePayload(const Stream& stream) {
+  reservation_.reset();
   const Device::Demand demand{.bytes = payload_bytes_,
                               .payload_bytes = payload_bytes_,
                               .stream = stream.id,
@@ -69,10 +93,7 @@ Device::Demand Admission::DemandOf(const Executable& executable, int threads) co
     demand.bytes -= memory.buffers[i].bytes;
     if (residents_[i]->reservation->is_cached()) demand.beside_bytes += memory.buffers[i].bytes;
   }
-  // Each handle is charged, even for an output that only renames another handle's tensor.
-  for (const auto& output : memory.outputs) {
-    demand.kept_bytes += keeps_outputs_ ? output.desc.bytes() : 0;
-  }
+  demand.kept_bytes = KeptBytes(memory);
   demand.bytes = std::max(demand.bytes, demand.kept_bytes + preparations_.missing_bytes());
   return demand;
 }
@@ -89,7 +110,7 @@ int64_t Admission::InputBytes() const {
 int64_t Admission::OrphanedBytes(const HandleTable& handles) const {
   int64_t bytes = 0;
   for (size_t i = 0; i < residents_.size(); ++i) {
-    if (residents_[i] == nullptr) continue;
+    if (residents_[i] == nullptr || CarriedAt(static_cast<int>(i)) != nullptr) continue;
     const bool is_gone = i < handles_.size() ? !handles.Contains(handles_[i]) : graph_.expired();
     if (is_gone) bytes += residents_[i]->desc.bytes();
   }

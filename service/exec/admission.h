@@ -47,6 +47,12 @@ class Admission {
   // Those, and the resident tensors that are in another budget.
   int64_t InputBytes() const;
   absl::Span<const std::shared_ptr<const ResidentTensor>> residents() const { return residents_; }
+  // Makes this input, which the call has omitted, a tensor of its state.
+  void AddCarried(int input, std::shared_ptr<const ResidentTensor> array);
+  // Null unless this buffer is such an input.
+  std::shared_ptr<const ResidentTensor> CarriedAt(int buffer) const;
+  // What the outputs will leave on the device.
+  int64_t KeptBytes(const BufferAssignment& memory) const;
   Preparations& preparations() { return preparations_; }
   bool IsResident(int buffer) const {
     return buffer < std::ssize(residents_) && residents_[buffer] != nullptr;
@@ -60,6 +66,9 @@ class Admission {
 
   Device& device_;
   const bool keeps_outputs_;
+  // The last so many outputs are carried, and these inputs were.
+  const size_t carried_outputs_;
+  std::vector<bool> is_carried_;
   int64_t payload_bytes_ = 0;
   int64_t flow_bytes_ = 0;
   // It is released last, so that a call which then gets its turn finds the rest gone too.

@@ -54,36 +54,65 @@ void Call::Start(const CallSpec& spec, const absl::Status& checked) {
 absl::Status Call::Begin(const CallSpec& spec) {
   RETURN_IF_ERROR(core_.CheckServing());
   ASSIGN_OR_RETURN(ResolvedCall resolved, Resolve(core_, spec));
-  const PlanRequest& request = resolved.request;
-  record_.soc = request.soc;
-  if (request.graph) record_.op = &AnyGraph();
-  ASSIGN_OR_RETURN(
-      device_, resolved.device != nullptr ? resolved.device : core_.devices().Pick(*request.soc));
-  ASSIGN_OR_RETURN(KernelCache::Lookup lookup, core_.cache().Find(request, resolved.planner));
-  ticket_ = std::move(lookup.ticket);
-  stats_ = {.device = device_, .graph = request.graph};
-  AdoptExecutable(lookup.found);
-
-  admission_.emplace(*device_, spec, resolved);
-  if (is_planned()) {
-    RETURN_IF_ERROR(Reserve());
-  } else {
-    RETURN_IF_ERROR(
-        admission_->ReservePayload({owner_, [&] { return owner_->ReservedOn(*device_); }}));
-    CountAsHeld(admission_->payload_bytes());
-    ticket_->AwaitPlan(Resume(&Call::OnPlanned));
+  if (spec.step) {
+    ASSIGN_OR_RETURN(step_, StateStep::Create(core_, spec, resolved));
   }
+  record_.soc = resolved.request.soc;
+  if (resolved.request.graph) record_.op = &AnyGraph();
+  ASSIGN_OR_RETURN(
+      device_, resolved.device != nullptr ? resolved.device : core_.devices().Pick(*record_.soc));
+  stats_ = {
+      .device = device_, .graph = resolved.request.graph, .state = step_ ? step_->handle() : ""};
+  admission_.emplace(*device_, spec, resolved);
+  request_ = std::make_unique<PlanRequest>(std::move(resolved.request));
+  planner_ = std::move(resolved.planner);
+  picks_ = request_->picks;
+  carried_outputs_ = request_->carries.size();
+  RETURN_IF_ERROR(step_ ? AwaitWithPayload() : FindExecutable());
+
   for (const CallSpec::Input& input : spec.inputs) {
     if (input.contents) record_.bytes_in += input.contents->size();
     if (input.shared && !input.shared->is_pending) record_.bytes_in += input.desc->bytes();
   }
-  if (spec.shares_memory) shared_.emplace(spec, request);
+  if (spec.shares_memory) shared_.emplace(spec, *request_);
   // Input lands in its own buffers from the start. While the call waits in the queue, they count
   // against the queue's bytes.
-  ASSIGN_OR_RETURN(buffers_, CallBuffers::Create(request.inputs, core_.buffers(), spec.inputs));
-  if (!is_planned() || executable_->flow)
-    request_ = std::make_unique<PlanRequest>(std::move(resolved.request));
+  ASSIGN_OR_RETURN(buffers_, CallBuffers::Create(request_->inputs, core_.buffers(), spec.inputs));
+  if (step_ && step_->Queue(std::bind_front(Resume(&Call::OnTurn), std::monostate())))
+    return OnTurn({});
   return is_planned() ? OnAccepted() : absl::OkStatus();
+}
+
+absl::Status Call::OnTurn(const std::monostate& /*nothing*/) {
+  RETURN_IF_ERROR(step_->Begin(*request_, *admission_, *buffers_));
+  RETURN_IF_ERROR(FindExecutable());
+  return is_planned() ? OnAccepted() : absl::OkStatus();
+}
+
+// Reserves the executable's memory if that is known, and otherwise waits for the plan.
+absl::Status Call::FindExecutable() {
+  const std::optional<KernelCache::Planner> of_step =
+      step_ ? step_->PlannerFor(*request_) : std::nullopt;
+  ASSIGN_OR_RETURN(
+      KernelCache::Lookup lookup,
+      core_.cache().Find(*request_, of_step ? *of_step : planner_, /*keeps=*/!of_step));
+  ticket_ = std::move(lookup.ticket);
+  if (lookup.found.executable == nullptr) {
+    RETURN_IF_ERROR(AwaitWithPayload());
+    stats_.cache = lookup.found.outcome;
+    stats_.compile = Clock::now() - started_;
+    ticket_->AwaitPlan(Resume(&Call::OnPlanned));
+    return absl::OkStatus();
+  }
+  AdoptExecutable(lookup.found);
+  return Reserve();
+}
+
+absl::Status Call::AwaitWithPayload() {
+  RETURN_IF_ERROR(
+      admission_->ReservePayload({owner_, [&] { return owner_->ReservedOn(*device_); }}));
+  CountAsHeld(admission_->payload_bytes());
+  return absl::OkStatus();
 }
 
 void Call::AdoptExecutable(const KernelCache::Found& found) {
@@ -91,7 +120,7 @@ void Call::AdoptExecutable(const KernelCache::Found& found) {
   has_code_ = found.has_code;
   if (has_code_) ticket_.reset();
   stats_.cache = found.outcome;
-  if (is_planned()) stats_.tiles = executable_->tiles;
+  stats_.tiles = executable_->tiles;
   if (found.outcome == CacheOutcome::kPlan) return;
   const Time now = Clock::now();
   stats_.compile = now - started_;
@@ -116,9 +145,10 @@ absl::Status Call::Reserve() {
 // Nothing is compiled for a call that is refused.
 absl::Status Call::OnAccepted() {
   RETURN_IF_ERROR(owner_->CheckOutputs(*this));
-  if (!executable_->flow) {
-    request_.reset();
-  } else if (run_options_.trace) {
+  guesses_ = std::ranges::any_of(executable_->steps,
+                                 [](const auto& step) { return step->traits().guesses; });
+  if (!executable_->flow && !guesses_) request_.reset();
+  if (executable_->flow && run_options_.trace) {
     return InvalidArgument(
         "a trace shows one plan, but this call has control flow or sizes that depend on data");
   }
@@ -211,10 +241,11 @@ absl::Status Call::Proceed() {
   while (!on_workers_ && run_->PickTiles()) {
     if (run_->is_brief()) {
       run_->RunHere();
-      RETURN_IF_ERROR(run_->Commit());
+      RETURN_IF_ERROR(OnRoundEnded());
+      if (!run_) return has_code_ && is_admitted_ ? Proceed() : absl::OkStatus();
     } else {
-      Submit(run_->simulates() ? core_.simulators() : core_.workers(), run_->AsJob(),
-             &Call::OnRoundEnded);
+      core_.batcher().Submit(run_->simulates() ? core_.simulators() : core_.workers(), *run_,
+                             HandOver(&Call::OnRoundEnded));
     }
   }
   if (!on_workers_ && run_->is_complete()) Deliver();
@@ -249,17 +280,21 @@ absl::Status Call::StartRun() {
 }
 
 void Call::Submit(Workers& workers, Workers::Job job, absl::Status (Call::*next)()) {
+  job.done = HandOver(next);
+  workers.Submit(std::move(job));
+}
+
+std::function<void()> Call::HandOver(absl::Status (Call::*next)()) {
   watchdog_.ChargeElapsed(Clock::now(), Observe(), /*waited_on_client=*/true);
   on_workers_ = true;
   device_->AddJobs(1);
   // The job keeps the call alive, and hands it back so that it dies on its own thread.
-  job.done = [self = shared_from_this(), next]() mutable {
+  return [self = shared_from_this(), next]() mutable {
     if (self->run_) self->run_->EndRound();
     self->device_->AddJobs(-1);
     EventLoop& loop = self->loop_;
     loop.Post([call = std::move(self), next] { call->OnJobEnded(next); });
   };
-  workers.Submit(std::move(job));
 }
 
 void Call::OnJobEnded(absl::Status (Call::*next)()) {
@@ -289,7 +324,22 @@ absl::Status Call::OnCopied() {
   return absl::OkStatus();
 }
 
-absl::Status Call::OnRoundEnded() { return run_->Commit(); }
+absl::Status Call::OnRoundEnded() {
+  const absl::Status status = run_->Commit();
+  return IsWrongGuess(status) ? StartAgainWithoutGuesses() : status;
+}
+
+// Until the new plan is there, the old one describes the outputs, which are the same.
+absl::Status Call::StartAgainWithoutGuesses() {
+  run_.reset();
+  buffers_->KeepOnlyInputs();
+  has_code_ = is_admitted_ = false;
+  request_->leeway.guesses = false;
+  if (step_) step_->NoteWrongGuess();
+  const std::shared_ptr<const Executable> wrong = executable_;
+  RETURN_IF_ERROR(FindExecutable());
+  return executable_ != wrong ? OnAccepted() : absl::OkStatus();
+}
 
 absl::Status Call::OnInterpreted() {
   const std::unique_ptr<FlowRun> ended = std::move(flow_run_);
@@ -302,6 +352,11 @@ absl::Status Call::OnInterpreted() {
     return absl::OkStatus();
   }
   RETURN_IF_ERROR(ended->results().status());
+  for (const RunValue& carried : absl::MakeSpan(*ended->results()).last(carried_outputs_)) {
+    if (!std::holds_alternative<RunTensor>(carried))
+      return InvalidArgument(
+          "an output that is carried is a sequence or is empty, but must be a tensor");
+  }
   ASSIGN_OR_RETURN(FlowResults results, LayOutResults(*ended->results(), *buffers_));
   if (takes_only_tensors_ && !results.marks.empty()) {
     return InvalidArgument("output ", results.marks.begin()->first, " of ", record_.op->name,
@@ -312,8 +367,7 @@ absl::Status Call::OnInterpreted() {
   output_marks_ = std::move(results.marks);
   stats_ = std::move(ended->stats());
   RETURN_IF_ERROR(owner_->CheckOutputs(*this));
-  int64_t kept = 0;
-  for (const auto& output : outputs()) kept += keeps_outputs() ? output.desc.bytes() : 0;
+  const int64_t kept = admission_->KeptBytes(*executable_->memory);
   RETURN_IF_ERROR(admission_->reservation()->Resize(std::max(ended->HeldBytes(), kept), kept));
   CountAsHeld(admission_->reserved_bytes());
   taken_.resize(outputs().size());
@@ -325,6 +379,8 @@ absl::Status Call::OnInterpreted() {
 
 void Call::OnRunComplete() {
   has_results_ = true;
+  guesses_ = false;
+  stats_.shared_products = run_->shared_products();
   admission_->preparations().Keep(buffers_->all(), *admission_->reservation());
   record_.stages[CallRecord::kExecute] = run_->elapsed();
   stats_.execute = run_->elapsed().value_or(Duration());
@@ -356,7 +412,7 @@ Buffer Call::FinalPart(size_t output) const {
 }
 
 bool Call::has_output() const {
-  if (!status().ok() || keeps_outputs() || !run_) return false;
+  if (!status().ok() || keeps_outputs() || !run_ || guesses_) return false;
   for (size_t i = 0; i < taken_.size(); ++i) {
     if (FinalPart(i).size() > taken_[i]) return true;
   }
@@ -413,6 +469,7 @@ void Call::Close() {
   CountAsHeld(0);
   owner_ = nullptr;
   if (!ended() || has_output()) Fail(absl::CancelledError("the client went away"));
+  if (step_ && status().ok()) step_->Commit(*executable_->memory, *buffers_, *admission_);
   FreeMemory();
   const Time now = Clock::now();
   record_.total = now - started_;
@@ -437,6 +494,7 @@ void Call::FreeMemory() {
   shared_.reset();
   buffers_.reset();
   admission_.reset();
+  step_.reset();
 }
 
 // A client that does not read leaves its last pieces with the transport, and each keeps its whole

@@ -15,6 +15,7 @@
 #include "service/exec/run.h"
 #include "service/exec/server_core.h"
 #include "service/exec/shared_tensors.h"
+#include "service/exec/state_step.h"
 #include "service/exec/watchdog.h"
 #include "service/host/event_loop.h"
 
@@ -27,6 +28,9 @@ namespace opkiln {
 //
 // A flow waits for all its input instead, and is interpreted. Its results then take the place of
 // its executable, as one whose steps have all run.
+//
+// A step of a state first waits for the steps before it. A plan whose guess turns out wrong is
+// replaced by one that does not guess, and the call goes through the stages again.
 //
 // A call in shared memory also waits for its outputs' destinations, as soon as it knows the
 // outputs. What its steps cannot use in place is copied before and after them.
@@ -117,10 +121,13 @@ class Call : public std::enable_shared_from_this<Call> {
   uint64_t id() const { return id_; }
   const CallRecord& record() const { return record_; }
   const absl::Status& status() const { return record_.status; }
-  // For a call that is planned. A flow has none until its end.
-  const std::vector<BufferAssignment::Output>& outputs() const {
-    return executable_->memory->outputs;
+  // For a call that is planned. A flow has none until its end. Those that are carried are left out.
+  absl::Span<const BufferAssignment::Output> outputs() const {
+    const auto all = absl::MakeSpan(executable_->memory->outputs);
+    return all.first(all.size() - std::min(carried_outputs_, all.size()));
   }
+  // Among all of its operator's or its graph's.
+  size_t PositionOfOutput(size_t output) const { return picks_.empty() ? output : picks_[output]; }
   const OutputMarks& output_marks() const { return output_marks_; }
   bool keeps_outputs() const { return lease_.has_value(); }
   const CallStats& stats() const { return stats_; }
@@ -129,6 +136,9 @@ class Call : public std::enable_shared_from_this<Call> {
  private:
   // The stages, in their order.
   absl::Status Begin(const CallSpec& spec);
+  absl::Status OnTurn(const std::monostate& /*nothing*/);
+  absl::Status FindExecutable();
+  absl::Status AwaitWithPayload();
   void AdoptExecutable(const KernelCache::Found& found);
   absl::Status OnPlanned(const absl::StatusOr<KernelCache::Found>& planned);
   absl::Status Reserve();
@@ -140,12 +150,15 @@ class Call : public std::enable_shared_from_this<Call> {
   void Deliver();
   absl::Status StartRun();
   absl::Status OnRoundEnded();
+  absl::Status StartAgainWithoutGuesses();
   absl::Status OnInterpreted();
   void OnRunComplete();
   void Succeed();
 
   // Runs `next` on the loop after the job, if the call still goes on.
   void Submit(Workers& workers, Workers::Job job, absl::Status (Call::*next)());
+  // What such a job calls when it is done.
+  std::function<void()> HandOver(absl::Status (Call::*next)());
   void OnJobEnded(absl::Status (Call::*next)());
   // Runs the shared tensors' copies. Gives false if they have gone to the workers.
   bool RunCopies();
@@ -185,8 +198,15 @@ class Call : public std::enable_shared_from_this<Call> {
   bool has_code_ = false;
   std::optional<Admission> admission_;
   std::optional<CallBuffers> buffers_;
-  // It is kept for as long as the call may turn out to be a flow.
+  // It is kept for as long as the call may turn out to be a flow, or to have guessed wrong.
   std::unique_ptr<PlanRequest> request_;
+  KernelCache::Planner planner_;
+  std::unique_ptr<StateStep> step_;
+  // As in its request.
+  std::vector<int> picks_;
+  size_t carried_outputs_ = 0;
+  // Whether a step of its run can still end as a wrong guess. No output leaves until then.
+  bool guesses_ = false;
   std::optional<SharedTensors> shared_;
   bool is_admitted_ = false;
   // It has one of these once it can start.

@@ -93,6 +93,11 @@ absl::Status CallBuffers::AllocateRest(const Executable& executable, BufferPool&
   return status;
 }
 
+void CallBuffers::KeepOnlyInputs() {
+  buffers_.resize(inputs_);
+  filled_.resize(inputs_);
+}
+
 int CallBuffers::AddFilled(Buffer buffer) {
   filled_.push_back(buffer.size());
   buffers_.push_back(std::move(buffer));

@@ -39,6 +39,9 @@ class CallBuffers {
   absl::Status AllocateRest(const Executable& executable, BufferPool& pool,
                             absl::Span<const Buffer> prepared);
 
+  // Undoes PlaceOutput and AllocateRest, for another executable.
+  void KeepOnlyInputs();
+
   // Adds a buffer that is final, and gives its number.
   int AddFilled(Buffer buffer);
 

@@ -11,7 +11,16 @@
 namespace opkiln {
 namespace {
 
-constexpr auto kDefaultLease = std::chrono::minutes(10);
+absl::StatusOr<CallSpec::Step> DecodeStep(const v1::Step& message, Duration lease) {
+  RETURN_IF_ERROR(CheckLimit("the step", message.carry_size(), kMostOutputs, "carried outputs"));
+  CallSpec::Step step{.state = message.state(),
+                      .number = message.number(),
+                      .after = message.after(),
+                      .lease = lease};
+  for (const v1::Carry& carry : message.carry())
+    step.carries.emplace_back(carry.output(), carry.input());
+  return step;
+}
 
 wire::InputRule RuleOf(const InputDef* def) {
   using Group = wire::InputRule::Group;
@@ -106,6 +115,9 @@ absl::Status DecodeCall(const Catalogue& catalogue, v1::ExecuteRequest& request,
   ASSIGN_OR_RETURN(spec.timeout, DecodeSeconds("timeout_seconds", request.timeout_seconds()));
   ASSIGN_OR_RETURN(const auto lease, DecodeSeconds("ttl_seconds", request.ttl_seconds()));
   if (request.keep()) spec.keep = lease.value_or(kDefaultLease);
+  if (request.has_step()) {
+    ASSIGN_OR_RETURN(spec.step, DecodeStep(request.step(), lease.value_or(kDefaultLease)));
+  }
   return absl::OkStatus();
 }
 
@@ -152,6 +164,8 @@ void EncodeStats(const CallStats& stats, v1::Stats& message) {
   message.set_queue_ns(stats.queue.count());
   message.set_compile_ns(stats.compile.count());
   message.set_execute_ns(stats.execute.count());
+  message.set_state(stats.state);
+  message.set_shared_products(stats.shared_products);
   if (stats.graph) message.set_graph(stats.graph->hash);
   // A stream's message must stay under 4 MiB. Past this the names are left out, and then the times.
   int64_t room = 2 * kMiB;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "kernels/sim/profile.h"
@@ -31,6 +32,9 @@ struct CallStats {
   std::vector<StepTimes> step_times;
   // Null unless the call is a graph's.
   std::shared_ptr<const Composite> graph;
+  // The handle of a step's state.
+  std::string state;
+  int64_t shared_products = 0;
 };
 
 }  // namespace opkiln

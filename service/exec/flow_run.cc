@@ -118,7 +118,7 @@ absl::StatusOr<std::vector<RunTensor>> FlowRun::Execute(
   results.reserve(memory.outputs.size());
   // Several outputs may name one buffer, or an input's, which is counted already.
   absl::flat_hash_map<int, Buffer> counted;
-  for (const auto& [desc, buffer] : memory.outputs) {
+  for (const auto& [desc, buffer, room] : memory.outputs) {
     if (buffer < memory.inputs) {
       const auto& input = std::get<RunTensor>(inputs[buffer]);
       results.push_back({desc, input.contents, input.resident});
@@ -139,9 +139,8 @@ absl::Status FlowRun::RunToEnd(Run& run) {
     } else {
       const auto ended = std::make_shared<std::promise<void>>();
       const std::future<void> end = ended->get_future();
-      Workers::Job job = run.AsJob();
-      job.done = [ended] { ended->set_value(); };
-      (run.simulates() ? core_.simulators() : core_.workers()).Submit(std::move(job));
+      core_.batcher().Submit(run.simulates() ? core_.simulators() : core_.workers(), run,
+                             [ended] { ended->set_value(); });
       while (end.wait_for(std::chrono::microseconds(500)) != std::future_status::ready) {
         if (!Checkpoint().ok()) run.Cancel();
       }
@@ -156,6 +155,7 @@ absl::Status FlowRun::RunToEnd(Run& run) {
 
 void FlowRun::AddStats(const std::shared_ptr<const Executable>& executable, Run& run) {
   stats_.tiles += executable->tiles;
+  stats_.shared_products += run.shared_products();
   if (run.profile() && stats_.profile) stats_.profile->Add(*run.profile());
   if (!options_.times_steps) return;
   if (const auto place = timed_.find(executable.get()); place != timed_.end()) {

@@ -25,10 +25,29 @@ absl::Status CheckEngine(const CallSpec& spec, Engine engine) {
   return absl::OkStatus();
 }
 
+// Any call takes `exact`, unless its operator has an attribute of that name.
+absl::Status ResolveLeeway(PlanRequest& request) {
+  const bool is_own = request.op != nullptr &&
+                      std::ranges::count(request.op->attributes, "exact", &AttributeDef::name) > 0;
+  Attribute is_exact = int64_t{0};
+  if (const auto found = request.attributes.find("exact");
+      found != request.attributes.end() && !is_own) {
+    is_exact = std::move(found->second);
+    request.attributes.erase(found);
+  }
+  if (is_exact != Attribute(0) && is_exact != Attribute(1))
+    return InvalidArgument("exact is ", ToString(is_exact).substr(0, 80),
+                           ", but must be true or false");
+  request.leeway = {.reorders = is_exact == Attribute(0), .guesses = true};
+  return absl::OkStatus();
+}
+
 absl::Status ResolveInputs(HandleTable& handles, const CallSpec& spec, ResolvedCall& call) {
   PlanRequest& request = call.request;
-  call.residents.resize(spec.inputs.size());
-  request.inputs.resize(spec.inputs.size());
+  // A step need not list the carried inputs at the end.
+  const size_t least = spec.step && request.graph ? request.graph->inputs.size() : 0;
+  call.residents.resize(std::max(spec.inputs.size(), least));
+  request.inputs.resize(call.residents.size());
   for (size_t i = 0; i < spec.inputs.size(); ++i) {
     const CallSpec::Input& input = spec.inputs[i];
     if (input.desc) request.inputs[i] = {*input.desc, input.contents};
@@ -61,6 +80,8 @@ absl::Status ResolveSequences(const CallSpec& spec, PlanRequest& request) {
       return InvalidArgument("input ", i, " starts a sequence of ", *length,
                              ", but fewer tensors follow it");
     }
+    if (spec.step)
+      return InvalidArgument("input ", i, " is a sequence, but a step takes only tensors");
     request.sequences.emplace(i, *length);
   }
   return absl::OkStatus();
@@ -69,7 +90,7 @@ absl::Status ResolveSequences(const CallSpec& spec, PlanRequest& request) {
 // Kernels read a view in place, unless its gaps would count against the device for more than it
 // does.
 void ResolveViews(const CallSpec& spec, PlanRequest& request) {
-  if (request.engine != Engine::kJit || request.is_dynamic()) return;
+  if (request.engine != Engine::kJit || request.is_dynamic() || spec.step) return;
   for (int i = 0; i < std::ssize(spec.inputs); ++i) {
     const std::optional<SharedInput>& shared = spec.inputs[i].shared;
     if (shared && shared->view && shared->bytes.size() / 2 <= spec.inputs[i].desc->bytes()) {
@@ -130,6 +151,7 @@ absl::StatusOr<ResolvedCall> Resolve(ServerCore& core, const CallSpec& spec) {
   RETURN_IF_ERROR(ResolveInputs(core.handles(), spec, call));
   RETURN_IF_ERROR(ResolveSequences(spec, request));
   RETURN_IF_ERROR(ResolveOutputs(spec, request));
+  RETURN_IF_ERROR(ResolveLeeway(request));
   ResolveViews(spec, request);
   if (graph != nullptr && !graph->copies.empty()) {
     RETURN_IF_ERROR(AddWeights(core.devices(), *graph, call));

@@ -72,14 +72,52 @@ void Run::RunHere() {
 
 // The workers go from one step to the next by themselves: a way back to the call's loop would take
 // longer than many a kernel.
-Workers::Job Run::AsJob() {
+Workers::Job Run::AsJob(std::function<bool()> stops) {
   Workers::Job job{.items = StartGroup(),
                    .run = [this](int64_t begin, int64_t end) { RunGroup(begin, end); },
                    .cancelled = &cancelled_};
-  if (group_end_ < spans_.size() || options_.times_steps) {
-    job.next = [this] { return EndGroup() ? std::optional(StartGroup()) : std::nullopt; };
+  if (group_end_ < spans_.size() || options_.times_steps || stops) {
+    job.next = [this, stops = std::move(stops)]() -> std::optional<Workers::Items> {
+      if (!EndGroup() || (stops && is_at_product() && stops())) return std::nullopt;
+      return StartGroup();
+    };
   }
   return job;
+}
+
+int Run::CountProducts() const {
+  int count = 0;
+  double of_products = 0;
+  double of_all = 0;
+  for (const Span& span : spans_) {
+    const double cost =
+        static_cast<double>(TraitsOf(span).tile_cost) * static_cast<double>(span.end - span.begin);
+    of_all += cost;
+    if (!IsProduct(span)) continue;
+    of_products += cost;
+    ++count;
+  }
+  // Calls that share must wait for each other's own steps too.
+  return 4 * of_products >= of_all && !options_.times_steps && buffers_.missing_bytes() == 0 ? count
+                                                                                             : 0;
+}
+
+ProductRows Run::NextProduct() const {
+  const auto* span = spans_.begin() + group_begin_;
+  while (!IsProduct(*span)) ++span;
+  return executable_.steps[span->step]->RowsIn({buffers_.all()});
+}
+
+void Run::GiveProductAway() {
+  NoteWork();
+  ++group_begin_;
+  ++shared_products_;
+}
+
+void Run::NoteWork() {
+  if (is_busy_ || is_busy_.exchange(true)) return;
+  const Time now = device_.StartWork();
+  if (!first_tile_) first_tile_ = now;
 }
 
 // Each group takes the workers' lock, so a graph of many tiny kernels takes it once a turn and not
@@ -94,6 +132,7 @@ Workers::Items Run::StartGroup() {
     const int64_t tiles = span.end - span.begin;
     cost += CappedCost(TraitsOf(span), tiles);
     if (options_.times_steps || cost > kTurnCost || tiles > batch(span).batch) break;
+    if (group_end_ > group_begin_ && IsProduct(span)) break;
   }
   group_end_ = std::max(group_end_, group_begin_ + 1);
   if (options_.times_steps) group_started_ = Clock::now();
@@ -101,10 +140,7 @@ Workers::Items Run::StartGroup() {
 }
 
 void Run::RunGroup(int64_t begin, int64_t end) {
-  if (!is_busy_ && !is_busy_.exchange(true)) {
-    const Time now = device_.StartWork();
-    if (!first_tile_) first_tile_ = now;
-  }
+  NoteWork();
   RunTiles({spans_[group_begin_].step, begin, end});
   for (size_t i = group_begin_ + 1; i < group_end_ && fault_.ok(); ++i) RunTiles(spans_[i]);
 }
@@ -147,7 +183,7 @@ absl::Status Run::Commit() {
 void Run::MarkOutputsIfDone() {
   if (step_ < executable_.steps.size()) return;
   const BufferAssignment& memory = *executable_.memory;
-  for (const auto& [desc, buffer] : memory.outputs) {
+  for (const auto& [desc, buffer, room] : memory.outputs) {
     // An output that only renames an input is as final as that input.
     if (buffer >= memory.inputs) buffers_.filled()[buffer] = memory.buffers[buffer].bytes;
   }

@@ -52,8 +52,24 @@ class Run {
 
   // Either of these runs the round. The job has no `done`; call EndRound from that.
   void RunHere();
-  Workers::Job AsJob();
+  // The job ends early, ahead of a shareable product, if `stops` says so. The round then goes on
+  // with another job.
+  Workers::Job AsJob(std::function<bool()> stops = nullptr);
   void EndRound();
+  // For the Batcher. How many shareable products the round has, or 0 if they are a small part of
+  // it.
+  int CountProducts() const;
+  // The round's next one, and whether that is what comes next.
+  ProductRows NextProduct() const;
+  bool is_at_product() const {
+    return group_begin_ < spans_.size() && IsProduct(spans_[group_begin_]);
+  }
+  // Passes over that product, since other hands are to take it.
+  void GiveProductAway();
+  // Whether the round has more to do.
+  bool goes_on() const { return group_begin_ < spans_.size() && fault_.ok() && !cancelled_; }
+  int64_t shared_products() const { return shared_products_; }
+
   // After EndRound: marks the round's results as final, or gives its failure.
   absl::Status Commit();
 
@@ -79,6 +95,11 @@ class Run {
   const Step::Traits& TraitsOf(const Span& span) const {
     return executable_.steps[span.step]->traits();
   }
+  bool IsProduct(const Span& span) const {
+    const Step::Traits& traits = TraitsOf(span);
+    return traits.is_shareable && span.end - span.begin == traits.tiles;
+  }
+  void NoteWork();
   // The first step from this one on that must run.
   size_t SkipPrepared(size_t step) const;
   void MarkOutputsIfDone();
@@ -105,6 +126,7 @@ class Run {
   size_t group_begin_ = 0;
   size_t group_end_ = 0;
 
+  int64_t shared_products_ = 0;
   std::atomic<bool> cancelled_ = false;
   // The failure of the earliest tile, so that no timing decides which is reported.
   std::mutex fault_mutex_;

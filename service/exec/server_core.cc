@@ -99,6 +99,7 @@ absl::Status ServerCore::CheckServing() const {
 
 void ServerCore::KeepHouse() {
   handles_.Expire(Clock::now());
+  states_.Expire(Clock::now());
   devices_.ExpireClaims(Clock::now());
   graphs().EvictUnused(Clock::now());
   buffers_.Trim(Clock::now() - kIdleMemoryLife);

@@ -8,6 +8,8 @@
 #include "service/cache/kernel_cache.h"
 #include "service/device/device_pool.h"
 #include "service/device/handle_table.h"
+#include "service/exec/batcher.h"
+#include "service/exec/state_table.h"
 #include "service/host/buffer_pool.h"
 #include "service/host/periodic.h"
 #include "service/host/workers.h"
@@ -30,11 +32,13 @@ class ServerCore {
   DevicePool& devices() { return devices_; }
   BufferPool& buffers() { return buffers_; }
   HandleTable& handles() { return handles_; }
+  StateTable& states() { return states_; }
   Catalogue& catalogue() { return catalogue_; }
   GraphTable& graphs() { return catalogue_.graphs(); }
   GraphLoader& loader() { return loader_; }
   KernelCache& cache() { return cache_; }
   Metrics& metrics() { return metrics_; }
+  Batcher& batcher() { return batcher_; }
   Workers& workers() { return workers_; }
   // The threads for simulations and plugins. A plugin cannot yield, so it must not hold a worker.
   Workers& simulators() { return simulators_; }
@@ -56,10 +60,12 @@ class ServerCore {
   DevicePool devices_;
   BufferPool buffers_;
   HandleTable handles_;
+  StateTable states_;
   Catalogue catalogue_;
   KernelCache cache_;
   GraphLoader loader_;
   Metrics metrics_;
+  Batcher batcher_;
   Workers workers_;
   Workers simulators_;
   Workers interpreters_;

@@ -7,7 +7,9 @@
 namespace opkiln {
 
 SharedTensors::SharedTensors(const CallSpec& spec, const PlanRequest& request)
-    : keeps_outputs_(spec.keep.has_value()), is_compiled_(request.engine == Engine::kJit) {
+    : keeps_outputs_(spec.keep || spec.step),
+      carried_outputs_(request.carries.size()),
+      is_compiled_(request.engine == Engine::kJit) {
   for (int i = 0; i < std::ssize(spec.inputs); ++i) {
     const CallSpec::Input& input = spec.inputs[i];
     if (!input.shared) continue;
@@ -63,6 +65,8 @@ void SharedTensors::PlaceOutputs(const Executable& executable, CallBuffers& buff
   for (size_t i = 0; i < memory.outputs.size(); ++i) {
     const int buffer = memory.outputs[i].buffer;
     if (!HasDestination(i) || buffer < memory.inputs) continue;
+    const auto carried = absl::MakeSpan(memory.outputs).last(carried_outputs_);
+    if (std::ranges::count(carried, buffer, &BufferAssignment::Output::buffer) > 0) continue;
     const Buffer& place = (*destinations_)[i];
     const auto is_spoilt = [&](const Input& input) {
       const bool is_in_step = !input.shared.view && input.shared.bytes.data() == place.data() &&

@@ -27,7 +27,7 @@ class SharedTensors {
   // One for each output: a buffer of exactly its size, or an empty one.
   void set_destinations(std::vector<Buffer> places) { destinations_ = std::move(places); }
   bool HasDestination(size_t output) const {
-    return destinations_ && (*destinations_)[output].size() > 0;
+    return destinations_ && output < destinations_->size() && (*destinations_)[output].size() > 0;
   }
 
   // Whether some input is still shared, but must not be. It must be complete before CopyInputs.
@@ -55,6 +55,8 @@ class SharedTensors {
   // Those that have not been copied, in the order of the call's inputs.
   std::vector<Input> inputs_;
   const bool keeps_outputs_;
+  // The last so many outputs stay on the device.
+  size_t carried_outputs_;
   const bool is_compiled_;
   std::optional<std::vector<Buffer>> destinations_;
   Copies copies_;

@@ -54,6 +54,10 @@ class Workers {
   ~Workers() { Finish(); }
 
   void Submit(Job job);
+  // Between a call with true and one with false, idle threads spin as they do during a job of
+  // several steps.
+  void ExpectJobs(bool expects) { jobs_with_steps_ += expects ? 1 : -1; }
+
   // Waits for the jobs that it has. No later one runs.
   void Finish();
   int threads() const { return count_; }

@@ -90,7 +90,7 @@ absl::StatusOr<Executable> PlanGraphExample(const InferenceModel& model,
   }
   if (!model.graph->copies.empty()) {
     for (const auto& weight : model.graph->copies.front()) {
-      request.inputs.emplace_back(Graph::Input{weight->desc, weight->contents});
+      request.inputs.emplace_back(weight->AsInput());
     }
   }
   return PlanWhole(request, options);

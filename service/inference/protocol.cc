@@ -42,7 +42,7 @@ absl::Status InferenceProtocol::ServerMetadata(const RequestInfo& /*info*/,
                                                inference::ServerMetadataResponse& response) {
   response.set_name(kPlatform);
   response.set_version(Version());
-  for (const char* extension : {"model_configuration", "parameters", "statistics"}) {
+  for (const char* extension : {"model_configuration", "parameters", "sequence", "statistics"}) {
     response.add_extensions(extension);
   }
   return absl::OkStatus();

@@ -1,6 +1,9 @@
 #include "service/inference/request.h"
 
+#include <google/protobuf/struct.pb.h>
+#include <google/protobuf/util/json_util.h>
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -69,13 +72,14 @@ absl::Status CheckEcho(absl::string_view title, const std::string& text) {
 
 // Triton's clients send these by themselves, and they mean nothing here.
 bool IsTritonsOwn(const std::string& name) {
-  return name == "priority" || name == "binary_data_output" || absl::StartsWith(name, "triton_") ||
-         absl::StartsWith(name, "sequence_");
+  return name == "priority" || name == "binary_data_output" || absl::StartsWith(name, "triton_");
 }
 
 absl::Status DecodeParameter(const std::string& name, const InferParameter& parameter,
                              CallSpec& spec) {
-  if (IsTritonsOwn(name)) return absl::OkStatus();
+  const bool is_of_sequence =
+      absl::StartsWith(name, "sequence_") || (name == "carry" && spec.found_graph);
+  if (IsTritonsOwn(name) || is_of_sequence) return absl::OkStatus();
   ASSIGN_OR_RETURN(Attribute value, ToAttribute(parameter));
   const std::string text =
       parameter.has_string_param() ? parameter.string_param() : ToString(value);
@@ -95,6 +99,62 @@ absl::Status DecodeParameter(const std::string& name, const InferParameter& para
   } else {
     spec.attributes.emplace(name, std::move(value));
   }
+  return absl::OkStatus();
+}
+
+// Exporters name a decoder's cache "present.0.key" on the way out, and on the way in
+// "past_key_values.0.key" or "past.0.key".
+std::vector<std::pair<std::string, std::string>> CarriesByName(const Composite& graph) {
+  std::set<absl::string_view> inputs;
+  for (const Composite::Input& input : graph.inputs) inputs.insert(input.name);
+  std::vector<std::pair<std::string, std::string>> carries;
+  for (const Composite::Output& output : graph.outputs) {
+    absl::string_view rest = output.name;
+    if (!absl::ConsumePrefix(&rest, "present")) continue;
+    for (const absl::string_view stem : {"past_key_values", "past"}) {
+      if (inputs.contains(absl::StrCat(stem, rest)))
+        carries.emplace_back(output.name, absl::StrCat(stem, rest));
+    }
+  }
+  return carries;
+}
+
+absl::StatusOr<std::vector<std::pair<std::string, std::string>>> ParseCarries(
+    const std::string& json) {
+  google::protobuf::Struct pairs;
+  const auto is_name = [](const auto& pair) { return pair.second.has_string_value(); };
+  if (!google::protobuf::util::JsonStringToMessage(json, &pairs).ok() ||
+      !std::ranges::all_of(pairs.fields(), is_name)) {
+    return InvalidArgument(R"(parameter "carry" must be JSON like {"present": "past"})");
+  }
+  std::vector<std::pair<std::string, std::string>> carries;
+  for (const auto& [output, input] : pairs.fields())
+    carries.emplace_back(output, input.string_value());
+  return carries;
+}
+
+// Triton's sequences. A model that carries nothing has no state, and they mean nothing to it.
+absl::Status DecodeSequence(const Parameters& parameters, const Composite& graph, CallSpec& spec) {
+  const auto parameter = [&](const char* name) {
+    const auto found = parameters.find(name);
+    return found == parameters.end() ? InferParameter() : found->second;
+  };
+  const InferParameter id = parameter("sequence_id");
+  const uint64_t number = id.has_uint64_param() ? id.uint64_param() : id.int64_param();
+  CallSpec::Step step{.sequence = number != 0 ? absl::StrCat(number) : id.string_param(),
+                      .starts = parameter("sequence_start").bool_param(),
+                      .ends = parameter("sequence_end").bool_param()};
+  const bool has_carry = parameters.contains("carry");
+  if (step.sequence->empty())
+    return has_carry ? InvalidArgument(R"(parameter "carry" needs a sequence_id)")
+                     : absl::OkStatus();
+  RETURN_IF_ERROR(CheckEcho("the sequence_id", *step.sequence));
+  if (has_carry) {
+    ASSIGN_OR_RETURN(step.carries, ParseCarries(parameter("carry").string_param()));
+  } else if (step.starts) {
+    step.carries = CarriesByName(graph);
+  }
+  if (!step.starts || has_carry || !step.carries.empty()) spec.step = std::move(step);
   return absl::OkStatus();
 }
 
@@ -263,6 +323,7 @@ absl::Status DecodeInference(Catalogue& catalogue, const std::string& caller,
   ASSIGN_OR_RETURN(echo.outputs, DecodeOutputs(*model.op, request));
   spec.takes_only_tensors = true;
   if (echo.graph) {
+    RETURN_IF_ERROR(DecodeSequence(request.parameters(), *echo.graph, spec));
     for (size_t position : echo.outputs)
       spec.output_names.push_back(echo.graph->outputs[position].name);
   } else if (!echo.outputs.empty()) {

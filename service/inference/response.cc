@@ -50,7 +50,7 @@ InferResult EncodeInference(Call& call, const InferEcho& echo) {
   if (const auto& profile = call.stats().profile) Describe(*profile, response);
   const std::vector<Buffer> contents = call.TakeWholeOutputs();
   for (size_t i = 0; i < (echo.outputs.empty() ? contents.size() : echo.outputs.size()); ++i) {
-    const size_t position = echo.outputs.empty() ? i : echo.outputs[i];
+    const size_t position = echo.outputs.empty() ? call.PositionOfOutput(i) : echo.outputs[i];
     auto& output = *response.add_outputs();
     output.set_name(echo.graph ? echo.graph->outputs[position].name
                                : OutputName(*call.record().op, position));

@@ -53,7 +53,8 @@ class Trials {
   std::optional<Footprint> Try(const InputPatterns& patterns, int64_t batch, int64_t size) {
     PlanRequest request{.soc = &graph_.devices.front()->soc(),
                         .multiplier = options_.multiplier,
-                        .graph = graph_.composite};
+                        .graph = graph_.composite,
+                        .leeway = {.reorders = true, .guesses = true}};
     for (TensorDesc desc : patterns) {
       if (!desc.shape.empty() && desc.shape.front() == kAnySize) desc.shape.front() = batch;
       std::ranges::replace(desc.shape, kAnySize, size);
@@ -135,7 +136,7 @@ int64_t EstimatePackedBytes(const Composite& composite, const LoadedGraph::Weigh
       const auto [source, index] = *node.inputs[input];
       if (source && is_fixed[*source]) packed_size[*source] = std::max(packed_size[*source], size);
       const int64_t weight = index - std::ssize(composite.inputs);
-      if (source || weight < 0) continue;
+      if (source || weight < 0 || weights[weight]->packing) continue;
       std::string use = absl::StrCat(input, " ", node.op);
       for (const auto& [name, value] : node.attributes)
         absl::StrAppend(&use, name, ToString(value));

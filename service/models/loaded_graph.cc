@@ -4,16 +4,62 @@
 #include <optional>
 #include <utility>
 
+#include "kernels/lower/weight_packings.h"
 #include "kernels/tensor/status.h"
 #include "service/models/footprint.h"
 
 namespace opkiln {
 namespace {
 
-using Room = std::unique_ptr<Device::Reservation>;
+using Reserved = std::unique_ptr<Device::Reservation>;
 
 bool IsOn(const GraphSpec::Weight& weight, const Device& device) {
   return weight.resident != nullptr && weight.resident->device->SharesMemoryWith(device);
+}
+
+using Packings = std::vector<std::shared_ptr<const Packing>>;
+
+// A weight that is a handle too stays as it is, and so do those of a graph that comes with each
+// call.
+Packings PackingsOf(const LinkedGraph& graph, const LoadOptions& options) {
+  std::vector<TensorDesc> descs;
+  for (const GraphSpec::Weight& weight : graph.weights)
+    descs.push_back(weight.resident != nullptr || options.evict ? TensorDesc() : weight.desc);
+  return ChoosePackings(*graph.composite, descs, options.multiplier);
+}
+
+// The bytes of a graph's weights, which all its devices share.
+struct WeightBytes {
+  Packings packings;
+  // Whether nothing but this load holds the contents that the graph came with.
+  bool owns_given = false;
+  // Empty until the first device has granted the room.
+  std::vector<Buffer> contents;
+};
+
+// A weight that is the load's own is packed in place, so that no model is ever in memory twice.
+absl::Status PackWeights(const LinkedGraph& graph, const LoadOptions& options, BufferPool& buffers,
+                         WeightBytes& bytes) {
+  Buffer spare;
+  for (size_t i = 0; i < graph.weights.size(); ++i) {
+    const Packing* packing = bytes.packings[i].get();
+    if (packing == nullptr) continue;
+    if (options.is_cancelled && options.is_cancelled())
+      return absl::CancelledError("loading the graph was cancelled");
+    const int size = SizeOf(graph.weights[i].desc.dtype);
+    Buffer& packed = bytes.contents[i];
+    Buffer dense = packed;
+    if (packing->elements() * size == dense.size() &&
+        (bytes.owns_given || !graph.weights[i].contents)) {
+      if (spare.size() < dense.size()) spare = Buffer::Allocate(dense.size());
+      std::copy_n(dense.data(), dense.size(), spare.data());
+      dense = spare;
+    } else {
+      ASSIGN_OR_RETURN(packed, buffers.Allocate(packing->elements() * size));
+    }
+    packing->Pack(size, dense, packed);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<Buffer>> ContentsOf(const LinkedGraph& graph, const LoadOptions& options,
@@ -30,19 +76,19 @@ absl::StatusOr<std::vector<Buffer>> ContentsOf(const LinkedGraph& graph, const L
   return contents;
 }
 
-// `contents` is empty for the first device, and has each weight's bytes afterward. It asks for room
-// unless it gets some.
+// It asks for room unless it gets some.
 absl::StatusOr<LoadedGraph::Weights> Place(const LinkedGraph& graph, Device& device,
                                            const LoadOptions& options, BufferPool& buffers,
-                                           std::vector<Buffer>& contents, Room room) {
+                                           WeightBytes& stored, Reserved room) {
   const int64_t bytes = MissingWeightBytes(graph, &device);
   const Device::Demand demand{
       .bytes = bytes, .kept_bytes = options.evict ? 0 : bytes, .user = "the graph"};
   if (room == nullptr) {
     ASSIGN_OR_RETURN(room, device.AwaitRoom(demand, options.patience));
   }
-  if (contents.empty()) {
-    ASSIGN_OR_RETURN(contents, ContentsOf(graph, options, buffers));
+  if (stored.contents.empty()) {
+    ASSIGN_OR_RETURN(stored.contents, ContentsOf(graph, options, buffers));
+    RETURN_IF_ERROR(PackWeights(graph, options, buffers, stored));
   }
   LoadedGraph::Weights weights;
   for (const GraphSpec::Weight& weight : graph.weights) {
@@ -51,9 +97,12 @@ absl::StatusOr<LoadedGraph::Weights> Place(const LinkedGraph& graph, Device& dev
       continue;
     }
     const int64_t size = weight.desc.bytes();
-    weights.push_back(std::make_shared<const ResidentTensor>(
-        ResidentTensor{weight.desc, contents[weights.size()], &device,
-                       options.evict ? room->Cache(size, options.evict) : room->Keep(size)}));
+    weights.push_back(std::make_shared<const ResidentTensor>(ResidentTensor{
+        .desc = weight.desc,
+        .contents = stored.contents[weights.size()],
+        .device = &device,
+        .reservation = options.evict ? room->Cache(size, options.evict) : room->Keep(size),
+        .packing = stored.packings[weights.size()]}));
   }
   return weights;
 }
@@ -81,8 +130,9 @@ absl::Status PromiseRoomToRun(LoadedGraph& graph, absl::Span<Device* const> devi
 
 // `room` is null or the first device's, and `footprint` may be known already.
 absl::StatusOr<LoadedGraph> PlaceOnEach(const LinkedGraph& graph, const LoadOptions& options,
-                                        BufferPool& buffers, Room room,
-                                        const std::optional<Footprint>& footprint) {
+                                        BufferPool& buffers, Reserved room,
+                                        const std::optional<Footprint>& footprint,
+                                        bool owns_contents) {
   LoadedGraph loaded{graph.composite, graph.source, graph.doubt};
   if (graph.weights.empty()) {
     if (options.fill) RETURN_IF_ERROR(options.fill({}, *options.devices.front()));
@@ -90,14 +140,14 @@ absl::StatusOr<LoadedGraph> PlaceOnEach(const LinkedGraph& graph, const LoadOpti
   }
   loaded.devices = options.devices;
   std::vector<Device*> charged;
-  std::vector<Buffer> contents;
+  WeightBytes stored{PackingsOf(graph, options), owns_contents};
   for (Device* device : options.devices) {
     if (!charged.empty() && device->SharesMemoryWith(*charged.back())) {
       loaded.copies.push_back(loaded.copies.back());
       continue;
     }
-    ASSIGN_OR_RETURN(loaded.copies.emplace_back(), Place(graph, *device, options, buffers, contents,
-                                                         std::exchange(room, nullptr)));
+    ASSIGN_OR_RETURN(loaded.copies.emplace_back(),
+                     Place(graph, *device, options, buffers, stored, std::exchange(room, nullptr)));
     charged.push_back(device);
   }
   if (!options.evict) RETURN_IF_ERROR(PromiseRoomToRun(loaded, charged, options, footprint));
@@ -108,9 +158,13 @@ absl::StatusOr<LoadedGraph> PlaceOnEach(const LinkedGraph& graph, const LoadOpti
 absl::StatusOr<Footprint> FootprintOfOutline(const LinkedGraph& outline,
                                              const LoadOptions& options) {
   LoadedGraph graph{.composite = outline.composite, .devices = options.devices, .copies = {{}}};
-  for (const GraphSpec::Weight& weight : outline.weights) {
+  Packings packings = PackingsOf(outline, options);
+  for (size_t i = 0; i < packings.size(); ++i) {
+    const GraphSpec::Weight& weight = outline.weights[i];
     graph.copies.front().push_back(std::make_shared<const ResidentTensor>(
-        ResidentTensor{weight.desc, weight.contents.value_or(Buffer())}));
+        ResidentTensor{.desc = weight.desc,
+                       .contents = weight.contents.value_or(Buffer()),
+                       .packing = std::move(packings[i])}));
   }
   return EstimateFootprint(graph, options);
 }
@@ -142,13 +196,13 @@ int64_t MissingWeightBytes(const LinkedGraph& graph, const Device* device) {
 
 absl::StatusOr<LoadedGraph> LoadGraph(const LinkedGraph& graph, const LoadOptions& options,
                                       BufferPool& buffers) {
-  return PlaceOnEach(graph, options, buffers, nullptr, std::nullopt);
+  return PlaceOnEach(graph, options, buffers, nullptr, std::nullopt, /*owns_contents=*/false);
 }
 
 absl::StatusOr<LoadedGraph> LoadUnreadGraph(const UnreadGraph& graph, LoadOptions options,
                                             BufferPool& buffers) {
   std::optional<Footprint> footprint;
-  Room room;
+  Reserved room;
   if (graph.can_plan) {
     ASSIGN_OR_RETURN(footprint, FootprintOfOutline(graph.outline, options));
   }
@@ -166,7 +220,7 @@ absl::StatusOr<LoadedGraph> LoadUnreadGraph(const UnreadGraph& graph, LoadOption
   }
   ASSIGN_OR_RETURN(const LinkedGraph whole, graph.read());
   if (whole.weights.size() != graph.outline.weights.size()) footprint.reset();
-  return PlaceOnEach(whole, options, buffers, std::move(room), footprint);
+  return PlaceOnEach(whole, options, buffers, std::move(room), footprint, /*owns_contents=*/true);
 }
 
 }  // namespace opkiln

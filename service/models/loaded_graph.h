@@ -74,7 +74,7 @@ struct UnreadGraph {
   const LinkedGraph& outline;
   // Whether those of them that are small enough to be folded have their contents.
   bool can_plan = false;
-  // Gives the real graph, with all contents.
+  // Gives the real graph, with all contents. The load may overwrite those.
   std::function<absl::StatusOr<LinkedGraph>()> read;
 };
 

@@ -19,6 +19,8 @@ namespace opkiln {
 struct LoadedGraph;
 struct LinkedGraph;
 
+inline constexpr Duration kDefaultLease = std::chrono::minutes(10);
+
 // An input in memory that its client can change at any time.
 struct SharedInput {
   // From its lowest element to its highest.
@@ -43,6 +45,22 @@ struct CallSpec {
     std::optional<SharedInput> shared;
   };
 
+  // As the message Step.
+  struct Step {
+    // A handle, or empty for a new state.
+    std::string state;
+    // In place of a handle: the caller's own name for a state of this graph.
+    std::optional<std::string> sequence;
+    // Only with a sequence's name: whether this step makes the state, and whether it is its last.
+    bool starts = false;
+    bool ends = false;
+    // The names of an output and an input.
+    std::vector<std::pair<std::string, std::string>> carries;
+    uint64_t number = 0;
+    uint64_t after = 0;
+    Duration lease = kDefaultLease;
+  };
+
   // An operator's name, or a graph's hash or name.
   std::string op;
   // Empty means that of the first handle, or else the pool's default.
@@ -59,6 +77,7 @@ struct CallSpec {
   bool shares_memory = false;
   // Leaves the outputs on the device, with this lease.
   std::optional<Duration> keep;
+  std::optional<Step> step;
   std::optional<Duration> timeout;
   // Who asks. Only they can use the handles and the graphs that it leaves.
   std::string caller;

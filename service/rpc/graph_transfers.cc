@@ -24,13 +24,14 @@ absl::Status KilnService::SaveGraph(BlockingHandler& rpc) {
   // The weights stay charged until the end, even if the graph goes meanwhile.
   const LoadedGraph::Weights weights =
       graph->copies.empty() ? LoadedGraph::Weights() : graph->copies.front();
-  std::vector<Buffer> parts{Buffer::FromString(EncodeSavedHeader(graph->source))};
-  for (size_t i = 0; i < graph->source.digests.size(); ++i) parts.push_back(weights[i]->contents);
+  const Buffer header = Buffer::FromString(EncodeSavedHeader(graph->source));
+  const size_t saved = graph->source.digests.size();
   TransferGuard guard(core_.stall_timeout(), [&rpc] { rpc.Cancel(); });
   if (!weights.empty()) guard.Pin(graph);
   graph.reset();
   v1::SaveGraphResponse piece;
-  for (const Buffer& part : parts) {
+  for (size_t i = 0; i <= saved; ++i) {
+    const Buffer part = i == 0 ? header : weights[i - 1]->PlainContents();
     for (int64_t at = 0; at < part.size(); at += kPieceBytes) {
       piece.mutable_data()->assign(reinterpret_cast<const char*>(part.data() + at),
                                    std::min(kPieceBytes, part.size() - at));

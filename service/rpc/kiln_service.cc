@@ -75,7 +75,7 @@ void Describe(ServerCore& core, bool with_plans, v1::GetStatusResponse& response
   response.set_isa(std::string(TraitsOf(core.cache().isa()).name));
   response.set_threads(core.workers().threads());
   response.set_default_soc(std::string(core.devices().default_soc().name));
-  response.set_handles(core.handles().size());
+  response.set_handles(core.handles().size() + core.states().size());
   for (const auto& device : core.devices().devices()) Describe(*device, *response.add_devices());
   const KernelCache::Usage cache = core.cache().usage();
   response.set_compiles(cache.compiles);
@@ -119,7 +119,8 @@ absl::Status KilnService::Release(const RequestInfo& info, const v1::ReleaseRequ
   core_.handles().Expire(Clock::now());
   int released = 0;
   for (const std::string& handle : request.handles()) {
-    released += core_.handles().Release(handle, info.caller) ? 1 : 0;
+    if (core_.handles().Release(handle, info.caller) || core_.states().Release(handle, info.caller))
+      ++released;
   }
   response.set_released(released);
   return absl::OkStatus();

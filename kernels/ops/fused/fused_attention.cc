@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "kernels/dsl/contraction.h"
+#include "kernels/dsl/quantised.h"
 #include "kernels/ops/attention_steps.h"
-#include "kernels/ops/bytes.h"
 #include "kernels/ops/contrib.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
@@ -53,15 +53,16 @@ std::optional<MaskedAttention> AttendWithPadding(const Arguments& in, Value quer
         Select(UnpaddedKeys(in, *mask, scores), scores, scores + in.Float("mask_filter_value"));
   }
   if (!in.ok()) return std::nullopt;
+  MaskedScores masked{scores};
   if (in.Bool("unidirectional")) {
     const DType dtype = dsl::IndexDType(keys.size(2) + queries.size(2));
     const Value key = in.builder().Iota(scores.shape(), kKeyAxis, dtype);
     const Value query = in.builder().Iota(scores.shape(), kQueryAxis, dtype);
-    scores = Select(key <= query + (keys.size(2) - queries.size(2)), scores, kMaskedOut);
+    masked.Keep(key <= query + (keys.size(2) - queries.size(2)));
   }
-  const Value y = WeightedValues(AttentionWeights(scores), values);
+  const Value y = WeightedValues(masked.Weights(), values);
   if (!in.ok()) return std::nullopt;
-  return MaskedAttention{JoinHeads(y), RoundLater(Ungrouped(scores), values.dtype())};
+  return MaskedAttention{JoinHeads(y), RoundLater(Ungrouped(masked.scores), values.dtype())};
 }
 
 bool SplitsIntoHeads(const Arguments& in, absl::string_view name, int64_t width) {

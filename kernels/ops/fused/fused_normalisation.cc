@@ -1,7 +1,7 @@
 // The normalisations that ONNX Runtime joins with the sums before them.
 #include "absl/functional/function_ref.h"
+#include "kernels/dsl/quantised.h"
 #include "kernels/ops/attention_steps.h"
-#include "kernels/ops/bytes.h"
 #include "kernels/ops/contrib.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"

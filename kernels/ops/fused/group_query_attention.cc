@@ -23,6 +23,8 @@ class GroupQueryStep {
     const Value start = total_ == tokens_
                             ? in_.builder().Fill(int64_t{0}, DType::kInt64, {batch_, 1})
                             : CheckPosition(last + (1 - tokens_), past_ + 1);
+    if (appends_ && past_ > 0)
+      in_.builder().program->checks.push_back(Guarded(Equal(start, past_), start).id());
     const Value q = Rotated(Normalised(Projection(kQuery), kQueryNorm, "q_norm_epsilon"), start);
     const Value k = Rotated(Normalised(Projection(kKey), kKeyNorm, "k_norm_epsilon"), start);
     const Value keys = Cached(kPastKeys, k, start);
@@ -34,7 +36,7 @@ class GroupQueryStep {
     if (in_.Has(kBias) && in_.ok())
       scores = scores + Cast(BesideScores(in_[kBias], "attention_bias", scores), DType::kFloat32);
     if (!in_.ok()) return {};
-    const Value weights = AttentionWeights(Visible(scores, start, last), Sink());
+    const Value weights = Visible(scores, start, last).Weights(Sink());
     const Value y = WeightedValues(weights, Slice(values, 2, 0, total_));
     return in_.ok() ? Results{JoinHeads(y), keys, values} : Results();
   }
@@ -101,6 +103,8 @@ class GroupQueryStep {
     RequireShape(in_, kSinks, "head_sink", {heads_});
     RequireShape(in_, kQueryNorm, "q_norm_weight", {head_size_});
     RequireShape(in_, kKeyNorm, "k_norm_weight", {head_size_});
+    appends_ = in_.builder().target.leeway.guesses && in_.Has(kPastKeys) &&
+               IsGrowable(in_[kPastKeys]) && total_ == past_ + tokens_;
     return in_.builder().Allows({batch_, heads_, std::max(total_, past_), head_size_});
   }
 
@@ -144,6 +148,8 @@ class GroupQueryStep {
 
   // The cache "bhkd", with the new tokens "bqhd" from each sequence's start on.
   Value Cached(Input past, Value tokens, Value start) const {
+    if (appends_)
+      return dsl::Concat({in_[past], Arrange(Cast(tokens, tokens.dtype()), "bqhd", "bhqd")}, 2);
     const Shape shape{batch_, key_heads_, std::max(total_, past_), head_size_};
     const Value place = in_.builder().Iota(shape, 2);
     const auto rows_of = [&](Value x, Value row) {
@@ -157,15 +163,17 @@ class GroupQueryStep {
     return past_ == 0 ? present : Select(token < 0, rows_of(in_[past], place), present);
   }
 
-  Value Visible(Value scores, Value start, Value last) const {
+  MaskedScores Visible(Value scores, Value start, Value last) const {
     const DType dtype = dsl::IndexDType(2 * total_);
     const auto each = [&](Value x) { return Cast(Arrange(x, "bq", "bhgqk"), dtype); };
     const Value key = in_.builder().Iota(scores.shape(), kKeyAxis, dtype);
     const Value own = each(start) + in_.builder().Iota(scores.shape(), kQueryAxis, dtype);
     const Value latest = in_.Bool("causal") ? Min(own, each(last)) : each(last);
     const int64_t window = std::min(in_.Int("local_window_size"), total_);
-    const Value seen = Select(key <= latest, scores, kMaskedOut);
-    return window < 0 ? seen : Select(key > own - window, seen, kMaskedOut);
+    MaskedScores masked{scores};
+    masked.Keep(key <= latest);
+    if (window >= 0) masked.Keep(key > own - window);
+    return masked;
   }
 
   std::optional<Value> Sink() const {
@@ -184,6 +192,8 @@ class GroupQueryStep {
   int64_t past_ = 0;
   int64_t total_ = 0;
   int64_t head_size_ = 0;
+  // Whether the plan guesses that no sequence is padded, so that a carried cache only grows.
+  bool appends_ = false;
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <deque>
 #include <functional>
 
-#include "kernels/ops/bytes.h"
+#include "kernels/dsl/quantised.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/host/host_arrays.h"
 #include "kernels/ops/host/host_values.h"

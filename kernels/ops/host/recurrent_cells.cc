@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "kernels/dsl/contraction.h"
-#include "kernels/ops/bytes.h"
+#include "kernels/dsl/quantised.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
 

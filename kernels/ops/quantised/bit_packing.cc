@@ -11,12 +11,12 @@ namespace {
 
 constexpr absl::string_view kUnpack4Bit = "Unpack4Bit";
 
-Value NibblesAt(const Nibbles& nibbles, Value positions) {
-  const Value codes = CodesAt(nibbles.bytes, 4, positions);
-  return nibbles.is_signed ? Bitcast((codes ^ 8) - 8, DType::kInt8) : codes;
+Value FieldsAt(dsl::Builder& builder, dsl::Notes::BitFields fields, Value positions) {
+  const Value codes = CodesAt({builder, fields.bytes, DType::kUint8}, fields.bits, positions);
+  const int sign = 1 << (fields.bits - 1);
+  return fields.is_signed ? Bitcast((codes ^ sign) - sign, DType::kInt8) : codes;
 }
 
-// One formula over the result's own shape, so that it joins the kernel that reads it.
 Results Unpack4Bit(const Arguments& in) {
   const Shape shape = in.Ints("shape");
   if (!in.Require(shape.size() <= kMaxRank, "shape has over ", kMaxRank, " axes") ||
@@ -26,9 +26,7 @@ Results Unpack4Bit(const Arguments& in) {
                   CeilDiv(NumElements(shape), 2), " bytes")) {
     return {};
   }
-  Stage positions{{Primitive::kPosition, DType::kInt64}, shape};
-  positions.window = Window::Dense(shape);
-  return {NibblesAt({in[0], in.Bool("signed")}, {in.builder(), positions, DType::kInt64})};
+  return {UnpackedCodes(in[0], 4, in.Bool("signed"), shape)};
 }
 
 // Pack and Unpack take groups of codes as the digits of a number, and join those numbers' bits.
@@ -144,8 +142,8 @@ Value OverPowerOfTwo(Value x, int64_t divisor) {
 }
 
 Value ElementsAt(Value x, Value positions) {
-  if (const std::optional<Nibbles> nibbles = NibblesOf(x))
-    return Cast(NibblesAt(*nibbles, positions), x.dtype());
+  if (const auto* fields = dsl::NoteOf(x.builder().notes.bit_fields, x.id()))
+    return Cast(FieldsAt(x.builder(), *fields, positions), x.dtype());
   return Gather(x, positions.shape(), {Shape(positions.rank())}, positions);
 }
 
@@ -157,17 +155,16 @@ Value CodesAt(Value bytes, int64_t bits, Value positions) {
   return ShiftedRight(byte, shift) & ((1 << bits) - 1);
 }
 
-// The first operands of Unpack4Bit's formula lead to its gather. Only a signed one has an xor.
-std::optional<Nibbles> NibblesOf(Value x) {
-  const std::vector<Stage>& stages = x.builder().program->stages;
-  bool is_signed = false;
-  for (const Stage* stage = &x.stage(); stage->origin.op == kUnpack4Bit && !stage->operands.empty();
-       stage = &stages[stage->operands[0]]) {
-    if (stage->primitive == Primitive::kGather)
-      return Nibbles{{x.builder(), *stage->source, DType::kUint8}, is_signed};
-    is_signed = is_signed || stage->primitive == Primitive::kXor;
-  }
-  return std::nullopt;
+// One formula over the result's own shape, so that it joins the kernel that reads it.
+Value UnpackedCodes(Value bytes, int bits, bool is_signed, const Shape& shape) {
+  dsl::Builder& builder = bytes.builder();
+  if (bits == 8 || !builder.Allows(shape)) return Reshape(bytes, shape);
+  Stage positions{{Primitive::kPosition, DType::kInt64}, shape};
+  positions.window = Window::Dense(shape);
+  const dsl::Notes::BitFields fields{bytes.id(), bits, is_signed};
+  const Value codes = FieldsAt(builder, fields, {builder, positions, DType::kInt64});
+  if (builder.status.ok()) builder.notes.bit_fields[codes.id()] = fields;
+  return codes;
 }
 
 std::vector<Operator> BitPackingOperators() {

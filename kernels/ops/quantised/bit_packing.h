@@ -16,17 +16,13 @@ inline dsl::Value ShiftedRight(dsl::Term x, dsl::Term bits) {
 dsl::Value OverPowerOfTwo(dsl::Value x, int64_t divisor);
 
 // The elements of `x` at these int64 positions in row-major order, which must be in range. If `x`
-// is a result of Unpack4Bit, only these are unpacked.
+// is a result of UnpackedCodes, only these are unpacked.
 dsl::Value ElementsAt(dsl::Value x, dsl::Value positions);
 
 // The same for the codes that `bytes` hold, as uint8. `bits` divides 8.
 dsl::Value CodesAt(dsl::Value bytes, int64_t bits, dsl::Value positions);
 
-// What a result of Unpack4Bit was made from.
-struct Nibbles {
-  dsl::Value bytes;
-  bool is_signed;
-};
-std::optional<Nibbles> NibblesOf(dsl::Value x);
+// All the codes that `bytes` hold, as bytes of this shape. A product can read them packed.
+dsl::Value UnpackedCodes(dsl::Value bytes, int bits, bool is_signed, const Shape& shape);
 
 }  // namespace opkiln

@@ -1,8 +1,7 @@
 // Operators on weights of a few bits, with a scale and a zero point for each block of them.
 //
-// The weights stay packed. A plane is the codes that lie in the same bits of each byte, so a vector
-// of bytes decodes to a vector of one plane with a shift and a mask. A product takes the planes in
-// turn, and reorders its other, smaller tensors to match.
+// The weights stay packed. A product is written as one of the floats that they stand for, and the
+// cube decodes them as it multiplies.
 #include "kernels/ops/quantised/low_bit_weights.h"
 
 #include <algorithm>
@@ -11,7 +10,7 @@
 
 #include "kernels/dsl/contraction.h"
 #include "kernels/dsl/padding.h"
-#include "kernels/ops/bytes.h"
+#include "kernels/dsl/quantised.h"
 #include "kernels/ops/contrib.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
@@ -21,23 +20,7 @@
 namespace opkiln {
 namespace {
 
-// For up to this many rows, decoding the weights for each is faster than writing them out once.
-constexpr int64_t kMostDecodingRows = 4;
-
-// As int32.
-Value PlaneOf(Value bytes, int64_t bits, int64_t plane) {
-  const Value wide = Cast(bytes, DType::kInt32);
-  const Value low = plane == 0 ? wide : ShiftedRight(wide, plane * bits);
-  return (plane + 1) * bits == 8 ? low : low & ((1 << bits) - 1);
-}
-
 Value AsFloat32(Value x) { return Cast(x, DType::kFloat32); }
-
-// An axis at a time, since a scale's stride keeps the two from merging into one loop.
-Value SumAlongBoth(Value x, size_t first, size_t second) {
-  const Value sum = ReduceSum(ReduceSum(x, AxisSet().set(first)), AxisSet().set(second));
-  return Squeeze(sum, AxisSet().set(first).set(second));
-}
 
 Value AsRows(Value a) {
   return Reshape(a, {NumElements(SizesOf(a, 0, a.rank() - 1)), a.shape().back()});
@@ -68,56 +51,37 @@ Value TimesWritten(Value a, Value weights) {
   return Transpose(MatMul(weights, Transpose(a, {1, 0})), {1, 0});
 }
 
-// Its axes go by letters: m for rows, n for columns, b for blocks, p for planes, and j for the
-// bytes of a block.
 class NBitProduct {
  public:
   // The attributes have been checked.
   explicit NBitProduct(const Arguments& in)
       : in_(in),
         bits_(in.Int("bits")),
-        planes_(8 / bits_),
+        per_byte_(8 / bits_),
         block_(in.Int("block_size")),
         columns_(in.Int("N")),
         blocks_(CeilDiv(in.Int("K"), block_)) {}
 
-  // As float32 [rows, columns].
+  // As float32.
   Value Of(Value a) const {
     if (!in_.builder().Allows({columns_, blocks_, block_}) || IsOmitted())
-      return in_.builder().Fill(0.0, DType::kFloat32, {a.size(0), columns_});
-    RequireShape(in_, 1, "B", {columns_, blocks_, block_ / planes_});
+      return in_.builder().Fill(0.0, DType::kFloat32, WithColumns(a, columns_));
+    RequireShape(in_, 1, "B", {columns_, blocks_, block_ / per_byte_});
     RequireEachColumn(2, "scales", blocks_);
-    RequireEachColumn(3, "zero_points", HasPackedZeros() ? CeilDiv(blocks_, planes_) : blocks_);
+    RequireEachColumn(3, "zero_points", HasPackedZeros() ? CeilDiv(blocks_, per_byte_) : blocks_);
     if (in_.Has(4) && in_[4].shape() != Shape{blocks_ * block_})
-      RequireShape(in_, 4, "g_idx", {a.size(1)});
+      RequireShape(in_, 4, "g_idx", {a.shape().back()});
     if (!in_.ok()) return a;
-    if (in_.Has(4)) return TimesWritten(a, ByGroupIndex(a.size(1)));
+    if (in_.Has(4)) return MatMul(a, Transpose(ByGroupIndex(a.shape().back()), {1, 0}));
 
-    const Value split =
-        Reshape(Completed(a, 1, block_), {a.size(0), blocks_, block_ / planes_, planes_});
-    const Value ordered = Reshape(Arrange(split, "mbjp", "mbpj"), {a.size(0), blocks_ * block_});
-    const Shape each{columns_, blocks_, 1};
-    const Value scales = AsFloat32(Reshape(in_[2], each));
+    const Shape each{columns_, blocks_};
+    const Value codes =
+        UnpackedCodes(in_[1], static_cast<int>(bits_), false, {columns_, blocks_ * block_});
     const Value column = in_.builder().Iota(each, 0);
     const Value zeros = ZeroPointAt(column, in_.builder().Iota(each, 1));
-    const auto steps = [&](int64_t plane) {
-      return AsFloat32(PlaneOf(in_[1], bits_, plane)) - zeros;
-    };
-    if (a.size(0) > kMostDecodingRows) {
-      std::vector<Value> planes;
-      planes.reserve(planes_);
-      for (int64_t plane = 0; plane < planes_; ++plane) planes.push_back(steps(plane) * scales);
-      return TimesWritten(ordered, Reshape(dsl::Concat(planes, 2), {columns_, blocks_ * block_}));
-    }
-    const Value terms = Reshape(ordered, {a.size(0), 1, blocks_, block_});
-    const auto beside = [&](int64_t plane) {
-      return Slice(terms, 3, plane * block_ / planes_, block_ / planes_);
-    };
-    Value sum = steps(0);
-    sum = sum * beside(0);
-    for (int64_t plane = 1; plane < planes_; ++plane)
-      sum = MulAdd(steps(plane), beside(plane), sum);
-    return SumAlongBoth(sum * scales, 2, 3);
+    const Value weights =
+        dsl::Dequantise({codes, Reshape(in_[2], each), zeros, 1, block_}, DType::kFloat32);
+    return MatMul(Completed(a, a.rank() - 1, block_), Transpose(weights, {1, 0}));
   }
 
  private:
@@ -132,8 +96,8 @@ class NBitProduct {
 
   Value ZeroPointAt(Value column, Value block) const {
     if (!in_.Has(3)) return in_.builder().Fill(int64_t{1} << (bits_ - 1), DType::kFloat32);
-    if (!HasPackedZeros()) return AsFloat32(ElementsAt(in_[3], column * blocks_ + block));
-    return AsFloat32(CodesAt(in_[3], bits_, column * RoundUp(blocks_, planes_) + block));
+    if (!HasPackedZeros()) return ElementsAt(in_[3], column * blocks_ + block);
+    return CodesAt(in_[3], bits_, column * RoundUp(blocks_, per_byte_) + block);
   }
 
   // The weights [columns, terms], where g_idx says which block's scale each term has.
@@ -142,13 +106,13 @@ class NBitProduct {
     const Value column = in_.builder().Iota({columns_, 1}, 0);
     const Value first = column * (blocks_ * block_);
     const Value codes = AsFloat32(CodesAt(in_[1], bits_, first + in_.builder().Iota({terms}, 0)));
-    const Value steps = codes - ZeroPointAt(column, block);
+    const Value steps = codes - AsFloat32(ZeroPointAt(column, block));
     return steps * AsFloat32(ElementsAt(in_[2], column * blocks_ + block));
   }
 
   const Arguments& in_;
   const int64_t bits_;
-  const int64_t planes_;
+  const int64_t per_byte_;
   const int64_t block_;
   const int64_t columns_;
   const int64_t blocks_;
@@ -161,9 +125,9 @@ Results MatMulNBits(const Arguments& in) {
   RequireTerms(in, in.Int("K"));
   RequireShape(in, 5, "bias", {in.Int("N")});
   if (!HasBitsAndBlocks(in, in.Int("bits")) || !in.builder().Allows({in.Int("N")})) return {};
-  Value y = NBitProduct(in).Of(AsFloat32(AsRows(a)));
+  Value y = NBitProduct(in).Of(AsFloat32(a));
   if (in.Has(5)) y = y + AsFloat32(in[5]);
-  return {RoundLater(Reshape(y, WithColumns(a, in.Int("N"))), a.dtype())};
+  return {RoundLater(y, a.dtype())};
 }
 
 // What the 16 codes of bitsandbytes stand for, in FP4 and in NF4.
@@ -195,39 +159,6 @@ Results MatMulBnb4(const Arguments& in) {
   const Value y =
       TimesWritten(AsFloat32(AsRows(in[0])), transposes ? weights : Transpose(weights, {1, 0}));
   return {RoundLater(Reshape(y, WithColumns(in[0], y.size(1))), in[0].dtype())};
-}
-
-// MatMul(A, B), where B is DequantizeLinear of the other inputs, which that has checked.
-Results MatMulOfNibbles(const Arguments& in) {
-  const Value a = in[0];
-  const Value b = in[1];
-  const int64_t block = in.Int("block_size");
-  const std::optional<Nibbles> nibbles = NibblesOf(in[2]);
-  const bool suits = nibbles && b.rank() == 2 && a.rank() > 0 && a.shape().back() == b.size(0) &&
-                     block > 0 && in.Axis("axis", b) == 0 && b.size(0) % block == 0 &&
-                     b.size(1) % 2 == 0 && kUpToFloat32.Contains(in.Desc(1).dtype) &&
-                     b.dtype() == in.Desc(1).dtype;
-  if (!suits) return {MatMul(a, b)};
-
-  // Here a plane is every other column.
-  const Shape shape{b.size(0) / block, block, b.size(1) / 2};
-  const Value rows = AsRows(a);
-  const auto product_with = [&](int64_t plane) {
-    const auto of_blocks = [&](Value x) {
-      return Reshape(AsFloat32(Slice(x, 1, plane, shape[2], 2)), {shape[0], 1, shape[2]});
-    };
-    const Value codes = PlaneOf(Reshape(nibbles->bytes, shape), 4, plane);
-    Value steps = AsFloat32(nibbles->is_signed ? (codes ^ 8) - 8 : codes);
-    if (in.Has(4)) steps = steps - of_blocks(in[4]);
-    const Value weights = Cast(steps * of_blocks(in[3]), b.dtype());
-    if (rows.size(0) > kMostDecodingRows)
-      return MatMul(rows, Reshape(weights, {b.size(0), shape[2]}));
-    return SumAlongBoth(Reshape(rows, {rows.size(0), shape[0], block, 1}) * weights, 2, 1);
-  };
-  const Value y = dsl::Assemble(
-      {rows.size(0), b.size(1)},
-      {{product_with(0), {{b.size(1), 2}, 0}}, {product_with(1), {{b.size(1), 2}, 1}}});
-  return {Reshape(y, WithColumns(a, b.size(1)))};
 }
 
 // The position in a tensor of `shape` that has these coordinates.
@@ -290,7 +221,7 @@ Results GatherBlockQuantized(const Arguments& in) {
 
 bool UnpacksBits(absl::string_view op) {
   constexpr auto kUnpacking = std::to_array<absl::string_view>(
-      {"DequantizePacked", "MatMul.4bit", "Unpack", "Unpack4Bit", "com.microsoft.MatMulNBits",
+      {"DequantizePacked", "Unpack", "Unpack4Bit", "com.microsoft.MatMulNBits",
        "com.microsoft.MatMulBnb4", "com.microsoft.GatherBlockQuantized"});
   return std::ranges::find(kUnpacking, op) != kUnpacking.end();
 }
@@ -298,18 +229,6 @@ bool UnpacksBits(absl::string_view op) {
 std::vector<Operator> LowBitOperators() {
   constexpr Presence kMaybe = Presence::kOptional;
   const AttributeDef bits{"bits", AttributeType::kInt, 4};
-  const Operator of_nibbles{
-      .name = "MatMul.4bit",
-      .inputs = {{"A", kFloats},
-                 {"B", kFloats},
-                 Separate("x", kAllDTypes),
-                 Separate("x_scale", kFloats),
-                 Separate("x_zero_point", kAllDTypes, kMaybe)},
-      .outputs = {"Y"},
-      .attributes = {{"axis", AttributeType::kInt, 1}, {"block_size", AttributeType::kInt, 0}},
-      .define = MatMulOfNibbles,
-      .layouts = Layouts::kRearranging,
-      .multiplies = true};
   return {
       {.name = "com.microsoft.MatMulNBits",
        .summary = "A times the transpose of B, plus bias. B has 2, 4 or 8 bits, in scaled blocks.",
@@ -328,8 +247,7 @@ std::vector<Operator> LowBitOperators() {
                       {"weight_prepacked", AttributeType::kInt, 0}},
        .define = MatMulNBits,
        .layouts = Layouts::kRearranging,
-       .multiplies = true,
-       .parts = {of_nibbles}},
+       .multiplies = true},
       {.name = "com.microsoft.MatMulBnb4",
        .summary = "A times B, or its transpose. B has codes of FP4 or NF4, in scaled blocks.",
        .inputs = {{"A", kUpToFloat32}, Separate("B", kOnlyUint8), {"absmax", kUpToFloat32}},

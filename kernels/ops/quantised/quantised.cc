@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "kernels/ops/bytes.h"
+#include "kernels/dsl/quantised.h"
 #include "kernels/ops/contrib.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
@@ -40,7 +40,9 @@ Operator QLinearBinary(absl::string_view name, absl::string_view summary, Primit
                                        {"B", "B_scale", "B_zero_point"},
                                        {"", "C_scale", "C_zero_point"}},
                                       Presence::kOptional);
-  return {name, summary, inputs, {"C"}, {}, define, Layouts::kRearranging};
+  Operator op{name, summary, inputs, {"C"}, {}, define, Layouts::kRearranging};
+  op.is_pointwise = true;
+  return op;
 }
 
 Operator QLinearUnary(absl::string_view name, absl::string_view summary,

@@ -1,5 +1,6 @@
 // Products of quantised tensors. Their sums are exact int32s, which are scaled once.
-#include "kernels/ops/bytes.h"
+#include "kernels/dsl/channels_last.h"
+#include "kernels/dsl/quantised.h"
 #include "kernels/ops/contrib.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
@@ -37,16 +38,18 @@ Results QLinearMatMul(const Arguments& in) {
 Results QLinearConv(const Arguments& in) {
   const Results convolved = InlineOn(in, "ConvInteger", {0, 3, 2, 5});
   if (convolved.empty()) return {};
-  const Value sums = convolved[0].value;
-  const size_t axis = ChannelAxis(in.Desc(0).format);
-  if (in[4].elements() != 1) RequireShape(in, 4, "w_scale", {sums.size(axis)});
-  if (!RequireShape(in, 8, "B", {sums.size(axis)})) return {};
-  const auto of_channels = [&](Value list) { return AlongAxis(list, axis, sums.rank()); };
+  // With its channels last, all that follows is the epilogue of the sums.
+  const bool is_turned = ChannelAxis(in.Desc(0).format) == 1;
+  const Value sums = is_turned ? WithChannelsLast(convolved[0].value) : convolved[0].value;
+  const int64_t channels = sums.shape().back();
+  if (in[4].elements() != 1) RequireShape(in, 4, "w_scale", {channels});
+  if (!RequireShape(in, 8, "B", {channels})) return {};
   const Value of_x = OneFloat(in, 1);
-  const Value of_sums = of_x * Cast(of_channels(in[4]), DType::kFloat32);
-  const Value scale = of_sums / OneFloat(in, 6);
-  const Value steps = ScaledSums(in, in.Has(8) ? sums + of_channels(in[8]) : sums, scale);
-  return {RoundedToBytes(in, steps, OneFloat(in, 7), in[7].dtype())};
+  const Value of_sums = of_x * OfColumns(in[4]);
+  const Value scale = Stored(of_sums / OneFloat(in, 6));
+  const Value steps = ScaledSums(in, in.Has(8) ? sums + in[8] : sums, scale);
+  const Value y = RoundedToBytes(in, steps, OneFloat(in, 7), in[7].dtype());
+  return {is_turned ? WithChannelsFirst(y) : y};
 }
 
 Results QGemm(const Arguments& in) {

@@ -23,6 +23,17 @@ struct Progress {
   int64_t to_receive = 0;  // 0 until the server has described the outputs.
 };
 
+// For each output that a graph carries, the name of its input in the next step.
+using Carry = std::map<std::string, std::string>;
+
+// As the message Step of the protocol.
+struct StateStep {
+  std::string state;
+  Carry carry;
+  uint64_t number = 0;
+  uint64_t after = 0;
+};
+
 struct Call {
   // An operator's name, or a graph's hash or name.
   std::string op;
@@ -65,6 +76,10 @@ struct Call {
   std::vector<std::string> output_names;
   // Allocates an output that is too large for its buffer, which would otherwise fail the call.
   bool may_outgrow_buffers = false;
+  // A graph then takes every sum in the order that its operator would alone.
+  bool exact = false;
+  // Stateful sets this.
+  std::optional<StateStep> step;
 };
 
 // Where a simulated call's time and unified buffer went.
@@ -108,6 +123,10 @@ struct Stats {
   std::string graph;
   // With `time_kernels`, in the order in which they ran.
   std::vector<KernelTime> kernels;
+  // For a step: the handle of its state.
+  std::string state;
+  // How many of its products with weights it took together with other calls.
+  int64_t shared_products = 0;
 };
 
 struct Result {

@@ -7,7 +7,7 @@ with opkiln.connect("127.0.0.1:50051") as kiln:
 from importlib import metadata
 
 from opkiln import aio, dsl, tbe
-from opkiln._blocking import Client, Handle, Model, connect
+from opkiln._blocking import Client, Handle, Model, Stateful, connect
 from opkiln._builder import GraphBuilder
 from opkiln._errors import Error
 from opkiln._operator import Operator, operator
@@ -22,6 +22,7 @@ __all__ = [
     "Model",
     "Operator",
     "Result",
+    "Stateful",
     "Tensor",
     "aio",
     "connect",

@@ -1,7 +1,7 @@
 """The blocking client."""
 
 import weakref
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +22,7 @@ from opkiln._onnx_files import OnnxSource
 from opkiln._request import Op, Request, arguments_of
 from opkiln._results import BaseHandle, Kept, Result, unpack
 from opkiln._retries import DEFAULT_RETRY_SECONDS
+from opkiln._stateful import BaseStateful
 from opkiln.v1 import kiln_pb2
 
 
@@ -244,6 +245,12 @@ class Model(BaseModel):
         """Like `run`, but also returns the call's stats."""
         return run_sync(self._call(feeds, options))
 
+    def stateful(self, carry: Mapping[str, str], *, ttl: float | None = None) -> "Stateful":
+        """A sequence of runs that keeps each output which `carry` names on the device, as the input
+        that it maps to. `ttl` is the state's lease in seconds, which each run renews.
+        """
+        return Stateful(self, carry, ttl)
+
     def compile(self, feeds: Feeds = (), /, **options: Any) -> kiln_pb2.CompileResponse:
         """As the client's, and so are the next two."""
         return run_sync(self._feed(self._core.compile, feeds, options))
@@ -261,3 +268,29 @@ class Model(BaseModel):
     def delete(self) -> None:
         """Frees the weights, unless the graph has another name. It is no error if it is gone."""
         run_sync(self._delete())
+
+
+class Stateful(BaseStateful):
+    """A model with a state on the server, such as a KV cache. Its `with` block closes it."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def run(self, feeds: Feeds = (), /, **options: Any) -> list[Any]:
+        """One step, which returns the outputs that are not carried.
+
+        The first gives the carried inputs too, and later ones omit them. One that raises leaves
+        the state as it was. The keywords are those of `Model.run`.
+        """
+        return self.call(feeds, **options).outputs
+
+    def call(self, feeds: Feeds = (), /, **options: Any) -> Result:
+        """Like `run`, but also returns the call's stats."""
+        return run_sync(self._call(feeds, options))
+
+    def close(self, *, timeout: float | None = None) -> None:
+        """Frees the state. A later run is a first one again."""
+        run_sync(self._close(Deadline(timeout)))

@@ -171,7 +171,7 @@ class Core:
         home, make_handle = self._home, self._make_handle
         destination = home.destination_of_call(request)
         result = await self.rpcs.execute(request, destination, make_handle)
-        if not request.header.keep or request.first_handle:
+        if not request.header.keep or request.first_handle or result.stats.state:
             return result
         if not (kept := next(handles_in(result.outputs), None)):
             return result
@@ -188,10 +188,15 @@ class Core:
 
     async def release(self, kept: Iterable[Kept], deadline: Deadline) -> None:
         """Frees handles, in one round trip for each replica that has any."""
-        by_replica = defaultdict(list)
         with blame("release", "handles"):
-            for handle in handles_in(kept):
-                by_replica[replica_of(handle.id)].append(handle.id)
+            ids = [handle.id for handle in handles_in(kept)]
+        await self.release_ids(ids, deadline)
+
+    async def release_ids(self, ids: Iterable[str], deadline: Deadline) -> None:
+        """The same for the ids of handles or of states."""
+        by_replica = defaultdict(list)
+        for each in ids:
+            by_replica[replica_of(each)].append(each)
         for replica, handles in by_replica.items():
             message = kiln_pb2.ReleaseRequest(handles=handles)
             await self.rpcs.ask(message, deadline, Destination(replica=replica))

@@ -48,6 +48,7 @@ class Request:
         timeout: float | None = None,
         trace: bool = False,
         time_kernels: bool = False,
+        _step: kiln_pb2.Step | None = None,
         **attributes: object,
     ) -> None:
         self.op = op
@@ -76,14 +77,17 @@ class Request:
                 timeout_seconds=self.deadline.timeout,
                 trace=bool(trace),
                 time_kernels=bool(time_kernels),
+                step=_step,
             )
         handle = first_handle_of(inputs)
-        self.first_handle = handle.id if handle else ""
+        self.first_handle = (_step and _step.state) or (handle.id if handle else "")
         # Any replica can run such a call, and running it twice leaves nothing behind.
-        self.repeatable = not (handle or keep)
+        self.repeatable = not (self.first_handle or keep)
         if isinstance(op, Operator):
             given = [value for value in inputs if value is not None]
             self.large_inputs = encode_inputs(title, with_dtypes(title, given), self.header)
+            if "exact" in attributes and not _takes(op, "exact", len(inputs)):
+                self.header.attrs["exact"].CopyFrom(encode_attribute(bool(attributes.pop("exact"))))
             self._describe(op, inputs, attributes, soc or (handle.soc if handle else ""))
             return
         for name, value in attributes.items():
@@ -167,6 +171,11 @@ def take_out(op: Op, inputs: Sequence[Input], options: dict[str, Any]) -> Out | 
     if options.get("keep"):
         raise Error(grpc.StatusCode.INVALID_ARGUMENT, f"{title}: give only one of out and keep")
     return Out(title, given, inputs)
+
+
+def _takes(op: Operator, keyword: str, inputs: int) -> bool:
+    names, takes_any = op.keywords(inputs)
+    return keyword in names or takes_any
 
 
 def _is_attribute(op: Operator, out: object, inputs: int) -> bool:

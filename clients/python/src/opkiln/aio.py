@@ -4,7 +4,7 @@ async with opkiln.aio.connect("127.0.0.1:50051") as kiln:
     z = await kiln.run("Add", x, y)
 """
 
-from collections.abc import Collection, Generator, Iterable
+from collections.abc import Collection, Generator, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -25,10 +25,21 @@ from opkiln._onnx_files import OnnxSource
 from opkiln._request import Op, Request, arguments_of
 from opkiln._results import BaseHandle, Kept, Result, unpack
 from opkiln._retries import DEFAULT_RETRY_SECONDS
+from opkiln._stateful import BaseStateful
 from opkiln._tensor import Tensor
 from opkiln.v1 import kiln_pb2
 
-__all__ = ["Client", "Error", "GraphBuilder", "Handle", "Model", "Result", "Tensor", "connect"]
+__all__ = [
+    "Client",
+    "Error",
+    "GraphBuilder",
+    "Handle",
+    "Model",
+    "Result",
+    "Stateful",
+    "Tensor",
+    "connect",
+]
 
 
 def connect(  # noqa: PLR0913 - these are the public keywords
@@ -185,6 +196,9 @@ class Model(BaseModel):
     async def call(self, feeds: Feeds = (), /, **options: Any) -> Result:
         return await self._call(feeds, options)
 
+    def stateful(self, carry: Mapping[str, str], *, ttl: float | None = None) -> "Stateful":
+        return Stateful(self, carry, ttl)
+
     async def compile(self, feeds: Feeds = (), /, **options: Any) -> kiln_pb2.CompileResponse:
         return await self._feed(self._core.compile, feeds, options)
 
@@ -199,3 +213,22 @@ class Model(BaseModel):
 
     async def delete(self) -> None:
         await self._delete()
+
+
+class Stateful(BaseStateful):
+    """As `opkiln.Stateful`. Leaving its `async with` block closes it."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def run(self, feeds: Feeds = (), /, **options: Any) -> list[Any]:
+        return (await self.call(feeds, **options)).outputs
+
+    async def call(self, feeds: Feeds = (), /, **options: Any) -> Result:
+        return await self._call(feeds, options)
+
+    async def close(self, *, timeout: float | None = None) -> None:
+        await self._close(Deadline(timeout))

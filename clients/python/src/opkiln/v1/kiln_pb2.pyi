@@ -83,6 +83,14 @@ class CallError(_message.Message):
     retry_after_ms: int
     def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., retry_after_ms: _Optional[int] = ...) -> None: ...
 
+class Carry(_message.Message):
+    __slots__ = ["input", "output"]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    input: str
+    output: str
+    def __init__(self, output: _Optional[str] = ..., input: _Optional[str] = ...) -> None: ...
+
 class Chunk(_message.Message):
     __slots__ = ["data", "offset", "tensor"]
     DATA_FIELD_NUMBER: _ClassVar[int]
@@ -156,7 +164,7 @@ class DeviceStatus(_message.Message):
     def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., vector_cores: _Optional[int] = ..., unified_buffer_bytes: _Optional[int] = ..., capacity_bytes: _Optional[int] = ..., used_bytes: _Optional[int] = ..., resident_bytes: _Optional[int] = ..., peak_bytes: _Optional[int] = ..., queue_depth: _Optional[int] = ..., busy_seconds: _Optional[float] = ...) -> None: ...
 
 class ExecuteRequest(_message.Message):
-    __slots__ = ["attrs", "engine", "graph", "inputs", "keep", "op", "out_dtype", "output_names", "outputs", "soc", "time_kernels", "timeout_seconds", "trace", "ttl_seconds"]
+    __slots__ = ["attrs", "engine", "graph", "inputs", "keep", "op", "out_dtype", "output_names", "outputs", "soc", "step", "time_kernels", "timeout_seconds", "trace", "ttl_seconds"]
     class AttrsEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -174,6 +182,7 @@ class ExecuteRequest(_message.Message):
     OUTPUT_NAMES_FIELD_NUMBER: _ClassVar[int]
     OUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     TIME_KERNELS_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
@@ -188,11 +197,12 @@ class ExecuteRequest(_message.Message):
     output_names: _containers.RepeatedScalarFieldContainer[str]
     outputs: int
     soc: str
+    step: Step
     time_kernels: bool
     timeout_seconds: float
     trace: bool
     ttl_seconds: float
-    def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., attrs: _Optional[_Mapping[str, Attribute]] = ..., soc: _Optional[str] = ..., engine: _Optional[str] = ..., out_dtype: _Optional[str] = ..., outputs: _Optional[int] = ..., keep: bool = ..., ttl_seconds: _Optional[float] = ..., timeout_seconds: _Optional[float] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., trace: bool = ..., time_kernels: bool = ..., output_names: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., attrs: _Optional[_Mapping[str, Attribute]] = ..., soc: _Optional[str] = ..., engine: _Optional[str] = ..., out_dtype: _Optional[str] = ..., outputs: _Optional[int] = ..., keep: bool = ..., ttl_seconds: _Optional[float] = ..., timeout_seconds: _Optional[float] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., trace: bool = ..., time_kernels: bool = ..., output_names: _Optional[_Iterable[str]] = ..., step: _Optional[_Union[Step, _Mapping]] = ...) -> None: ...
 
 class ExecuteResponse(_message.Message):
     __slots__ = ["outputs", "stats"]
@@ -584,7 +594,7 @@ class SharedPlace(_message.Message):
     def __init__(self, region: _Optional[int] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ..., strides: _Optional[_Iterable[int]] = ..., pending: bool = ...) -> None: ...
 
 class Stats(_message.Message):
-    __slots__ = ["cache", "compile_ns", "cycles", "device", "execute_ns", "graph", "kernels", "profile", "queue_ns", "soc", "tiles"]
+    __slots__ = ["cache", "compile_ns", "cycles", "device", "execute_ns", "graph", "kernels", "profile", "queue_ns", "shared_products", "soc", "state", "tiles"]
     CACHE_FIELD_NUMBER: _ClassVar[int]
     COMPILE_NS_FIELD_NUMBER: _ClassVar[int]
     CYCLES_FIELD_NUMBER: _ClassVar[int]
@@ -594,7 +604,9 @@ class Stats(_message.Message):
     KERNELS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     QUEUE_NS_FIELD_NUMBER: _ClassVar[int]
+    SHARED_PRODUCTS_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
     TILES_FIELD_NUMBER: _ClassVar[int]
     cache: str
     compile_ns: int
@@ -605,9 +617,23 @@ class Stats(_message.Message):
     kernels: _containers.RepeatedCompositeFieldContainer[KernelTime]
     profile: Profile
     queue_ns: int
+    shared_products: int
     soc: str
+    state: str
     tiles: int
-    def __init__(self, cache: _Optional[str] = ..., device: _Optional[str] = ..., soc: _Optional[str] = ..., tiles: _Optional[int] = ..., queue_ns: _Optional[int] = ..., compile_ns: _Optional[int] = ..., execute_ns: _Optional[int] = ..., cycles: _Optional[int] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., graph: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[KernelTime, _Mapping]]] = ...) -> None: ...
+    def __init__(self, cache: _Optional[str] = ..., device: _Optional[str] = ..., soc: _Optional[str] = ..., tiles: _Optional[int] = ..., queue_ns: _Optional[int] = ..., compile_ns: _Optional[int] = ..., execute_ns: _Optional[int] = ..., cycles: _Optional[int] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., graph: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[KernelTime, _Mapping]]] = ..., state: _Optional[str] = ..., shared_products: _Optional[int] = ...) -> None: ...
+
+class Step(_message.Message):
+    __slots__ = ["after", "carry", "number", "state"]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    CARRY_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    after: int
+    carry: _containers.RepeatedCompositeFieldContainer[Carry]
+    number: int
+    state: str
+    def __init__(self, state: _Optional[str] = ..., carry: _Optional[_Iterable[_Union[Carry, _Mapping]]] = ..., number: _Optional[int] = ..., after: _Optional[int] = ...) -> None: ...
 
 class StreamRequest(_message.Message):
     __slots__ = ["batch", "call_id", "cancel", "chunks", "confirm", "destinations", "filled", "header"]

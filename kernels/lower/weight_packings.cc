@@ -1,0 +1,182 @@
+#include "kernels/lower/weight_packings.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "kernels/ir/window.h"
+#include "kernels/lower/constant_evaluator.h"
+
+namespace opkiln {
+namespace {
+
+// A weight, or a permutation of its axes, on its way to a product.
+struct WeightView {
+  DType dtype;
+  Shape shape;
+  Shape strides;
+};
+
+int64_t IntOr(const Graph::Node& node, const std::string& name, int64_t otherwise) {
+  const auto found = node.attributes.find(name);
+  const int64_t* value =
+      found == node.attributes.end() ? nullptr : std::get_if<int64_t>(&found->second);
+  return value != nullptr ? *value : otherwise;
+}
+
+// `order` has the axes of the terms, and then that of the columns.
+std::optional<Packing> PackingAlong(const WeightView& weight, const Shape& order) {
+  if (weight.shape.size() != order.size()) return std::nullopt;
+  const Shape sizes = Permute(weight.shape, order);
+  const int64_t group = SizeOf(weight.dtype) == 1 ? kByteTerms : 1;
+  if (sizes[sizes.size() - 2] % group != 0 || sizes.back() == NumElements(sizes))
+    return std::nullopt;
+  return Packing::Of(sizes, Permute(weight.strides, order), group);
+}
+
+// Float images of two or three axes are blocked. Others have their channels last.
+std::optional<Packing> PackingOfFilters(WeightView filters) {
+  const auto rank = std::ssize(filters.shape);
+  if (rank < 3 || filters.dtype == DType::kFloat16) return std::nullopt;
+  Shape order;
+  if (filters.dtype == DType::kFloat32 && rank > 3) {
+    if (filters.shape[0] % kCubeLanes != 0 || filters.shape[1] % kCubeLanes != 0)
+      return std::nullopt;
+    filters.shape.push_back(std::exchange(filters.shape[1], kCubeLanes) / kCubeLanes);
+    filters.strides.push_back(filters.strides[1] * kCubeLanes);
+    order.push_back(rank);
+  }
+  for (int64_t axis = 2; axis < rank; ++axis) order.push_back(axis);
+  order.insert(order.end(), {1, 0});
+  return PackingAlong(filters, order);
+}
+
+// Its codes and its scales each have a row for each column of the product.
+std::optional<Packing> PackingOfNBits(const Graph::Node& node, const WeightView& weight) {
+  const int64_t columns = IntOr(node, "N", 0);
+  const int64_t elements = NumElements(weight.shape);
+  if (columns <= 0 || elements % columns != 0 ||
+      weight.strides != Window::Dense(weight.shape).strides)
+    return std::nullopt;
+  const Shape shape{columns, elements / columns};
+  return PackingAlong({weight.dtype, shape, Window::Dense(shape).strides}, {1, 0});
+}
+
+std::optional<Packing> PackingForProduct(const Graph::Node& node, size_t input,
+                                         const WeightView& weight) {
+  const auto is = [&](absl::string_view op, size_t position) {
+    return node.op == op && input == position;
+  };
+  if (is("com.microsoft.MatMulNBits", 1) || is("com.microsoft.MatMulNBits", 2))
+    return PackingOfNBits(node, weight);
+  if (is("Conv", 1) || is("ConvInteger", 1) || is("QLinearConv", 3))
+    return IntOr(node, "group", 1) == 1 ? PackingOfFilters(weight) : std::nullopt;
+  if (is("MatMul", 1) || is("Gemm", 1) || is("MatMulInteger", 1) || is("QLinearMatMul", 3) ||
+      is("com.microsoft.QGemm", 3) || is("com.microsoft.MatMulIntegerToFloat", 1) ||
+      is("com.microsoft.DynamicQuantizeMatMul", 1) || is("com.microsoft.Attention", 1)) {
+    return PackingAlong(weight, IntOr(node, "transB", 0) != 0 ? Shape{1, 0} : Shape{0, 1});
+  }
+  return std::nullopt;
+}
+
+// Follows each weight to the products that read it.
+class PackingChooser {
+ public:
+  explicit PackingChooser(const Composite& graph) : graph_(graph) {
+    for (int number = 0; number < std::ssize(graph.nodes); ++number) {
+      const Graph::Node& node = graph.nodes[number];
+      for (size_t input = 0; input < node.inputs.size(); ++input) {
+        if (node.inputs[input]) readers_.insert({*node.inputs[input], {&node, input}});
+      }
+      for (const Graph::Body& body : node.bodies) {
+        for (size_t i = 0; i < body.captures.size(); ++i)
+          readers_.insert(
+              {body.captures[i], {nullptr, body.captures.size() - i, body.graph.get()}});
+      }
+    }
+    for (const Composite::Output& output : graph.outputs) readers_.insert({output.edge, {}});
+  }
+
+  // Clears `is_possible` unless all readers of the edge want `packing`, which the first one sets.
+  void Follow(Graph::Edge edge, const WeightView& weight, std::optional<Packing>& packing,
+              bool& is_possible, int depth = 0) {
+    constexpr int kDeepest = 8;
+    is_possible = is_possible && depth < kDeepest;
+    const auto [first, end] = readers_.equal_range(edge);
+    for (auto each = first; each != end && is_possible; ++each) {
+      const auto& [node, input, body] = each->second;
+      if (body != nullptr) {
+        const auto index = static_cast<int>(body->inputs.size() + body->weights.size() - input);
+        bodies_.try_emplace(body, *body)
+            .first->second.Follow({.index = index}, weight, packing, is_possible, depth + 1);
+      } else if (const auto passed =
+                     node != nullptr ? PassedOn(*node, input, weight) : std::nullopt) {
+        Follow({node - graph_.nodes.data(), 0}, *passed, packing, is_possible, depth + 1);
+      } else {
+        const auto wanted =
+            node != nullptr ? PackingForProduct(*node, input, weight) : std::nullopt;
+        is_possible = wanted && packing.value_or(*wanted) == *wanted;
+        packing = wanted;
+      }
+    }
+  }
+
+ private:
+  // A node and its input, or a body and how far from the end of its inputs, or else an output.
+  struct Reader {
+    const Graph::Node* node = nullptr;
+    size_t input = 0;
+    const Composite* body = nullptr;
+  };
+
+  // The weight behind the node's result, if a product looks through the node.
+  static std::optional<WeightView> PassedOn(const Graph::Node& node, size_t input,
+                                            WeightView weight) {
+    if (input != 0) return std::nullopt;
+    if (node.op == "Transpose" && weight.shape.size() == 2) {
+      const auto order = node.attributes.find("perm");
+      if (order != node.attributes.end() && order->second != Attribute(std::vector<int64_t>{1, 0}))
+        return std::nullopt;
+      return WeightView{weight.dtype, Permute(weight.shape, {1, 0}),
+                        Permute(weight.strides, {1, 0})};
+    }
+    const bool passes = node.op == "Identity" || node.op == "DequantizeLinear" ||
+                        (node.op == "Cast" && weight.dtype == DType::kFloat16);
+    return passes ? std::optional(std::move(weight)) : std::nullopt;
+  }
+
+  const Composite& graph_;
+  std::multimap<Graph::Edge, Reader> readers_;
+  std::map<const Composite*, PackingChooser> bodies_;
+};
+
+}  // namespace
+
+std::vector<std::shared_ptr<const Packing>> ChoosePackings(const Composite& graph,
+                                                           const std::vector<TensorDesc>& weights,
+                                                           Multiplier multiplier) {
+  // Matrices have a layout of their own for bytes, and so have pairs for bfloat16.
+  const DTypeSet floats{DType::kFloat32, DType::kFloat16};
+  const DTypeSet dtypes =
+      multiplier == Multiplier::kMatrices ? floats : floats | DTypeSet{DType::kInt8, DType::kUint8};
+  std::optional<PackingChooser> chooser;
+  std::vector<std::shared_ptr<const Packing>> packings(weights.size());
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const TensorDesc& desc = weights[i];
+    if (desc.elements() <= kLargestFolded || desc.format != Format::kNd ||
+        !dtypes.Contains(desc.dtype))
+      continue;
+    if (!chooser) chooser.emplace(graph);
+    std::optional<Packing> packing;
+    bool is_possible = true;
+    chooser->Follow({.index = static_cast<int>(graph.inputs.size() + i)},
+                    {desc.dtype, desc.shape, Window::Dense(desc.shape).strides}, packing,
+                    is_possible);
+    // A weight is charged by its own size, so its padding must be next to nothing.
+    if (is_possible && packing && packing->elements() - desc.elements() <= desc.elements() / 64)
+      packings[i] = std::make_shared<const Packing>(*std::move(packing));
+  }
+  return packings;
+}
+
+}  // namespace opkiln
