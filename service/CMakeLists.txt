@@ -49,6 +49,7 @@ opkiln_library(exec
           exec/call_messages.cc exec/copies.cc exec/flow_results.cc exec/flow_run.cc
           exec/preparations.cc exec/resolve.cc exec/run.cc exec/server_core.cc
           exec/batcher.cc exec/state.cc exec/state_step.cc exec/state_table.cc
+          exec/step_plans.cc
           exec/shared_tensors.cc exec/transfer_guard.cc exec/watchdog.cc
   PUBLIC opkiln_metrics opkiln_models)
 

@@ -55,7 +55,9 @@ int64_t Even(int64_t extent, int64_t most, int64_t grain) {
 
 // How many terms one call of the code takes: whole runs or windows, unless those are longer.
 int64_t ShareOf(const Launch& launch) {
-  if (InMatrices(launch)) return TermsOf(launch);
+  // Codes are so small that a panel's stay in the cache whole.
+  const CubeForm& form = launch.routine.cube;
+  if (InMatrices(launch) || (form.codes && form.staging == Staging::kNone)) return TermsOf(launch);
   const Contraction& sum = *launch.cube->contraction;
   const int64_t size = SizeOf(launch.routine.Factor(0).dtype);
   const int64_t wanted = Streams(launch) ? kStreams : PanelBytesOf(launch) / kPanelColumns / size;

@@ -50,6 +50,39 @@ Vec Decoder::Steps(Vec words, Vec shift) const {
   return codes_.zero == 0 ? codes.To(DType::kFloat32) : codes.To(DType::kFloat32) - codes_.zero;
 }
 
+// A code stays where it is in its half of the word, under the exponent that makes its lowest bit
+// a 1. That needs no shift and no conversion, which would compete with the multiplications for a
+// port.
+Vec Decoder::StepsAt(Vec words, int place) const {
+  constexpr int kFractionBits = 23;
+  constexpr int kBias = 127;
+  const int shift = place * codes_.bits % 16;
+  const Vec half = place * codes_.bits < 16 ? words : words >> 16;
+  const Vec field = half & half.Int(((1 << codes_.bits) - 1) << shift);
+  const Vec real =
+      (field | half.Int((kBias + kFractionBits - shift) << kFractionBits)).As(DType::kFloat32);
+  return real - ((1 << (kFractionBits - shift)) + codes_.zero);
+}
+
+// The blocks are too short for the processor to follow by itself. Those of a whole panel are
+// neighbours, and come faster in the order of their addresses than in the order of their use.
+void Decoder::FetchNext(absl::Span<llvm::Value* const> words, absl::Span<llvm::Value* const> scales,
+                        Vec term, Vec to_next, bool is_whole_panel) const {
+  Builder& b = term.builder();
+  const Vec of_scales = row_.operand(scales_).step_stride * row_.Index(kPanelColumns / kCubeLanes);
+  const Vec in_words = term * term.Int(kCubeLanes * codes_.bits / 8);
+  const Vec in_scales = term * term.Int(kCubeLanes * SizeOf(row_.routine().exprs[scales_].dtype)) >>
+                        panel_.Field(offsetof(CubeArguments, scale_shift));
+  const Vec count = term.Int(is_whole_panel ? words.size() : 1);
+  for (size_t j = 0; j < words.size(); ++j) {
+    const Vec line = term.Int(is_whole_panel ? j * kLineBytes : 0);
+    Fetch(b, Offset(words[is_whole_panel ? 0 : j], in_words * count + to_next + line),
+          Cache::kSecond);
+    if (j == 0 || !is_whole_panel)
+      Fetch(b, Offset(scales[j], in_scales * count + of_scales), Cache::kSecond);
+  }
+}
+
 Carried Decoder::ForTerms(const Panel::Run& run, Vec first, int blocks, bool unrolls,
                           const Carried& state, Body body) const {
   constexpr int kTermBytes = sizeof(float);
@@ -66,27 +99,23 @@ Carried Decoder::ForTerms(const Panel::Run& run, Vec first, int blocks, bool unr
     scales.push_back(StartOf(scales_, block));
     if (zeros_) zeros.push_back(StartOf(*zeros_, block));
   }
-  const Vec next_scales =
-      row_.operand(scales_).step_stride * row_.Index(kPanelColumns / kCubeLanes);
+  const bool streams = blocks * kCubeLanes == kPanelColumns;
 
   const auto add_word = [&](Vec in_left, Carried of_word) {
     const Vec term = (in_left - run.begin + run.before) >> std::countr_zero<unsigned>(kTermBytes);
     const Vec in_block = term * term.Int(kCubeLanes * codes_.bits / 8);
-    // The streams are too short for the processor to follow by itself.
-    const Vec in_scales = (term >> panel_.Field(offsetof(CubeArguments, scale_shift))) *
-                          term.Int(kCubeLanes * SizeOf(row_.routine().exprs[scales_].dtype));
-    for (int j = 0; j < blocks; ++j) {
-      Fetch(b, Offset(words[j], in_block + to_next), Cache::kSecond);
-      Fetch(b, Offset(scales[j], in_scales + next_scales), Cache::kSecond);
-    }
+    FetchNext(words, scales, term, to_next, streams);
     const auto add_term = [&](Vec place, Carried of_term) {
       const Vec shift =
           Splat(place.To(DType::kInt32) * place.To(DType::kInt32).Int(codes_.bits), kCubeLanes);
       Carried weights;
       for (int j = 0; j < blocks; ++j) {
-        Vec steps = Steps(Load(Offset(words[j], in_block), DType::kInt32,
-                               {row_.Index(0), kCubeLanes}, row_.isa()),
-                          shift);
+        const Vec word = Load(Offset(words[j], in_block), DType::kInt32,
+                              {row_.Index(0), kCubeLanes}, row_.isa());
+        const auto* constant = llvm::dyn_cast<llvm::ConstantInt>(place.value());
+        Vec steps = constant != nullptr && !codes_.is_signed
+                        ? StepsAt(word, static_cast<int>(constant->getSExtValue()))
+                        : Steps(word, shift);
         if (zeros_) steps = steps - LoadParameter(*zeros_, zeros[j], term);
         const Vec weight = steps * LoadParameter(scales_, scales[j], term);
         weights.push_back(EmitCast(EmitCast(weight, codes_.dtype), DType::kFloat32));

@@ -25,6 +25,10 @@ class Decoder {
   Vec LoadParameter(int id, llvm::Value* start, Vec term) const;
   // The codes in the bits from `shift` on, as floats, less any constant zero.
   Vec Steps(Vec words, Vec shift) const;
+  // The same for the code at a constant place, if they are unsigned.
+  Vec StepsAt(Vec words, int place) const;
+  void FetchNext(absl::Span<llvm::Value* const> words, absl::Span<llvm::Value* const> scales,
+                 Vec term, Vec to_next, bool is_whole_panel) const;
 
   Row& row_;
   const Panel& panel_;

@@ -86,8 +86,9 @@ class Stager {
       Carried vectors;
       for (int i = 0; i < Side(); ++i) {
         llvm::Value* source = AsPointer(first + Least(row_.Index(i), last) * stride);
-        Fetch(term.builder(), Offset(source, to_next_ + term * term.Int(SizeOf(dtype_))),
-              Cache::kSecond);
+        // A KV cache has its columns side by side, and comes fastest in the order of its addresses.
+        const Vec ahead = (term + row_.Index(i)) * row_.Index(Side() * SizeOf(dtype_));
+        Fetch(term.builder(), AsPointer(first + to_next_ + ahead), Cache::kSecond);
         vectors.push_back(EmitCast(Load(source, dtype_, lanes, row_.isa()), DType::kFloat32));
       }
       vectors = TurnSquares(vectors);

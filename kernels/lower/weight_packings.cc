@@ -1,6 +1,7 @@
 #include "kernels/lower/weight_packings.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <optional>
 
@@ -161,6 +162,8 @@ std::vector<std::shared_ptr<const Packing>> ChoosePackings(const Composite& grap
       multiplier == Multiplier::kMatrices ? floats : floats | DTypeSet{DType::kInt8, DType::kUint8};
   std::optional<PackingChooser> chooser;
   std::vector<std::shared_ptr<const Packing>> packings(weights.size());
+  // Each call copies all these pointers, which is quicker if they have one owner.
+  const auto all = std::make_shared<std::deque<Packing>>();
   for (size_t i = 0; i < weights.size(); ++i) {
     const TensorDesc& desc = weights[i];
     if (desc.elements() <= kLargestFolded || desc.format != Format::kNd ||
@@ -174,7 +177,7 @@ std::vector<std::shared_ptr<const Packing>> ChoosePackings(const Composite& grap
                     is_possible);
     // A weight is charged by its own size, so its padding must be next to nothing.
     if (is_possible && packing && packing->elements() - desc.elements() <= desc.elements() / 64)
-      packings[i] = std::make_shared<const Packing>(*std::move(packing));
+      packings[i] = {all, &all->emplace_back(*std::move(packing))};
   }
   return packings;
 }

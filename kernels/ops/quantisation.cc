@@ -57,6 +57,24 @@ Value Quantise(Value ratio, dsl::Term zero_point, DType dtype) {
   return Cast(Rint(ratio) + zero_point, dtype);
 }
 
+// Whether `x` has just been made of an integer product, and the plan has leeway. Its last bit is
+// then the engine's own anyway, so a product with the scale's inverse can take the place of a
+// division.
+bool Requantises(Value x, int depth = 0) {
+  // Far enough for a residual sum after a layer's own quantisation.
+  constexpr int kDeepest = 14;
+  const dsl::Builder& builder = x.builder();
+  if (!builder.target.leeway.reorders || depth > kDeepest) return false;
+  const Stage& stage = x.stage();
+  if (stage.contraction) return stage.dtype == DType::kInt32;
+  // Of two tensors, the later is the layer's own.
+  int latest = -1;
+  for (int id : stage.operands) {
+    if (builder.program->stages[id].shape == stage.shape) latest = std::max(latest, id);
+  }
+  return latest >= 0 && Requantises({x.builder(), latest, x.dtype()}, depth + 1);
+}
+
 Results QuantizeLinear(const Arguments& in) {
   DType dtype = in.Has(2) ? in[2].dtype() : DType::kUint8;
   if (in.Given("output_dtype")) {
@@ -69,7 +87,12 @@ Results QuantizeLinear(const Arguments& in) {
   if (!in.Require(kQuantised.Contains(dtype), "output_dtype must be one of ",
                   kQuantised.ToString()))
     return {};
-  const Value ratio = Cast(Cast(in[0], precision) / Cast(Spread(in, 1), precision), precision);
+  const Value x = Cast(in[0], precision);
+  const Value scale = Cast(Spread(in, 1), precision);
+  const double known =
+      precision == DType::kFloat32 && Requantises(x) ? KnownValue(scale).value_or(0) : 0;
+  const Value ratio =
+      Cast(known > 0x1p-100 && known < 0x1p100 ? x * (1 / known) : x / scale, precision);
   if (!in.Has(2)) return {Quantise(ratio, 0, dtype)};
   return {Quantise(ratio, Cast(Spread(in, 2), dsl::Working(precision)), dtype)};
 }

@@ -116,11 +116,21 @@ class CubeTile {
       if (begin >= end) continue;
       strips_.push_back({&region, entries_, end - begin});
       for (int64_t index = begin; index < end;) index += AddRowsOf(region, batch, index, end);
-      for (int64_t i = 0; i < kSpareRows * slots_; ++i) Entry(entries_)[i] = Entry(entries_ - 1)[i];
+      RepeatLastEntry();
       entries_ += kSpareRows;
     }
     // The first strip fetches the next weights, for which the longest has the most time.
     std::iter_swap(strips_.begin(), std::ranges::max_element(strips_, {}, &Strip::rows));
+  }
+
+  // The spare rows are multiplied and dropped, so they need only a left factor. The results of the
+  // first are fetched ahead.
+  void RepeatLastEntry() {
+    const int64_t slots = slots_;
+    intptr_t* const spare = Entry(entries_);
+    std::copy_n(spare - slots, slots, spare);
+    const intptr_t left = spare[left_.slot];
+    for (int64_t row = 1; row < kSpareRows; ++row) spare[row * slots + left_.slot] = left;
   }
 
   // Adds the region's rows from `index` for as long as they are neighbours, and says how many.

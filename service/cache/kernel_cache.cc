@@ -23,8 +23,7 @@ constexpr int kMostPausedPlans = 3;
 
 }  // namespace
 
-// The cache's lock guards it. But until it is complete, the outcome and the executable's symbols
-// belong to the one thread that is working on it.
+// The cache's lock guards it.
 struct KernelCache::Build {
   absl::StatusOr<Found> State() const {
     RETURN_IF_ERROR(status);
@@ -37,6 +36,12 @@ struct KernelCache::Build {
   std::atomic<bool> is_abandoned = false;
   std::shared_ptr<Executable> executable;
   bool wants_code = false;
+  // The first symbol that no compile has been started for, and how many are under way.
+  size_t next_symbol = 0;
+  int compiling = 0;
+  // Of a compile. The build ends once, when the others have ended too.
+  absl::Status compile_error;
+  bool is_ending = false;
   bool is_complete = false;
   absl::Status status;
   CacheOutcome outcome = CacheOutcome::kCode;
@@ -54,6 +59,11 @@ KernelCache::Ticket::~Ticket() {
   if (--build_->tickets > 0) return;
   build_->is_abandoned = true;
   cache_.Forget(*build_);
+}
+
+absl::StatusOr<KernelCache::Found> KernelCache::Ticket::Peek() const {
+  const std::lock_guard lock(cache_.mutex_);
+  return build_->State();
 }
 
 void KernelCache::Ticket::AwaitPlan(Listener listener) {
@@ -78,16 +88,17 @@ void KernelCache::Ticket::AwaitCode(Listener listener) {
   build_->code_listeners.push_back(std::move(listener));
   const bool starts = !std::exchange(build_->wants_code, true) && build_->executable != nullptr;
   lock.unlock();
-  if (starts) cache_.CompileFrom(build_, 0);
+  if (starts) cache_.Compile(build_);
 }
 
 // Code costs a thousand times more to make again than a plan, so it gets most of the room.
 KernelCache::KernelCache(std::unique_ptr<Jit> jit, int64_t capacity_bytes, int threads,
                          std::unique_ptr<DiskCache> disk)
     : executables_(capacity_bytes / 4),
+      compile_threads_(threads),
       code_(std::move(jit), capacity_bytes - executables_.capacity(), threads, std::move(disk)),
-      small_planners_(threads, kMostPausedPlans),
-      large_planners_(threads, kMostPausedPlans) {}
+      small_planners_(std::max(threads / 2, 1), kMostPausedPlans),
+      large_planners_(std::max(threads / 2, 1), kMostPausedPlans) {}
 
 KernelCache::~KernelCache() {
   small_planners_.Finish();
@@ -179,26 +190,43 @@ void KernelCache::OnPlanned(const std::shared_ptr<Build>& build,
   const absl::StatusOr<Found> state = build->State();
   lock.unlock();
   for (const Ticket::Listener& listener : listeners) listener(state);
-  if (goes_on) CompileFrom(build, 0);
+  if (goes_on) Compile(build);
 }
 
-void KernelCache::CompileFrom(const std::shared_ptr<Build>& build, size_t symbol) {
+void KernelCache::Compile(const std::shared_ptr<Build>& build) {
   std::vector<Executable::Symbol>& symbols = build->executable->symbols;
-  while (symbol < symbols.size() && symbols[symbol].code != nullptr) ++symbol;
-  if (symbol == symbols.size()) {
-    Complete(build, absl::OkStatus());
-    return;
+  std::vector<size_t> started;
+  std::unique_lock lock(mutex_);
+  for (size_t& next = build->next_symbol; next < symbols.size(); ++next) {
+    if (symbols[next].code != nullptr) continue;
+    if (build->compiling == compile_threads_ || build->is_abandoned) break;
+    started.push_back(next);
+    ++build->compiling;
   }
-  if (build->is_abandoned) return;
-  code_.Make({build->executable, &symbols[symbol]}, [this, build, symbol](const auto& made) {
-    if (!made.ok()) {
-      Complete(build, made.status());
-      return;
-    }
+  const bool is_done = build->next_symbol == symbols.size() && build->compiling == 0 &&
+                       !std::exchange(build->is_ending, true);
+  const absl::Status status = build->compile_error;
+  lock.unlock();
+  if (is_done) Complete(build, status);
+  for (size_t symbol : started) {
+    code_.Make({build->executable, &symbols[symbol]},
+               [this, build, symbol](const auto& made) { OnCompiled(build, symbol, made); });
+  }
+}
+
+void KernelCache::OnCompiled(const std::shared_ptr<Build>& build, size_t symbol,
+                             const absl::StatusOr<CodeCache::Made>& made) {
+  std::unique_lock lock(mutex_);
+  --build->compiling;
+  if (made.ok()) {
     build->executable->symbols[symbol].code = made->code;
     build->outcome = std::max(build->outcome, made->outcome);
-    CompileFrom(build, symbol + 1);
-  });
+  } else {
+    build->compile_error.Update(made.status());
+    build->next_symbol = build->executable->symbols.size();
+  }
+  lock.unlock();
+  Compile(build);
 }
 
 void KernelCache::Complete(const std::shared_ptr<Build>& build, const absl::Status& status) {

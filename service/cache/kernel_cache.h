@@ -51,6 +51,8 @@ class KernelCache {
     Ticket& operator=(const Ticket&) = delete;
     ~Ticket();
 
+    // What the build has so far.
+    absl::StatusOr<Found> Peek() const;
     void AwaitPlan(Listener listener);
     // Nothing is compiled until somebody asks for this.
     void AwaitCode(Listener listener);
@@ -71,7 +73,8 @@ class KernelCache {
     int64_t compiles = 0;
   };
 
-  // It has this many threads for each of small plans, large plans and compiles. `disk` may be null.
+  // It has this many threads for compiles, and half as many for each of small and large plans.
+  // `disk` may be null.
   KernelCache(std::unique_ptr<Jit> jit, int64_t capacity_bytes, int threads,
               std::unique_ptr<DiskCache> disk = nullptr);
   ~KernelCache();
@@ -98,8 +101,11 @@ class KernelCache {
   void StartPlanning(const std::shared_ptr<Build>& build, const PlanRequest& request,
                      const Planner& planner);
   void OnPlanned(const std::shared_ptr<Build>& build, absl::StatusOr<Executable> planned);
-  // Compiles the missing routines from this one on, one at a time, so that builds take turns.
-  void CompileFrom(const std::shared_ptr<Build>& build, size_t symbol);
+  // Compiles the missing routines, no more at once than there are threads, so that builds take
+  // turns.
+  void Compile(const std::shared_ptr<Build>& build);
+  void OnCompiled(const std::shared_ptr<Build>& build, size_t symbol,
+                  const absl::StatusOr<CodeCache::Made>& made);
   void Complete(const std::shared_ptr<Build>& build, const absl::Status& status);
   // These need the lock.
   void Forget(const Build& build);
@@ -111,6 +117,7 @@ class KernelCache {
   int64_t misses_ = 0;
   // The builds that are under way, by their keys.
   absl::flat_hash_map<absl::string_view, std::shared_ptr<Build>> builds_;
+  const int compile_threads_;
   CodeCache code_;
   // The reason is set before the flag.
   absl::Status stop_reason_;

@@ -91,11 +91,8 @@ absl::Status Call::OnTurn(const std::monostate& /*nothing*/) {
 
 // Reserves the executable's memory if that is known, and otherwise waits for the plan.
 absl::Status Call::FindExecutable() {
-  const std::optional<KernelCache::Planner> of_step =
-      step_ ? step_->PlannerFor(*request_) : std::nullopt;
-  ASSIGN_OR_RETURN(
-      KernelCache::Lookup lookup,
-      core_.cache().Find(*request_, of_step ? *of_step : planner_, /*keeps=*/!of_step));
+  ASSIGN_OR_RETURN(KernelCache::Lookup lookup, step_ ? step_->FindExecutable(*request_)
+                                                     : core_.cache().Find(*request_, planner_));
   ticket_ = std::move(lookup.ticket);
   if (lookup.found.executable == nullptr) {
     RETURN_IF_ERROR(AwaitWithPayload());

@@ -60,9 +60,9 @@ class ServerCore {
   DevicePool devices_;
   BufferPool buffers_;
   HandleTable handles_;
-  StateTable states_;
   Catalogue catalogue_;
   KernelCache cache_;
+  StateTable states_;
   GraphLoader loader_;
   Metrics metrics_;
   Batcher batcher_;

@@ -11,6 +11,7 @@
 
 #include "kernels/compiler.h"
 #include "service/device/handle_table.h"
+#include "service/exec/step_plans.h"
 
 namespace opkiln {
 
@@ -70,7 +71,7 @@ class State {
     bool grows = false;
     // A guess that was wrong once, such as that no sequence is padded, would be wrong again.
     bool guessed_wrong = false;
-    std::shared_ptr<StepPlanner> planner;
+    StepPlans plans;
   };
 
   explicit State(Origin origin) : origin_(std::move(origin)) {}

@@ -149,13 +149,10 @@ absl::Status StateStep::Begin(PlanRequest& request, Admission& admission, CallBu
   return absl::OkStatus();
 }
 
-std::optional<KernelCache::Planner> StateStep::PlannerFor(const PlanRequest& request) {
+absl::StatusOr<KernelCache::Lookup> StateStep::FindExecutable(const PlanRequest& request) {
   State::Habits& habits = state_->habits();
-  if (!habits.grows || request.is_dynamic()) return std::nullopt;
-  habits.planner = core_.states().PlannerFor(request);
-  return [planner = habits.planner](const PlanRequest& step, const PlanOptions& options) {
-    return planner->Plan(step, options);
-  };
+  if (!habits.grows || request.is_dynamic()) return core_.cache().Find(request);
+  return habits.plans.Find(core_.cache(), request, core_.states().PlannerFor(request));
 }
 
 void StateStep::Commit(const BufferAssignment& memory, const CallBuffers& buffers,

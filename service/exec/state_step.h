@@ -28,8 +28,7 @@ class StateStep {
   // With the turn: puts the state's tensors in place of the inputs that the call has omitted.
   absl::Status Begin(PlanRequest& request, Admission& admission, CallBuffers& buffers);
 
-  // For a state that grows. Its plans are not worth keeping.
-  std::optional<KernelCache::Planner> PlannerFor(const PlanRequest& request);
+  absl::StatusOr<KernelCache::Lookup> FindExecutable(const PlanRequest& request);
 
   void NoteWrongGuess() { state_->habits().guessed_wrong = true; }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "kernels/ir/arena.h"
 #include "kernels/lower/weight_packings.h"
 #include "kernels/tensor/status.h"
 #include "service/models/footprint.h"
@@ -37,27 +38,26 @@ struct WeightBytes {
   std::vector<Buffer> contents;
 };
 
-// A weight that is the load's own is packed in place, so that no model is ever in memory twice.
+// All packed weights share one buffer, so that the small ones lie in huge pages too. Each source
+// that is the load's own goes back to the system at once, so no model is ever in memory twice.
 absl::Status PackWeights(const LinkedGraph& graph, const LoadOptions& options, BufferPool& buffers,
                          WeightBytes& bytes) {
-  Buffer spare;
+  const auto size_of = [&](size_t i) {
+    const Graph::Input weight{.desc = graph.weights[i].desc, .packing = bytes.packings[i]};
+    return weight.packing ? weight.bytes() : 0;
+  };
+  int64_t end = 0;
+  for (size_t i = 0; i < graph.weights.size(); ++i) end += RoundUp(size_of(i), Arena::kAlignment);
+  if (end == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Buffer all, buffers.Allocate(std::exchange(end, 0)));
   for (size_t i = 0; i < graph.weights.size(); ++i) {
-    const Packing* packing = bytes.packings[i].get();
-    if (packing == nullptr) continue;
+    if (!bytes.packings[i]) continue;
     if (options.is_cancelled && options.is_cancelled())
       return absl::CancelledError("loading the graph was cancelled");
-    const int size = SizeOf(graph.weights[i].desc.dtype);
-    Buffer& packed = bytes.contents[i];
-    Buffer dense = packed;
-    if (packing->elements() * size == dense.size() &&
-        (bytes.owns_given || !graph.weights[i].contents)) {
-      if (spare.size() < dense.size()) spare = Buffer::Allocate(dense.size());
-      std::copy_n(dense.data(), dense.size(), spare.data());
-      dense = spare;
-    } else {
-      ASSIGN_OR_RETURN(packed, buffers.Allocate(packing->elements() * size));
-    }
-    packing->Pack(size, dense, packed);
+    const Buffer dense = std::exchange(bytes.contents[i], all.Slice(end, size_of(i)));
+    bytes.packings[i]->Pack(SizeOf(graph.weights[i].desc.dtype), dense, bytes.contents[i]);
+    if (bytes.owns_given || !graph.weights[i].contents) DiscardPages(dense);
+    end += RoundUp(size_of(i), Arena::kAlignment);
   }
   return absl::OkStatus();
 }
