@@ -15,9 +15,11 @@ from bench.settings import CPUS, Settings
 from bench.suites import (
     compile_time,
     cube,
+    decoding,
     growth,
     in_process,
     kernels,
+    loading,
     models,
     new_shapes,
     python_clients,
@@ -25,6 +27,7 @@ from bench.suites import (
     same_host,
     simulator,
     stress,
+    together,
     wire,
 )
 
@@ -35,6 +38,9 @@ SUITES = {
     "resident": resident.run,
     "cube": cube.run,
     "models": models.run,
+    "decoding": decoding.run,
+    "together": together.run,
+    "loading": loading.run,
     "wire": wire.run,
     "python": python_clients.run,
     "compile": compile_time.run,

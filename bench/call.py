@@ -71,7 +71,7 @@ class Call:
     output: Tensor
     # Spells `op` out, if it is a chain of operators.
     nodes: list[Node] = field(default_factory=list)
-    # The ONNX file that `op` stands for, if it is a model.
+    # An ONNX file, where `op` is one of the jobs of peers/jobs.py.
     model: str = ""
     burst: Burst = field(default_factory=Burst)
     # Whether a Python worker's time is all that its user would wait, with nothing subtracted.
@@ -91,8 +91,6 @@ class Call:
 
     def on_one_element(self) -> "Call":
         inputs = [tensor.first_element() for tensor in self.inputs]
-        if self.model:
-            return Call("Identity", {}, inputs, inputs[0])
         attrs = {**self.attrs, "pads": [0] * 4} if "pads" in self.attrs else self.attrs
         return replace(self, attrs=attrs, inputs=inputs, output=self.output.first_element())
 

@@ -37,6 +37,8 @@ class Case:
     has_weights: bool = False
     # In place of the dtype's.
     tolerance: float | None = None
+    # In place of a tolerance: the result's greatest distance from the answer.
+    within: float | None = None
     # Whether a peer is known to trade a right result for speed here, on some hosts.
     peers_may_saturate: bool = False
     # As in Call.
@@ -63,6 +65,10 @@ class Case:
         result = np.asarray(result)
         if result.shape != self.expected.shape:
             raise RuntimeError(f"{self.name}: {who} gives the shape {result.shape}")
+        if self.within:
+            if not (apart := distance(result, self.expected)) <= self.within:
+                raise WrongResultError(f"{self.name}: {who} is {apart:.2g} from the answer")
+            return
         # The mean keeps the bound sensible for elements that cancel to nearly zero.
         magnitude = np.abs(self.expected)
         tolerance = self.tolerance or TOLERANCE.get(self.out_dtype, 0)
@@ -71,6 +77,11 @@ class Case:
         if not right.all():
             wrong = f"{np.count_nonzero(~right)} of {right.size} elements"
             raise WrongResultError(f"{self.name}: {who} is wrong in {wrong}")
+
+
+def distance(result: Array, answer: Array) -> float:
+    """As a share of the answer's norm."""
+    return float(np.linalg.norm(result - answer) / np.linalg.norm(answer))
 
 
 def operator_of(op: str, nodes: list[Node], inputs: int) -> str | Graph:

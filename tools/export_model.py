@@ -2,7 +2,7 @@
 
     export_model.py NAME FOLDER [SOURCE]
 
-It runs in an environment of its own, which tests/e2e/support/published.py installs. A quantiser
+It runs in an environment of its own, which bench/published.py installs. A quantiser
 reads the float32 model at SOURCE.
 """
 

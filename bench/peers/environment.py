@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.worker import Worker, start_worker
@@ -60,6 +60,8 @@ class Peer:
     module: str
     uses_openmp: bool = False
     has_isa_setting: bool = True
+    # Unset for a peer that lives with the frameworks.
+    environment: Environment | None = None
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -73,7 +75,7 @@ class Peer:
         openmp = {"OMP_NUM_THREADS": str(threads), "OMP_WAIT_POLICY": "active"}
         if self.uses_openmp:
             openmp["OMP_PROC_BIND"] = "close"
-        command = [*FRAMEWORKS.python(), "-m", f"bench.peers.{self.module}"]
+        command = [*(self.environment or FRAMEWORKS).python(), "-m", f"bench.peers.{self.module}"]
         limits = ONLY_AVX2 if _is_avx2(isa) else {}
         return start_worker(self.name, *command, environment=WARM_MALLOC | openmp | limits)
 
@@ -96,6 +98,27 @@ FRAMEWORKS = Environment(
         "onnx==1.24.0",
     ],
 )
+
+_OPENVINO_VERSION = "2026.5.1"
+LLAMA_CPP_BUILD = "9222"
+
+# OpenVINO's dependencies include a package for telemetry, so each one that is needed is named.
+ENGINES = Environment(
+    CACHE / "engines",
+    ["python=3.13", "pip", "packaging", "pyyaml", f"llama.cpp={LLAMA_CPP_BUILD}=cpu_mkl*"],
+    [
+        "--no-deps",
+        f"openvino=={_OPENVINO_VERSION}",
+        f"numpy=={NUMPY.version}",
+        "gguf==0.19.0",
+        "ml_dtypes==0.5.4",
+        "safetensors==0.8.0",
+    ],
+)
+
+# These run whole models, as bench/peers/jobs.py asks.
+ONNX_RUNTIME_ENGINE = replace(ONNX_RUNTIME, module="onnx_runtime_engine")
+OPENVINO = Peer("OpenVINO", _OPENVINO_VERSION, "openvino_engine", environment=ENGINES)
 
 
 def cpu_flags(isa: str | None) -> set[str]:

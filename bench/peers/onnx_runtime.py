@@ -91,7 +91,7 @@ def compile_call(call: Call) -> Kernel:
     threads = int(os.environ["OMP_NUM_THREADS"]) if call.output.elements > 1 else 1
     if call.op == "Conv":
         return BlockedConv(model_of(call), threads)
-    return BoundSession(open_session(call.model or model_of(call), threads))
+    return BoundSession(open_session(model_of(call), threads))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import gc
 import json
 import sys
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
 from time import perf_counter_ns
@@ -29,6 +29,15 @@ class Kernel(Protocol):
     def result(self) -> Array: ...
 
 
+class Job(Protocol):
+    """What a worker has loaded."""
+
+    compile_ns: int
+
+    def time_ns(self, seconds: float) -> float: ...
+    def result(self) -> Array: ...
+
+
 class LoadedCall:
     def __init__(self, compile_call: Callable[[Call], Kernel], call: Call) -> None:
         self._compile = compile_call
@@ -46,7 +55,7 @@ class LoadedCall:
 
     def time_ns(self, seconds: float) -> float:
         if self._call.counts_overhead:
-            return median_ns(lambda: _duration_ns(self.kernel.run), seconds)
+            return median_ns(lambda: duration_ns(self.kernel.run), seconds)
         run, run_overhead = self.kernel.run, self._overhead.run
         whole: list[int] = []
         overhead: list[int] = []
@@ -57,9 +66,12 @@ class LoadedCall:
             # a large tensor causes in the interpreter.
             if whole and whole[-1] < SHORT_CALL_NS:
                 run()
-            whole.append(_duration_ns(run))
-            overhead.append(_duration_ns(run_overhead))
+            whole.append(duration_ns(run))
+            overhead.append(duration_ns(run_overhead))
         return median(whole) - median(overhead)
+
+    def result(self) -> Array:
+        return self.kernel.result()
 
 
 def median_ns(time_once: Callable[[], int], seconds: float) -> float:
@@ -72,20 +84,24 @@ def median_ns(time_once: Callable[[], int], seconds: float) -> float:
 
 
 def serve(compile_call: Callable[[Call], Kernel]) -> None:
+    serve_jobs(partial(LoadedCall, compile_call))
+
+
+def serve_jobs(load: Callable[[Call], Job]) -> None:
     gc.disable()  # A collection in the middle of a compile would count against the peer.
     for line in sys.stdin:
         answer: dict[str, Any] = {}
         match json.loads(line):
             case {"load": call}:
                 try:
-                    loaded = LoadedCall(compile_call, Call.from_json(call))
+                    loaded = load(Call.from_json(call))
                     answer["compile_ns"] = loaded.compile_ns
                 except UnsupportedError:
                     answer["unsupported"] = True
             case {"time": seconds}:
                 answer["ns"] = loaded.time_ns(seconds)
             case {"save": path}:
-                Path(path).write_bytes(loaded.kernel.result().tobytes())
+                Path(path).write_bytes(loaded.result().tobytes())
         print(json.dumps(answer), flush=True)
 
 
@@ -95,7 +111,7 @@ def _warmed(kernel: Kernel, call: Call) -> Kernel:
     return kernel
 
 
-def _duration_ns(run: Callable[[], None]) -> int:
+def duration_ns(run: Callable[[], object]) -> int:
     start = perf_counter_ns()
     run()
     return perf_counter_ns() - start

@@ -14,6 +14,6 @@ opkiln_extract_cpp(${PROJECT_SOURCE_DIR}/docs/cpp.md
 
 opkiln_test(clients_test
   SOURCES backlog_test.cc broken_server_test.cc client_test.cc graph_names_test.cc routing_test.cc
-          sequences_test.cc shared_memory_test.cc stream_group_test.cc ../cli/npy_test.cc
-          ../cli/text_test.cc ../proto/frame_test.cc
+          sequences_test.cc shared_memory_test.cc stateful_test.cc stream_group_test.cc
+          ../cli/npy_test.cc ../cli/text_test.cc ../proto/frame_test.cc
   LIBRARIES opkiln_cli opkiln_service opkiln_wire)

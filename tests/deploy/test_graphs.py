@@ -19,6 +19,8 @@ from opkiln.v1 import kiln_pb2 as pb
 from tests.cli.command import Command
 from tests.deploy.support.fleet import host_of, name_of
 from tests.e2e.support.asserts import assert_same, fails
+from tests.e2e.support.decoders import CARRY, by_hand, decoder, steps
+from tests.e2e.support.onnx_models import assert_close, onnx_runtime
 from tests.e2e.support.server import PATIENCE_SECONDS, wait_until
 from tests.e2e.test_graphs import GAP
 from tests.load.harness import TRANSPORTS, Load, interrupt
@@ -37,6 +39,19 @@ def test_a_clients_named_graph_is_found_whatever_the_route(proxy, connect):
         assert name in kiln.graphs()[0].names
         assert kiln.operators(name)[0].name == name
         kiln.delete_graph(name)
+
+
+def test_a_state_stays_on_its_replica(proxy, connect):
+    model = connect(proxy).load_onnx(decoder())
+
+    def decode(seed):
+        feeds = list(steps([1 + seed, 1, 5, 1, 200, 1], seed=seed))
+        with model.stateful(CARRY) as state:
+            logits = [y for each in feeds for y in state.run(each)]
+        assert_close(logits, by_hand(onnx_runtime(decoder()), feeds))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(decode, range(8)))
 
 
 def test_an_operator_follows_its_calls_to_every_replica(fleet, proxy, connect):

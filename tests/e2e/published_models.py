@@ -11,10 +11,9 @@ import pytest
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from bench import published
+from bench.published import DOWNLOADS, exported, model_file, with_float32_activations
 from tests.e2e.support import model_tasks as tasks
 from tests.e2e.support.onnx_models import normal, onnx_runtime, parse
-from tests.e2e.support.published import DOWNLOADS, exported, model_file
 from tests.e2e.support.server import PATIENCE_SECONDS
 from tests.e2e.test_docs import ROOT, blocks
 
@@ -99,7 +98,7 @@ def test_minilm_matches_onnx_runtime_on_each_instruction_set(isa_kiln):
 
 
 def test_resnet18_matches_onnx_runtime_on_each_instruction_set(isa_kiln):
-    path = published.resnet18()
+    path = model_file("resnet18")
     with isa_kiln.load_onnx(path) as model:
         assert_matches_onnx_runtime("resnet18", model, onnx_runtime(path), images("input"))
 
@@ -172,13 +171,28 @@ def test_a_language_model_matches_and_writes_the_same_text(kiln, name):
     assert got == want
 
 
-def with_float32_activations(path):
-    """The file lets ONNX Runtime round activations to int8, which changes its text."""
-    model = onnx.load(path)
-    for attribute in (attribute for node in model.graph.node for attribute in node.attribute):
-        if attribute.name == "accuracy_level":
-            attribute.i = 1
-    return model
+@pytest.mark.parametrize("name", KEY_HEADS)
+def test_a_state_gives_the_bits_of_calls_that_pass_the_cache(kiln, name):
+    model = kiln.load_onnx(model_file(name))
+    pasts = tasks.cache_names(model)
+    state = model.stateful({x.replace("past_key_values", "present"): x for x in pasts})
+
+    def run_both(feeds):
+        outputs = model.run(feeds)
+        (logits,) = state.run({x: feeds[x] for x in feeds if x not in pasts or not state.id})
+        np.testing.assert_array_equal(logits, outputs[0], strict=True)
+        return outputs
+
+    tasks.greedy(tasks.Decoder(run_both, model, KEY_HEADS[name]), list(range(100, 240)), 40)
+
+
+@pytest.mark.parametrize("name", ["smollm", "smollm_int4"])
+def test_the_chat_example_remembers_what_it_was_told(start_server, name):
+    command = [sys.executable, "examples/chat.py", "--target", start_server().address]
+    told = "My cat is called Biscuit. Say hello to her.\nWhat is my cat called?\n"
+    printed = subprocess.check_output([*command, exported(name)], cwd=ROOT, input=told, text=True)
+    print(printed)
+    assert "Biscuit" in printed.split("> ")[2]
 
 
 def with_positions(run):
@@ -269,7 +283,7 @@ def test_kokoro_without_those_phases_gives_the_same_samples(kiln):
 
 def test_a_new_sentence_length_costs_a_plan_and_few_compiles(start_server, connect):
     kiln = connect(start_server())
-    model = kiln.load_onnx(published.minilm())
+    model = kiln.load_onnx(model_file("minilm"))
     model.run(sentences(1, 20))
     resident = [device.resident_bytes for device in kiln.status().devices]
     compiles = {}
@@ -287,7 +301,7 @@ def test_a_new_sentence_length_costs_a_plan_and_few_compiles(start_server, conne
 @pytest.mark.parametrize("name", ["minilm", "resnet18"])
 def test_a_saved_model_is_served_from_a_folder(name, kiln, start_server, connect, tmp_path):
     feeds = sentences(2, 9) if name == "minilm" else [normal(1, 3, 64, 64)]
-    with kiln.load_onnx(getattr(published, name)()) as model:
+    with kiln.load_onnx(model_file(name)) as model:
         (want,) = model.run(feeds)
         model.save(tmp_path / f"{name}.kiln")
     (got,) = connect(start_server("--graph-dir", tmp_path)).model(name).run(feeds)

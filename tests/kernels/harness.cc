@@ -95,7 +95,7 @@ std::vector<Array> Run(const Executable& executable, const std::vector<Array>& i
   }
   std::vector<Array> outputs;
   outputs.reserve(plan.outputs.size());
-  for (const auto& [desc, buffer] : plan.outputs) outputs.push_back({desc, buffers[buffer]});
+  for (const auto& [desc, buffer, room] : plan.outputs) outputs.push_back({desc, buffers[buffer]});
   return outputs;
 }
 

@@ -129,7 +129,7 @@ TEST_P(HugeCalls, ADefinitionBuildsNothingAfterARefusalAtAnyStage) {
       Graph graph = Draw(op, Numbers::kUsual);
       graph.nodes[0].outputs = std::ssize(op.outputs) > 1 ? i % 3 : 0;
       BlockFirstInput(op, graph);
-      const dsl::Target target{.skips_margins = i % 2 == 0};
+      const dsl::Target target{.is_host = i % 2 == 0};
       Program whole;
       if (!Define(op, graph, target, SIZE_MAX / 2, whole).ok()) continue;
       --left;

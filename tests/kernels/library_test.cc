@@ -114,7 +114,7 @@ std::vector<std::string> OutputsOf(const Executable& executable, std::vector<Buf
   if (const absl::Status run = executable.Run(buffers); !run.ok())
     return {std::string(run.message())};
   std::vector<std::string> results;
-  for (const auto& [desc, buffer] : executable.memory->outputs) {
+  for (const auto& [desc, buffer, room] : executable.memory->outputs) {
     results.push_back(Array{desc, buffers[buffer]}.Bytes());
   }
   return results;

@@ -134,7 +134,7 @@ TEST_P(EachSchedule, GivesWayInALongTileAndKeepsItsBits) {
   std::vector<Buffer> expected(buffers.begin(), buffers.begin() + plan.inputs);
   AddBuffers(plan, expected, Buffer::Allocate);
   ASSERT_THAT(WithoutCheckpoints(plan).Run(expected), IsOk());
-  const auto [desc, output] = plan.outputs.front();
+  const auto [desc, output, room] = plan.outputs.front();
   EXPECT_EQ(std::memcmp(buffers[output].data(), expected[output].data(), desc.bytes()), 0);
 }
 

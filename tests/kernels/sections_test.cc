@@ -90,7 +90,8 @@ std::vector<Array> RunWarm(const Executable& executable, const std::vector<Array
   }
   std::vector<Array> outputs;
   outputs.reserve(memory.outputs.size());
-  for (const auto& [desc, buffer] : memory.outputs) outputs.push_back({desc, buffers[buffer]});
+  for (const auto& [desc, buffer, room] : memory.outputs)
+    outputs.push_back({desc, buffers[buffer]});
   return outputs;
 }
 

@@ -43,7 +43,7 @@ Outcome RunWith(const BufferAssignment& plan, const std::vector<Array>& inputs,
   for (const Array& input : inputs) buffers.push_back(input.data);
   AddBuffers(plan, buffers, Fenced);
   Outcome outcome{run(buffers)};
-  for (const auto& [desc, id] : plan.outputs) outcome.outputs.push_back({desc, buffers[id]});
+  for (const auto& [desc, id, room] : plan.outputs) outcome.outputs.push_back({desc, buffers[id]});
   return outcome;
 }
 

@@ -19,7 +19,8 @@ using enum DType;
 std::string SurroundedResult(const Compiled& compiled, const std::vector<Array>& inputs, int skew,
                              uint64_t streamed) {
   const jit::Launch& launch = compiled.plan->launches.at(0);
-  const auto& [desc, output] = compiled.plan->outputs.front();
+  const TensorDesc& desc = compiled.plan->outputs.front().desc;
+  const int output = compiled.plan->outputs.front().buffer;
   const Array room{desc, Buffer::Allocate(desc.bytes() + 256)};
   std::memset(room.data.data(), 0x55, room.data.size());
   std::vector<Buffer> buffers(compiled.plan->buffers.size());
