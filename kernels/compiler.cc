@@ -128,7 +128,7 @@ void AppendSettings(const PlanRequest& request, std::string& key) {
     absl::StrAppend(&key, " giving [", absl::StrJoin(request.picks, ","), "]");
   if (request.out_dtype) absl::StrAppend(&key, " as ", Name(*request.out_dtype));
   for (const auto [output, input] : request.carries) absl::StrAppend(&key, " ", output, ">", input);
-  // Equal graphs pack a weight alike, unless one of them shares it with a handle.
+  // Equal graphs pack a weight alike, unless one of them has come inside a call.
   const auto is_packed = [](const auto& input) { return input && input->packing; };
   if (std::ranges::any_of(request.inputs, is_packed)) {
     key += " packed ";
@@ -154,6 +154,16 @@ std::vector<Graph::Input> InputsOfGraph(const PlanRequest& request) {
     if (!DecidesShape(request, i)) inputs[i].contents.reset();
   }
   return inputs;
+}
+
+// A tensor grows in place only where the node that appends to it gives the carried output.
+void SkipRenamings(const Graph& graph, Graph::Edge& edge) {
+  while (edge.node && edge.index == 0) {
+    const Graph::Node& node = graph.nodes[*edge.node];
+    if (node.op != "Identity" || node.out_dtype || node.inputs.size() != 1 || !node.inputs[0])
+      return;
+    edge = *node.inputs[0];
+  }
 }
 
 absl::Status CheckNoAttributes(const PlanRequest& request) {
@@ -287,6 +297,8 @@ absl::StatusOr<Graph> GraphOf(const PlanRequest& request) {
     Graph graph = request.graph->Select(request.picks, request.out_dtype);
     graph.inputs = InputsOfGraph(request);
     graph.carries = request.carries;
+    for (const Graph::Carry& carry : graph.carries)
+      SkipRenamings(graph, graph.outputs[carry.output]);
     return graph;
   }
   Graph graph;

@@ -32,7 +32,9 @@ def run(settings: Settings) -> list[report.Target]:
     decoders = settings.workloads(DECODERS)
     if not decoders:
         return []
-    cases = (replace(each.case([past]), within=PEER_DISTANCE) for each in decoders for past in PASTS)
+    cases = (
+        replace(each.case([past]), within=PEER_DISTANCE) for each in decoders for past in PASTS
+    )
     with model_caller.beside([ONNX_RUNTIME_ENGINE], settings) as contenders:
         strictly = partial(replace, within=None)
         times = compete_on_threads(contenders, cases, settings, ROUNDS, strictly)

@@ -68,7 +68,9 @@ class Packer {
       LayOutLeft(of_bytes() ? DType::kUint8 : dtype);
       LayOutRight();
       const bool is_narrow = right_.source.dtype() != dtype && !of_bytes();
-      if (is_narrow && Stages() && RowsOfRight() > kMostDecodingRows) staging_ = Staging::kDecoded;
+      if (is_narrow && Stages() && RowsOfRight() > kMostDecodingRows &&
+          staging_ != Staging::kTurned)
+        staging_ = Staging::kDecoded;
     } else {
       if (!of_bytes()) is_exact = NoSumIsSubnormal(left_.source, right_.source);
       LayOutLeft(left_.source.dtype());

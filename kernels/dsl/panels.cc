@@ -2,9 +2,42 @@
 
 #include <vector>
 
+#include "kernels/dsl/arithmetic.h"
 #include "kernels/dsl/movement.h"
 
 namespace opkiln::dsl {
+namespace {
+
+Value ElementsFromPanels(Value load, const Shape& shape, const Packing& packing) {
+  // The packed axes, and how far the weight's own elements move along each.
+  Shape extents = packing.terms;
+  Shape strides = packing.term_strides;
+  extents.back() /= packing.group;
+  strides.back() *= packing.group;
+  extents.insert(extents.begin(), packing.columns / kCubeLanes);
+  strides.insert(strides.begin(), kCubeLanes * packing.column_stride);
+  extents.insert(extents.end(), {kCubeLanes, packing.group});
+  strides.insert(strides.end(), {packing.column_stride, packing.term_strides.back()});
+
+  Window packed = Window::Dense(extents);
+  std::vector<Piece> pieces{{View(load, extents, packed), {strides}}};
+  const int64_t blocks = std::exchange(extents.front(), 1);
+  extents[extents.size() - 2] = packing.columns % kCubeLanes;
+  packed.offset = blocks * NumElements(packing.terms) * kCubeLanes;
+  pieces.push_back({View(load, extents, packed), {strides, blocks * strides.front()}});
+  return Assemble(shape, pieces);
+}
+
+Value NibblesFromPanels(Value load, const Shape& shape, const Packing& packing) {
+  const int64_t bytes = NumElements(shape);
+  const Value high = Apply(Primitive::kShiftRight, {load, 4});
+  const Value packed = Assemble({2 * load.elements()}, {{load & 15, {{2}, 0}}, {high, {{2}, 1}}});
+  const Value plain = ElementsFromPanels(packed, {2 * bytes}, packing);
+  const auto half = [&](int64_t which) { return Reshape(Slice(plain, 0, which, bytes, 2), shape); };
+  return half(0) | Apply(Primitive::kShiftLeft, {half(1), 4});
+}
+
+}  // namespace
 
 Value InPanels(Value plain, size_t batch_axes, DType dtype, int64_t group) {
   const size_t last = plain.rank() - 1;
@@ -41,26 +74,10 @@ Value InPanels(Value plain, size_t batch_axes, DType dtype, int64_t group) {
 }
 
 Value FromPanels(Value load, const Shape& shape, std::shared_ptr<const Packing> packing) {
-  // The packed axes, and how far the weight's own elements move along each.
-  Shape extents = packing->terms;
-  Shape strides = packing->term_strides;
-  extents.back() /= packing->group;
-  strides.back() *= packing->group;
-  extents.insert(extents.begin(), packing->columns / kCubeLanes);
-  strides.insert(strides.begin(), kCubeLanes * packing->column_stride);
-  extents.insert(extents.end(), {kCubeLanes, packing->group});
-  strides.insert(strides.end(), {packing->column_stride, packing->term_strides.back()});
-
-  Window packed = Window::Dense(extents);
-  std::vector<Piece> pieces{{View(load, extents, packed), {strides}}};
-  const int64_t blocks = std::exchange(extents.front(), 1);
-  extents[extents.size() - 2] = packing->columns % kCubeLanes;
-  packed.offset = blocks * packing->block_stride();
-  pieces.push_back({View(load, extents, packed), {strides, blocks * strides.front()}});
-
+  const Value plain = packing->of_nibbles() ? NibblesFromPanels(load, shape, *packing)
+                                            : ElementsFromPanels(load, shape, *packing);
   // A cast of an assembly would move into its pieces, and so lose the note.
-  const int assembled = Assemble(shape, pieces).id();
-  const Value weight(load.builder(), {{Primitive::kCast, load.dtype(), {assembled}}, shape},
+  const Value weight(load.builder(), {{Primitive::kCast, load.dtype(), {plain.id()}}, shape},
                      load.dtype());
   load.builder().notes.packed[weight.id()] = {load.id(), std::move(packing)};
   return weight;

@@ -50,6 +50,16 @@ Value BytesOfTerms(Value codes, const Notes::BitFields& fields) {
   return bytes;
 }
 
+Value PanelsOfCodes(Value codes, const Notes::BitFields* fields) {
+  if (const Window window = Unwrap(codes).window; fields != nullptr && window.offset == 0) {
+    const Packing nibbles = Packing::Of(codes.shape(), window.strides, Packing::kNibbleTerms);
+    if (const auto stored = StoredPanels({codes.builder(), fields->bytes, DType::kUint8}, nibbles))
+      return *stored;
+  }
+  const Value bytes = fields != nullptr ? BytesOfTerms(codes, *fields) : codes;
+  return InPanels(bytes, 0, bytes.dtype(), kByteTerms);
+}
+
 }  // namespace
 
 Product::Product(Value a, Value b, const Shape& shape, AxisSet axes)
@@ -123,9 +133,8 @@ void Product::DecodeRight(const Quantised& b, DType dtype) {
     const Value panels = InPanels(matrix_of(x, blocks), 0, x.dtype(), 1);
     extras_.emplace_back(role, InBlocks(panels, {}));
   };
-  const Value matrix = matrix_of(b.codes, terms);
-  const Value bytes = fields != nullptr ? BytesOfTerms(matrix, *fields) : matrix;
-  right_ = InBlocks(InPanels(bytes, 0, bytes.dtype(), kByteTerms), {kCubeLanes * codes.bits / 8});
+  const int64_t term_bytes = kCubeLanes * codes.bits / 8;
+  right_ = InBlocks(PanelsOfCodes(matrix_of(b.codes, terms), fields), {term_bytes});
   add_parameter(Extra::kScales, b.scale);
   // The usual zeros are part of the code. Any other would cost a compile for each layer.
   const std::optional<double> zero = b.zero ? KnownValue(*b.zero) : 0;
@@ -135,7 +144,7 @@ void Product::DecodeRight(const Quantised& b, DType dtype) {
     add_parameter(Extra::kZeros, *b.zero);
   }
   contraction_.form.codes = codes;
-  contraction_.packed_block_stride = bytes.size(0) * kCubeLanes;
+  contraction_.packed_block_stride = terms * term_bytes;
   contraction_.scale_shift = has_blocks ? std::countr_zero<uint64_t>(b.block) : kShiftOfAllTerms;
   contraction_.scale_block_stride = blocks * kCubeLanes;
 }

@@ -61,8 +61,22 @@ void CopyElements(const Packing& packing, bool packs, std::byte* dense, std::byt
   }
 }
 
+void CopyNibble(const std::byte* source, int64_t from, std::byte* target, int64_t to) {
+  constexpr std::byte kLow{15};
+  const std::byte nibble = source[from / 2] >> from % 2 * 4 & kLow;
+  target[to / 2] = (target[to / 2] & ~(kLow << to % 2 * 4)) | nibble << to % 2 * 4;
+}
+
+void CopyNibbles(const Packing& packing, bool packs, std::byte* dense, std::byte* packed) {
+  ForEachPlace<Packing::kNibbleTerms>(packing, [=](int64_t in_dense, int64_t in_packed, int64_t) {
+    packs ? CopyNibble(dense, in_dense, packed, in_packed)
+          : CopyNibble(packed, in_packed, dense, in_dense);
+  });
+}
+
 // Only bytes come in groups, and nothing that is packed is wider than float32.
-auto CopierOf(int size) {
+auto CopierOf(const Packing& packing, int size) {
+  if (packing.of_nibbles()) return CopyNibbles;
   if (size == 1) return CopyElements<1, kByteTerms>;
   return size == 2 ? CopyElements<2> : CopyElements<4>;
 }
@@ -86,11 +100,11 @@ Packing Packing::Of(const Shape& sizes, const Shape& strides, int64_t group) {
 void Packing::Pack(int size, const Buffer& dense, const Buffer& packed) const {
   const int64_t whole_blocks = columns / kCubeLanes * block_stride();
   std::fill(packed.data() + whole_blocks * size, packed.data() + elements() * size, std::byte{});
-  CopierOf(size)(*this, /*packs=*/true, dense.data(), packed.data());
+  CopierOf(*this, size)(*this, /*packs=*/true, dense.data(), packed.data());
 }
 
 void Packing::Unpack(int size, const Buffer& packed, const Buffer& dense) const {
-  CopierOf(size)(*this, /*packs=*/false, dense.data(), packed.data());
+  CopierOf(*this, size)(*this, /*packs=*/false, dense.data(), packed.data());
 }
 
 }  // namespace opkiln

@@ -16,8 +16,12 @@ struct Packing {
   // Equal layouts give equal packings, however their axes were cut.
   static Packing Of(const Shape& sizes, const Shape& strides, int64_t group);
 
-  // From one block of columns to the next, and all blocks, in elements.
-  int64_t block_stride() const { return NumElements(terms) * kCubeLanes; }
+  // With this group the array is of bytes, but the sizes and strides count their halves.
+  static constexpr int64_t kNibbleTerms = 2 * kByteTerms;
+  bool of_nibbles() const { return group == kNibbleTerms; }
+
+  // From one block of columns to the next, and all blocks, in the array's elements.
+  int64_t block_stride() const { return NumElements(terms) * kCubeLanes / (of_nibbles() ? 2 : 1); }
   int64_t elements() const { return CeilDiv(columns, kCubeLanes) * block_stride(); }
 
   // Each copies between the dense array and the packed one, whose elements have `size` bytes.

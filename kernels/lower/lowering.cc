@@ -114,9 +114,7 @@ dsl::Value Lowering::Load(const Graph::Input& input, int slot) {
 // An input whose values decide a shape must stay a plain array.
 void Lowering::NoteCarries(const Graph& graph) {
   for (const auto [output, input] : graph.carries) {
-    std::optional<int> node = graph.outputs[output].node;
-    while (node && graph.nodes[*node].op == "Identity" && !graph.nodes[*node].inputs.empty())
-      node = graph.nodes[*node].inputs[0].value_or(Graph::Edge()).node;
+    const std::optional<int> node = graph.outputs[output].node;
     const Graph::Input& carried = graph.inputs[input];
     if (!node || carried.contents || carried.desc.format != Format::kNd) continue;
     const dsl::Value value = inputs_[input].value;

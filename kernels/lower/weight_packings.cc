@@ -16,6 +16,9 @@ struct WeightView {
   DType dtype;
   Shape shape;
   Shape strides;
+  bool of_nibbles = false;
+  // The axis along which blocks of it share a scale.
+  std::optional<int64_t> block_axis;
 };
 
 int64_t IntOr(const Graph::Node& node, const std::string& name, int64_t otherwise) {
@@ -29,7 +32,11 @@ int64_t IntOr(const Graph::Node& node, const std::string& name, int64_t otherwis
 std::optional<Packing> PackingAlong(const WeightView& weight, const Shape& order) {
   if (weight.shape.size() != order.size()) return std::nullopt;
   const Shape sizes = Permute(weight.shape, order);
-  const int64_t group = SizeOf(weight.dtype) == 1 ? kByteTerms : 1;
+  int64_t group = SizeOf(weight.dtype) == 1 ? kByteTerms : 1;
+  if (weight.of_nibbles) group = Packing::kNibbleTerms;
+  // Only a matrix is decoded as it is multiplied, and only if its blocks run along the terms.
+  const bool is_decodable = order.size() == 2 && weight.block_axis.value_or(order[0]) == order[0];
+  if ((weight.of_nibbles || weight.block_axis) && !is_decodable) return std::nullopt;
   if (sizes[sizes.size() - 2] % group != 0 || sizes.back() == NumElements(sizes))
     return std::nullopt;
   return Packing::Of(sizes, Permute(weight.strides, order), group);
@@ -56,7 +63,7 @@ std::optional<Packing> PackingOfFilters(WeightView filters) {
 std::optional<Packing> PackingOfNBits(const Graph::Node& node, const WeightView& weight) {
   const int64_t columns = IntOr(node, "N", 0);
   const int64_t elements = NumElements(weight.shape);
-  if (columns <= 0 || elements % columns != 0 ||
+  if (columns <= 0 || weight.of_nibbles || elements % columns != 0 ||
       weight.strides != Window::Dense(weight.shape).strides)
     return std::nullopt;
   const Shape shape{columns, elements / columns};
@@ -78,6 +85,22 @@ std::optional<Packing> PackingForProduct(const Graph::Node& node, size_t input,
     return PackingAlong(weight, IntOr(node, "transB", 0) != 0 ? Shape{1, 0} : Shape{0, 1});
   }
   return std::nullopt;
+}
+
+// No node has been checked yet, so the shape may be anything.
+std::optional<WeightView> NibblesOf(const Graph::Node& unpacking, const WeightView& bytes) {
+  const auto found = unpacking.attributes.find("shape");
+  const auto* sizes = found == unpacking.attributes.end()
+                          ? nullptr
+                          : std::get_if<std::vector<int64_t>>(&found->second);
+  if (sizes == nullptr || sizes->size() != 2 || bytes.shape.size() != 1 || bytes.of_nibbles ||
+      bytes.dtype != DType::kUint8) {
+    return std::nullopt;
+  }
+  const Shape shape(sizes->begin(), sizes->end());
+  const int64_t count = 2 * bytes.shape[0];
+  if (shape[0] <= 0 || count % shape[0] != 0 || count / shape[0] != shape[1]) return std::nullopt;
+  return WeightView{bytes.dtype, shape, Window::Dense(shape).strides, /*of_nibbles=*/true};
 }
 
 // Follows each weight to the products that read it.
@@ -133,13 +156,21 @@ class PackingChooser {
   // The weight behind the node's result, if a product looks through the node.
   static std::optional<WeightView> PassedOn(const Graph::Node& node, size_t input,
                                             WeightView weight) {
+    if (node.op == "DequantizeLinear" && IntOr(node, "block_size", 0) > 0 && input <= 1) {
+      const int64_t axis = IntOr(node, "axis", 1);
+      weight.block_axis = axis < 0 ? axis + std::ssize(weight.shape) : axis;
+      return weight;
+    }
     if (input != 0) return std::nullopt;
+    if (node.op == "Unpack4Bit") return NibblesOf(node, weight);
     if (node.op == "Transpose" && weight.shape.size() == 2) {
       const auto order = node.attributes.find("perm");
       if (order != node.attributes.end() && order->second != Attribute(std::vector<int64_t>{1, 0}))
         return std::nullopt;
-      return WeightView{weight.dtype, Permute(weight.shape, {1, 0}),
-                        Permute(weight.strides, {1, 0})};
+      std::ranges::reverse(weight.shape);
+      std::ranges::reverse(weight.strides);
+      if (weight.block_axis) weight.block_axis = 1 - std::clamp<int64_t>(*weight.block_axis, -1, 2);
+      return weight;
     }
     const bool passes = node.op == "Identity" || node.op == "DequantizeLinear" ||
                         (node.op == "Cast" && weight.dtype == DType::kFloat16);

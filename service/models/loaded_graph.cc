@@ -20,12 +20,11 @@ bool IsOn(const GraphSpec::Weight& weight, const Device& device) {
 
 using Packings = std::vector<std::shared_ptr<const Packing>>;
 
-// A weight that is a handle too stays as it is, and so do those of a graph that comes with each
-// call.
+// The weights of a graph that comes with each call stay as they are.
 Packings PackingsOf(const LinkedGraph& graph, const LoadOptions& options) {
   std::vector<TensorDesc> descs;
   for (const GraphSpec::Weight& weight : graph.weights)
-    descs.push_back(weight.resident != nullptr || options.evict ? TensorDesc() : weight.desc);
+    descs.push_back(options.evict ? TensorDesc() : weight.desc);
   return ChoosePackings(*graph.composite, descs, options.multiplier);
 }
 
@@ -80,7 +79,14 @@ absl::StatusOr<std::vector<Buffer>> ContentsOf(const LinkedGraph& graph, const L
 absl::StatusOr<LoadedGraph::Weights> Place(const LinkedGraph& graph, Device& device,
                                            const LoadOptions& options, BufferPool& buffers,
                                            WeightBytes& stored, Reserved room) {
-  const int64_t bytes = MissingWeightBytes(graph, &device);
+  // Packing a handle makes a tensor of the graph's own.
+  const auto is_there = [&](size_t i) {
+    return IsOn(graph.weights[i], device) && !stored.packings[i];
+  };
+  int64_t bytes = MissingWeightBytes(graph, &device);
+  for (size_t i = 0; i < graph.weights.size(); ++i) {
+    if (IsOn(graph.weights[i], device) && !is_there(i)) bytes += graph.weights[i].desc.bytes();
+  }
   const Device::Demand demand{
       .bytes = bytes, .kept_bytes = options.evict ? 0 : bytes, .user = "the graph"};
   if (room == nullptr) {
@@ -92,7 +98,7 @@ absl::StatusOr<LoadedGraph::Weights> Place(const LinkedGraph& graph, Device& dev
   }
   LoadedGraph::Weights weights;
   for (const GraphSpec::Weight& weight : graph.weights) {
-    if (IsOn(weight, device)) {
+    if (is_there(weights.size())) {
       weights.push_back(weight.resident);
       continue;
     }

@@ -96,7 +96,8 @@ class Compiler {
     PlanRequest request{.soc = call.soc,
                         .engine = call.engine,
                         .multiplier = call.multiplier,
-                        .graph = step.segment};
+                        .leeway = call.leeway};
+    request.graph = step.segment;
     for (size_t i = 0; i < step.reads.size(); ++i) {
       const std::optional<Graph::Input>& input =
           request.inputs.emplace_back(values[step.reads[i]->value]);

@@ -165,6 +165,13 @@ def test_packed_weights_give_the_bits_of_their_floats(isa_kiln, bits, rows):
         assert_same(model.run([x])[0], isa_kiln.run("MatMul", x, floats.reshape(columns, -1).T))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("rows", [1, 12, 13, 24, 25])
+def test_a_narrow_factor_gives_the_same_bits_turned_or_not(isa_kiln, dtype, rows):
+    x, w = normal(rows, 70).astype(dtype), normal(70, 150).astype(dtype)
+    assert_same(isa_kiln.run("Gemm", x, w.T.copy(), transB=1), isa_kiln.run("Gemm", x, w))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
 def test_a_weight_is_held_once_and_saved_as_it_came(start_server, connect, tmp_path, dtype):
     kiln, w = connect(start_server()), normal(1004, 1000, scale=30).astype(dtype)

@@ -125,15 +125,13 @@ def test_flows_that_cannot_all_grow_take_turns(graphs):
     assert graphs.wire.device().used_bytes == 0
 
 
-def test_branches_share_a_weight_and_its_packed_copy(graphs):
+def test_branches_share_a_packed_weight(graphs):
     w = np.random.default_rng(0).integers(-3, 4, (512, 512)).astype(np.float32)
     product = node("b", "MatMul", "x", "w")
     assert graphs.put(either(product, product, w=w), "both").weight_bytes == w.nbytes
     assert_same(graphs.run("both", np.True_, w[:64]), w[:64] @ w)
-    packed = graphs.resident_bytes()
-    assert packed > [w.nbytes]
     assert_same(graphs.run("both", np.False_, w[:64]), w[:64] @ w)
-    assert graphs.resident_bytes() == packed
+    assert graphs.resident_bytes() == [w.nbytes]
 
 
 def test_only_the_branch_that_is_taken_is_planned(graphs):

@@ -11,6 +11,7 @@ from tests.e2e.support.asserts import assert_same, fails
 from tests.e2e.support.graphs import declared, graph, lookup, node, shift
 from tests.e2e.support.server import wait_until
 from tests.e2e.support.wire import MIB, described, header, inline
+from tests.e2e.test_memory_budget import dense
 
 W = np.int32([10, 20, 30])
 ONE = np.int32([1])
@@ -200,10 +201,10 @@ def test_a_large_constant_becomes_a_weight(graphs, count, weights):
     assert_same(graphs.run(info.hash, ONE), LARGE[:count] + 1)
 
 
-def test_a_matrix_is_packed_in_the_first_call_only_and_its_copy_goes_with_it(graphs):
+def test_a_copy_is_packed_in_the_first_call_only_and_goes_with_its_weight(graphs):
     rng = np.random.default_rng(0)
     x, w = (rng.integers(-9, 9, shape).astype(np.float32) for shape in [(40, 200), (200, 300)])
-    graphs.put(graph("x", [node("y", "MatMul", "x", "w")], "y", w=w), "dense")
+    graphs.put(dense(w), "dense")
     first, later = (graphs.call("dense", x, time_kernels=True).stats.kernels for _ in range(2))
     assert all(kernel.execute_ns > 0 for kernel in first)
     assert [kernel.execute_ns > 0 for kernel in later] == [False] * (len(first) - 1) + [True]

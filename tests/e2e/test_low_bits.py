@@ -41,13 +41,15 @@ class Twins:
         return kiln.load_graph(self.graph)
 
     def expected(self, x):
-        declared = helper.make_tensor_value_info(
-            "x", helper.np_dtype_to_tensor_dtype(x.dtype), None
-        )
+        return onnx_runtime(self.in_onnx(x))({"x": x})
+
+    def in_onnx(self, x):
+        dtype = helper.np_dtype_to_tensor_dtype(x.dtype)
+        declared = helper.make_tensor_value_info("x", dtype, x.shape)
         result = helper.make_empty_tensor_value_info(self.nodes[-1].output[0])
         graph = helper.make_graph(self.nodes, "twin", [declared], [result], self.weights)
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-        return onnx_runtime(helper.make_model(graph, opset_imports=opsets, ir_version=10))({"x": x})
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
 def _blocks(rng, twins, shape, axis, signed):
@@ -96,6 +98,19 @@ def test_a_product_with_dequantised_weights_matches_onnx_runtime(kiln, shape, ax
             assert_close(model.run([x]), twins.expected(x))
 
 
+@pytest.mark.parametrize("signed", [0, 1])
+@pytest.mark.parametrize("shape", [(256, 1280), (128, 2047), (1024, 250)])
+def test_4_bit_weights_that_loading_packs_keep_their_values(kiln, tmp_path, shape, signed):
+    rng = np.random.default_rng(shape)
+    twins = dequantised_product(rng, shape, signed=signed)
+    with twins.load(kiln) as model:
+        for rows, engine in (1, "jit"), (30, "jit"), (2, "sim"):
+            x = floats(rng, rows, shape[0])
+            assert_close(model.run([x], engine=engine), twins.expected(x))
+        model.save(tmp_path / "saved.kiln")
+    assert twins.weights[0].raw_data in (tmp_path / "saved.kiln").read_bytes()
+
+
 @pytest.mark.parametrize(("signed", "inputs"), [(1, 2), (0, 2), (0, 3)])
 @pytest.mark.parametrize("axes", [(0, 2), (0, 0), (1, 0), (2, 1)])
 def test_a_lookup_of_4_bit_data_matches_onnx_runtime(kiln, axes, signed, inputs):
@@ -117,8 +132,11 @@ def test_calls_leave_no_wider_copy_of_the_weights(start_server, connect, make):
     for rows in 1, 40, 1, 40:
         x = floats(rng, rows, 1024)
         assert_close(model.run([x]), twins.expected(x))
-    # The codes take 1 MiB, and their scales a quarter of that.
-    assert MIB <= sum(device.resident_bytes for device in kiln.status().devices) < 1.3 * MIB
+    copies = (
+        sum(device.resident_bytes for device in kiln.status().devices) - model.info.weight_bytes
+    )
+    # Only zero points are widened, to a byte for each block.
+    assert copies == (MIB // 16 if make is dequantised_product else 0)
 
 
 @pytest.mark.parametrize("make", [n_bit_product, dequantised_product, lookup])
@@ -127,7 +145,7 @@ def test_a_step_of_decoding_needs_no_room_for_the_unpacked_weights(start_server,
     kiln, rng = connect(start_server("--device-memory", "5MiB")), np.random.default_rng(0)
     twins = make(rng, (2048, 2048))
     x = np.int64([7, 2047]) if make is lookup else floats(rng, 1, 2048)
-    assert_close(twins.load(kiln, x.dtype.name, x.shape).run([x]), twins.expected(x))
+    assert_close(kiln.load_onnx(twins.in_onnx(x)).run([x]), twins.expected(x))
 
 
 @pytest.mark.parametrize("name", GGUF_FORMATS)

@@ -24,7 +24,9 @@ DECLARATIONS = {
 
 
 def dense(w=W, x="x"):
-    return graph([x], [node("y", "MatMul", "x", "w")], "y", w=w)
+    """Loading packs no weight that is reshaped on its way, so the first call makes a copy."""
+    same = node("same", "Reshape", "w", attrs={"shape": {"ints": [0, 0]}})
+    return graph([x], [same, node("y", "MatMul", "x", "same")], "y", w=w)
 
 
 def reserve(wire, size, soc):
@@ -79,11 +81,12 @@ def test_devices_that_share_memory_count_weights_and_their_packed_copy_once(
 def test_a_graph_is_refused_at_load_unless_its_packed_weights_fit(start_graphs, dtype, declaration):
     w, x = W.astype(dtype), X.astype(dtype)
     message = dense(w, DECLARATIONS[declaration](dtype))
-    # Packing widens to float32.
-    need = w.nbytes + 4 * MIB
+    need = 2 * w.nbytes
     graphs = start_graphs("--device-memory", need - 1)
     for load in lambda: graphs.put(message), lambda: graphs.load(saved_bytes(message, w)):
-        with fails("RESOURCE_EXHAUSTED", "could not run", "packed copies of 4 MiB"):
+        with fails(
+            "RESOURCE_EXHAUSTED", "could not run", f"packed copies of {w.nbytes // MIB} MiB"
+        ):
             load()
     assert (graphs.wire.device().used_bytes, graphs.listed()) == (0, [])
 

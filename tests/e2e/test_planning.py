@@ -114,10 +114,10 @@ def lookups(layers, **weights):
 
 def test_equal_layers_keep_their_own_weights_names_and_packed_copies(start_graphs):
     graphs, rng, layers = start_graphs(), np.random.default_rng(0), 100
-    x = expected = rng.integers(-9, 9, (20, 80)).astype(np.float32)
+    x = expected = rng.integers(-9, 9, (20, 72)).astype(np.float32)
     weights = {}
     for i in range(layers):
-        w, rows = rng.permutation(np.eye(80, dtype=np.float32)), rng.permutation(20)
+        w, rows = rng.permutation(np.eye(72, dtype=np.float32)), rng.permutation(20)
         weights |= {f"w{i}": w, f"rows{i}": rows}
         expected = (expected @ w)[rows]
     graphs.put(lookups(layers, **weights), "layers")
@@ -128,7 +128,8 @@ def test_equal_layers_keep_their_own_weights_names_and_packed_copies(start_graph
         title for i in range(layers) for title in (f'MatMul "product{i}"', f'Gather "x{i + 1}"')
     }
     skipped = [sum(kernel.execute_ns == 0 for kernel in call) for call in (first, warm)]
-    assert skipped == [0, layers]
+    # Ragged columns keep loading from packing a weight, and their copy takes three kernels.
+    assert skipped == [0, 3 * layers]
 
     weights["rows61"] = weights["rows61"] + 1
     graphs.put(lookups(layers, **weights), "layers")

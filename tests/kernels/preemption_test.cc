@@ -48,8 +48,8 @@ Graph Scatter(int64_t updates) {
 }
 
 Graph Attention(int64_t queries, int64_t keys) {
-  const TensorDesc keys_and_values{kFloat32, {1, 1, keys, 64}};
-  return OneNode("Attention", {{kFloat32, {1, 1, queries, 64}}, keys_and_values, keys_and_values});
+  const TensorDesc keys_and_values{kFloat32, {1, 2, keys, 64}};
+  return OneNode("Attention", {{kFloat32, {1, 2, queries, 64}}, keys_and_values, keys_and_values});
 }
 
 Graph MatMulOf(DType dtype, int64_t rows, int64_t terms, int64_t columns) {

@@ -5,8 +5,8 @@
 // matrix product over the channels for each point, and an interpolation, give a tile's results
 // for well under half the multiplications.
 //
-// The filters' values take twice their memory or more, so each call works them out anew. An infinity
-// or a NaN would spread over its whole tile, so the plan guesses that there is none.
+// The filters' values take twice their memory or more, so each call works them out anew. An
+// infinity or a NaN would spread over its whole tile, so the plan guesses that there is none.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -22,7 +22,7 @@ namespace {
 using Values = std::vector<Value>;
 
 // The method along one axis, F(results, 3).
-struct Method {
+struct AxisTiling {
   using Transform = Values (*)(const Values&);
 
   int64_t results;
@@ -34,10 +34,10 @@ struct Method {
 };
 
 // For the rows and for the columns.
-using Methods = std::array<Method, 2>;
+using PlaneTiling = std::array<AxisTiling, 2>;
 
 // Its points are 0, ±1 and infinity.
-constexpr Method kTwoResults{
+constexpr AxisTiling kTwoResults{
     2, [](const Values& d) { return Values{d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]}; },
     [](const Values& g) {
       const Value even = (g[0] + g[2]) * 0.5;
@@ -88,37 +88,37 @@ Values InterpolateFour(const Values& m) {
       MulAdd(differences[0], kSquareA * kPointA, MulAdd(differences[1], kSquareB * kPointB, m[5]))};
 }
 
-constexpr Method kFourResults{4, TransformSix, FilterAtSix, InterpolateFour};
+constexpr AxisTiling kFourResults{4, TransformSix, FilterAtSix, InterpolateFour};
 
 // The interpolation magnifies the error of the sums over the channels. Up to these counts it stays
 // under three times ONNX Runtime's, where docs/numerics.md allows four. Tiles of 4×4 never do.
-std::optional<Methods> AccurateMethods(int64_t channels) {
-  if (channels <= 64) return Methods{kTwoResults, kFourResults};
-  if (channels <= 256) return Methods{kTwoResults, kTwoResults};
+std::optional<PlaneTiling> AccurateTiling(int64_t channels) {
+  if (channels <= 64) return PlaneTiling{kTwoResults, kFourResults};
+  if (channels <= 256) return PlaneTiling{kTwoResults, kTwoResults};
   return std::nullopt;
 }
 
 // Transforms a rectangle of `sides` along both of its axes. The results go row by row.
-Values AlongBothAxes(const Methods& methods, Method::Transform Method::*transform,
+Values AlongBothAxes(const PlaneTiling& tiling, AxisTiling::Transform AxisTiling::* transform,
                      std::array<int64_t, 2> sides,
                      absl::FunctionRef<Value(int64_t, int64_t)> element) {
   std::vector<Values> columns;
   for (int64_t x = 0; x < sides[1]; ++x) {
     Values column;
     for (int64_t y = 0; y < sides[0]; ++y) column.push_back(element(y, x));
-    columns.push_back((methods[0].*transform)(column));
+    columns.push_back((tiling[0].*transform)(column));
   }
   Values results;
   for (size_t y = 0; y < columns.front().size(); ++y) {
     Values row;
     for (const Values& column : columns) row.push_back(column[y]);
-    std::ranges::copy((methods[1].*transform)(row), std::back_inserter(results));
+    std::ranges::copy((tiling[1].*transform)(row), std::back_inserter(results));
   }
   return results;
 }
 
-std::array<int64_t, 2> PointsOf(const Methods& methods) {
-  return {methods[0].points(), methods[1].points()};
+std::array<int64_t, 2> PointsOf(const PlaneTiling& tiling) {
+  return {tiling[0].points(), tiling[1].points()};
 }
 
 // As [points, …], with the other axes as they are. A cache line between the points keeps them from
@@ -140,70 +140,70 @@ Value OneAfterAnother(const Values& points) {
 
 // From "nChwc" to "pnhwCc", where p counts the points, and h and w the tiles. The padded copy has
 // its channels last, so that the transform's loops are long.
-Value TransformedImages(Value x, const Sliding& sliding, const Methods& methods) {
+Value TransformedImages(Value x, const Sliding& sliding, const PlaneTiling& tiling) {
   dsl::Borders borders{Shape(x.rank()), Shape(x.rank())};
   for (size_t i = 0; i < 2; ++i) {
     const Slide& slide = sliding[i];
     borders.before[2 + i] = slide.before;
-    borders.after[2 + i] = RoundUp(slide.output, methods[i].results) + 2 - slide.before - slide.size;
+    borders.after[2 + i] = RoundUp(slide.output, tiling[i].results) + 2 - slide.before - slide.size;
   }
   const Value padded = PadAndTranspose(x, borders, ZeroLike(x), AxesOf("nhwCc", "nChwc"));
   const auto at = [&](Value image, int axis, int64_t first) {
-    const int64_t step = methods[axis].results;
+    const int64_t step = tiling[axis].results;
     return Slice(image, 1 + axis, first, CeilDiv(sliding[axis].output, step), step);
   };
   const auto element = [&](int64_t row, int64_t column) {
     return at(at(padded, 0, row), 1, column);
   };
-  return OneAfterAnother(AlongBothAxes(methods, &Method::of_tile, PointsOf(methods), element));
+  return OneAfterAnother(AlongBothAxes(tiling, &AxisTiling::of_tile, PointsOf(tiling), element));
 }
 
 // From "mcyx" to "pMCcm". It reads the filters as a direct convolution packs them.
-Value TransformedFilters(Value w, const Methods& methods) {
+Value TransformedFilters(Value w, const PlaneTiling& tiling) {
   const Value plain = Arrange(SplitAxis(w, 1, kCubeLanes), "mCcyx", "Cyxcm");
   const Value panels = dsl::Stored(InPanels(plain, 0, w.dtype(), 1));
   const auto element = [&](int64_t row, int64_t column) {
     return Arrange(Slice(Slice(panels, 2, row, 1), 3, column, 1), "MCyxcm1", "MCcm");
   };
-  return OneAfterAnother(AlongBothAxes(methods, &Method::of_filter, {3, 3}, element));
+  return OneAfterAnother(AlongBothAxes(tiling, &AxisTiling::of_filter, {3, 3}, element));
 }
 
 // From "pnhwMm" to blocked images of whole tiles.
-Value Interpolated(Value products, const Methods& methods) {
+Value Interpolated(Value products, const PlaneTiling& tiling) {
   const auto element = [&](int64_t row, int64_t column) {
-    return Arrange(Slice(products, 0, row * methods[1].points() + column, 1), "pnhwMm", "nhwMm");
+    return Arrange(Slice(products, 0, row * tiling[1].points() + column, 1), "pnhwMm", "nhwMm");
   };
-  Values results = AlongBothAxes(methods, &Method::interpolate, PointsOf(methods), element);
+  Values results = AlongBothAxes(tiling, &AxisTiling::interpolate, PointsOf(tiling), element);
   Value total = results.front();
   for (size_t i = 1; i < results.size(); ++i) total = total + results[i];
   results.back() = Guarded(Abs(total) < INFINITY, results.back());
 
-  const int64_t height = methods[0].results;
-  const int64_t width = methods[1].results;
-  const Shape shape{products.size(1), products.size(2) * height,
-                    products.size(3) * width, products.size(4), kCubeLanes};
+  const int64_t height = tiling[0].results;
+  const int64_t width = tiling[1].results;
+  const Shape shape{products.size(1), products.size(2) * height, products.size(3) * width,
+                    products.size(4), kCubeLanes};
   const Shape strides = Window::Dense(shape).strides;
   Shape of_tiles = strides;
   of_tiles[1] *= height;
   of_tiles[2] *= width;
   std::vector<dsl::Piece> pieces;
   for (int64_t i = 0; i < std::ssize(results); ++i) {
-    pieces.push_back(
-        {results[i], {of_tiles, i / width * strides[1] + i % width * strides[2]}});
+    pieces.push_back({results[i], {of_tiles, i / width * strides[1] + i % width * strides[2]}});
   }
   return Arrange(Assemble(shape, pieces), "nhwMm", "nMhwm");
 }
 
 // Only one image's sizes decide, so that a result does not depend on the batch.
-bool IsLessWork(const Sliding& sliding, const Methods& methods, double channels, double filters) {
+bool IsLessWork(const Sliding& sliding, const PlaneTiling& tiling, double channels,
+                double filters) {
   // In multiplications, with the trips through the caches: transforming one channel at one point,
   // of a tile and of a filter.
   constexpr double kOfTile = 14;
   constexpr double kOfFilter = 17;
   const auto places = static_cast<double>(sliding[0].output * sliding[1].output);
-  const auto tiles = static_cast<double>(CeilDiv(sliding[0].output, methods[0].results) *
-                                         CeilDiv(sliding[1].output, methods[1].results));
-  const auto points = static_cast<double>(methods[0].points() * methods[1].points());
+  const auto tiles = static_cast<double>(CeilDiv(sliding[0].output, tiling[0].results) *
+                                         CeilDiv(sliding[1].output, tiling[1].results));
+  const auto points = static_cast<double>(tiling[0].points() * tiling[1].points());
   const double work =
       points * ((tiles + kOfFilter) * channels * filters + kOfTile * tiles * (channels + filters));
   return work < 0.7 * 9 * places * channels * filters;
@@ -215,23 +215,24 @@ std::optional<Value> ConvolveByWinograd(const Arguments& in, const Convolution& 
                                         const Sliding& sliding) {
   const Leeway& leeway = in.builder().target.leeway;
   const Value w = conv.weights();
-  const std::optional<Methods> methods = AccurateMethods(w.size(1));
+  const std::optional<PlaneTiling> tiling = AccurateTiling(w.size(1));
   const auto is_dense = [](const Slide& slide) { return slide.stride == 1 && slide.dilation == 1; };
-  if (!methods || !leeway.reorders || !leeway.guesses || in[0].stage().dtype != DType::kFloat32 ||
+  if (!tiling || !leeway.reorders || !leeway.guesses || in[0].stage().dtype != DType::kFloat32 ||
       in[0].dtype() != DType::kFloat32 || in[0].elements() == 0 || conv.kernel() != Shape{3, 3} ||
       !std::ranges::all_of(sliding, is_dense) || w.size(0) % kCubeLanes != 0 ||
       w.size(1) % kCubeLanes != 0 ||
-      !IsLessWork(sliding, *methods, static_cast<double>(w.size(1)), static_cast<double>(w.size(0)))) {
+      !IsLessWork(sliding, *tiling, static_cast<double>(w.size(1)),
+                  static_cast<double>(w.size(0)))) {
     return std::nullopt;
   }
   const std::string all = "pnhwMmCc";
-  const Value images = Arrange(TransformedImages(in[0], sliding, *methods), "pnhwCc", all);
-  const Value filters = Arrange(TransformedFilters(w, *methods), "pMCcm", all);
+  const Value images = Arrange(TransformedImages(in[0], sliding, *tiling), "pnhwCc", all);
+  const Value filters = Arrange(TransformedFilters(w, *tiling), "pMCcm", all);
   if (!in.ok()) return std::nullopt;
   dsl::Product product(images, filters, *BroadcastShapes(images.shape(), filters.shape()),
                        AxisRange(all.size() - 2, all.size()));
   product.DoNotKeepRight();
-  const Value y = Interpolated(std::move(product).Sum(), *methods);
+  const Value y = Interpolated(std::move(product).Sum(), *tiling);
   return Slice(Slice(y, 2, 0, sliding[0].output), 3, 0, sliding[1].output);
 }
 

@@ -28,7 +28,9 @@ def _fused_attention(net, projections, pasts):
 
 def decoder(fused=False):
     net = Network()
-    x = net.Gather(net.normal(VOCABULARY, WIDTH), net.input("tokens", "batch", "new", dtype="int64"))
+    x = net.Gather(
+        net.normal(VOCABULARY, WIDTH), net.input("tokens", "batch", "new", dtype="int64")
+    )
     pasts = [net.input(name, "batch", HEADS, "past", HEAD_SIZE) for name in CARRY.values()]
     projections = [net.MatMul(x, net.filters(WIDTH, WIDTH)) for _ in range(3)]
     mixed, *presents = (_fused_attention if fused else _plain_attention)(net, projections, pasts)
