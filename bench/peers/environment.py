@@ -100,15 +100,18 @@ FRAMEWORKS = Environment(
 )
 
 _OPENVINO_VERSION = "2026.5.1"
-LLAMA_CPP_BUILD = "9222"
+_LLAMA_CPP_VERSION = "0.3.38"
 
 # OpenVINO's dependencies include a package for telemetry, so each one that is needed is named.
+# conda-forge's llama.cpp has no AVX, so it is built from the source in its Python binding.
 ENGINES = Environment(
     CACHE / "engines",
-    ["python=3.13", "pip", "packaging", "pyyaml", f"llama.cpp={LLAMA_CPP_BUILD}=cpu_mkl*"],
+    ["python=3.13", "pip", "packaging", "pyyaml", "diskcache", "jinja2", "typing_extensions"],
     [
         "--no-deps",
         f"openvino=={_OPENVINO_VERSION}",
+        f"llama-cpp-python=={_LLAMA_CPP_VERSION}",
+        "--config-settings=cmake.define.LLAVA_BUILD=OFF",
         f"numpy=={NUMPY.version}",
         "gguf==0.19.0",
         "ml_dtypes==0.5.4",
@@ -119,6 +122,9 @@ ENGINES = Environment(
 # These run whole models, as bench/peers/jobs.py asks.
 ONNX_RUNTIME_ENGINE = replace(ONNX_RUNTIME, module="onnx_runtime_engine")
 OPENVINO = Peer("OpenVINO", _OPENVINO_VERSION, "openvino_engine", environment=ENGINES)
+LLAMA_CPP = Peer(
+    "llama.cpp", f"of llama-cpp-python {_LLAMA_CPP_VERSION}", "llama_engine", environment=ENGINES
+)
 
 
 def cpu_flags(isa: str | None) -> set[str]:

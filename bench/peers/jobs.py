@@ -71,19 +71,25 @@ class Sentences:
         return self._model.run(feeds | {"input_ids": tokens})[0]
 
 
+def tokens_at(positions: Array) -> Array:
+    return np.asarray(300 + positions * 37)
+
+
 class Decoding:
     """Sequences with these `pasts` take STEPS tokens each, so many `clients` at a time.
 
-    The time is that of a mean token, with all that new lengths cost. Every layer's past is the
-    start of the input, [1, heads, tokens, head size].
+    The time is that of a mean token, with all that new lengths cost. The input is one layer's
+    empty cache.
     """
 
     compile_ns = 0
 
     def __init__(self, model: Model, call: Call) -> None:
-        self._model, self._past, self._lengths = model, call.inputs[0].read(), call.attrs["pasts"]
+        self._model, self._lengths = model, call.attrs["pasts"]
         self._cache = [name for name in model.inputs if name.startswith("past_key_values")]
         self._clients = ThreadPoolExecutor(call.attrs["clients"])
+        empty = dict.fromkeys(self._cache, call.inputs[0].read())
+        _, *self._pasts = model.run(self._tokens(0, max(self._lengths)) | empty)
         self.time_ns(0)
 
     def time_ns(self, _seconds: float) -> float:
@@ -103,23 +109,19 @@ class Decoding:
     def _start(self, length: int) -> State:
         carry = {name.replace("past_key_values", "present"): name for name in self._cache}
         state = self._model.stateful(carry)
-        past = np.ascontiguousarray(self._past[:, :, : length - 1])
-        state.run(self._token_at(length - 1) | dict.fromkeys(self._cache, past))
+        pasts = (past[:, :, : length - 1].copy() for past in self._pasts)
+        state.run(self._tokens(length - 1, length) | dict(zip(self._cache, pasts, strict=True)))
         return state
 
     def _decode(self, state: State, length: int) -> Array:
         for position in range(length, length + STEPS):
-            (logits,) = state.run(self._token_at(position))
+            (logits,) = state.run(self._tokens(position, position + 1))
         return logits
 
-    def _token_at(self, position: int) -> dict[str, Array]:
-        feeds = {
-            "input_ids": np.full((1, 1), 100 + position),
-            "attention_mask": np.ones((1, position + 1), np.int64),
-        }
-        if "position_ids" in self._model.inputs:
-            feeds["position_ids"] = np.full((1, 1), position)
-        return feeds
+    def _tokens(self, begin: int, end: int) -> dict[str, Array]:
+        positions = np.arange(begin, end)[None]
+        feeds = {"input_ids": tokens_at(positions), "attention_mask": np.ones((1, end), np.int64)}
+        return feeds | ({"position_ids": positions} if "position_ids" in self._model.inputs else {})
 
 
 JOBS: dict[str, Callable[[Model, Call], Job]] = {

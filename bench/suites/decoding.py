@@ -1,43 +1,44 @@
 """A language model's token through `model.stateful`, against ONNX Runtime and llama.cpp."""
 
-import json
 import math
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
-from statistics import median
 
 import numpy as np
 import onnx
 
 from bench import model_caller, report
-from bench.comparison import OPKILN, Times, compete_on_threads, print_comparison, speedup_targets
-from bench.peers.environment import ENGINES, LLAMA_CPP_BUILD, ONNX_RUNTIME_ENGINE
+from bench.case import Case
+from bench.comparison import OPKILN, Times, print_comparison, speedup_targets
+from bench.peers.environment import LLAMA_CPP, ONNX_RUNTIME_ENGINE
 from bench.peers.jobs import STEPS
 from bench.peers.serve import duration_ns
 from bench.process import on_cpus
 from bench.published import model_file
+from bench.race import compete
 from bench.settings import Settings
 from bench.workloads.models import DECODERS, Decoder
 
 ROUNDS = 5
 PASTS = [9, 700]
-# The 4-bit file lets ONNX Runtime round activations to int8, so its logits are only this near.
-PEER_DISTANCE = 0.2
 FOUR_BITS = "smollm_int4"
+# With 4 bits both peers round activations to int8, and llama.cpp has rounded the weights its own
+# way. Unrelated logits would be over 1 apart.
+PEER_DISTANCES = {ONNX_RUNTIME_ENGINE.name: 0.2, LLAMA_CPP.name: 0.6}
 
 
 def run(settings: Settings) -> list[report.Target]:
-    decoders = settings.workloads(DECODERS)
-    if not decoders:
-        return []
-    cases = (
-        replace(each.case([past]), within=PEER_DISTANCE) for each in decoders for past in PASTS
-    )
-    with model_caller.beside([ONNX_RUNTIME_ENGINE], settings) as contenders:
-        strictly = partial(replace, within=None)
-        times = compete_on_threads(contenders, cases, settings, ROUNDS, strictly)
+    workloads = [(decoder, past) for decoder in settings.workloads(DECODERS) for past in PASTS]
+    times: dict[int, Times] = {threads: {} for threads in settings.thread_counts}
+    sizes = {}
+    with model_caller.beside([ONNX_RUNTIME_ENGINE, LLAMA_CPP], settings) as contenders:
+        for decoder, past in workloads:
+            case = decoder.case([past])
+            sizes[case.name], cases = _bytes_of_a_token(decoder, past), _for_each(decoder, case)
+            entries = {key: (x, cases[key[0]]) for key, x in contenders.items() if key[0] in cases}
+            row = compete(entries, settings.folder, settings.rounds(ROUNDS), 0)
+            for (name, threads), time in row.items():
+                times[threads].setdefault(case.name, {})[name] = time
 
     targets = []
     for threads, table in times.items():
@@ -45,25 +46,29 @@ def run(settings: Settings) -> list[report.Target]:
         report.print_heading(title, f"Microseconds, against {ONNX_RUNTIME_ENGINE}.")
         speedups = print_comparison([OPKILN, ONNX_RUNTIME_ENGINE.name], table)
         targets += speedup_targets(title, speedups, mean=1.3, least=1)
-    _print_limits(decoders, times)
+    _print_limits(sizes, times)
     return targets
 
 
-def _print_limits(decoders: list[Decoder], times: dict[int, Times]) -> None:
-    text = f"Microseconds, beside build {LLAMA_CPP_BUILD} of llama.cpp."
-    report.print_heading("What bounds a token", text)
+def _for_each(decoder: Decoder, case: Case) -> dict[str, Case]:
+    """The case of each contender that has one."""
+    if decoder.model != FOUR_BITS:
+        return dict.fromkeys([OPKILN, ONNX_RUNTIME_ENGINE.name], case)
+    cases = {name: replace(case, within=distance) for name, distance in PEER_DISTANCES.items()}
+    gguf = str(model_file("smollm_gguf", "model.gguf"))
+    return cases | {OPKILN: case, LLAMA_CPP.name: replace(cases[LLAMA_CPP.name], model=gguf)}
+
+
+def _print_limits(sizes: dict[str, int], times: dict[int, Times]) -> None:
+    report.print_heading("What bounds a token", f"Microseconds, beside {LLAMA_CPP}.")
     report.print_header("Workload", "Threads", OPKILN, "Memory, GB/s", "Share of it", "llama.cpp")
     for threads, table in times.items():
-        with on_cpus(threads):
-            bandwidth = _bandwidth(threads)
-            for decoder in decoders:
-                for past in PASTS:
-                    name = f"{decoder.name}, after {past}"
-                    time = table[name][OPKILN]
-                    share = _bytes_of_a_token(decoder, past) / time / bandwidth
-                    peer = _llama_cpp(threads, past) if decoder.model == FOUR_BITS else "-"
-                    figures = report.microseconds(time), report.figure(bandwidth), f"{share:.0%}"
-                    report.print_row(name, str(threads), *figures, peer)
+        bandwidth = _bandwidth(threads)
+        for name, row in table.items():
+            share = sizes[name] / row[OPKILN] / bandwidth
+            peer = report.microseconds(row[LLAMA_CPP.name]) if LLAMA_CPP.name in row else "-"
+            figures = report.microseconds(row[OPKILN]), report.figure(bandwidth), f"{share:.0%}"
+            report.print_row(name, str(threads), *figures, peer)
 
 
 def _bytes_of_a_token(decoder: Decoder, past: int) -> int:
@@ -83,16 +88,6 @@ def _bytes_of_a_token(decoder: Decoder, past: int) -> int:
 def _bandwidth(threads: int) -> float:
     """Bytes a nanosecond, as so many threads read far more than the caches hold."""
     parts = np.ones((threads, 2**27 // threads), np.int64)
-    with ThreadPoolExecutor(threads) as pool:
+    with on_cpus(threads), ThreadPoolExecutor(threads) as pool:
         time = min(duration_ns(lambda: list(pool.map(np.max, parts))) for _ in range(ROUNDS))
     return parts.nbytes / time
-
-
-def _llama_cpp(threads: int, past: int) -> str:
-    """Its own benchmark's figure, which has no result to check."""
-    model = model_file("smollm_gguf", "model.gguf")
-    ENGINES.python()
-    sizes = ["-p", "0", "-n", str(STEPS), "-d", str(past), "-t", str(threads), "-r", str(ROUNDS)]
-    command = [str(ENGINES.prefix / "bin" / "llama-bench"), "-m", str(model), "-o", "json", *sizes]
-    (row,) = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return report.microseconds(median(row["samples_ns"]) / STEPS)

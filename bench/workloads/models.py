@@ -25,7 +25,6 @@ ROUNDING_LUCK = 1.25
 def _answer(path: Path, job: str, inputs: list[Array], **attrs: Any) -> Case:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
     source = with_float32_activations(path).SerializeToString()
     model = Model(onnxruntime.InferenceSession(source, options))
     case = Case("", job, inputs, np.empty(0), "float32", attrs, model=str(path))
@@ -42,6 +41,8 @@ class Workload:
     file: str = "model.onnx"
     # The model that this one quantises the activations of.
     float32: str = ""
+    # Whether ONNX Runtime's own levels of optimisation disagree on a few elements.
+    is_sensitive: bool = False
 
     @property
     def path(self) -> Path:
@@ -51,7 +52,7 @@ class Workload:
         names, inputs = zip(*self.feeds().items(), strict=True)
         case = replace(_answer(self.path, "OneCall", list(inputs), names=names), name=self.name)
         if not self.float32:
-            return case
+            return replace(case, within=TOLERANCE if self.is_sensitive else None)
         exact = _answer(model_file(self.float32), "OneCall", list(inputs), names=names).expected
         return replace(case, expected=exact, within=ROUNDING_LUCK * distance(case.expected, exact))
 
@@ -96,7 +97,7 @@ WORKLOADS = [
     Workload("ResNet-50, float32", "resnet50", _image),
     Workload("ResNet-50, QDQ", "resnet50_qdq", _image, float32="resnet50"),
     Workload("Whisper's encoder", "whisper", _spectrogram, "encoder_model.onnx"),
-    Workload("Piper", "piper", _phonemes),
+    Workload("Piper", "piper", _phonemes, is_sensitive=True),
 ]
 
 
@@ -107,7 +108,7 @@ class Decoder:
     key_heads: int
 
     def case(self, pasts: list[int], clients: int = 1) -> Case:
-        past = _normal(1, self.key_heads, max(pasts), 64)
+        past = _normal(1, self.key_heads, 0, 64)
         case = _answer(model_file(self.model), "Decoding", [past], pasts=pasts, clients=clients)
         name = f"{self.name}, after {', '.join(map(str, pasts))}"
         return replace(case, name=name)

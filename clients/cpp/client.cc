@@ -200,7 +200,8 @@ class Client::Shared {
     bool may_be_stale = stream.pipeline->connected();
     absl::StatusOr<Result> result = Run(call, *stream.pipeline, deadline);
     if (absl::IsUnavailable(result.status()) && channel_->options().retry_time.count() > 0) {
-      const bool repeats = channel_->reached() && !call.keep && FirstHandle(call) == nullptr;
+      const bool repeats =
+          channel_->reached() && !call.keep && !call.step && FirstHandle(call) == nullptr;
       const Clock::time_point end =
           std::min(deadline, DeadlineAfter(channel_->options().retry_time));
       int deliveries = 0;

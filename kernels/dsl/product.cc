@@ -195,7 +195,8 @@ void Product::ReadRightAsStored() {
   for (size_t axis = 0; axis + 1 < own.size(); ++axis) {
     if (own[axis] == 0) continue;
     if (blocks || shape_.back() != kCubeLanes || own[axis] != kCubeLanes * own.back()) return;
-    sizes.back() *= shape_[*(blocks = axis)];
+    blocks = axis;
+    sizes.back() *= shape_[axis];
   }
   const Packing packing = Packing::Of(sizes, strides, of_bytes() ? kByteTerms : 1);
   const std::optional<Value> stored = StoredPanels(right_.source, packing);

@@ -50,7 +50,8 @@ std::optional<Packing> PackingOfFilters(WeightView filters) {
   if (filters.dtype == DType::kFloat32 && rank > 3) {
     if (filters.shape[0] % kCubeLanes != 0 || filters.shape[1] % kCubeLanes != 0)
       return std::nullopt;
-    filters.shape.push_back(std::exchange(filters.shape[1], kCubeLanes) / kCubeLanes);
+    filters.shape.push_back(filters.shape[1] / kCubeLanes);
+    filters.shape[1] = kCubeLanes;
     filters.strides.push_back(filters.strides[1] * kCubeLanes);
     order.push_back(rank);
   }

@@ -27,7 +27,8 @@ State::Turn::~Turn() {
 absl::StatusOr<State::Tensors> State::Turn::Begin(uint64_t number, uint64_t after) {
   State& state = *state_;
   if (number == 0) return state.latest_.tensors;
-  if (number <= state.highest_number_) {
+  // An equal number is the same attempt, which its client has sent again.
+  if (number < state.highest_number_) {
     return absl::FailedPreconditionError(
         absl::StrCat("step ", number, " came after step ", state.highest_number_, " of its state"));
   }

@@ -69,8 +69,9 @@ class State {
   struct Habits {
     // Whether the last step changed a shape, so that the next is unlikely to find a plan.
     bool grows = false;
-    // A guess that was wrong once, such as that no sequence is padded, would be wrong again.
-    bool guessed_wrong = false;
+    // So many steps make no guess, since a wrong one, such as that no sequence is padded, is likely
+    // to be wrong again.
+    int careful_steps = 0;
     StepPlans plans;
   };
 

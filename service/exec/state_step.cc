@@ -1,7 +1,6 @@
 #include "service/exec/state_step.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/tensor/status.h"
@@ -62,6 +61,17 @@ void PickOutputs(const CallSpec& spec, const std::vector<Graph::Carry>& carries,
   }
 }
 
+// The weights come last among the inputs, and each device may have a copy of its own.
+void MoveTo(Device& device, ResolvedCall& call) {
+  call.request.soc = &device.soc();
+  const std::shared_ptr<const LoadedGraph> graph = call.graph.lock();
+  if (std::exchange(call.device, &device) == &device || graph == nullptr) return;
+  const LoadedGraph::Weights& weights = graph->WeightsFor(&device);
+  std::ranges::copy_backward(weights, call.residents.end());
+  std::ranges::transform(weights, call.request.inputs.end() - std::ssize(weights),
+                         &ResidentTensor::AsInput);
+}
+
 }  // namespace
 
 StateStep::StateStep(ServerCore& core, const CallSpec& spec)
@@ -78,11 +88,9 @@ absl::StatusOr<std::unique_ptr<StateStep>> StateStep::Create(ServerCore& core, c
     return InvalidArgument("only a graph has a state, but ", spec.op, " is an operator");
   std::unique_ptr<StateStep> step(new StateStep(core, spec));
   const absl::Status opened = step->Open(*request.graph, call);
-  const auto is_given = [&](size_t i) {
-    return request.inputs[i] || request.graph->inputs[i].is_optional;
-  };
+  const auto is_given = [](const auto& input) { return input.has_value(); };
   if (absl::IsNotFound(opened) && spec.step->sequence &&
-      std::ranges::all_of(std::views::iota(size_t{0}, request.graph->inputs.size()), is_given)) {
+      std::ranges::all_of(request.inputs, is_given)) {
     return nullptr;
   }
   RETURN_IF_ERROR(opened);
@@ -91,8 +99,7 @@ absl::StatusOr<std::unique_ptr<StateStep>> StateStep::Create(ServerCore& core, c
     return InvalidArgument("the state is on ", origin.device->soc().name,
                            ", so its steps cannot run on ", request.soc->name);
   }
-  call.device = origin.device;
-  request.soc = &origin.device->soc();
+  MoveTo(*origin.device, call);
   PickOutputs(spec, origin.carries, request);
   if (request.out_dtype && request.picks.size() == request.carries.size())
     return InvalidArgument("out_dtype converts the first output, but this step returns none");
@@ -145,7 +152,10 @@ absl::Status StateStep::Begin(PlanRequest& request, Admission& admission, CallBu
     admission.AddCarried(input, array);
     buffers.ReplaceInput(input, array->contents);
   }
-  if (state_->habits().guessed_wrong) request.leeway.guesses = false;
+  if (int& left = state_->habits().careful_steps; left > 0) {
+    --left;
+    request.leeway.guesses = false;
+  }
   return absl::OkStatus();
 }
 

@@ -30,7 +30,7 @@ class StateStep {
 
   absl::StatusOr<KernelCache::Lookup> FindExecutable(const PlanRequest& request);
 
-  void NoteWrongGuess() { state_->habits().guessed_wrong = true; }
+  void NoteWrongGuess() { state_->habits().careful_steps = kCarefulSteps; }
 
   // After the run: the carried outputs become the state, and are charged as tensors.
   void Commit(const BufferAssignment& memory, const CallBuffers& buffers, Admission& admission);
@@ -39,6 +39,8 @@ class StateStep {
   std::string handle() const { return spec_.sequence ? std::string() : key_; }
 
  private:
+  static constexpr int kCarefulSteps = 32;
+
   StateStep(ServerCore& core, const CallSpec& spec);
 
   absl::Status Open(const Composite& graph, ResolvedCall& call);

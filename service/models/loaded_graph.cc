@@ -38,17 +38,18 @@ struct WeightBytes {
 };
 
 // All packed weights share one buffer, so that the small ones lie in huge pages too. Each source
-// that is the load's own goes back to the system at once, so no model is ever in memory twice.
+// that is the load's own goes back to the system at once, so a file is never in memory twice.
 absl::Status PackWeights(const LinkedGraph& graph, const LoadOptions& options, BufferPool& buffers,
                          WeightBytes& bytes) {
   const auto size_of = [&](size_t i) {
     const Graph::Input weight{.desc = graph.weights[i].desc, .packing = bytes.packings[i]};
     return weight.packing ? weight.bytes() : 0;
   };
+  int64_t total = 0;
+  for (size_t i = 0; i < graph.weights.size(); ++i) total += RoundUp(size_of(i), Arena::kAlignment);
+  if (total == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Buffer all, buffers.Allocate(total));
   int64_t end = 0;
-  for (size_t i = 0; i < graph.weights.size(); ++i) end += RoundUp(size_of(i), Arena::kAlignment);
-  if (end == 0) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Buffer all, buffers.Allocate(std::exchange(end, 0)));
   for (size_t i = 0; i < graph.weights.size(); ++i) {
     if (!bytes.packings[i]) continue;
     if (options.is_cancelled && options.is_cancelled())
@@ -97,18 +98,19 @@ absl::StatusOr<LoadedGraph::Weights> Place(const LinkedGraph& graph, Device& dev
     RETURN_IF_ERROR(PackWeights(graph, options, buffers, stored));
   }
   LoadedGraph::Weights weights;
-  for (const GraphSpec::Weight& weight : graph.weights) {
-    if (is_there(weights.size())) {
+  for (size_t i = 0; i < graph.weights.size(); ++i) {
+    const GraphSpec::Weight& weight = graph.weights[i];
+    if (is_there(i)) {
       weights.push_back(weight.resident);
       continue;
     }
     const int64_t size = weight.desc.bytes();
     weights.push_back(std::make_shared<const ResidentTensor>(ResidentTensor{
         .desc = weight.desc,
-        .contents = stored.contents[weights.size()],
+        .contents = stored.contents[i],
         .device = &device,
         .reservation = options.evict ? room->Cache(size, options.evict) : room->Keep(size),
-        .packing = stored.packings[weights.size()]}));
+        .packing = stored.packings[i]}));
   }
   return weights;
 }

@@ -127,7 +127,7 @@ def quantised_layer(op, dtype, per_channel, shape, **attributes):
 @pytest.mark.parametrize("per_channel", [False, True])
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 @pytest.mark.parametrize(
-    ("op", "shape", "attributes"),
+    "layer",
     [
         ("Conv", (2, 3, 17, 19), {"strides": [2, 2], "pads": [1, 0, 1, 2]}),
         ("Conv", (1, 48, 9, 9), {"pads": [1] * 4}),
@@ -135,7 +135,8 @@ def quantised_layer(op, dtype, per_channel, shape, **attributes):
         ("Gemm", (5, 256), {}),
     ],
 )
-def test_a_qdq_layer_runs_on_bytes(isa_kiln, op, shape, attributes, dtype, per_channel):
+def test_a_qdq_layer_runs_on_bytes(isa_kiln, layer, dtype, per_channel):
+    op, shape, attributes = layer
     onnx_model = quantised_layer(op, dtype, per_channel, shape, **attributes)
     feeds = {"x": normal(*shape, scale=3)}
     with isa_kiln.load_onnx(onnx_model) as model:

@@ -4,6 +4,7 @@ import json
 import time
 
 import numpy as np
+import onnx
 import pytest
 import tritonclient.grpc as triton
 
@@ -85,6 +86,7 @@ def test_a_step_whose_answer_was_lost_is_undone_and_a_late_one_is_refused(kiln):
             return kiln.run(model.info.hash, ONE, _step=step)
 
         assert [attempt(2, after=1), attempt(4, after=1), attempt(5, after=4)] == [-2, -2, -3]
+        assert attempt(5, after=4) == -3
         with fails("FAILED_PRECONDITION", "came after"):
             attempt(3, after=1)
         assert attempt(6, after=5) == -4
@@ -145,12 +147,23 @@ def test_a_state_belongs_to_its_token(start_server, connect, tmp_path):
     assert state.run({"x": ONE}) == [-2]
 
 
-def test_a_state_stays_with_its_graph_when_the_name_moves(start_server, connect):
-    kiln = connect(start_server())
-    state = kiln.load_onnx(SUM, "sum").stateful({"next": "sum"})
-    state.run({"x": ONE, "sum": ZERO})
-    kiln.load_onnx(parse("g (float x) => (y) { y = Abs(x) }"), "sum")
-    assert state.run({"x": ONE}) == [-2]
+def test_a_state_never_runs_the_graph_that_has_replaced_its_own(start_server, connect):
+    kiln, (first, second) = connect(start_server()), steps([3, 1])
+    state = kiln.load_onnx(decoder(), "model").stateful(CARRY)
+    state.run(first)
+    kiln.load_onnx(decoder(fused=True), "model")
+    with fails("NOT_FOUND"):
+        state.run(second)
+
+
+def test_steps_use_their_own_devices_weights(start_server, connect, tmp_path):
+    onnx.save(decoder(), tmp_path / "model.onnx")
+    flags = "--devices", "Ascend910B:2", "--device-memory", "64MiB", "--graph-dir", tmp_path
+    kiln = connect(start_server(*flags))
+    model = kiln.model("model")
+    with model.stateful(CARRY) as state:
+        assert len({state.call(feeds).stats.device for feeds in steps([1] * 6)}) == 1
+    assert all(each.peak_bytes < 1.5 * model.info.weight_bytes for each in kiln.status().devices)
 
 
 @pytest.fixture

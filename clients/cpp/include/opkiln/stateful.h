@@ -34,7 +34,7 @@ class Stateful {
   const std::string model_;
   const Carry carry_;
   const std::chrono::nanoseconds ttl_;
-  // A state stays with its graph, whichever has the model's name by now.
+  // No step may run another graph that has taken the model's name.
   std::string hash_;
   StateStep step_;
 };

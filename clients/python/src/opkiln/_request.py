@@ -82,7 +82,7 @@ class Request:
         handle = first_handle_of(inputs)
         self.first_handle = (_step and _step.state) or (handle.id if handle else "")
         # Any replica can run such a call, and running it twice leaves nothing behind.
-        self.repeatable = not (self.first_handle or keep)
+        self.repeatable = not (self.first_handle or keep or _step)
         if isinstance(op, Operator):
             given = [value for value in inputs if value is not None]
             self.large_inputs = encode_inputs(title, with_dtypes(title, given), self.header)

@@ -1,7 +1,8 @@
 """The steps of a model that carries some outputs to its next call, for both clients."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import grpc
@@ -49,14 +50,19 @@ class BaseStateful:
 
     async def _call(self, feeds: Feeds, options: Options) -> Result:
         options, deadline = with_deadline(options, "the model")
-        if not self._stepping.acquire(blocking=False):
-            message = "the state is in the middle of another step; steps go one after another"
-            raise Error(grpc.StatusCode.FAILED_PRECONDITION, message)
-        try:
-            # A state stays with its graph, whichever has the model's name by now.
+        with self._alone():
+            # No step may run another graph that has taken the model's name.
             if self._id and self._model.name:
                 return await self._step(self._graph, feeds, options)
             return await self._model._use(lambda info: self._step(info, feeds, options), deadline)
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        if not self._stepping.acquire(blocking=False):
+            message = "the state is in the middle of a step, which must end first"
+            raise Error(grpc.StatusCode.FAILED_PRECONDITION, message)
+        try:
+            yield
         finally:
             self._stepping.release()
 
@@ -90,6 +96,8 @@ class BaseStateful:
         return [given.get(position) for position in range(max(given, default=-1) + 1)]
 
     async def _close(self, deadline: Deadline) -> None:
-        if self._id:
-            await self._model._core.release_ids([self._id], deadline)
-        self._forget()
+        with self._alone():
+            handle = self._id
+            self._forget()
+            if handle:
+                await self._model._core.release_ids([handle], deadline)
