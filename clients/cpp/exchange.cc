@@ -129,7 +129,7 @@ absl::Status Exchange::Receive(const v1::StreamResponse& fields, const wire::Fra
 }
 
 absl::StatusOr<Result> Exchange::Finish(const v1::Stats& stats) && {
-  if (filled_.empty()) return BadAnswer("a call ended without outputs");
+  if (filled_.empty() && !call_.step) return BadAnswer("a call ended without outputs");
   if (progress_.received != progress_.to_receive) {
     return BadAnswer(absl::StrCat("a call ended after ", progress_.received, " of its ",
                                   progress_.to_receive, " bytes"));

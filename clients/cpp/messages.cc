@@ -139,6 +139,7 @@ void EncodeStep(const StateStep& step, v1::Step& message) {
   message.set_state(step.state);
   message.set_number(step.number);
   message.set_after(step.after);
+  message.set_ttl_seconds(Seconds(step.ttl).count());
   for (const auto& [output, input] : step.carry) {
     v1::Carry& carry = *message.add_carry();
     carry.set_output(output);
@@ -220,7 +221,7 @@ absl::Status BadAnswer(absl::string_view what) {
 absl::StatusOr<std::vector<Tensor>> MakeOutputs(
     const Call& call, const google::protobuf::RepeatedPtrField<v1::Tensor>& messages,
     Allocator allocate) {
-  if (messages.empty()) return BadAnswer("a call ended without outputs");
+  if (messages.empty() && !call.step) return BadAnswer("a call ended without outputs");
   std::vector<Tensor> entries;
   entries.reserve(messages.size());
   size_t outputs = 0;

@@ -21,7 +21,7 @@ absl::StatusOr<Result> Stateful::Run(Call call) {
   call.step = step_;
   if (id().empty()) {
     call.step->carry = carry_;
-    call.ttl = ttl_;
+    call.step->ttl = ttl_;
   }
   absl::StatusOr<Result> result = client_.Execute(std::move(call));
   if (!result.ok()) return result;

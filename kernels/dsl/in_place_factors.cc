@@ -80,7 +80,8 @@ std::optional<Factors> ThroughScaling(const Factors& factors) {
   const Value scaled(builder, product.operands[0], DType::kFloat32);
   const Value factor(builder, product.operands[1], DType::kFloat32);
   const double number = factor.elements() == 1 ? KnownValue(factor).value_or(0) : 0;
-  if (!(number >= 0x1p-10 && number <= 1)) return std::nullopt;
+  const bool is_harmless = number >= 0x1p-10 && number <= 1;
+  if (!is_harmless) return std::nullopt;
   return Factors{factors.left * number, View(scaled, factors.right.shape(), window), factors.axes};
 }
 

@@ -30,7 +30,8 @@ std::optional<int> ProductBehind(Value scores) {
       stage.primitive == Primitive::kMul || stage.primitive == Primitive::kDiv) {
     id = stage.operands[0];
     const double factor = KnownValue(StageAsValue(builder, stage.operands[1])).value_or(0);
-    if (!(factor >= 0x1p-10 && factor <= 0x1p10)) return std::nullopt;
+    const bool is_moderate = factor >= 0x1p-10 && factor <= 0x1p10;
+    if (!is_moderate) return std::nullopt;
   }
   const auto& contraction = stage_at(id).contraction;
   if (!contraction || contraction->form.codes || stage_at(id).dtype != DType::kFloat32)

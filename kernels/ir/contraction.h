@@ -104,7 +104,7 @@ enum class Staging : uint8_t {
 struct CubeForm {
   // The position of that operand, if it has one.
   std::optional<size_t> Find(Extra extra) const {
-    const auto found = std::ranges::find(extras, extra);
+    const auto* const found = std::ranges::find(extras, extra);
     return found == extras.end() ? std::nullopt : std::optional(2 + (found - extras.begin()));
   }
 

@@ -11,12 +11,13 @@
 namespace opkiln {
 namespace {
 
-absl::StatusOr<CallSpec::Step> DecodeStep(const v1::Step& message, Duration lease) {
+absl::StatusOr<CallSpec::Step> DecodeStep(const v1::Step& message) {
+  ASSIGN_OR_RETURN(const auto lease, DecodeSeconds("step.ttl_seconds", message.ttl_seconds()));
   RETURN_IF_ERROR(CheckLimit("the step", message.carry_size(), kMostOutputs, "carried outputs"));
   CallSpec::Step step{.state = message.state(),
                       .number = message.number(),
                       .after = message.after(),
-                      .lease = lease};
+                      .lease = lease.value_or(kDefaultLease)};
   for (const v1::Carry& carry : message.carry())
     step.carries.emplace_back(carry.output(), carry.input());
   return step;
@@ -116,7 +117,7 @@ absl::Status DecodeCall(const Catalogue& catalogue, v1::ExecuteRequest& request,
   ASSIGN_OR_RETURN(const auto lease, DecodeSeconds("ttl_seconds", request.ttl_seconds()));
   if (request.keep()) spec.keep = lease.value_or(kDefaultLease);
   if (request.has_step()) {
-    ASSIGN_OR_RETURN(spec.step, DecodeStep(request.step(), lease.value_or(kDefaultLease)));
+    ASSIGN_OR_RETURN(spec.step, DecodeStep(request.step()));
   }
   return absl::OkStatus();
 }

@@ -117,8 +117,9 @@ absl::Status StateStep::Open(const Composite& graph, ResolvedCall& call) {
   if (state_ == nullptr) {
     return absl::NotFoundError(absl::StrCat(
         "sequence ", Quote(*spec_.sequence),
-        " has no state here: its first request needs sequence_start, "
-        "and it is gone once it has ended, its lease has run out or its model was replaced"));
+        " has no state here: its first request needs sequence_start, and the parameter carry "
+        "unless outputs are named present. It is gone once it has ended, its lease has run out or "
+        "its model was replaced"));
   }
   if (state_->origin().graph == graph.hash) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(

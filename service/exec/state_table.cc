@@ -1,5 +1,6 @@
 #include "service/exec/state_table.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -26,11 +27,16 @@ std::shared_ptr<State> StateTable::Use(const std::string& key, const std::string
   const auto found = entries_.find(key);
   if (found == entries_.end()) return nullptr;
   Entry& entry = found->second;
-  if (entry.expiry->first <= now || entry.state->origin().owner != caller) return nullptr;
-  auto expiry = expiries_.extract(entry.expiry);
-  expiry.key() = now + entry.lease;
-  entry.expiry = expiries_.insert(std::move(expiry));
+  const bool has_expired = entry.expiry->first <= now && !entry.is_stepping();
+  if (has_expired || entry.state->origin().owner != caller) return nullptr;
+  Renew(entry, now);
   return entry.state;
+}
+
+void StateTable::Renew(Entry& entry, Time now) {
+  auto expiry = expiries_.extract(entry.expiry);
+  expiry.key() = now + std::max(entry.lease, Duration(1));
+  entry.expiry = expiries_.insert(std::move(expiry));
 }
 
 bool StateTable::Release(const std::string& key, const std::string& caller, const State* only) {
@@ -48,7 +54,12 @@ void StateTable::Expire(Time now) {
   std::vector<std::shared_ptr<State>> expired;
   const std::lock_guard lock(mutex_);
   while (!expiries_.empty() && expiries_.begin()->first <= now) {
-    expired.push_back(Remove(expiries_.begin()->second));
+    const std::string& key = expiries_.begin()->second;
+    if (Entry& entry = entries_.at(key); entry.is_stepping()) {
+      Renew(entry, now);
+    } else {
+      expired.push_back(Remove(key));
+    }
   }
   absl::erase_if(planners_, [](const auto& entry) { return entry.second.expired(); });
 }

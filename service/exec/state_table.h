@@ -38,6 +38,9 @@ class StateTable {
  private:
   using Expiries = std::multimap<Time, std::string>;
   struct Entry {
+    // Only a step holds a state besides, and no lease runs out under one.
+    bool is_stepping() const { return state.use_count() > 1; }
+
     std::shared_ptr<State> state;
     Duration lease;
     Expiries::iterator expiry;
@@ -45,6 +48,7 @@ class StateTable {
 
   // With the lock held. Gives the state, or null, for the caller to destroy outside it.
   std::shared_ptr<State> Remove(const std::string& key);
+  void Renew(Entry& entry, Time now);
 
   mutable std::mutex mutex_;
   absl::flat_hash_map<std::string, Entry> entries_;

@@ -129,6 +129,25 @@ absl::StatusOr<Buffer> BufferPool::Allocate(int64_t bytes) {
   return Buffer(std::shared_ptr<Mapping>(mapping.release(), give_back), data, bytes);
 }
 
+absl::StatusOr<std::vector<Buffer>> BufferPool::AllocateTogether(
+    const std::vector<int64_t>& sizes) {
+  constexpr int64_t kAlignment = 64;
+  int64_t total = 0;
+  for (int64_t size : sizes) total += RoundUp(size, kAlignment);
+  ASSIGN_OR_RETURN(const Buffer all, Allocate(total));
+  const auto discard = [](const Buffer* part) {
+    DiscardPages(*std::unique_ptr<const Buffer>(part));
+  };
+  std::vector<Buffer> parts;
+  int64_t end = 0;
+  for (int64_t size : sizes) {
+    const std::shared_ptr<const Buffer> part(new Buffer(all.Slice(end, size)), discard);
+    parts.emplace_back(part, part->data(), size);
+    end += RoundUp(size, kAlignment);
+  }
+  return parts;
+}
+
 void BufferPool::Trim(Time cutoff) { free_list_->Trim(cutoff); }
 
 int64_t BufferPool::mapped_bytes() const { return free_list_->mapped(); }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/tensor/buffer.h"
@@ -19,6 +20,10 @@ class BufferPool {
 
   // The bytes are whatever their last user left.
   absl::StatusOr<Buffer> Allocate(int64_t bytes);
+
+  // Buffers that lie side by side, so that the small ones are in huge pages too. Each gives its
+  // own pages back to the system when it goes.
+  absl::StatusOr<std::vector<Buffer>> AllocateTogether(const std::vector<int64_t>& sizes);
 
   // Gives buffers that have been idle since `cutoff` back to the system.
   void Trim(Time cutoff);

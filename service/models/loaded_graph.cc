@@ -4,7 +4,6 @@
 #include <optional>
 #include <utility>
 
-#include "kernels/ir/arena.h"
 #include "kernels/lower/weight_packings.h"
 #include "kernels/tensor/status.h"
 #include "service/models/footprint.h"
@@ -37,43 +36,52 @@ struct WeightBytes {
   std::vector<Buffer> contents;
 };
 
-// All packed weights share one buffer, so that the small ones lie in huge pages too. Each source
-// that is the load's own goes back to the system at once, so a file is never in memory twice.
+// Gives each weight its final place, and fills those that came without contents. Fresh pages cost
+// more than a copy, so a weight is packed where it lies if it can be.
+absl::Status FillWeights(const LinkedGraph& graph, const LoadOptions& options, BufferPool& buffers,
+                         WeightBytes& bytes) {
+  std::vector<int64_t> sizes;
+  for (size_t i = 0; i < graph.weights.size(); ++i) {
+    const GraphSpec::Weight& weight = graph.weights[i];
+    const int64_t size = Graph::Input{.desc = weight.desc, .packing = bytes.packings[i]}.bytes();
+    const bool fits = !bytes.packings[i] || (bytes.owns_given && size == weight.desc.bytes());
+    sizes.push_back(weight.contents && fits ? 0 : size);
+  }
+  ASSIGN_OR_RETURN(bytes.contents, buffers.AllocateTogether(sizes));
+  std::vector<Buffer> unfilled;
+  for (size_t i = 0; i < graph.weights.size(); ++i) {
+    const GraphSpec::Weight& weight = graph.weights[i];
+    if (!weight.contents) {
+      unfilled.push_back(bytes.contents[i].Slice(0, weight.desc.bytes()));
+    } else if (sizes[i] == 0) {
+      bytes.contents[i] = *weight.contents;
+    }
+  }
+  return options.fill ? options.fill(unfilled, *options.devices.front()) : absl::OkStatus();
+}
+
+// A source that is the load's own goes back to the system at once, so a file is never in memory
+// twice.
 absl::Status PackWeights(const LinkedGraph& graph, const LoadOptions& options, BufferPool& buffers,
                          WeightBytes& bytes) {
-  const auto size_of = [&](size_t i) {
-    const Graph::Input weight{.desc = graph.weights[i].desc, .packing = bytes.packings[i]};
-    return weight.packing ? weight.bytes() : 0;
-  };
-  int64_t total = 0;
-  for (size_t i = 0; i < graph.weights.size(); ++i) total += RoundUp(size_of(i), Arena::kAlignment);
-  if (total == 0) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Buffer all, buffers.Allocate(total));
-  int64_t end = 0;
+  int64_t largest = 0;
+  for (size_t i = 0; i < graph.weights.size(); ++i) {
+    if (bytes.packings[i]) largest = std::max(largest, graph.weights[i].desc.bytes());
+  }
+  ASSIGN_OR_RETURN(const std::vector<Buffer> spare, buffers.AllocateTogether({largest}));
   for (size_t i = 0; i < graph.weights.size(); ++i) {
     if (!bytes.packings[i]) continue;
     if (options.is_cancelled && options.is_cancelled())
       return absl::CancelledError("loading the graph was cancelled");
-    const Buffer dense = std::exchange(bytes.contents[i], all.Slice(end, size_of(i)));
-    bytes.packings[i]->Pack(SizeOf(graph.weights[i].desc.dtype), dense, bytes.contents[i]);
-    if (bytes.owns_given || !graph.weights[i].contents) DiscardPages(dense);
-    end += RoundUp(size_of(i), Arena::kAlignment);
+    const GraphSpec::Weight& weight = graph.weights[i];
+    const Buffer& place = bytes.contents[i];
+    const Buffer& source = weight.contents ? *weight.contents : place;
+    const bool is_in_place = source.data() == place.data();
+    if (is_in_place) std::copy_n(source.data(), weight.desc.bytes(), spare[0].data());
+    bytes.packings[i]->Pack(SizeOf(weight.desc.dtype), is_in_place ? spare[0] : source, place);
+    if (!is_in_place && bytes.owns_given) DiscardPages(source);
   }
   return absl::OkStatus();
-}
-
-absl::StatusOr<std::vector<Buffer>> ContentsOf(const LinkedGraph& graph, const LoadOptions& options,
-                                               BufferPool& buffers) {
-  std::vector<Buffer> contents;
-  std::vector<Buffer> unfilled;
-  for (const GraphSpec::Weight& weight : graph.weights) {
-    if (!weight.contents) {
-      ASSIGN_OR_RETURN(unfilled.emplace_back(), buffers.Allocate(weight.desc.bytes()));
-    }
-    contents.push_back(weight.contents ? *weight.contents : unfilled.back());
-  }
-  if (options.fill) RETURN_IF_ERROR(options.fill(unfilled, *options.devices.front()));
-  return contents;
 }
 
 // It asks for room unless it gets some.
@@ -94,7 +102,7 @@ absl::StatusOr<LoadedGraph::Weights> Place(const LinkedGraph& graph, Device& dev
     ASSIGN_OR_RETURN(room, device.AwaitRoom(demand, options.patience));
   }
   if (stored.contents.empty()) {
-    ASSIGN_OR_RETURN(stored.contents, ContentsOf(graph, options, buffers));
+    RETURN_IF_ERROR(FillWeights(graph, options, buffers, stored));
     RETURN_IF_ERROR(PackWeights(graph, options, buffers, stored));
   }
   LoadedGraph::Weights weights;

@@ -14,10 +14,14 @@ namespace opkiln::onnx {
 
 absl::Status WeightReader::Read(absl::Span<Weight* const> weights) const {
   std::vector<ModelFiles::Range> ranges;
-  for (Weight* weight : weights) {
+  std::vector<int64_t> sizes;
+  for (const Weight* weight : weights) sizes.push_back(weight->stored.desc.bytes());
+  ASSIGN_OR_RETURN(const std::vector<Buffer> places, buffers_.AllocateTogether(sizes));
+  for (size_t i = 0; i < weights.size(); ++i) {
     RETURN_IF_ERROR(CheckGoesOn());
+    Weight* weight = weights[i];
     const StoredTensor& stored = weight->stored;
-    ASSIGN_OR_RETURN(weight->contents, buffers_.Allocate(stored.desc.bytes()));
+    weight->contents = places[i];
     if (stored.form == StoredTensor::Form::kBytes) {
       ranges.push_back({stored.file, stored.offset, stored.size, weight->contents->data()});
     } else if (const absl::Status read = stored.Read(files_, *weight->contents); !read.ok()) {

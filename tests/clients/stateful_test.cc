@@ -43,9 +43,9 @@ TEST_F(StatefulTest, ItIsFreedWithItsObject) {
   {
     Stateful state = Start();
     ASSERT_TRUE(state.Run({.inputs = {Ints({2}), Ints({0}), Ints({1})}}).ok());
-    EXPECT_EQ(client_.Status().value().handles, 1);
+    EXPECT_EQ(client_.GetStatus().value().handles, 1);
   }
-  EXPECT_EQ(client_.Status().value().handles, 0);
+  EXPECT_EQ(client_.GetStatus().value().handles, 0);
 }
 
 }  // namespace

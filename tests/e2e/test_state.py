@@ -136,6 +136,29 @@ def test_a_state_ends_with_its_lease(start_server, connect):
     wait_until(lambda: kiln.status().handles == 0)
 
 
+def test_no_lease_runs_out_under_a_step(start_server, connect):
+    kiln = connect(start_server())
+    slow = parse("g (x, sum) => (y, next) { next = Add(sum, x) m = MatMul(x, x) y = ReduceSum(m) }")
+    state, x = kiln.load_onnx(slow).stateful({"next": "sum"}, ttl=0.4), np.ones((3000, 3000))
+    state.run({"x": x, "sum": np.float64(0)})
+    assert state.run({"x": x[:1, :1]}, outputs=["next"])[0].min() == 2
+
+
+def test_a_kept_output_has_a_lease_of_its_own(kiln):
+    with kiln.load_onnx(SUM) as model, model.stateful({"next": "sum"}) as state:
+        state.run({"x": ONE, "sum": ZERO}, keep=True, ttl=0.01)
+        time.sleep(0.02)
+        assert state.run([ONE]) == [-2]
+
+
+@pytest.mark.parametrize("shared_memory", [False, True])
+def test_a_step_may_carry_all_its_outputs(server, connect, shared_memory):
+    model = connect(server, shared_memory=shared_memory).load_onnx(SUM)
+    with model.stateful({"next": "sum", "y": "x"}) as state:
+        assert state.run([ONE, ONE]) == state.run([ONE, ZERO]) == []
+        assert state.run({"x": ONE}, outputs=["next"]) == [2]
+
+
 def test_a_state_belongs_to_its_token(start_server, connect, tmp_path):
     (tmp_path / "tokens").write_text("alice\nbob\n")
     server = start_server("--token-file", tmp_path / "tokens")

@@ -32,6 +32,7 @@ struct StateStep {
   Carry carry;
   uint64_t number = 0;
   uint64_t after = 0;
+  std::chrono::nanoseconds ttl{};
 };
 
 struct Call {

@@ -91,7 +91,7 @@ class Answer:
             self._store(chunk.tensor, chunk.offset, chunk.data)
         if failed or response.HasField("stats"):
             if not failed:
-                self._check_complete()
+                self._check_complete(is_step=bool(response.stats.state))
             self._last = response
             self.ended = True
 
@@ -125,8 +125,8 @@ class Answer:
         buffer[start:end] = data
         self._unfilled[index] = buffer, end
 
-    def _check_complete(self) -> None:
-        if not self.entries:
+    def _check_complete(self, *, is_step: bool) -> None:
+        if not self.entries and not is_step:
             raise ValueError("the call ended without outputs")
         for index, length in () if self._is_plain else enumerate(self.entries):
             if isinstance(length, int):

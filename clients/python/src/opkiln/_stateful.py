@@ -25,13 +25,14 @@ class BaseStateful:
         with blame("stateful", "carry"):
             if not isinstance(carry, Mapping) or not carry:
                 raise TypeError("it must map at least one output's name to an input's")
-            self._carry = [
+            pairs = [
                 kiln_pb2.Carry(output=fit_name(output), input=fit_name(name))
                 for output, name in carry.items()
             ]
-        self._carried = {each.input for each in self._carry}
+        with blame("stateful", "ttl"):
+            self._start = kiln_pb2.Step(carry=pairs, ttl_seconds=ttl)
+        self._carried = {each.input for each in pairs}
         self._model = model
-        self._ttl = ttl
         self._stepping = threading.Lock()
         self._forget()
 
@@ -46,7 +47,7 @@ class BaseStateful:
         return self._id or None
 
     def __repr__(self) -> str:
-        return f"<opkiln state {self._id or 'not started'} of {len(self._carry)} tensors>"
+        return f"<opkiln state {self._id or 'not started'} of {len(self._carried)} tensors>"
 
     async def _call(self, feeds: Feeds, options: Options) -> Result:
         options, deadline = with_deadline(options, "the model")
@@ -73,8 +74,7 @@ class BaseStateful:
             inputs = self._later_inputs(feeds)
         else:
             inputs = in_order(graph, feeds)
-            step.carry.extend(self._carry)
-            options = {"ttl": self._ttl, **options}
+            step.MergeFrom(self._start)
             self._follow(graph)
         result = await self._model._core.call(graph.hash, inputs, {**options, "_step": step})
         self._id, self._succeeded = result.stats.state, step.number
@@ -92,6 +92,8 @@ class BaseStateful:
         if isinstance(feeds, Mapping) and not self._carried.isdisjoint(feeds):
             omitted: dict[str, Any] = dict.fromkeys(self._carried)
             return in_order(self._graph, omitted | dict(feeds))
+        if isinstance(feeds, list | tuple) and len(feeds) > len(self._positions):
+            return in_order(self._graph, feeds)
         given = dict(zip(self._positions, in_order(self._uncarried, feeds), strict=True))
         return [given.get(position) for position in range(max(given, default=-1) + 1)]
 

@@ -624,16 +624,18 @@ class Stats(_message.Message):
     def __init__(self, cache: _Optional[str] = ..., device: _Optional[str] = ..., soc: _Optional[str] = ..., tiles: _Optional[int] = ..., queue_ns: _Optional[int] = ..., compile_ns: _Optional[int] = ..., execute_ns: _Optional[int] = ..., cycles: _Optional[int] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., graph: _Optional[str] = ..., kernels: _Optional[_Iterable[_Union[KernelTime, _Mapping]]] = ..., state: _Optional[str] = ..., shared_products: _Optional[int] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ["after", "carry", "number", "state"]
+    __slots__ = ["after", "carry", "number", "state", "ttl_seconds"]
     AFTER_FIELD_NUMBER: _ClassVar[int]
     CARRY_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
+    TTL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     after: int
     carry: _containers.RepeatedCompositeFieldContainer[Carry]
     number: int
     state: str
-    def __init__(self, state: _Optional[str] = ..., carry: _Optional[_Iterable[_Union[Carry, _Mapping]]] = ..., number: _Optional[int] = ..., after: _Optional[int] = ...) -> None: ...
+    ttl_seconds: float
+    def __init__(self, state: _Optional[str] = ..., carry: _Optional[_Iterable[_Union[Carry, _Mapping]]] = ..., number: _Optional[int] = ..., after: _Optional[int] = ..., ttl_seconds: _Optional[float] = ...) -> None: ...
 
 class StreamRequest(_message.Message):
     __slots__ = ["batch", "call_id", "cancel", "chunks", "confirm", "destinations", "filled", "header"]
