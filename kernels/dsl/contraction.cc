@@ -1,6 +1,7 @@
 #include "kernels/dsl/contraction.h"
 
 #include <algorithm>
+#include <numeric>
 #include <optional>
 
 #include "kernels/dsl/arithmetic.h"
@@ -83,8 +84,16 @@ Value Contract(Value a, Value b, AxisSet axes, Chains chains) {
 }
 
 Value Contract(Value a, Value b, AxisSet axes, Margins margins, Value weights) {
-  const Value all = Reshape(weights, {weights.elements()});
-  const Value is_finite = Equal(ReduceSum(all - all, AxisSet().set(0)), 0);
+  // No order matters here, so packed weights are read as they lie.
+  Builder& builder = weights.builder();
+  const int owner = builder.program->Owner(Unwrap(weights).value.id());
+  if (const Notes::Packed* packed = NoteOf(builder.notes.packed, owner))
+    weights = {builder, packed->load, builder.program->stages[packed->load].dtype};
+  // One long sum would be cut into segments, which would store its terms.
+  const int64_t row = std::gcd(weights.elements(), kCubeLanes * kCubeLanes);
+  const Value all = Reshape(weights, {weights.elements() / row, row});
+  const Value of_rows = ReduceSum(all - all, AxisSet().set(1));
+  const Value is_finite = Equal(Reshape(ReduceSum(of_rows, AxisSet().set(0)), {1}), 0);
   if (!a.builder().status.ok()) return Contract(a, b, axes);
   Product product(a, b, *BroadcastShapes(a.shape(), b.shape()), axes);
   product.SkipMargins(std::move(margins), is_finite);

@@ -55,6 +55,12 @@ def test_a_value_that_winograd_would_spread_gives_the_exact_result(kiln, special
         assert_same(model.run([x])[0], kiln.run("Conv", x, w, pads=[1] * 4))
 
 
+def test_a_convolutions_first_call_does_not_unpack_its_weights(start_server, connect):
+    kiln, x, w = connect(start_server()), normal(1, 512, 7, 7), normal(512, 512, 3, 3)
+    kiln.load_onnx(one_layer("Conv", x.shape, w, pads=[1] * 4)).run([x])
+    assert max(device.peak_bytes for device in kiln.status().devices) < 1.2 * w.nbytes
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_transposed_convolution_matches_onnx_runtime(kiln, seed):
     rng = np.random.default_rng(seed)
