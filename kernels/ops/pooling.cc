@@ -201,7 +201,7 @@ Results MaxPool(const Arguments& in) {
   std::optional<dsl::Quantised> bytes = QuantisedOf(in[0]);
   const bool is_uniform = bytes && bytes->IsUniformAlong(~AxisSet());
   const double scale = is_uniform ? KnownValue(bytes->scale).value_or(0) : 0;
-  if (!(scale > 0 && scale < INFINITY) || !pool.EachWindowMeetsInput())
+  if (!std::isfinite(scale) || scale <= 0 || !pool.EachWindowMeetsInput())
     return {pool.Combine(kGreatest, in[0])};
   bytes->codes = pool.Combine(kGreatest, bytes->codes);
   return {Dequantise(*bytes, DType::kFloat32)};

@@ -79,7 +79,7 @@ class Chainer {
   }
 
   // Each tile would fetch all of those, and a few rows would be one tile for one thread.
-  bool ReadsLargeWeights(const jit::Launch& cube) const {
+  static bool ReadsLargeWeights(const jit::Launch& cube) {
     return cube.cube->batch_rows == cube.whole.rows && cube.whole.rows <= kMostChainedRows &&
            RightBytes(cube) > kRowsBytes;
   }

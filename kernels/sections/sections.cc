@@ -255,14 +255,15 @@ std::shared_ptr<const SectionPlanner::Planned> SectionPlanner::Recall(const std:
   return nullptr;
 }
 
-void SectionPlanner::Remember(const std::string& key, std::shared_ptr<const Planned> planned) {
+void SectionPlanner::Remember(const std::string& key,
+                              const std::shared_ptr<const Planned>& planned) {
   constexpr size_t kMostRecent = 64;
   Plans forgotten;  // Freed after the lock is released.
   const std::lock_guard lock(mutex_);
   // One step's sections always fit.
   if (recent_.size() >= std::max(kMostRecent, sections_.size()))
     forgotten = std::exchange(older_, std::exchange(recent_, {}));
-  recent_.try_emplace(key, std::move(planned));
+  recent_.try_emplace(key, planned);
 }
 
 }  // namespace opkiln

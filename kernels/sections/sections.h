@@ -59,7 +59,7 @@ class SectionPlanner {
 
   // Null if no recent step had this key.
   std::shared_ptr<const Planned> Recall(const std::string& key);
-  void Remember(const std::string& key, std::shared_ptr<const Planned> planned);
+  void Remember(const std::string& key, const std::shared_ptr<const Planned>& planned);
 
   const size_t varying_inputs_;
   const size_t outputs_;

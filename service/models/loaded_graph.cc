@@ -22,6 +22,7 @@ using Packings = std::vector<std::shared_ptr<const Packing>>;
 // The weights of a graph that comes with each call stay as they are.
 Packings PackingsOf(const LinkedGraph& graph, const LoadOptions& options) {
   std::vector<TensorDesc> descs;
+  descs.reserve(graph.weights.size());
   for (const GraphSpec::Weight& weight : graph.weights)
     descs.push_back(options.evict ? TensorDesc() : weight.desc);
   return ChoosePackings(*graph.composite, descs, options.multiplier);

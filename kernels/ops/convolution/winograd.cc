@@ -187,6 +187,7 @@ Value Interpolated(Value products, const PlaneTiling& tiling) {
   of_tiles[1] *= height;
   of_tiles[2] *= width;
   std::vector<dsl::Piece> pieces;
+  pieces.reserve(results.size());
   for (int64_t i = 0; i < std::ssize(results); ++i) {
     pieces.push_back({results[i], {of_tiles, i / width * strides[1] + i % width * strides[2]}});
   }
