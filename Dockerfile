@@ -36,7 +36,7 @@ ENV OPKILN_LISTEN=0.0.0.0:50051 \
     OPKILN_CACHE_DIR=/var/cache/opkiln
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
-EXPOSE 50051 9464
+EXPOSE 50051 8000 9464
 HEALTHCHECK --interval=5s --timeout=5s --start-period=5m \
   CMD ["opkiln", "health", "--target", "127.0.0.1:50051"]
 ENTRYPOINT ["opkiln"]

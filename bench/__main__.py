@@ -27,6 +27,7 @@ from bench.suites import (
     same_host,
     simulator,
     stress,
+    swapping,
     together,
     wire,
 )
@@ -41,6 +42,7 @@ SUITES = {
     "decoding": decoding.run,
     "together": together.run,
     "loading": loading.run,
+    "swapping": swapping.run,
     "wire": wire.run,
     "python": python_clients.run,
     "compile": compile_time.run,

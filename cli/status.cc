@@ -1,6 +1,7 @@
 #include <iostream>
 #include <memory>
 
+#include "absl/strings/str_replace.h"
 #include "cli/commands.h"
 #include "cli/common/calls/connection.h"
 #include "cli/common/calls/json.h"
@@ -52,6 +53,18 @@ std::string FormatCaches(const std::vector<CacheStatus>& caches) {
   return FormatTable(rows);
 }
 
+std::string FormatModels(const std::vector<ModelStatus>& models) {
+  Table rows{{"MODEL", "VERSION", "STATE", "WEIGHTS", "CALLS", "FAILED", "MEAN", "PROBLEM"}};
+  for (const ModelStatus& model : models) {
+    rows.push_back({model.name, StrCat(model.version), model.is_default ? "default" : model.state,
+                    FormatBytes(model.weight_bytes), StrCat(model.calls),
+                    StrCat(model.failed_calls),
+                    model.calls > 0 ? FormatDuration(model.call_time / model.calls) : "-",
+                    absl::StrReplaceAll(model.failure, {{"\n", " "}})});
+  }
+  return FormatTable(rows);
+}
+
 std::string FormatPlans(const std::vector<PlanStatus>& plans) {
   Table rows{{"HITS", "BYTES", "PLAN"}};
   for (const PlanStatus& plan : plans) {
@@ -68,6 +81,7 @@ absl::Status ShowStatus(const StatusCommandOptions& options) {
   std::cout << FormatServer(status) << '\n'
             << FormatDevices(status.devices) << '\n'
             << FormatCaches(status.caches);
+  if (!status.models.empty()) std::cout << '\n' << FormatModels(status.models);
   if (options.cache) std::cout << '\n' << FormatPlans(status.plans);
   return absl::OkStatus();
 }
@@ -77,7 +91,7 @@ absl::Status ShowStatus(const StatusCommandOptions& options) {
 Command StatusCommand() {
   auto options = std::make_shared<StatusCommandOptions>();
   return {.name = "status",
-          .summary = "Show a server's devices and caches.",
+          .summary = "Show a server's devices, caches and models.",
           .flags = WithConnectionFlags(
               {{"cache", "", "Also list each cached plan", SetTrue(options->cache)},
                {"json", "", "Print JSON", SetTrue(options->json)}},

@@ -17,7 +17,10 @@ services:
     environment:
       # Only this host reaches the ports below. Set OPKILN_TOKEN_FILE before you publish one further.
       OPKILN_ALLOW_ANONYMOUS: "true"
+      OPKILN_HTTP: 0.0.0.0:8000
+      OPKILN_GRAPH_DIR: /models
     volumes:
+      - ${MODELS:-./models}:/models:ro
       # Shared, so that a new replica finds the kernels that the others have compiled.
       - kernels:/var/cache/opkiln
     deploy:
@@ -33,10 +36,14 @@ services:
     <<: *confined
     image: haproxy:3.2
     read_only: true
+    environment:
+      # A web page whose name leads to this host would send that name.
+      PROXY_HTTP_HOSTS: localhost|127.0.0.1|haproxy
     volumes:
       - ./haproxy:/usr/local/etc/haproxy:ro
     ports:
       - 127.0.0.1:${GRPC_PORT:-50051}:50051
+      - 127.0.0.1:${HTTP_PORT:-8000}:8000
       - 127.0.0.1:${HAPROXY_PORT:-8404}:8404
     # Ready once it has a replica. The image has no HTTP client.
     healthcheck:

@@ -1,6 +1,6 @@
 opkiln_library(tensor
   SOURCES tensor/attribute.cc tensor/buffer.cc tensor/byte_size.cc tensor/dtype.cc
-          tensor/format.cc tensor/layout.cc tensor/number.cc tensor/shape.cc
+          tensor/element.cc tensor/format.cc tensor/layout.cc tensor/number.cc tensor/shape.cc
           tensor/shape_pattern.cc tensor/status.cc tensor/text_file.cc
   PUBLIC absl::inlined_vector absl::statusor absl::strings absl::str_format
   PRIVATE ${icu_library})

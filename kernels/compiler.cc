@@ -287,6 +287,7 @@ std::string PlanKey(const PlanRequest& request) {
     absl::StrAppend(&key, " ", is_word ? name : Quote(name), "=", ToString(value));
   }
   AppendSettings(request, key);
+  if (request.serial != 0) absl::StrAppend(&key, " plugin ", request.serial);
   return key;
 }
 

@@ -51,6 +51,8 @@ struct PlanRequest {
   Leeway leeway;
   // Among the outputs that it gives. A flow takes no notice of them.
   std::vector<Graph::Carry> carries;
+  // For a plugin: tells it from others that have had its name.
+  int64_t serial = 0;
 
   // Whether it needs a flow, whatever its shapes.
   bool is_dynamic() const { return graph ? graph->is_dynamic : static_cast<bool>(op->run); }

@@ -18,13 +18,11 @@ opkiln_library(device
   SOURCES device/budget.cc device/device.cc device/device_pool.cc device/handle_table.cc
           device/pace.cc device/prepared.cc device/rejection.cc
   PUBLIC opkiln_host opkiln_soc absl::flat_hash_map)
-opkiln_library(metrics
-  SOURCES metrics/http_port.cc metrics/metrics.cc metrics/readings.cc
-  PUBLIC opkiln_cache opkiln_device opkiln_net
-  PRIVATE PkgConfig::prometheus PkgConfig::microhttpd)
+opkiln_library(meter SOURCES metrics/meter.cc PUBLIC opkiln_host opkiln_soc)
 opkiln_library(request
-  SOURCES request/checks.cc request/field_limits.cc request/tensor_messages.cc
-  PUBLIC opkiln_device opkiln_wire)
+  SOURCES request/checks.cc request/field_limits.cc request/inflate.cc request/tensor_messages.cc
+  PUBLIC opkiln_device opkiln_wire
+  PRIVATE ZLIB::ZLIB)
 opkiln_library(plugin
   SOURCES plugin/binding.cc plugin/child.cc plugin/expression.cc plugin/formula.cc
           plugin/memory_file.cc plugin/package.cc plugin/plugin.cc plugin/spec.cc
@@ -34,8 +32,13 @@ opkiln_library(plugin
 opkiln_library(models
   SOURCES models/catalogue.cc models/footprint.cc models/graph_loader.cc models/graph_messages.cc
           models/graph_table.cc models/input_patterns.cc models/link.cc models/loaded_graph.cc
-          models/free_sizes.cc models/saved.cc models/trial_calls.cc
-  PUBLIC opkiln_plugin opkiln_request)
+          models/free_sizes.cc models/model_table.cc models/recent_calls.cc models/saved.cc
+          models/trial_calls.cc
+  PUBLIC opkiln_meter opkiln_plugin opkiln_request)
+opkiln_library(metrics
+  SOURCES metrics/metrics.cc metrics/metrics_port.cc metrics/readings.cc
+  PUBLIC opkiln_cache opkiln_models opkiln_net
+  PRIVATE PkgConfig::prometheus PkgConfig::microhttpd)
 opkiln_library(onnx
   SOURCES onnx/converter.cc onnx/draft.cc onnx/dropouts.cc onnx/expansion.cc onnx/external_data.cc
           onnx/four_bit_weights.cc onnx/importer.cc onnx/local_files.cc onnx/model_reader.cc
@@ -49,18 +52,29 @@ opkiln_library(exec
           exec/call_messages.cc exec/copies.cc exec/flow_results.cc exec/flow_run.cc
           exec/preparations.cc exec/resolve.cc exec/run.cc exec/server_core.cc
           exec/batcher.cc exec/state.cc exec/state_step.cc exec/state_table.cc
-          exec/step_plans.cc
+          exec/step_plans.cc exec/blocking_call.cc exec/warming.cc
           exec/shared_tensors.cc exec/transfer_guard.cc exec/watchdog.cc
   PUBLIC opkiln_metrics opkiln_models)
+opkiln_library(repository
+  SOURCES repository/file_stamps.cc repository/folder_model.cc repository/layout.cc
+          repository/model_file.cc repository/plugin_folder.cc repository/repository.cc
+  PUBLIC opkiln_exec
+  PRIVATE opkiln_onnx)
 
 opkiln_library(version SOURCES version.cc)
 target_compile_definitions(opkiln_version PRIVATE OPKILN_VERSION="${PROJECT_VERSION}")
 
 opkiln_library(inference
   SOURCES inference/model.cc inference/protocol.cc inference/request.cc inference/response.cc
-          inference/statistics.cc
-  PUBLIC opkiln_access opkiln_exec opkiln_inference_proto
+  PUBLIC opkiln_access opkiln_inference_proto opkiln_repository
   PRIVATE opkiln_version)
+
+opkiln_library(http
+  SOURCES http/browsers.cc http/connections.cc http/http_server.cc http/json_request.cc
+          http/response.cc http/rest_service.cc http/routes.cc http/tls_sessions.cc
+  PUBLIC opkiln_inference
+  PRIVATE opkiln_json_reader opkiln_message_json PkgConfig::gnutls PkgConfig::microhttpd
+          simdjson::simdjson)
 
 opkiln_library(local
   SOURCES local/local_server.cc local/poller.cc local/regions.cc local/session.cc local/stream.cc
@@ -77,9 +91,9 @@ opkiln_library(rpc
           rpc/poller.cc rpc/reflection_service.cc rpc/rpc_server.cc rpc/stream_handler.cc rpc/tls.cc
           rpc/unary_handler.cc
   PUBLIC opkiln_inference opkiln_local opkiln_onnx
-  PRIVATE opkiln_health_proto opkiln_reflection_proto opkiln_transport opkiln_version ZLIB::ZLIB)
+  PRIVATE opkiln_health_proto opkiln_reflection_proto opkiln_transport opkiln_version)
 
 opkiln_library(service
-  SOURCES models/graph_folder.cc server.cc
+  SOURCES server.cc
   PUBLIC opkiln_host opkiln_version
-  PRIVATE opkiln_rpc)
+  PRIVATE opkiln_http opkiln_rpc)

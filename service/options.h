@@ -19,6 +19,8 @@ struct ServerOptions {
   std::string listen = "127.0.0.1:50051";
   // HOST:PORT of /metrics and /healthz, or empty for none.
   std::string metrics = "127.0.0.1:9464";
+  // HOST:PORT of the Open Inference Protocol's REST form, or empty for none.
+  std::string http;
   // Such as "Ascend910B:2,Ascend310". Empty means one device of each SoC.
   std::string devices;
   // For each device. By default the devices share 70% of the memory that the process may use.
@@ -36,8 +38,10 @@ struct ServerOptions {
   std::vector<std::pair<std::string, CallSpec>> warmup;
   // Holds plugins, or is empty for none. The program's `main` must call plugin::RunIfWorker.
   std::string plugin_dir;
-  // Holds saved graphs for every caller, or is empty for none.
+  // Holds models for every caller, or is empty for none.
   std::string graph_dir;
+  // Whether each is compiled and run once before it takes calls.
+  bool warms_models = true;
   // How long one call of a plugin may run.
   std::chrono::nanoseconds plugin_timeout = std::chrono::seconds(30);
   // "avx512", "avx2" or "neon". Empty means the widest that the host has.
@@ -55,6 +59,8 @@ struct ServerOptions {
   std::string tls_key;
   std::string tls_client_ca;
   std::string token_file;
+  // Likewise. Its tokens may also unload the folder's models.
+  std::string admin_token_file;
   // Whether it may listen beyond this host with neither tokens nor client certificates.
   bool allow_anonymous = false;
   Log log;

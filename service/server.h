@@ -1,4 +1,4 @@
-// The whole service: the cache, the devices, the metrics and the gRPC port, wired together.
+// The whole service: the core, the folders and the ports, wired together.
 #pragma once
 
 #include <memory>
@@ -21,8 +21,9 @@ class Server {
 
   // Where it listens, with the real port.
   const std::string& grpc_address() const;
-  // Likewise; empty without metrics.
+  // Likewise, or empty for a port that is off.
   const std::string& metrics_address() const;
+  const std::string& http_address() const;
 
  private:
   struct Parts;

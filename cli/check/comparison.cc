@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
-#include "cli/common/tensors/element.h"
+#include "kernels/tensor/element.h"
 #include "kernels/tensor/number.h"
 
 namespace opkiln::cli::check {

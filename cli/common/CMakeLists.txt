@@ -8,11 +8,11 @@ opkiln_library(cli_flags
   PUBLIC opkiln_cli_io
   PRIVATE opkiln_version CLI11::CLI11)
 opkiln_library(cli_tensors
-  SOURCES tensors/description.cc tensors/display.cc tensors/element.cc tensors/inputs.cc
+  SOURCES tensors/description.cc tensors/display.cc tensors/inputs.cc
           tensors/literal.cc tensors/literal_dtypes.cc tensors/npy.cc tensors/npy_header.cc
           tensors/random.cc tensors/reorder.cc
   PUBLIC opkiln_cli_flags)
 opkiln_library(cli
   SOURCES calls/call_options.cc calls/connection.cc calls/graph_file.cc calls/json.cc
   PUBLIC opkiln_cli_tensors opkiln_service
-  PRIVATE opkiln_access opkiln_host opkiln_wire nlohmann_json::nlohmann_json)
+  PRIVATE opkiln_access opkiln_host opkiln_message_json opkiln_wire)

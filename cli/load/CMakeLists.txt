@@ -8,6 +8,7 @@ opkiln_library(load_reference
 opkiln_library(load
   SOURCES workload/mix.cc workload/scenario.cc workload/settings.cc
           stats/format.cc stats/histogram.cc stats/tally.cc stats/thresholds.cc
+          http/http_client.cc http/http_messages.cc target.cc
           verify/checker.cc verify/compare.cc verify/find_reference.cc
           generator/generator.cc generator/interrupt.cc generator/load_progress.cc
           generator/period.cc generator/schedule.cc generator/stream_sender.cc
@@ -16,4 +17,4 @@ opkiln_library(load
           report/run_results.cc report/tables.cc report/text_report.cc
           load.cc load_run.cc sweep.cc
   PUBLIC opkiln_cli opkiln_load_reference
-  PRIVATE opkiln_host opkiln_json_reader)
+  PRIVATE opkiln_host opkiln_json_reader PkgConfig::curl)

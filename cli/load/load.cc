@@ -23,10 +23,11 @@ struct Options : CallOptions {
   Settings scratch;
   std::string scenario;
   std::string html;
+  std::map<std::string, SizeChoices> sizes;
   bool json = false;
 };
 
-void Override(const CallOptions& flags, EntrySpec& spec) {
+void Override(const Options& flags, EntrySpec& spec) {
   if (flags.dtype) spec.dtypes = {*flags.dtype};
   if (!flags.call.soc.empty()) spec.socs = {flags.call.soc};
   if (!flags.call.engine.empty()) spec.call.engine = flags.call.engine;
@@ -37,6 +38,7 @@ void Override(const CallOptions& flags, EntrySpec& spec) {
   }
   for (const auto& [name, value] : flags.call.attrs) spec.call.attrs[name] = value;
   for (const auto& [name, operand] : flags.weights) spec.weights[name] = operand;
+  for (const auto& [name, choices] : flags.sizes) spec.sizes[name] = choices;
 }
 
 // The scenario, if there is one, with the call that the command line describes laid over it.
@@ -57,7 +59,12 @@ absl::StatusOr<Scenario> ScenarioOf(const Operands& operands, const Options& opt
 }
 
 absl::StatusOr<Settings> SettingsOf(const Scenario& scenario, const Options& options) {
-  ASSIGN_OR_RETURN(const Settings settings, MakeSettings(scenario.settings, options.values));
+  std::vector<FlagValue> values = options.values;
+  const bool is_url = IsUrl(options.connection.target);
+  if (is_url) values.insert(values.begin(), {"transport", "http"});
+  ASSIGN_OR_RETURN(const Settings settings, MakeSettings(scenario.settings, values));
+  if (is_url && settings.transport != Transport::kHttp)
+    return InvalidArgument("--target is a URL, so the transport must be http");
   const bool limits_an_entry = std::ranges::any_of(
       scenario.mix, [](const EntrySpec& spec) { return spec.max_p99.has_value(); });
   if (settings.sweep && !settings.max_p99 && !limits_an_entry) {
@@ -81,32 +88,6 @@ absl::Status AboutFile(const std::string& path, const absl::Status& status) {
   return status.ok() ? status : WithContext(Quote(path), status);
 }
 
-// Each client registers a graph's file, since a proxy may give each a replica of its own.
-absl::StatusOr<std::vector<EntrySpec>> PutGraphFiles(std::vector<EntrySpec> mix,
-                                                     const std::vector<Client>& clients) {
-  for (EntrySpec& spec : mix) {
-    if (spec.weight == 0) continue;
-    const std::string operand = spec.call.op;
-    if (spec.name.empty()) spec.name = operand;
-    const GraphFileOptions file{.soc = spec.socs.empty() ? "" : spec.socs.front(),
-                                .weights = spec.weights,
-                                .fills_weights = true};
-    for (const Client& client : clients) {
-      ASSIGN_OR_RETURN(spec.call.op, ResolveOperator(client, operand, file));
-    }
-  }
-  return mix;
-}
-
-// Each client also learns which replica has a graph, since measured calls are never sent again.
-absl::StatusOr<OperatorInfo> DescribeOperator(const std::vector<Client>& clients,
-                                              const std::string& name) {
-  ASSIGN_OR_RETURN(OperatorInfo op, clients.front().GetOperator(name));
-  if (op.family != "Graphs") return op;
-  for (const Client& client : clients) RETURN_IF_ERROR(client.GetGraph(name).status());
-  return op;
-}
-
 absl::Status Load(const Operands& operands, const Options& options) {
   const absl::StatusOr<Scenario> scenario = ScenarioOf(operands, options);
   RETURN_IF_ERROR(AsUsageError(scenario.status()));
@@ -117,28 +98,10 @@ absl::Status Load(const Operands& operands, const Options& options) {
   ConnectionOptions connection_options = options.connection;
   if (connection_options.client.timeout.count() == 0)
     connection_options.client.timeout = scenario->timeout;
-  connection_options.client.shared_memory = settings->shared_memory;
-  ASSIGN_OR_RETURN(const Connection connection, Connect(connection_options));
-  std::vector<Client> clients{connection.client};
-  while (std::ssize(clients) < settings->clients) {
-    clients.emplace_back(connection.address, connection_options.client);
-  }
-
-  for (const Client& client : clients) {
-    if (!settings->shared_memory || client.SharesMemory()) continue;
-    // A server that is down, or that refuses the token, has a better reason to give.
-    if (const absl::Status asked = client.GetStatus().status(); !absl::IsUnimplemented(asked))
-      RETURN_IF_ERROR(asked);
-    return absl::FailedPreconditionError(absl::StrCat("--shared-memory: the server at ",
-                                                      Quote(connection.address),
-                                                      " is on another host, or behind a proxy"));
-  }
-
-  const auto find_operator = [&](const std::string& name) {
-    return DescribeOperator(clients, name);
-  };
-  ASSIGN_OR_RETURN(const std::vector<EntrySpec> specs, PutGraphFiles(scenario->mix, clients));
-  absl::StatusOr<Mix> mix = MakeMix(specs, find_operator);
+  ASSIGN_OR_RETURN(const Target target, Target::Connect(connection_options, *settings));
+  std::vector<EntrySpec> specs = scenario->mix;
+  RETURN_IF_ERROR(target.PutGraphFiles(specs));
+  absl::StatusOr<Mix> mix = MakeMix(specs, std::bind_front(&Target::Describe, &target));
   if (operands.empty() && absl::IsInvalidArgument(mix.status())) {
     return AsUsageError(AboutFile(options.scenario, mix.status()));
   }
@@ -148,13 +111,21 @@ absl::Status Load(const Operands& operands, const Options& options) {
                      .target = connection_options.target,
                      .settings = *settings,
                      .mix = *std::move(mix)};
-  RETURN_IF_ERROR(RunLoad(clients, results));
+  RETURN_IF_ERROR(RunLoad(target, results));
   std::cout << (options.json ? JsonReport(results) : TextReport(results)) << std::flush;
   if (!options.html.empty()) {
     RETURN_IF_ERROR(AboutFile(options.html,
                               WriteFile(options.html, {Buffer::FromString(HtmlReport(results))})));
   }
   return CombineVerdicts(results.verdicts);
+}
+
+absl::Status AddSize(std::map<std::string, SizeChoices>& sizes, absl::string_view text) {
+  const size_t sign = text.rfind('=');
+  if (sign == absl::string_view::npos) return InvalidArgument(Quote(text), " is not NAME=SIZES");
+  ASSIGN_OR_RETURN(sizes[std::string(text.substr(0, sign))],
+                   ParseSizeChoices(text.substr(sign + 1)));
+  return absl::OkStatus();
 }
 
 std::vector<Flag> FlagsOf(Options& options) {
@@ -168,6 +139,8 @@ std::vector<Flag> FlagsOf(Options& options) {
   flags.insert(flags.end(),
                {{"scenario", "FILE", "A mix of calls and settings, as JSON; flags override it",
                  SetText(options.scenario)},
+                {"size", "NAME=SIZES", "Draw a named axis from these, such as 8,16 or 8..40",
+                 std::bind_front(AddSize, std::ref(options.sizes))},
                 {"json", "", "Print JSON", SetTrue(options.json)},
                 {"html", "FILE", "Also write a report with plots", SetText(options.html)}});
   return WithCallFlags(std::move(flags), options);
@@ -181,12 +154,14 @@ Command LoadCommand() {
   return {
       .name = "load",
       .summary = "Put load on a server, and report throughput and latency.",
-      .operands = "[OPERATOR INPUT...]",
+      .operands = "[OPERATOR INPUT... | MODEL]",
       .details =
           "An INPUT is a dtype and a shape, filled with random values, or anything that `run` "
-          "takes.\nCtrl-C ends the run early, and still reports.\n\n"
+          "takes.\nA MODEL gets the inputs that it declares. Ctrl-C ends the run early, and still "
+          "reports.\n\n"
           "  opkiln load Add 'float32[1024]' 'float32[1024]' --concurrency 16 --duration 5s\n"
           "  opkiln load Softmax 'float16[8,512]' --rate 2000 --arrivals poisson --check\n"
+          "  opkiln load minilm --size sequence_length=8..40 --target http://127.0.0.1:8000\n"
           "  opkiln load --scenario scenarios/mixed.json --sweep --max-p99 10ms --html out.html",
       .flags = load::FlagsOf(*options),
       .run = [options](const Operands& operands) { return load::Load(operands, *options); }};

@@ -47,10 +47,10 @@ int64_t PeakMemoryBytes() {
 
 }  // namespace
 
-absl::Status RunLoad(const std::vector<Client>& clients, RunResults& results) {
+absl::Status RunLoad(const Target& target, RunResults& results) {
   const Settings& settings = results.settings;
   CatchInterrupts();
-  ASSIGN_OR_RETURN(const auto generator, Generator::Start(settings, results.mix, clients));
+  ASSIGN_OR_RETURN(const auto generator, Generator::Start(settings, results.mix, target));
 
   constexpr double kFirstRateOfSweep = 100;
   const double rate = settings.sweep && settings.rate == 0 ? kFirstRateOfSweep : settings.rate;

@@ -52,6 +52,8 @@ std::vector<Flag> ServerFlags(ServerOptions& options) {
   return {
       {"listen", "HOST:PORT", WithDefault("Where to serve gRPC, or unix:PATH", options.listen),
        SetText(options.listen)},
+      {"http", "HOST:PORT", WithDefault("Where to serve the inference protocol over HTTP", kOff),
+       SetParsed(options.http, ParseTextOrOff)},
       {"metrics", "HOST:PORT", WithDefault("Where to serve /metrics, or off", options.metrics),
        SetParsed(options.metrics, ParseTextOrOff)},
       {"devices", "LIST", WithDefault("Such as Ascend910B:2,Ascend310", "one of each SoC"),
@@ -72,9 +74,10 @@ std::vector<Flag> ServerFlags(ServerOptions& options) {
        SetParsed(options.cache_dir_size, ParseBytes)},
       {"warmup", "FILE", "Calls to compile before serving, one a line",
        SetParsed(options.warmup, ReadWarmup)},
-      {"graph-dir", "DIR", "Offer each NAME.kiln and NAME.onnx in it to every caller",
+      {"graph-dir", "DIR", "Watch it, and serve NAME.onnx, NAME.kiln and NAME/VERSION/model.onnx",
        SetText(options.graph_dir)},
-      {"plugin-dir", "DIR", "Offer the plugins in it as operators", SetText(options.plugin_dir)},
+      {"plugin-dir", "DIR", "Watch it, and offer its plugins as operators",
+       SetText(options.plugin_dir)},
       {"plugin-timeout", "TIME",
        WithDefault("How long a plugin's kernel may run", ToSetting(options.plugin_timeout)),
        SetParsed(options.plugin_timeout, ParseDuration)},
@@ -84,6 +87,8 @@ std::vector<Flag> ServerFlags(ServerOptions& options) {
        SetText(options.tls_client_ca)},
       {"token-file", "FILE", "Demands one of these bearer tokens, one a line",
        SetText(options.token_file)},
+      {"admin-token-file", "FILE", "Tokens that may also unload the models of --graph-dir",
+       SetText(options.admin_token_file)},
       {"allow-anonymous", "", "Serves beyond loopback with no tokens or client certificates",
        SetTrue(options.allow_anonymous)},
       {"isa", "NAME", WithDefault("avx512, avx2 or neon", "the host's widest"),
@@ -139,9 +144,12 @@ absl::Status Serve(ServerOptions options) {
     return is_setting ? AsUsageError(status) : status;
   }
   std::unique_ptr<Server> server = *std::move(started);
-  options.log.Info("serving", {{"grpc", server->grpc_address()}, {"version", Version()}});
+  options.log.Info(
+      "serving",
+      {{"grpc", server->grpc_address()}, {"http", server->http_address()}, {"version", Version()}});
   std::cout << "opkiln ready grpc=" << server->grpc_address()
-            << " metrics=" << (options.metrics.empty() ? kOff : server->metrics_address()) << '\n'
+            << " metrics=" << (options.metrics.empty() ? kOff : server->metrics_address())
+            << (options.http.empty() ? "" : " http=") << server->http_address() << '\n'
             << std::flush;
 
   int signal = 0;
@@ -163,7 +171,7 @@ Command ServeCommand() {
   auto options = std::make_shared<ServerOptions>(
       ServerOptions{.cache_size = DefaultCacheSize(), .cache_dir = DefaultCacheDir()});
   return {.name = "serve",
-          .summary = "Serve operators over gRPC, until SIGTERM or SIGINT.",
+          .summary = "Serve operators and models, until SIGTERM or SIGINT.",
           .details =
               "--queue-depth overrides the variable OPKILN_QUEUE_DEPTH, which overrides the key\n"
               "queue-depth of the config file, and so on for each option.\n"

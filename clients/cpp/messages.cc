@@ -331,6 +331,12 @@ ServerStatus Decode(const v1::GetStatusResponse& response) {
   for (const auto& plan : response.plans()) {
     status.plans.push_back({plan.key(), Signed(plan.hits()), Signed(plan.bytes())});
   }
+  for (const auto& model : response.models()) {
+    status.models.push_back({model.name(), Signed(model.version()), model.state(),
+                             model.is_default(), model.failure(), model.hash(),
+                             Signed(model.weight_bytes()), Signed(model.calls()),
+                             Seconds(model.call_seconds()), Signed(model.failed_calls())});
+  }
   return status;
 }
 

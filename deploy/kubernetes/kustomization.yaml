@@ -2,6 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
+  - models.yaml
   - replicas.yaml
   - autoscaler.yaml
   - proxy.yaml

@@ -11,7 +11,7 @@ spec:
     - from:
         - podSelector:
             matchLabels: {app.kubernetes.io/name: opkiln-proxy}
-      ports: [{port: 50051}, {port: 9464}]
+      ports: [{port: 50051}, {port: 8000}, {port: 9464}]
     - from:
         - namespaceSelector:
             matchLabels: {opkiln/monitoring: "true"}
@@ -31,7 +31,7 @@ spec:
         - podSelector: {}
         - namespaceSelector:
             matchLabels: {opkiln/client: "true"}
-      ports: [{port: 50051}]
+      ports: [{port: 50051}, {port: 8000}]
     - from:
         - namespaceSelector:
             matchLabels: {opkiln/monitoring: "true"}

@@ -39,6 +39,7 @@ spec:
             - {name: REPLICAS_NAME, value: opkiln-replicas.$(NAMESPACE).svc.cluster.local}
           ports:
             - {name: grpc, containerPort: 50051}
+            - {name: http, containerPort: 8000}
             - {name: status, containerPort: 8404}
           resources:
             requests: {cpu: 500m, memory: 512Mi}
@@ -72,6 +73,7 @@ spec:
   selector: {app.kubernetes.io/name: opkiln-proxy}
   ports:
     - {name: grpc, port: 50051, targetPort: grpc, appProtocol: kubernetes.io/h2c}
+    - {name: http, port: 8000, targetPort: http, appProtocol: http}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

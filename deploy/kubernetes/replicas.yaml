@@ -35,15 +35,18 @@ spec:
           image: opkiln
           env:
             - {name: OPKILN_DRAIN_TIMEOUT, value: 30s}
+            - {name: OPKILN_GRAPH_DIR, value: /models}
+            - {name: OPKILN_HTTP, value: "0.0.0.0:8000"}
             - {name: OPKILN_TOKEN_FILE, value: /run/secrets/opkiln/tokens}
           ports:
             - {name: grpc, containerPort: 50051}
+            - {name: http, containerPort: 8000}
             - {name: metrics, containerPort: 9464}
           # A replica sizes its threads and its devices from the limits.
           resources:
             requests: {cpu: "2", memory: 4Gi}
             limits: {cpu: "2", memory: 4Gi}
-          # Allows five minutes for a warm-up list.
+          # Allows five minutes for the models and a warm-up list.
           startupProbe:
             grpc: {port: 50051}
             periodSeconds: 2
@@ -68,10 +71,13 @@ spec:
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: kernels, mountPath: /var/cache/opkiln}
+            - {name: models, mountPath: /models, readOnly: true}
             # The whole folder, since Kubernetes never updates a file that is mounted alone.
             - {name: tokens, mountPath: /run/secrets/opkiln, readOnly: true}
       volumes:
         - {name: kernels, emptyDir: {}}
+        - name: models
+          persistentVolumeClaim: {claimName: opkiln-models, readOnly: true}
         - name: tokens
           secret: {secretName: opkiln-tokens}
 ---
@@ -86,6 +92,7 @@ spec:
   selector: {app.kubernetes.io/name: opkiln}
   ports:
     - {name: grpc, port: 50051, targetPort: grpc}
+    - {name: http, port: 8000, targetPort: http}
     - {name: metrics, port: 9464, targetPort: metrics}
 ---
 apiVersion: policy/v1

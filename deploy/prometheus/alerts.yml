@@ -40,6 +40,13 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of calls fail or time out on {{ $labels.instance }}."
 
+      - alert: OpkilnModelFails
+        expr: max by (model, version, reason) (opkiln_model_load_failure) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Version {{ $labels.version }} of {{ $labels.model }} cannot load: it is {{ $labels.reason }}."
+
       - alert: OpkilnOverloaded
         expr: |
           sum(rate(opkiln_rejections_total{reason=~"queue_full|too_many_calls"}[5m]))

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
 #include "service/host/digest.h"
 
 namespace opkiln {
@@ -24,33 +25,67 @@ std::string CallerOf(absl::string_view credentials) {
   return Digest(absl::StripAsciiWhitespace(credentials.substr(kScheme.size())));
 }
 
+// The fields that every version of W3C's Trace Context starts with, or nothing if they are
+// malformed.
+absl::string_view TraceparentOf(absl::string_view header) {
+  constexpr absl::string_view kForm = "00-00000000000000000000000000000000-0000000000000000-00";
+  const auto fits = [](char c, char form) {
+    return form == '-' ? c == '-' : absl::ascii_isxdigit(c) && !absl::ascii_isupper(c);
+  };
+  const absl::string_view known = header.substr(0, kForm.size());
+  return std::ranges::equal(known, kForm, fits) ? known : absl::string_view();
+}
+
 }  // namespace
 
 RequestInfo Gate::Enter(absl::string_view method, const Headers& headers) {
   const absl::string_view given = headers.request_id;
-  return {method, IsPlainId(given) ? std::string(given) : absl::StrCat(replica_, "-", ++requests_),
-          tokens_ ? CallerOf(headers.authorization) : ""};
+  const absl::string_view trace = TraceparentOf(headers.traceparent);
+  return {.method = method,
+          .request_id =
+              IsPlainId(given) ? std::string(given) : absl::StrCat(replica_, "-", ++requests_),
+          .caller = rules_.tokens ? CallerOf(headers.authorization) : "",
+          .admin = rules_.admin_tokens ? CallerOf(headers.authorization) : "",
+          .traceparent = std::string(trace),
+          .is_sampled = !trace.empty() && absl::StrContains("13579bdf", trace.back())};
+}
+
+bool Gate::HasAdminToken(const RequestInfo& request) const {
+  return rules_.admin_tokens && rules_.admin_tokens->current()->Allows(request.admin);
 }
 
 absl::Status Gate::Check(const RequestInfo& request) const {
-  if (!tokens_ || tokens_->current()->Allows(request.caller)) return absl::OkStatus();
+  if (!rules_.tokens || rules_.tokens->current()->Allows(request.caller) || HasAdminToken(request))
+    return absl::OkStatus();
   return absl::UnauthenticatedError(
       request.caller.empty()
           ? "this server needs a token, in the header `authorization: Bearer TOKEN`"
           : "the token is unknown, or was revoked");
 }
 
-void Gate::Report(const RequestInfo& request, const absl::Status& failure, const Site& site) const {
+absl::Status Gate::CheckAdmin(const RequestInfo& request) const {
+  if (rules_.admin_tokens ? HasAdminToken(request) : rules_.is_private) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      "this changes what every caller is served, so it needs a token of the server's "
+      "--admin-token-file");
+}
+
+void Gate::Report(const RequestInfo& request, const absl::Status& status, const Site& site) const {
   // Enough of a digest to tell callers apart. A refused token may be another service's secret.
-  const std::string caller = absl::IsUnauthenticated(failure) ? "" : request.caller.substr(0, 4);
-  log_.Warn("request_failed", {{"request_id", request.request_id},
-                               {"call", site.call},
-                               {"rpc", request.method},
-                               {"op", site.op},
-                               {"code", absl::StatusCodeToString(failure.code())},
-                               {"peer", site.peer},
-                               {"caller", absl::BytesToHexString(caller)},
-                               {"message", failure.message()}});
+  const std::string caller = absl::IsUnauthenticated(status) ? "" : request.caller.substr(0, 4);
+  const auto write = status.ok() ? &Log::Info : &Log::Warn;
+  (log_.*write)(status.ok() ? "request_traced" : "request_failed",
+                {{"request_id", request.request_id},
+                 {"traceparent", request.traceparent},
+                 {"call", site.call},
+                 {"rpc", request.method},
+                 {"op", site.op},
+                 {"model", site.model},
+                 {"code", absl::StatusCodeToString(status.code())},
+                 {"seconds", site.elapsed ? absl::StrFormat("%.6f", ToSeconds(*site.elapsed)) : ""},
+                 {"peer", site.peer},
+                 {"caller", absl::BytesToHexString(caller)},
+                 {"message", status.message()}});
 }
 
 }  // namespace opkiln

@@ -77,13 +77,29 @@ std::unique_ptr<Budget::Reservation> Budget::Reservation::Split(const Tally& par
   budget_.Charge(*rest, part);
   if (evict) {
     // The queue hears of it when this reservation ends, by which time a waiting call can find it.
-    rest->evict_ = std::move(evict);
-    rest->list_ = &budget_.cached_;
-    rest->place_ = budget_.cached_.insert(budget_.cached_.end(), rest.get());
+    rest->ListAsCached(std::move(evict));
   } else {
     budget_.ServeQueue(std::move(lock));
   }
   return rest;
+}
+
+void Budget::Reservation::GiveWay(std::function<void()> evict) {
+  std::unique_lock lock(budget_.mutex_);
+  if (is_cached_) return;
+  if (headroom_) budget_.headrooms_.erase(*std::exchange(headroom_, std::nullopt));
+  const Tally kept = held_;
+  budget_.Charge(*this, kept, -1);
+  budget_.Charge(*this, {.cached = kept.tensors});
+  ListAsCached(std::move(evict));
+  budget_.ServeQueue(std::move(lock));
+}
+
+void Budget::Reservation::ListAsCached(std::function<void()> evict) {
+  evict_ = std::move(evict);
+  is_cached_ = true;
+  list_ = &budget_.cached_;
+  place_ = list_->insert(list_->end(), this);
 }
 
 absl::StatusOr<std::unique_ptr<Budget::Reservation>> Budget::Admit(

@@ -108,7 +108,7 @@ class Budget {
     bool waited() const { return waited_; }
     // For any thread.
     int64_t bytes() const { return bytes_; }
-    bool is_cached() const { return evict_ != nullptr; }
+    bool is_cached() const { return is_cached_; }
 
     // Makes what was granted so large, or refuses at once. If only running calls are in the way,
     // the refusal is one for a full queue.
@@ -122,6 +122,9 @@ class Budget {
     // may race with the result's end.
     std::unique_ptr<Reservation> Cache(int64_t bytes, std::function<void()> evict);
 
+    // For good, turns a tensor into cached memory, or withdraws a promise. `evict` is as for Cache.
+    void GiveWay(std::function<void()> evict);
+
    private:
     friend class Budget;
     Reservation(Budget& budget, Account& account, const Demand& demand, bool waited)
@@ -132,6 +135,8 @@ class Budget {
           waited_(waited) {}
 
     std::unique_ptr<Reservation> Split(const Tally& part, std::function<void()> evict = nullptr);
+    // It needs the lock.
+    void ListAsCached(std::function<void()> evict);
 
     Budget& budget_;
     Account& account_;
@@ -146,6 +151,7 @@ class Budget {
     std::list<Reservation*>::iterator place_;
     std::function<void(absl::Status)> on_turn_;
     std::function<void()> evict_;
+    std::atomic<bool> is_cached_ = false;
   };
 
   // A shortage counts once it has lasted for `patience`.

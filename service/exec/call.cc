@@ -16,8 +16,8 @@ Call::Call(ServerCore& core, EventLoop& loop, Owner& owner, uint64_t id)
 
 template <typename Argument>
 auto Call::Resume(absl::Status (Call::*next)(const Argument&)) {
-  return [weak = weak_from_this(), &loop = loop_, next](Argument argument) {
-    loop.Post([weak, next, argument = std::move(argument)] {
+  return [weak = weak_from_this(), inbox = loop_.inbox(), next](Argument argument) {
+    inbox->Post([weak, next, argument = std::move(argument)] {
       const std::shared_ptr<Call> call = weak.lock();
       if (call == nullptr || call->ended()) return;
       const Watchdog::Observation before = call->Observe();
@@ -36,29 +36,74 @@ void Call::ContinueAfter(const absl::Status& status) {
 }
 
 void Call::Start(const CallSpec& spec, const absl::Status& checked) {
-  record_ = RecordFor(core_, spec);
-  core_.metrics().CallStarted();
+  if (spec.graph || IsGraphHash(spec.op)) record_.op = kAnyGraph;
+  record_.soc = core_.devices().SocOrDefault(spec.soc).value_or(nullptr);
+  is_counted_ = !spec.is_warm_up;
+  if (is_counted_) core_.metrics().CallStarted();
   if (spec.keep) caller_ = spec.caller;
   lease_ = spec.keep;
   takes_only_tensors_ = spec.takes_only_tensors;
   watchdog_.set_timeout(spec.timeout);
   run_options_ = {core_.workers().threads(), spec.trace, spec.time_kernels,
                   spec.keep || spec.shares_memory ? Run::Sink::kMemory : Run::Sink::kSocket};
-  if (const absl::Status status = checked.ok() ? Begin(spec) : checked; !status.ok()) {
-    Fail(status);
-  } else {
-    SetTimer(started_);
+  absl::Status status = checked;
+  status.Update(core_.CheckServing());
+  if (status.ok()) {
+    status = Begin(spec);
+  } else if (!spec.op.empty() && !spec.graph) {
+    Label(spec, FindCallee(core_, spec).value_or(Callee()));
   }
+  status.ok() ? SetTimer(started_) : Fail(status);
+}
+
+void Call::Label(const CallSpec& spec, const Callee& callee) {
+  if (callee.op != nullptr) record_.op = std::string(callee.op->name);
+  if (!callee.graph) return;
+  record_.op = kAnyGraph;
+  record_.model = spec.op;
+  meter_ = callee.meter;
+  recent_ = callee.recent;
 }
 
 absl::Status Call::Begin(const CallSpec& spec) {
-  RETURN_IF_ERROR(core_.CheckServing());
-  ASSIGN_OR_RETURN(ResolvedCall resolved, Resolve(core_, spec));
+  const absl::StatusOr<Callee> callee = FindCallee(core_, spec);
+  // The model may have come since the transport missed it, but the rest is still to be decoded.
+  if (IsNotLoaded(callee.status()) || spec.finish_decoding) return AwaitModel(spec);
+  RETURN_IF_ERROR(callee.status());
+  return BeginWith(spec, *callee);
+}
+
+absl::Status Call::AwaitModel(const CallSpec& spec) {
+  record_.op = kAnyGraph;
+  ASSIGN_OR_RETURN(const Soc* soc, core_.devices().SocOrDefault(spec.soc));
+  ASSIGN_OR_RETURN(device_, core_.devices().Pick(*soc));
+  ResolvedCall early = WithoutCallee(spec);
+  admission_.emplace(*device_, spec, early);
+  RETURN_IF_ERROR(AwaitWithPayload());
+  if (spec.shares_memory) shared_.emplace(spec, early.request);
+  ASSIGN_OR_RETURN(buffers_,
+                   CallBuffers::Create(early.request.inputs, core_.buffers(), spec.inputs));
+  waiting_spec_ = std::make_unique<CallSpec>(spec);
+  core_.catalogue().models().Demand(ModelKey::Parse(spec.op), Resume(&Call::OnModelLoaded));
+  return absl::OkStatus();
+}
+
+absl::Status Call::OnModelLoaded(const absl::StatusOr<Callee>& callee) {
+  const std::unique_ptr<CallSpec> spec = std::move(waiting_spec_);
+  RETURN_IF_ERROR(callee.status());
+  Label(*spec, *callee);
+  spec->callee = std::make_shared<const Callee>(*callee);
+  if (spec->finish_decoding) RETURN_IF_ERROR(spec->finish_decoding(*spec));
+  return BeginWith(*spec, *callee);
+}
+
+absl::Status Call::BeginWith(const CallSpec& spec, const Callee& callee) {
+  Label(spec, callee);
+  ASSIGN_OR_RETURN(ResolvedCall resolved, Resolve(core_, spec, callee));
   if (spec.step) {
-    ASSIGN_OR_RETURN(step_, StateStep::Create(core_, spec, resolved));
+    ASSIGN_OR_RETURN(step_, StateStep::Create(core_, spec, callee, resolved));
   }
   record_.soc = resolved.request.soc;
-  if (resolved.request.graph) record_.op = &AnyGraph();
   ASSIGN_OR_RETURN(
       device_, resolved.device != nullptr ? resolved.device : core_.devices().Pick(*record_.soc));
   stats_ = {
@@ -77,7 +122,11 @@ absl::Status Call::Begin(const CallSpec& spec) {
   if (spec.shares_memory) shared_.emplace(spec, *request_);
   // Input lands in its own buffers from the start. While the call waits in the queue, they count
   // against the queue's bytes.
-  ASSIGN_OR_RETURN(buffers_, CallBuffers::Create(request_->inputs, core_.buffers(), spec.inputs));
+  if (buffers_) {
+    buffers_->AddInputs(request_->inputs);
+  } else {
+    ASSIGN_OR_RETURN(buffers_, CallBuffers::Create(request_->inputs, core_.buffers(), spec.inputs));
+  }
   if (step_ && step_->Queue(std::bind_front(Resume(&Call::OnTurn), std::monostate())))
     return OnTurn({});
   return is_planned() ? OnAccepted() : absl::OkStatus();
@@ -142,6 +191,7 @@ absl::Status Call::Reserve() {
 // Nothing is compiled for a call that is refused.
 absl::Status Call::OnAccepted() {
   RETURN_IF_ERROR(owner_->CheckOutputs(*this));
+  if (const auto recent = std::exchange(recent_, nullptr)) recent->Note(*request_);
   guesses_ = std::ranges::any_of(executable_->steps,
                                  [](const auto& step) { return step->traits().guesses; });
   if (!executable_->flow && !guesses_) request_.reset();
@@ -333,9 +383,10 @@ absl::Status Call::StartAgainWithoutGuesses() {
   has_code_ = is_admitted_ = false;
   request_->leeway.guesses = false;
   if (step_) step_->NoteWrongGuess();
-  const std::shared_ptr<const Executable> wrong = executable_;
+  const std::shared_ptr<const Executable> guessing = executable_;
   RETURN_IF_ERROR(FindExecutable());
-  return executable_ != wrong ? OnAccepted() : absl::OkStatus();
+  const bool awaits_plan = executable_ == guessing;
+  return awaits_plan ? absl::OkStatus() : OnAccepted();
 }
 
 absl::Status Call::OnInterpreted() {
@@ -356,7 +407,7 @@ absl::Status Call::OnInterpreted() {
   }
   ASSIGN_OR_RETURN(FlowResults results, LayOutResults(*ended->results(), *buffers_));
   if (takes_only_tensors_ && !results.marks.empty()) {
-    return InvalidArgument("output ", results.marks.begin()->first, " of ", record_.op->name,
+    return InvalidArgument("output ", results.marks.begin()->first, " of ", record_.op,
                            " is a sequence or is empty, and this protocol has only tensors");
   }
   request_.reset();
@@ -472,7 +523,8 @@ void Call::Close() {
   record_.total = now - started_;
   if (stats_.cache != CacheOutcome::kPlan) record_.stages[CallRecord::kCompile] = stats_.compile;
   if (first_output_) record_.stages[CallRecord::kSend] = now - *first_output_;
-  core_.metrics().CallEnded(record_);
+  if (is_counted_) core_.metrics().CallEnded(record_);
+  if (meter_) meter_->Add(record_);
 }
 
 int64_t Call::ReservedOn(const Device& device) const {
@@ -482,6 +534,7 @@ int64_t Call::ReservedOn(const Device& device) const {
 void Call::FreeMemory() {
   timer_.Cancel();
   ticket_.reset();
+  waiting_spec_.reset();
   if (!closed()) CountAsHeld(0);
   if (on_workers_) return;  // They still read the buffers, and their job's end comes back here.
   if (run_ && !shared_ && !status().ok()) DiscardOutputs();

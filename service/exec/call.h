@@ -29,8 +29,9 @@ namespace opkiln {
 // A flow waits for all its input instead, and is interpreted. Its results then take the place of
 // its executable, as one whose steps have all run.
 //
-// A step of a state first waits for the steps before it. A plan whose guess turns out wrong is
-// replaced by one that does not guess, and the call goes through the stages again.
+// A call of a model's version that is not loaded first waits for that, and takes its input
+// meanwhile. A step of a state first waits for the steps before it. A plan whose guess turns out
+// wrong is replaced by one that does not guess, and the call goes through the stages again.
 //
 // A call in shared memory also waits for its outputs' destinations, as soon as it knows the
 // outputs. What its steps cannot use in place is copied before and after them.
@@ -136,6 +137,9 @@ class Call : public std::enable_shared_from_this<Call> {
  private:
   // The stages, in their order.
   absl::Status Begin(const CallSpec& spec);
+  absl::Status AwaitModel(const CallSpec& spec);
+  absl::Status OnModelLoaded(const absl::StatusOr<Callee>& callee);
+  absl::Status BeginWith(const CallSpec& spec, const Callee& callee);
   absl::Status OnTurn(const std::monostate& /*nothing*/);
   absl::Status FindExecutable();
   absl::Status AwaitWithPayload();
@@ -170,6 +174,7 @@ class Call : public std::enable_shared_from_this<Call> {
   void ContinueAfter(const absl::Status& status);
 
   Buffer FinalPart(size_t output) const;
+  void Label(const CallSpec& spec, const Callee& callee);
   void FreeMemory();
   void DiscardOutputs();
 
@@ -185,6 +190,8 @@ class Call : public std::enable_shared_from_this<Call> {
   const uint64_t id_;
   const Time started_ = Clock::now();
 
+  // It is kept while the model loads.
+  std::unique_ptr<CallSpec> waiting_spec_;
   // For outputs that are kept.
   std::string caller_;
   std::optional<Duration> lease_;
@@ -229,6 +236,10 @@ class Call : public std::enable_shared_from_this<Call> {
   EventLoop::Timer timer_;
   CallStats stats_;
   CallRecord record_;
+  bool is_counted_ = true;
+  // As in its callee.
+  std::shared_ptr<Meter> meter_;
+  std::shared_ptr<RecentCalls> recent_;
 };
 
 }  // namespace opkiln

@@ -36,6 +36,14 @@ absl::StatusOr<CallBuffers> CallBuffers::Create(
   return result;
 }
 
+void CallBuffers::AddInputs(const std::vector<std::optional<Graph::Input>>& inputs) {
+  inputs_ = inputs.size();
+  KeepOnlyInputs();
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (inputs[i] && inputs[i]->contents) ReplaceInput(i, *inputs[i]->contents);
+  }
+}
+
 absl::StatusOr<std::byte*> CallBuffers::Extend(uint32_t input, uint64_t offset, int64_t size) {
   if (input >= inputs_) {
     return InvalidArgument("a chunk is for input ", input, ", but the call has ", inputs_,

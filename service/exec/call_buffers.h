@@ -25,6 +25,9 @@ class CallBuffers {
                                             BufferPool& pool,
                                             absl::Span<const CallSpec::Input> given = {});
 
+  // For a call that has had to wait for its model: adds the inputs that now have contents.
+  void AddInputs(const std::vector<std::optional<Graph::Input>>& inputs);
+
   // Counts the next `size` bytes of an input as filled, and gives their place.
   absl::StatusOr<std::byte*> Extend(uint32_t input, uint64_t offset, int64_t size);
   // Says what is missing, if anything is.

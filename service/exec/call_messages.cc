@@ -4,6 +4,8 @@
 
 #include "proto/auto_dtype.h"
 #include "proto/convert.h"
+#include "proto/limits.h"
+#include "service/device/rejection.h"
 #include "service/models/graph_messages.h"
 #include "service/request/checks.h"
 #include "service/request/tensor_messages.h"
@@ -32,7 +34,8 @@ wire::InputRule RuleOf(const InputDef* def) {
 
 void ChooseAutoDTypes(const Catalogue& catalogue, v1::ExecuteRequest& request) {
   if (std::ranges::none_of(request.inputs(), wire::HasAutoDType)) return;
-  const Operator* op = catalogue.OperatorOrNull(request.op());
+  const Callee callee = catalogue.FindOperator(request.op());
+  const Operator* op = callee.op;
   wire::ChooseAutoDTypes(request,
                          [op](int i) { return RuleOf(op != nullptr ? op->InputAt(i) : nullptr); });
 }
@@ -140,6 +143,20 @@ void EncodeTypedValues(DType dtype, const Buffer& contents, v1::Tensor& tensor) 
       tensor.add_values(ToDouble(number));
     }
   }
+}
+
+absl::Status CheckFitsOneMessage(const Call& call, bool typed) {
+  if (call.keeps_outputs()) return absl::OkStatus();
+  constexpr int64_t kLongestTypedValue = 10;
+  int64_t bytes = 0;
+  for (const auto& output : call.outputs()) {
+    bytes += typed ? output.desc.elements() * kLongestTypedValue : output.desc.bytes();
+  }
+  if (bytes <= wire::kMaxMessageBytes) return absl::OkStatus();
+  return Reject(
+      Rejection::kTooLarge,
+      absl::StrCat("the result takes ", FormatBytes(bytes), ", but one message holds at most ",
+                   FormatBytes(wire::kMaxMessageBytes), ", so use ExecuteStream"));
 }
 
 void DescribeOutputs(const Call& call, const std::vector<std::string>& handles,

@@ -21,6 +21,9 @@ absl::Status DecodeCall(const Catalogue& catalogue, v1::ExecuteRequest& request,
 bool UsesTypedValues(const v1::ExecuteRequest& request);
 void EncodeTypedValues(DType dtype, const Buffer& contents, v1::Tensor& tensor);
 
+// Refuses a call whose result would not fit one message. A typed value counts as its longest.
+absl::Status CheckFitsOneMessage(const Call& call, bool typed = false);
+
 // Adds each output's description, and its handle if there are any.
 void DescribeOutputs(const Call& call, const std::vector<std::string>& handles,
                      google::protobuf::RepeatedPtrField<v1::Tensor>& tensors);

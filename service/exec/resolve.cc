@@ -8,13 +8,6 @@
 namespace opkiln {
 namespace {
 
-absl::StatusOr<Callee> FindCallee(ServerCore& core, const CallSpec& spec) {
-  if (spec.found_graph) return Callee{.graph = spec.found_graph};
-  if (!spec.graph) return core.catalogue().Find(spec.caller, spec.op);
-  ASSIGN_OR_RETURN(auto graph, core.loader().LoadCarried(spec.caller, *spec.graph, spec.soc));
-  return Callee{.graph = std::move(graph)};
-}
-
 absl::Status CheckEngine(const CallSpec& spec, Engine engine) {
   if (spec.trace && engine != Engine::kSim) {
     return InvalidArgument("only the sim engine makes a trace; ask for that engine too");
@@ -125,7 +118,7 @@ absl::Status AddWeights(DevicePool& devices, const LoadedGraph& graph, ResolvedC
   return absl::OkStatus();
 }
 
-KernelCache::Planner PlannerOf(const Plugin* plugin) {
+KernelCache::Planner PlannerOf(const std::shared_ptr<const Plugin>& plugin) {
   if (plugin == nullptr) return MakeExecutable;
   return [plugin](const PlanRequest& request, const PlanOptions& options) {
     return plugin->MakeExecutable(request, options);
@@ -134,15 +127,32 @@ KernelCache::Planner PlannerOf(const Plugin* plugin) {
 
 }  // namespace
 
-absl::StatusOr<ResolvedCall> Resolve(ServerCore& core, const CallSpec& spec) {
-  ASSIGN_OR_RETURN(const Callee callee, FindCallee(core, spec));
+absl::StatusOr<Callee> FindCallee(ServerCore& core, const CallSpec& spec) {
+  if (spec.callee) return *spec.callee;
+  if (spec.graph) {
+    ASSIGN_OR_RETURN(auto graph, core.loader().LoadCarried(spec.caller, *spec.graph, spec.soc));
+    return Callee{.graph = std::move(graph)};
+  }
+  if (spec.step && !spec.step->starts) {
+    const auto state = core.states().Use(StateTable::KeyOf(spec), spec.caller, Clock::now());
+    const State::Origin* origin = state ? &state->origin() : nullptr;
+    if (origin != nullptr && origin->callee.graph &&
+        (spec.op == origin->key || spec.op == origin->graph)) {
+      return origin->callee;
+    }
+  }
+  return core.catalogue().Find(spec.caller, spec.op);
+}
+
+absl::StatusOr<ResolvedCall> Resolve(ServerCore& core, const CallSpec& spec, const Callee& callee) {
   const LoadedGraph* graph = callee.graph.get();
   ResolvedCall call{.request = {.op = callee.op,
                                 .attributes = spec.attributes,
                                 .out_dtype = spec.out_dtype,
                                 .engine = callee.plugin != nullptr ? Engine::kSim : spec.engine,
                                 .multiplier = BestMultiplier(core.cache().isa()),
-                                .graph = graph != nullptr ? graph->composite : nullptr},
+                                .graph = graph != nullptr ? graph->composite : nullptr,
+                                .serial = callee.plugin ? callee.plugin->serial() : 0},
                     .planner = PlannerOf(callee.plugin)};
   PlanRequest& request = call.request;
   RETURN_IF_ERROR(CheckEngine(spec, request.engine));
@@ -160,10 +170,23 @@ absl::StatusOr<ResolvedCall> Resolve(ServerCore& core, const CallSpec& spec) {
   return call;
 }
 
-CallRecord RecordFor(ServerCore& core, const CallSpec& spec) {
-  const bool is_graph = spec.graph || spec.found_graph || IsGraphHash(spec.op);
-  return {.op = is_graph ? &AnyGraph() : core.catalogue().OperatorOrNull(spec.op),
-          .soc = core.devices().SocOrDefault(spec.soc).value_or(nullptr)};
+absl::StatusOr<ResolvedCall> AwaitResolved(ServerCore& core, const CallSpec& spec,
+                                           const std::function<bool()>& is_cancelled) {
+  absl::StatusOr<Callee> callee = FindCallee(core, spec);
+  if (IsNotLoaded(callee.status()))
+    callee = core.catalogue().Await(spec.caller, spec.op, is_cancelled);
+  RETURN_IF_ERROR(callee.status());
+  return Resolve(core, spec, *callee);
+}
+
+ResolvedCall WithoutCallee(const CallSpec& spec) {
+  ResolvedCall call;
+  call.residents.resize(spec.inputs.size());
+  for (const CallSpec::Input& input : spec.inputs) {
+    std::optional<Graph::Input>& known = call.request.inputs.emplace_back();
+    if (input.desc && input.handle.empty()) known = {*input.desc, input.contents};
+  }
+  return call;
 }
 
 }  // namespace opkiln

@@ -53,21 +53,19 @@ absl::StatusOr<std::unique_ptr<ServerCore>> ServerCore::Create(const ServerOptio
   RETURN_IF_ERROR(CheckOptions(options));
   const auto socs = DevicePool::ParseList(options.devices);
   if (!socs.ok()) return WithContext("--devices", socs.status());
-  auto plugins = PluginTable::Load(options.plugin_dir, options.plugin_timeout);
-  if (!plugins.ok()) return WithContext("--plugin-dir", plugins.status());
   RETURN_IF_ERROR(CheckExecutableMemory());
   ASSIGN_OR_RETURN(const Isa isa, ChooseIsa(options.isa));
   ASSIGN_OR_RETURN(std::unique_ptr<Jit> jit, Jit::Create(isa));
   const int threads = options.threads != 0 ? options.threads : UsableCpus();
   std::unique_ptr<DiskCache> disk = OpenDisk(options, *jit);
-  return std::unique_ptr<ServerCore>(new ServerCore(options, threads, *socs, std::move(jit),
-                                                    std::move(disk), *std::move(plugins)));
+  return std::unique_ptr<ServerCore>(
+      new ServerCore(options, threads, *socs, std::move(jit), std::move(disk)));
 }
 
 // Plans and compiles each get half of the threads, so that a burst leaves room for warm calls.
 ServerCore::ServerCore(const ServerOptions& options, int threads,
                        const std::vector<const Soc*>& socs, std::unique_ptr<Jit> jit,
-                       std::unique_ptr<DiskCache> disk, PluginTable plugins)
+                       std::unique_ptr<DiskCache> disk)
     : stall_timeout_(options.stall_timeout),
       devices_(socs,
                {.memory_bytes = options.device_memory.value_or(0),
@@ -75,15 +73,14 @@ ServerCore::ServerCore(const ServerOptions& options, int threads,
                 .workers = threads},
                SharedBudgetBytes(), Pace::Patience(stall_timeout_)),
       buffers_(devices_.total().capacity),
-      catalogue_(std::move(plugins)),
       cache_(std::move(jit), options.cache_size, threads, std::move(disk)),
       loader_(devices_, buffers_, graphs(),
               {.patience = stall_timeout_,
                .multiplier = BestMultiplier(cache_.isa()),
                .threads = threads}),
-      metrics_(cache_, devices_),
+      metrics_(cache_, devices_, catalogue_),
       workers_(threads),
-      simulators_(catalogue_.plugins().empty() ? threads : std::max(threads, kPluginThreads)),
+      simulators_(options.plugin_dir.empty() ? threads : std::max(threads, kPluginThreads)),
       interpreters_(threads),
       housekeeper_(kHousekeepingPeriod, [this] { KeepHouse(); }),
       // gRPC's buffers come from malloc, which is tuned to keep what a burst made it take.
@@ -102,6 +99,7 @@ void ServerCore::KeepHouse() {
   states_.Expire(Clock::now());
   devices_.ExpireClaims(Clock::now());
   graphs().EvictUnused(Clock::now());
+  catalogue_.models().EvictUnused(Clock::now());
   buffers_.Trim(Clock::now() - kIdleMemoryLife);
 }
 

@@ -49,7 +49,7 @@ class ServerCore {
 
  private:
   ServerCore(const ServerOptions& options, int threads, const std::vector<const Soc*>& socs,
-             std::unique_ptr<Jit> jit, std::unique_ptr<DiskCache> disk, PluginTable plugins);
+             std::unique_ptr<Jit> jit, std::unique_ptr<DiskCache> disk);
 
   // Ends leases, evicts unused graphs, and gives idle memory back.
   void KeepHouse();

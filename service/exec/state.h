@@ -12,6 +12,7 @@
 #include "kernels/compiler.h"
 #include "service/device/handle_table.h"
 #include "service/exec/step_plans.h"
+#include "service/models/callee.h"
 
 namespace opkiln {
 
@@ -40,6 +41,9 @@ class State {
     std::string graph;
     std::vector<Graph::Carry> carries;
     Device* device = nullptr;
+    // For a named graph: what the first step called it, and what that stood for.
+    std::string key;
+    Callee callee;
   };
 
   // A place in the line, and then the turn, until it is destroyed.

@@ -75,19 +75,20 @@ void MoveTo(Device& device, ResolvedCall& call) {
 }  // namespace
 
 StateStep::StateStep(ServerCore& core, const CallSpec& spec)
-    : core_(core), spec_(*spec.step), caller_(spec.caller), key_(spec_.state) {}
+    : core_(core), spec_(*spec.step), caller_(spec.caller), key_(StateTable::KeyOf(spec)) {}
 
 StateStep::~StateStep() {
   if (releases_) core_.states().Release(key_, caller_, state_.get());
 }
 
 absl::StatusOr<std::unique_ptr<StateStep>> StateStep::Create(ServerCore& core, const CallSpec& spec,
+                                                             const Callee& callee,
                                                              ResolvedCall& call) {
   PlanRequest& request = call.request;
   if (!request.graph)
     return InvalidArgument("only a graph has a state, but ", spec.op, " is an operator");
   std::unique_ptr<StateStep> step(new StateStep(core, spec));
-  const absl::Status opened = step->Open(*request.graph, call);
+  const absl::Status opened = step->Open(spec.op, callee, call);
   const auto is_given = [](const auto& input) { return input.has_value(); };
   if (absl::IsNotFound(opened) && spec.step->sequence &&
       std::ranges::all_of(request.inputs, is_given)) {
@@ -106,34 +107,32 @@ absl::StatusOr<std::unique_ptr<StateStep>> StateStep::Create(ServerCore& core, c
   return step;
 }
 
-absl::Status StateStep::Open(const Composite& graph, ResolvedCall& call) {
-  // No handle starts like this, and the length keeps one caller's names apart from another's.
-  if (spec_.sequence)
-    key_ =
-        absl::StrCat("sequence ", caller_.size(), " ", caller_, graph.hash, " ", *spec_.sequence);
-  if (spec_.sequence ? spec_.starts : key_.empty()) return Start(graph, call);
+absl::Status StateStep::Open(const std::string& key, const Callee& callee, ResolvedCall& call) {
+  const Composite& graph = *call.request.graph;
+  if (spec_.sequence ? spec_.starts : key_.empty()) return Start(key, callee, call);
   state_ = core_.states().Use(key_, caller_, Clock::now());
   if (state_ == nullptr && !spec_.sequence) return core_.handles().NotFound("state", key_);
   if (state_ == nullptr) {
     return absl::NotFoundError(absl::StrCat(
         "sequence ", Quote(*spec_.sequence),
         " has no state here: its first request needs sequence_start, and the parameter carry "
-        "unless outputs are named present. It is gone once it has ended, its lease has run out or "
-        "its model was replaced"));
+        "unless outputs are named present. It is gone once it has ended or its lease has run out"));
   }
   if (state_->origin().graph == graph.hash) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(
       "the state is one of the graph ", state_->origin().graph, ", not of ", graph.hash));
 }
 
-absl::Status StateStep::Start(const Composite& graph, ResolvedCall& call) {
+absl::Status StateStep::Start(const std::string& key, const Callee& callee, ResolvedCall& call) {
+  const Composite& graph = *call.request.graph;
   ASSIGN_OR_RETURN(std::vector<Graph::Carry> carries, CarriesOf(graph, spec_));
   if (call.device == nullptr) {
     ASSIGN_OR_RETURN(call.device, core_.devices().Pick(*call.request.soc));
   }
   if (!spec_.sequence) key_ = core_.handles().NewHandle();
   state_ =
-      std::make_shared<State>(State::Origin{caller_, graph.hash, std::move(carries), call.device});
+      std::make_shared<State>(State::Origin{caller_, graph.hash, std::move(carries), call.device,
+                                            key, callee.is_named_graph() ? callee : Callee()});
   releases_ = true;
   return core_.states().Add(key_, state_, spec_.lease, Clock::now());
 }

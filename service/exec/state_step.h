@@ -19,6 +19,7 @@ class StateStep {
   // Finds or makes the state. It gives the call the state's device, and adds the carried outputs to
   // its request. Null if the call names a sequence that has no state, and needs none.
   static absl::StatusOr<std::unique_ptr<StateStep>> Create(ServerCore& core, const CallSpec& spec,
+                                                           const Callee& callee,
                                                            ResolvedCall& call);
   ~StateStep();
 
@@ -43,8 +44,8 @@ class StateStep {
 
   StateStep(ServerCore& core, const CallSpec& spec);
 
-  absl::Status Open(const Composite& graph, ResolvedCall& call);
-  absl::Status Start(const Composite& graph, ResolvedCall& call);
+  absl::Status Open(const std::string& key, const Callee& callee, ResolvedCall& call);
+  absl::Status Start(const std::string& key, const Callee& callee, ResolvedCall& call);
 
   ServerCore& core_;
   const CallSpec::Step spec_;

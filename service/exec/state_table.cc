@@ -8,6 +8,13 @@
 
 namespace opkiln {
 
+std::string StateTable::KeyOf(const CallSpec& spec) {
+  if (!spec.step->sequence) return spec.step->state;
+  // No handle starts like this, and the lengths keep one name apart from the next.
+  return absl::StrCat("sequence ", spec.caller.size(), " ", spec.op.size(), " ", spec.caller,
+                      spec.op, *spec.step->sequence);
+}
+
 absl::Status StateTable::Add(const std::string& key, std::shared_ptr<State> state, Duration lease,
                              Time now) {
   std::shared_ptr<State> replaced;

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "service/exec/state.h"
 #include "service/host/clock.h"
+#include "service/request/call_spec.h"
 
 namespace opkiln {
 
@@ -17,6 +18,9 @@ namespace opkiln {
 class StateTable {
  public:
   static constexpr size_t kMostStates = 100'000;
+
+  // The key of the state that a step names.
+  static std::string KeyOf(const CallSpec& spec);
 
   // Replaces any state with this key.
   absl::Status Add(const std::string& key, std::shared_ptr<State> state, Duration lease, Time now);

@@ -12,22 +12,22 @@ void EventLoop::Timer::Cancel() {
   entry_.reset();
 }
 
-void EventLoop::Post(std::function<void()> work) {
+void EventLoop::Inbox::Post(std::function<void()> work) {
   const std::lock_guard lock(mutex_);
   posted_.push_back(std::move(work));
   if (posted_.size() == 1 && wake_) wake_();
 }
 
 void EventLoop::StopWaking() {
-  const std::lock_guard lock(mutex_);
-  wake_ = nullptr;
+  const std::lock_guard lock(inbox_->mutex_);
+  inbox_->wake_ = nullptr;
 }
 
 void EventLoop::RunPosted() {
   std::vector<std::function<void()>> batch;
   {
-    const std::lock_guard lock(mutex_);
-    batch.swap(posted_);
+    const std::lock_guard lock(inbox_->mutex_);
+    batch.swap(inbox_->posted_);
   }
   for (const auto& work : batch) work();
 }

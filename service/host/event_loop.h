@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -35,11 +36,30 @@ class EventLoop {
     std::optional<std::multimap<Time, Timer*>::iterator> entry_;
   };
 
-  // `wake` asks the owner to call RunPosted, and is not called again before it has.
-  explicit EventLoop(std::function<void()> wake) : wake_(std::move(wake)) {}
+  // Takes work from any thread. It may outlive its loop, and what it takes then never runs.
+  class Inbox {
+   public:
+    explicit Inbox(std::function<void()> wake) : wake_(std::move(wake)) {}
 
+    void Post(std::function<void()> work);
+
+   private:
+    friend class EventLoop;
+    std::mutex mutex_;
+    std::function<void()> wake_;
+    std::vector<std::function<void()>> posted_;
+  };
+
+  // `wake` asks the owner to call RunPosted, and is not called again before it has.
+  explicit EventLoop(std::function<void()> wake)
+      : inbox_(std::make_shared<Inbox>(std::move(wake))) {}
+  EventLoop(const EventLoop&) = delete;
+  EventLoop& operator=(const EventLoop&) = delete;
+  ~EventLoop() { StopWaking(); }
+
+  const std::shared_ptr<Inbox>& inbox() const { return inbox_; }
   // From any thread.
-  void Post(std::function<void()> work);
+  void Post(std::function<void()> work) { inbox_->Post(std::move(work)); }
   // From any thread. `wake` is never called afterward.
   void StopWaking();
 
@@ -49,9 +69,7 @@ class EventLoop {
 
  private:
   std::multimap<Time, Timer*> timers_;
-  std::mutex mutex_;
-  std::function<void()> wake_;
-  std::vector<std::function<void()>> posted_;
+  const std::shared_ptr<Inbox> inbox_;
 };
 
 }  // namespace opkiln

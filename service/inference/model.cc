@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "kernels/compiler.h"
 #include "kernels/tensor/number.h"
@@ -73,7 +71,9 @@ std::vector<InferenceModel::Tensor> InputsOfGraph(const InferenceModel& model) {
   for (const Composite::Input& input : model.graph->composite->inputs) {
     const DType usual = input.decides_shape ? DType::kInt64 : model.dtype;
     inputs.push_back({input.name, input.dtype.value_or(usual)});
-    if (input.shape) inputs.back().shape = input.shape->sizes;
+    if (!input.shape) continue;
+    inputs.back().shape = input.shape->sizes;
+    inputs.back().axis_names = input.shape->names;
   }
   return inputs;
 }
@@ -124,26 +124,30 @@ std::vector<InferenceModel::Tensor> OutputsOfGraph(const InferenceModel& model,
 
 }  // namespace
 
-absl::StatusOr<InferenceModel> InferenceModel::Find(Catalogue& catalogue, const std::string& caller,
-                                                    absl::string_view name,
-                                                    absl::string_view version) {
-  const std::pair<std::string, absl::string_view> parts =
-      absl::StrSplit(name, absl::MaxSplits(':', 1));
-  ASSIGN_OR_RETURN(Callee callee, catalogue.Find(caller, parts.first));
-  InferenceModel model{std::move(callee)};
-  if (model.graph) {
-    model.signature = SignatureOf(*model.graph->composite);
-    model.op = model.signature.get();
+absl::StatusOr<InferenceName> InferenceName::Parse(absl::string_view name,
+                                                   absl::string_view version) {
+  std::pair<std::string, absl::string_view> parts = absl::StrSplit(name, absl::MaxSplits(':', 1));
+  if (parts.first == "sha256") parts = {std::string(name), ""};
+  InferenceName parsed{ModelKey::Parse(parts.first).name, parts.first};
+  if (!version.empty()) {
+    absl::StrAppend(&parsed.key, "@", version);
+    if (!ModelKey::Parse(parsed.key).version) {
+      return absl::NotFoundError(absl::StrCat(Quote(parsed.name), " has no version ",
+                                              Quote(version), "; a version is a number"));
+    }
   }
-  if (!version.empty() && version != kModelVersion) {
-    return absl::NotFoundError(absl::StrCat(parts.first, " has no version ", Quote(version),
-                                            "; its only one is ", kModelVersion));
-  }
-  if (parts.second.empty()) return model;
+  if (parts.second.empty()) return parsed;
   const absl::StatusOr<DType> dtype = ParseDType(parts.second);
   if (!dtype.ok()) return absl::NotFoundError(dtype.status().message());
-  model.dtype = *dtype;
-  return model;
+  parsed.dtype = *dtype;
+  return parsed;
+}
+
+InferenceModel::InferenceModel(Callee callee, DType listed_dtype)
+    : Callee(std::move(callee)), dtype(listed_dtype) {
+  if (!graph) return;
+  signature = SignatureOf(*graph->composite);
+  op = signature.get();
 }
 
 std::vector<InferenceModel::Tensor> InferenceModel::Inputs() const {
@@ -179,11 +183,6 @@ std::vector<InferenceModel::Tensor> InferenceModel::Outputs(const RequestInfo& r
 std::string OutputName(const Operator& op, size_t position) {
   return op.variadic_outputs ? absl::StrCat(op.outputs.front(), "_", position)
                              : std::string(op.outputs[position]);
-}
-
-std::string DatatypeName(DType dtype) {
-  return absl::AsciiStrToUpper(
-      absl::StrReplaceAll(Name(dtype), {{"bfloat", "bf"}, {"float", "fp"}}));
 }
 
 }  // namespace opkiln

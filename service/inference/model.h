@@ -7,12 +7,22 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/ops/operator.h"
+#include "kernels/tensor/element.h"
 #include "service/access/gate.h"
 #include "service/models/catalogue.h"
 
 namespace opkiln {
 
-inline constexpr const char* kModelVersion = "1";
+// A request's model and version, such as "Add:float16" for tools that go by the metadata.
+struct InferenceName {
+  static absl::StatusOr<InferenceName> Parse(absl::string_view name, absl::string_view version);
+
+  // Without the dtype.
+  std::string name;
+  // For the Catalogue.
+  std::string key;
+  DType dtype = DType::kFloat32;
+};
 
 struct InferenceModel : Callee {
   struct Tensor {
@@ -20,11 +30,11 @@ struct InferenceModel : Callee {
     DType dtype;
     bool optional = false;
     Shape shape = {kAnySize};
+    // None, or one for each axis, which may be empty.
+    std::vector<std::string> axis_names;
   };
 
-  // Takes "Add", or "Add:float16" for tools that go by the metadata.
-  static absl::StatusOr<InferenceModel> Find(Catalogue& catalogue, const std::string& caller,
-                                             absl::string_view name, absl::string_view version);
+  InferenceModel(Callee callee, DType listed_dtype);
 
   // What the metadata lists. Optional inputs that decide a shape are left to parameters, since
   // tools fill every listed input with random values.
@@ -34,13 +44,10 @@ struct InferenceModel : Callee {
 
   // For a graph, `op` points to this, which has only the names of its inputs and outputs.
   std::shared_ptr<const Operator> signature;
-  DType dtype = DType::kFloat32;
+  DType dtype;
 };
 
 // The name of the output at this position. A variadic "outputs" goes "outputs_0", "outputs_1".
 std::string OutputName(const Operator& op, size_t position);
-
-// "FP32"
-std::string DatatypeName(DType dtype);
 
 }  // namespace opkiln

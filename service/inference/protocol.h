@@ -4,7 +4,8 @@
 #include "inference/inference.pb.h"
 #include "service/access/gate.h"
 #include "service/exec/server_core.h"
-#include "service/inference/statistics.h"
+#include "service/inference/model.h"
+#include "service/repository/repository.h"
 
 namespace opkiln {
 
@@ -12,10 +13,8 @@ namespace opkiln {
 // Thread-safe, and its methods may block.
 class InferenceProtocol {
  public:
-  explicit InferenceProtocol(ServerCore& core) : core_(core) {}
-
-  // A transport adds each inference that has ended.
-  InferenceStatistics& statistics() { return statistics_; }
+  InferenceProtocol(ServerCore& core, Repository& repository, const Gate& gate)
+      : core_(core), repository_(repository), gate_(gate) {}
 
   absl::Status ModelReady(const RequestInfo& info, const inference::ModelReadyRequest& request,
                           inference::ModelReadyResponse& response);
@@ -33,10 +32,21 @@ class InferenceProtocol {
   absl::Status RepositoryIndex(const RequestInfo& info,
                                const inference::RepositoryIndexRequest& request,
                                inference::RepositoryIndexResponse& response);
+  absl::Status RepositoryModelLoad(const RequestInfo& info,
+                                   const inference::RepositoryModelLoadRequest& request,
+                                   inference::RepositoryModelLoadResponse& response);
+  absl::Status RepositoryModelUnload(const RequestInfo& info,
+                                     const inference::RepositoryModelUnloadRequest& request,
+                                     inference::RepositoryModelUnloadResponse& response);
 
  private:
+  // It waits for a version that is still to be loaded.
+  absl::StatusOr<InferenceModel> Find(const RequestInfo& info, const std::string& name,
+                                      const std::string& version);
+
   ServerCore& core_;
-  InferenceStatistics statistics_;
+  Repository& repository_;
+  const Gate& gate_;
 };
 
 }  // namespace opkiln

@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kernels/tensor/layout.h"
+#include "service/exec/resolve.h"
 #include "service/inference/model.h"
 #include "service/request/checks.h"
 
@@ -76,9 +77,8 @@ bool IsTritonsOwn(const std::string& name) {
 }
 
 absl::Status DecodeParameter(const std::string& name, const InferParameter& parameter,
-                             CallSpec& spec) {
-  const bool is_of_sequence =
-      absl::StartsWith(name, "sequence_") || (name == "carry" && spec.found_graph);
+                             bool is_graph, CallSpec& spec) {
+  const bool is_of_sequence = absl::StartsWith(name, "sequence_") || (name == "carry" && is_graph);
   if (IsTritonsOwn(name) || is_of_sequence) return absl::OkStatus();
   ASSIGN_OR_RETURN(Attribute value, ToAttribute(parameter));
   const std::string text =
@@ -133,28 +133,30 @@ absl::StatusOr<std::vector<std::pair<std::string, std::string>>> ParseCarries(
   return carries;
 }
 
-// Triton's sequences. A model that carries nothing has no state, and they mean nothing to it.
-absl::Status DecodeSequence(const Parameters& parameters, const Composite& graph, CallSpec& spec) {
+// Triton's sequences.
+absl::Status DecodeSequence(const Parameters& parameters, CallSpec& spec) {
   const auto parameter = [&](const char* name) {
     const auto found = parameters.find(name);
     return found == parameters.end() ? InferParameter() : found->second;
   };
   const InferParameter id = parameter("sequence_id");
   const uint64_t number = id.has_uint64_param() ? id.uint64_param() : id.int64_param();
-  CallSpec::Step step{.sequence = number != 0 ? absl::StrCat(number) : id.string_param(),
-                      .starts = parameter("sequence_start").bool_param(),
-                      .ends = parameter("sequence_end").bool_param()};
-  const bool has_carry = parameters.contains("carry");
-  if (step.sequence->empty())
-    return has_carry ? InvalidArgument(R"(parameter "carry" needs a sequence_id)")
-                     : absl::OkStatus();
-  RETURN_IF_ERROR(CheckEcho("the sequence_id", *step.sequence));
-  if (has_carry) {
-    ASSIGN_OR_RETURN(step.carries, ParseCarries(parameter("carry").string_param()));
-  } else if (step.starts) {
-    step.carries = CarriesByName(graph);
+  if (number == 0 && id.string_param().empty()) return absl::OkStatus();
+  spec.step = {.sequence = number != 0 ? absl::StrCat(number) : id.string_param(),
+               .starts = parameter("sequence_start").bool_param(),
+               .ends = parameter("sequence_end").bool_param()};
+  return CheckEcho("the sequence_id", *spec.step->sequence);
+}
+
+// A model that carries nothing has no state, and a sequence means nothing to it.
+absl::Status DecodeCarries(const Parameters& parameters, const Composite& graph, CallSpec& spec) {
+  if (const auto carry = parameters.find("carry"); carry != parameters.end()) {
+    if (!spec.step) return InvalidArgument(R"(parameter "carry" needs a sequence_id)");
+    ASSIGN_OR_RETURN(spec.step->carries, ParseCarries(carry->second.string_param()));
+  } else if (spec.step && spec.step->starts) {
+    spec.step->carries = CarriesByName(graph);
+    if (spec.step->carries.empty()) spec.step.reset();
   }
-  if (!step.starts || has_carry || !step.carries.empty()) spec.step = std::move(step);
   return absl::OkStatus();
 }
 
@@ -295,42 +297,62 @@ absl::StatusOr<std::vector<size_t>> DecodeOutputs(const Operator& op,
   return positions;
 }
 
-}  // namespace
-
-absl::Status DecodeInference(Catalogue& catalogue, const std::string& caller,
-                             ModelInferRequest& request, CallSpec& spec, InferEcho& echo) {
-  RETURN_IF_ERROR(CheckEcho("the model's name", request.model_name()));
-  RETURN_IF_ERROR(CheckEcho("the id", request.id()));
-  echo = {.model = request.model_name(), .id = request.id()};
-  ASSIGN_OR_RETURN(
-      const InferenceModel model,
-      InferenceModel::Find(catalogue, caller, request.model_name(), request.model_version()));
+// The part of a request that only the spec's callee gives a meaning.
+absl::Status DecodeTensors(ModelInferRequest& request, CallSpec& spec, InferEcho& echo) {
+  const InferenceModel model(*spec.callee, DType::kFloat32);
+  echo.version = model.version;
+  echo.op = spec.callee->op;
   if (model.graph) {
-    spec.found_graph = model.graph;
     echo.graph = model.graph->composite;
     // So that an input that did not come is reported by its name.
     spec.inputs.resize(echo.graph->inputs.size());
-  } else {
-    spec.op = std::string(model.op->name);
-  }
-  RETURN_IF_ERROR(CheckCounts(request.inputs_size(), request.parameters_size()));
-  RETURN_IF_ERROR(CheckAttributesLength(TextBytesOf(request.parameters())));
-  for (const auto& [name, parameter] : request.parameters()) {
-    const absl::Status status = DecodeParameter(name, parameter, spec);
-    if (!status.ok()) return WithContext("parameter " + Quote(name), status);
   }
   RETURN_IF_ERROR(DecodeInputs(*model.op, request, spec));
   ASSIGN_OR_RETURN(echo.outputs, DecodeOutputs(*model.op, request));
-  spec.takes_only_tensors = true;
   if (echo.graph) {
-    RETURN_IF_ERROR(DecodeSequence(request.parameters(), *echo.graph, spec));
     for (size_t position : echo.outputs)
       spec.output_names.push_back(echo.graph->outputs[position].name);
-  } else if (!echo.outputs.empty()) {
+    return DecodeCarries(request.parameters(), *echo.graph, spec);
+  }
+  spec.step.reset();
+  if (!echo.outputs.empty()) {
     spec.outputs = static_cast<int64_t>(std::ranges::max(echo.outputs)) + 1;
   } else if (!model.op->variadic_outputs) {
     spec.outputs = std::ssize(model.op->outputs);
   }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status DecodeInference(ServerCore& core, const std::string& caller,
+                             ModelInferRequest& request, CallSpec& spec, InferEcho& echo) {
+  RETURN_IF_ERROR(CheckEcho("the model's name", request.model_name()));
+  RETURN_IF_ERROR(CheckEcho("the id", request.id()));
+  echo = {.model = request.model_name(), .id = request.id()};
+  ASSIGN_OR_RETURN(const InferenceName name,
+                   InferenceName::Parse(request.model_name(), request.model_version()));
+  spec.op = name.key;
+  spec.caller = caller;
+  spec.takes_only_tensors = true;
+  RETURN_IF_ERROR(DecodeSequence(request.parameters(), spec));
+  absl::StatusOr<Callee> callee = FindCallee(core, spec);
+  if (!IsNotLoaded(callee.status())) RETURN_IF_ERROR(callee.status());
+  const bool is_graph = !callee.ok() || callee->graph;
+  RETURN_IF_ERROR(CheckCounts(request.inputs_size(), request.parameters_size()));
+  RETURN_IF_ERROR(CheckAttributesLength(TextBytesOf(request.parameters())));
+  for (const auto& [key, parameter] : request.parameters()) {
+    const absl::Status status = DecodeParameter(key, parameter, is_graph, spec);
+    if (!status.ok()) return WithContext("parameter " + Quote(key), status);
+  }
+  if (callee.ok()) {
+    spec.callee = std::make_shared<const Callee>(*std::move(callee));
+    return DecodeTensors(request, spec, echo);
+  }
+  const auto rest = std::make_shared<ModelInferRequest>(std::move(request));
+  spec.finish_decoding = [rest, &echo](CallSpec& later) {
+    return DecodeTensors(*rest, later, echo);
+  };
   return absl::OkStatus();
 }
 

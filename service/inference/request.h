@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "inference/inference.pb.h"
-#include "service/models/catalogue.h"
+#include "service/exec/server_core.h"
 #include "service/request/call_spec.h"
 
 namespace opkiln {
@@ -18,12 +18,15 @@ struct InferEcho {
   std::string id;
   // The operator's outputs that were asked for, in that order. Empty means all.
   std::vector<size_t> outputs;
-  // Null unless the model is a graph.
+  int64_t version = 1;
+  // One of these is set, unless the model was not found.
   std::shared_ptr<const Composite> graph;
+  const Operator* op = nullptr;
 };
 
-// Takes the payloads out of `request`. Even on failure, `echo` has the model and the id.
-absl::Status DecodeInference(Catalogue& catalogue, const std::string& caller,
+// Takes the payloads out of `request`. Even on failure, `echo` has the model and the id. It must
+// stay in its place until the call is closed, and its `op` lasts only as long as the call.
+absl::Status DecodeInference(ServerCore& core, const std::string& caller,
                              inference::ModelInferRequest& request, CallSpec& spec,
                              InferEcho& echo);
 

@@ -41,19 +41,20 @@ InferResult EncodeInference(Call& call, const InferEcho& echo) {
   InferResult result;
   ModelInferResponse& response = result.response;
   response.set_model_name(echo.model);
-  response.set_model_version(kModelVersion);
+  response.set_model_version(absl::StrCat(echo.version));
   response.set_id(echo.id);
   if (!call.status().ok()) return result;
   auto& parameters = *response.mutable_parameters();
   parameters["cache"].set_string_param(std::string(Name(call.stats().cache)));
   parameters["device"].set_string_param(call.stats().device->name());
+  if (echo.graph) parameters["graph"].set_string_param(echo.graph->hash);
   if (const auto& profile = call.stats().profile) Describe(*profile, response);
   const std::vector<Buffer> contents = call.TakeWholeOutputs();
   for (size_t i = 0; i < (echo.outputs.empty() ? contents.size() : echo.outputs.size()); ++i) {
     const size_t position = echo.outputs.empty() ? call.PositionOfOutput(i) : echo.outputs[i];
     auto& output = *response.add_outputs();
     output.set_name(echo.graph ? echo.graph->outputs[position].name
-                               : OutputName(*call.record().op, position));
+                               : OutputName(*echo.op, position));
     // A graph gives only the outputs that were asked for.
     const size_t given = echo.graph ? i : position;
     Describe(call.outputs()[given].desc, output);

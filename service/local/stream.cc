@@ -244,10 +244,11 @@ void Stream::End(const absl::Status& failure) {
 
 void Stream::Close(Call& call) {
   call.Close();
-  if (call.status().ok()) return;
-  const Operator* op = call.record().op;
-  host_.gate.Report(client_->info, call.status(),
-                    {client_->peer, op != nullptr ? op->name : "", absl::StrCat(call.id())});
+  if (!Gate::Reports(client_->info, call.status())) return;
+  const CallRecord& record = call.record();
+  host_.gate.Report(
+      client_->info, call.status(),
+      {client_->peer, record.op, record.model, absl::StrCat(call.id()), record.total});
 }
 
 }  // namespace opkiln::local

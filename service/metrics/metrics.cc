@@ -1,5 +1,6 @@
 #include "service/metrics/metrics.h"
 
+#include <map>
 #include <mutex>
 #include <tuple>
 
@@ -24,26 +25,16 @@ using Counters = prometheus::Family<Counter>;
 using Histograms = prometheus::Family<Histogram>;
 
 Histogram::BucketBoundaries SecondsBuckets() {
-  return {1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025,
-          0.05, 0.1,    0.25, 0.5,  1,      2.5,  5,    10,     30,   60};
-}
-
-template <typename Named>
-std::string Label(const Named* named) {
-  return named != nullptr ? std::string(named->name) : "unknown";
+  return {kSecondsBuckets.begin(), kSecondsBuckets.end()};
 }
 
 }  // namespace
-
-const Operator& AnyGraph() {
-  static const auto* const label = new Operator{.name = "graph"};
-  return *label;
-}
 
 struct Metrics::Series {
   struct OfRequest {
     Counter* count = nullptr;
     Histogram* seconds = nullptr;
+    Meter* meter = nullptr;
   };
 
   std::shared_ptr<Readings> readings;
@@ -79,13 +70,17 @@ struct Metrics::Series {
 
   // Finding a series by its labels would cost more than a small call's kernel.
   std::mutex mutex;
-  absl::flat_hash_map<std::tuple<const Operator*, const Soc*, absl::StatusCode>, OfRequest> known;
+  absl::flat_hash_map<std::tuple<std::string, const Soc*, absl::StatusCode>, OfRequest> known;
+  std::map<std::string, Meter> meters;
 
   OfRequest Of(const CallRecord& record) {
     const std::lock_guard lock(mutex);
     OfRequest& series = known[{record.op, record.soc, record.status.code()}];
     if (series.count == nullptr) {
-      prometheus::Labels labels{{"op", Label(record.op)}, {"soc", Label(record.soc)}};
+      prometheus::Labels labels{
+          {"op", record.op.empty() ? "unknown" : record.op},
+          {"soc", record.soc != nullptr ? std::string(record.soc->name) : "unknown"}};
+      series.meter = &meters[record.op];
       series.seconds = &request_seconds.Add(labels, SecondsBuckets());
       labels["code"] = absl::StatusCodeToString(record.status.code());
       series.count = &requests.Add(labels);
@@ -96,8 +91,8 @@ struct Metrics::Series {
   Counter& Of(Rejection reason) { return rejections.Add({{"reason", std::string(Name(reason))}}); }
 };
 
-Metrics::Metrics(const KernelCache& cache, const DevicePool& devices)
-    : series_(new Series{.readings = std::make_shared<Readings>(cache, devices)}) {
+Metrics::Metrics(const KernelCache& cache, const DevicePool& devices, const Catalogue& catalogue)
+    : series_(new Series{.readings = std::make_shared<Readings>(cache, devices, catalogue)}) {
   for (const char* stage : {"queue", "compile", "receive", "execute", "send"}) {
     series_->stages.push_back(&series_->stage_seconds.Add({{"stage", stage}}, SecondsBuckets()));
   }
@@ -112,6 +107,7 @@ void Metrics::CallStarted() { series_->in_flight.Increment(); }
 void Metrics::CallEnded(const CallRecord& record) {
   const Series::OfRequest request = series_->Of(record);
   request.count->Increment();
+  request.meter->Add(record);
   request.seconds->Observe(ToSeconds(record.total));
   for (size_t stage = 0; stage < record.stages.size(); ++stage) {
     if (record.stages[stage]) series_->stages[stage]->Observe(ToSeconds(*record.stages[stage]));
@@ -120,6 +116,12 @@ void Metrics::CallEnded(const CallRecord& record) {
   series_->bytes_in.Increment(static_cast<double>(record.bytes_in));
   series_->bytes_out.Increment(static_cast<double>(record.bytes_out));
   series_->in_flight.Decrement();
+}
+
+Meter::Sums Metrics::SumsOfOperator(absl::string_view name) const {
+  const std::lock_guard lock(series_->mutex);
+  const auto found = series_->meters.find(std::string(name));
+  return found != series_->meters.end() ? found->second.sums() : Meter::Sums();
 }
 
 std::string Metrics::Text() const {

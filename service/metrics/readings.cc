@@ -7,6 +7,7 @@
 
 #include "prometheus/counter.h"
 #include "prometheus/gauge.h"
+#include "prometheus/histogram.h"
 #include "prometheus/registry.h"
 
 namespace opkiln {
@@ -82,6 +83,65 @@ void ReadDevices(const DevicePool& pool, Registry& registry) {
   }
 }
 
+std::string KindOfFailure(const absl::Status& failure) {
+  if (absl::IsInvalidArgument(failure)) return "invalid";
+  if (absl::IsUnimplemented(failure)) return "unsupported";
+  if (absl::IsResourceExhausted(failure)) return "too_large";
+  return absl::IsUnavailable(failure) ? "incomplete" : "unreadable";
+}
+
+void ReadModelStates(const std::vector<ModelStatus>& models, Registry& registry) {
+  auto& states = BuildGauge()
+                     .Name("opkiln_model_state")
+                     .Help("1 for the state that a model's version is in.")
+                     .Register(registry);
+  auto& defaults = BuildGauge()
+                       .Name("opkiln_model_default_version")
+                       .Help("The version that answers calls which name none.")
+                       .Register(registry);
+  auto& failures = BuildGauge()
+                       .Name("opkiln_model_load_failure")
+                       .Help("1 while the file of a model's version, or of a plugin, cannot load.")
+                       .Register(registry);
+  auto& memory = BuildGauge()
+                     .Name("opkiln_model_memory_bytes")
+                     .Help("The weights of a model's version.")
+                     .Register(registry);
+  for (const ModelStatus& model : models) {
+    const std::pair<std::string, std::string> name{"model", model.name};
+    const std::pair<std::string, std::string> version{"version", absl::StrCat(model.version)};
+    states.Add({name, version, {"state", std::string(Name(model.state))}}).Set(1);
+    if (model.is_default) defaults.Add({name}).Set(static_cast<double>(model.version));
+    if (!model.failure.ok())
+      failures.Add({name, version, {"reason", KindOfFailure(model.failure)}}).Set(1);
+    if (model.graph) Report(memory, {name, version}, model.graph->weight_bytes());
+  }
+}
+
+// Callers' graphs of one name are added up.
+void ReadModelCalls(const std::vector<ModelStatus>& models, Registry& registry) {
+  auto& requests = BuildCounter()
+                       .Name("opkiln_model_requests_total")
+                       .Help("Calls of a model's version that have ended.")
+                       .Register(registry);
+  auto& seconds = prometheus::BuildHistogram()
+                      .Name("opkiln_model_request_seconds")
+                      .Help("Their times, from the header to the last message.")
+                      .Register(registry);
+  for (const ModelStatus& model : models) {
+    const Meter::Sums& sums = model.calls;
+    if (!model.graph && sums.successes() + sums.failures() == 0) continue;
+    prometheus::Labels labels{{"model", model.name}, {"version", absl::StrCat(model.version)}};
+    seconds.Add(labels, std::vector(kSecondsBuckets.begin(), kSecondsBuckets.end()))
+        .ObserveMultiple({sums.by_bucket.begin(), sums.by_bucket.end()},
+                         ToSeconds(sums.success_time + sums.failure_time));
+    for (size_t code = 0; code < sums.by_code.size(); ++code) {
+      labels["code"] = absl::StatusCodeToString(static_cast<absl::StatusCode>(code));
+      if (code == 0 || sums.by_code[code] > 0) Report(requests, labels, sums.by_code[code]);
+    }
+  }
+}
+
 const std::time_t kStarted = std::time(nullptr);
 
 void ReadProcess(Registry& registry) {
@@ -107,6 +167,11 @@ std::vector<prometheus::MetricFamily> Readings::Collect() const {
   ReadCache(cache_.usage(), registry);
   ReadMemory(devices_.total(), registry);
   ReadDevices(devices_, registry);
+  // Callers choose the names of their graphs, so only so many of those become labels.
+  constexpr size_t kMostGraphNames = 256;
+  const std::vector<ModelStatus> models = catalogue_.ModelsOfAll(kMostGraphNames);
+  ReadModelStates(models, registry);
+  ReadModelCalls(models, registry);
   ReadProcess(registry);
   return registry.Collect();
 }

@@ -11,7 +11,7 @@ namespace opkiln {
 absl::StatusOr<std::shared_ptr<const LoadedGraph>> GraphLoader::FindOrLoad(
     const std::string& caller, const LinkedGraph& graph, const Request& request) {
   ASSIGN_OR_RETURN(const Soc* soc, SocFor(graph, request.soc));
-  auto known = graphs_.Use(caller, graph.composite->hash, Clock::now());
+  auto known = graphs_.Use(caller, graph.composite->hash, Clock::now()).graph;
   if (known && known->soc == soc) return known;
   return Load(graph, request, nullptr);
 }
@@ -53,9 +53,10 @@ absl::Status GraphLoader::CheckCapacity(int64_t weight_bytes, const Request& req
                    device->name(), " has at most ", FormatBytes(capacity), " (--device-memory)"));
 }
 
-absl::Status GraphLoader::CheckMayTakeName(const std::string& caller, const std::string& name,
+absl::Status GraphLoader::CheckMayTakeName(const std::string& caller,
+                                           const GraphTable::Naming& naming,
                                            const LinkedGraph& graph) const {
-  return graphs_.CheckMayReplace(caller, name, graph.doubt);
+  return graphs_.CheckMayReplace(caller, naming, graph.doubt);
 }
 
 std::vector<std::shared_ptr<const LoadedGraph>> GraphLoader::GraphsOn(
@@ -71,14 +72,14 @@ std::vector<std::shared_ptr<const LoadedGraph>> GraphLoader::GraphsOn(
 absl::StatusOr<std::shared_ptr<const LoadedGraph>> GraphLoader::LoadCarried(
     const std::string& caller, const LinkedGraph& graph, const std::string& soc) {
   const std::string& hash = graph.composite->hash;
-  if (auto known = graphs_.Use(caller, hash, Clock::now())) return known;
+  if (auto known = graphs_.Use(caller, hash, Clock::now()).graph) return known;
   ASSIGN_OR_RETURN(const Soc* home, devices_.SocOrDefault(soc));
   ASSIGN_OR_RETURN(Device * device, devices_.Pick(*home));
   const auto evict = [&graphs = graphs_, caller, hash] { graphs.EvictCarried(caller, hash); };
   ASSIGN_OR_RETURN(LoadedGraph loaded,
                    LoadGraph(graph, {.devices = {device}, .evict = evict}, buffers_));
   auto shared = std::make_shared<const LoadedGraph>(std::move(loaded));
-  RETURN_IF_ERROR(graphs_.Put(caller, shared, "", Clock::now()).status());
+  RETURN_IF_ERROR(graphs_.Put(caller, shared, {}, Clock::now()).status());
   return shared;
 }
 

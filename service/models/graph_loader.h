@@ -50,7 +50,7 @@ class GraphLoader {
   absl::Status CheckCapacity(int64_t weight_bytes, const Request& request) const;
 
   // As GraphTable::CheckMayReplace, so that no weight travels in vain.
-  absl::Status CheckMayTakeName(const std::string& caller, const std::string& name,
+  absl::Status CheckMayTakeName(const std::string& caller, const GraphTable::Naming& naming,
                                 const LinkedGraph& graph) const;
 
   // The caller's graphs whose weights are on the request's SoC.

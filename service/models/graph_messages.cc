@@ -232,7 +232,8 @@ void DescribeGraph(const GraphTable::Listed& listed, v1::GraphInfo& info) {
   info.set_weights(graph.weights.size());
   info.set_weight_bytes(listed.graph->weight_bytes());
   if (!graph.weights.empty()) info.set_device(listed.graph->devices.front()->name());
-  info.set_read_only(listed.is_shared);
+  info.set_read_only(listed.version.has_value());
+  info.set_version(listed.version.value_or(1));
 }
 
 void DescribeAsOperator(const Composite& graph, const std::string& name, v1::OperatorInfo& info) {

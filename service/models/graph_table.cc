@@ -2,33 +2,10 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "kernels/tensor/status.h"
 #include "service/device/rejection.h"
 
 namespace opkiln {
-namespace {
-
-absl::Status CheckSpelling(const std::string& name) {
-  constexpr size_t kLongest = 128;
-  const auto is_plain = [](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains("_.-", c);
-  };
-  if (name.size() <= kLongest && absl::ascii_isalpha(name.front()) &&
-      std::ranges::all_of(name, is_plain)) {
-    return absl::OkStatus();
-  }
-  return InvalidArgument("a graph's name is up to ", kLongest,
-                         " letters, digits and _.- and starts with a letter, unlike ", Quote(name));
-}
-
-absl::Status ReadOnly(const std::string& key) {
-  return InvalidArgument("the graph ", Quote(key),
-                         " is from the server's --graph-dir, and cannot be replaced or removed");
-}
-
-}  // namespace
 
 std::optional<GraphTable::Directory::Place> GraphTable::Directory::Find(
     const std::string& key) const {
@@ -41,7 +18,8 @@ GraphTable::Directory::Place GraphTable::Directory::Insert(
   const auto [found, is_new] = index.try_emplace(graph->composite->hash);
   if (is_new) {
     bytes += graph->composite->bytes;
-    found->second = entries.insert(entries.end(), Entry{{graph}});
+    found->second =
+        entries.insert(entries.end(), Entry{{.graph = graph, .meter = std::make_shared<Meter>()}});
   }
   return found->second;
 }
@@ -51,10 +29,13 @@ void GraphTable::Directory::Touch(Place entry, Time now) {
   entries.splice(entries.begin(), entries, entry);
 }
 
-void GraphTable::Directory::Name(Place entry, const std::string& name) {
-  Unname(name);
-  index[name] = entry;
-  entry->names[name] = std::chrono::system_clock::now();
+void GraphTable::Directory::Name(Place entry, const Naming& naming) {
+  if (const std::optional<Place> holder = Find(naming.name); holder && !entry->recent)
+    entry->recent = (*holder)->recent;
+  if (!entry->recent) entry->recent = std::make_shared<RecentCalls>();
+  Unname(naming.name);
+  index[naming.name] = entry;
+  entry->names[naming.name] = naming.restores.value_or(std::chrono::system_clock::now());
 }
 
 void GraphTable::Directory::Unname(const std::string& name) {
@@ -89,54 +70,41 @@ absl::Status GraphTable::CheckRoom(const Directory& directory, const Composite& 
                              " of the limit of ", FormatBytes(limits_.bytes)));
 }
 
-absl::Status GraphTable::CheckName(const std::string& name) const {
-  if (name.empty()) return absl::OkStatus();
-  RETURN_IF_ERROR(CheckSpelling(name));
-  const std::lock_guard lock(mutex_);
-  return shared_.Find(name) ? ReadOnly(name) : absl::OkStatus();
+absl::Status GraphTable::CheckHolder(const Directory& directory, const Naming& naming,
+                                     const std::string& doubt) {
+  const std::optional<Directory::Place> holder = directory.Find(naming.name);
+  if (!holder) return absl::OkStatus();
+  const auto put_at = std::chrono::floor<std::chrono::microseconds>((*holder)->names[naming.name]);
+  if (naming.restores && naming.restores < put_at) {
+    return absl::AlreadyExistsError(
+        absl::StrCat("a later put has taken the name ", Quote(naming.name)));
+  }
+  return CheckDoubt(doubt, naming.name, *(*holder)->graph);
 }
 
-absl::Status GraphTable::CheckDoubt(const Directory& directory, const std::string& name,
-                                    const std::string& doubt) {
-  const std::optional<Directory::Place> holder = directory.Find(name);
-  if (doubt.empty() || !holder || (*holder)->graph->doubt == doubt) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("no trial call of the model passes, so the name ", Quote(name),
-                   " stays with the graph that has it: ", doubt,
-                   ". If the model needs sizes that no trial guessed, declare them, or delete that "
-                   "graph first"));
-}
-
-absl::Status GraphTable::CheckMayReplace(const std::string& caller, const std::string& name,
+absl::Status GraphTable::CheckMayReplace(const std::string& caller, const Naming& naming,
                                          const std::string& doubt) const {
   const std::lock_guard lock(mutex_);
   const auto directory = directories_.find(caller);
-  return directory != directories_.end() ? CheckDoubt(directory->second, name, doubt)
+  return directory != directories_.end() ? CheckHolder(directory->second, naming, doubt)
                                          : absl::OkStatus();
-}
-
-void GraphTable::Share(const std::shared_ptr<const LoadedGraph>& graph, const std::string& name) {
-  const std::lock_guard lock(mutex_);
-  const auto entry = shared_.Insert(graph);
-  entry->is_shared = true;
-  shared_.Name(entry, name);
 }
 
 absl::StatusOr<GraphTable::Listed> GraphTable::Put(const std::string& caller,
                                                    std::shared_ptr<const LoadedGraph> graph,
-                                                   const std::string& name, Time now) {
-  RETURN_IF_ERROR(CheckName(name));
+                                                   const Naming& naming, Time now) {
+  const std::string& name = naming.name;
   std::list<Entry> gone;
   const std::lock_guard lock(mutex_);
   Directory& directory = directories_[caller];
-  RETURN_IF_ERROR(CheckDoubt(directory, name, graph->doubt));
+  RETURN_IF_ERROR(CheckHolder(directory, naming, graph->doubt));
   RETURN_IF_ERROR(CheckRoom(directory, *graph->composite, name));
   const auto entry = directory.Insert(graph);
   if (graph->soc != nullptr && graph->soc != entry->graph->soc) entry->graph.swap(graph);
   directory.Touch(entry, now);
   if (!name.empty()) {
     const std::optional<Directory::Place> replaced = directory.Find(name);
-    directory.Name(entry, name);
+    directory.Name(entry, naming);
     if (replaced && (*replaced)->names.empty() && !(*replaced)->graph->copies.empty()) {
       directory.Erase(*replaced, gone);
     }
@@ -145,40 +113,34 @@ absl::StatusOr<GraphTable::Listed> GraphTable::Put(const std::string& caller,
     if (std::ssize(directory.entries) <= limits_.graphs && directory.bytes <= limits_.bytes) break;
     if (oldest->names.empty()) oldest = directory.Erase(oldest, gone);
   }
-  return Listed{entry->graph, entry->names};
+  return static_cast<const Listed&>(*entry);
 }
 
-std::shared_ptr<const LoadedGraph> GraphTable::Use(const std::string& caller,
-                                                   const std::string& key, Time now) {
+Callee GraphTable::Use(const std::string& caller, const std::string& key, Time now) {
   const std::lock_guard lock(mutex_);
-  if (const auto directory = directories_.find(caller); directory != directories_.end()) {
-    if (const auto entry = directory->second.Find(key)) {
-      directory->second.Touch(*entry, now);
-      return (*entry)->graph;
-    }
-  }
-  const auto entry = shared_.Find(key);
-  return entry ? (*entry)->graph : nullptr;
+  const auto directory = directories_.find(caller);
+  const auto entry = directory != directories_.end() ? directory->second.Find(key) : std::nullopt;
+  if (!entry) return {};
+  directory->second.Touch(*entry, now);
+  return {.graph = (*entry)->graph, .meter = (*entry)->meter, .recent = (*entry)->recent};
 }
 
 std::vector<GraphTable::Listed> GraphTable::List(const std::string& caller) const {
   const std::lock_guard lock(mutex_);
-  std::vector<Listed> graphs(shared_.entries.begin(), shared_.entries.end());
-  if (const auto directory = directories_.find(caller); directory != directories_.end()) {
-    graphs.insert(graphs.begin(), directory->second.entries.begin(),
-                  directory->second.entries.end());
-  }
-  return graphs;
+  const auto directory = directories_.find(caller);
+  if (directory == directories_.end()) return {};
+  return {directory->second.entries.begin(), directory->second.entries.end()};
 }
 
-absl::StatusOr<GraphTable::Listed> GraphTable::Describe(const std::string& caller,
-                                                        const std::string& key) const {
-  for (Listed& listed : List(caller)) {
-    if (listed.graph->composite->hash == key || listed.names.contains(key)) {
-      return std::move(listed);
+std::vector<GraphTable::Listed> GraphTable::ListNamed() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Listed> named;
+  for (const auto& [caller, directory] : directories_) {
+    for (const Listed& entry : directory.entries) {
+      if (!entry.names.empty()) named.push_back(entry);
     }
   }
-  return UnknownGraph(key);
+  return named;
 }
 
 absl::Status GraphTable::Delete(const std::string& caller, const std::string& key) {
@@ -186,7 +148,7 @@ absl::Status GraphTable::Delete(const std::string& caller, const std::string& ke
   const std::lock_guard lock(mutex_);
   Directory& directory = directories_[caller];
   const std::optional<Directory::Place> entry = directory.Find(key);
-  if (!entry) return shared_.Find(key) ? ReadOnly(key) : UnknownGraph(key);
+  if (!entry) return UnknownGraph(key);
   if (key == (*entry)->graph->composite->hash || (*entry)->names.size() == 1) {
     directory.Erase(*entry, gone);
   } else {
@@ -216,6 +178,16 @@ void GraphTable::EvictUnused(Time now) {
   }
   std::erase_if(directories_,
                 [](const auto& directory) { return directory.second.entries.empty(); });
+}
+
+absl::Status CheckDoubt(const std::string& doubt, const std::string& name,
+                        const LoadedGraph& holder) {
+  if (doubt.empty() || holder.doubt == doubt) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("no trial call of the model passes, so the name ", Quote(name),
+                   " stays with the graph that has it: ", doubt,
+                   ". If the model needs sizes that no trial guessed, declare them, or delete that "
+                   "graph first"));
 }
 
 absl::Status UnknownGraph(const std::string& key) {

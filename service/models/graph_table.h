@@ -14,7 +14,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/tensor/byte_size.h"
 #include "service/host/clock.h"
-#include "service/models/loaded_graph.h"
+#include "service/models/callee.h"
 
 namespace opkiln {
 
@@ -35,37 +35,38 @@ class GraphTable {
     std::shared_ptr<const LoadedGraph> graph;
     // Each with the time at which it was put.
     std::map<std::string, std::chrono::system_clock::time_point> names;
-    bool is_shared = false;
+    // For a model of the folder, which no caller can replace or delete.
+    std::optional<int64_t> version;
+    std::shared_ptr<Meter> meter;
+  };
+
+  // What a graph is to be called.
+  struct Naming {
+    // It may be empty.
+    std::string name;
+    // The time of the put that this one repeats, if it does. It then yields to any later put.
+    std::optional<std::chrono::system_clock::time_point> restores;
   };
 
   explicit GraphTable(const GraphLimits& limits = {}) : limits_(limits) {}
 
-  // Refuses a malformed name, and that of a shared graph. No name at all will do.
-  absl::Status CheckName(const std::string& name) const;
-
-  // A graph for which no trial call passed may be broken, or may only need sizes that no trial
-  // guessed. So it takes a name only from a graph with the same doubt, as one with other weights
-  // has. Put checks this too.
-  absl::Status CheckMayReplace(const std::string& caller, const std::string& name,
+  // Refuses what Put would for the graph that has the name now, given the new graph's doubt.
+  absl::Status CheckMayReplace(const std::string& caller, const Naming& naming,
                                const std::string& doubt) const;
 
-  // Adds a graph that every caller sees, and none can replace or delete. The name must have passed
-  // CheckName.
-  void Share(const std::shared_ptr<const LoadedGraph>& graph, const std::string& name);
-
-  // `name` may be empty. A graph that loses its last name to this one goes if it has weights, and
-  // otherwise stays without a name. An equal graph that is there already stays in place of this
-  // one, unless this one is for another SoC. A failure changes nothing.
+  // A graph that loses its last name to this one goes if it has weights, and otherwise stays
+  // without a name. An equal graph that is there already stays in place of this one, unless this
+  // one is for another SoC. A failure changes nothing.
   absl::StatusOr<Listed> Put(const std::string& caller, std::shared_ptr<const LoadedGraph> graph,
-                             const std::string& name, Time now);
+                             const Naming& naming, Time now);
 
-  // Takes a hash or a name. Null if the caller has no such graph.
-  std::shared_ptr<const LoadedGraph> Use(const std::string& caller, const std::string& key,
-                                         Time now);
+  // Takes a hash or a name. Its graph is null if the caller has no such graph.
+  Callee Use(const std::string& caller, const std::string& key, Time now);
 
-  // The caller's own, the most recently used first, and then the shared ones.
+  // The most recently used first.
   std::vector<Listed> List(const std::string& caller) const;
-  absl::StatusOr<Listed> Describe(const std::string& caller, const std::string& key) const;
+  // Those of all callers that have a name.
+  std::vector<Listed> ListNamed() const;
 
   // A name takes its graph along, unless that has another. A hash takes the names along.
   absl::Status Delete(const std::string& caller, const std::string& key);
@@ -78,9 +79,11 @@ class GraphTable {
  private:
   struct Entry : Listed {
     Time used;
+    // Null until it has had a name.
+    std::shared_ptr<RecentCalls> recent;
   };
 
-  // The graphs of one caller, or the shared ones.
+  // The graphs of one caller.
   struct Directory {
     using Place = std::list<Entry>::iterator;
 
@@ -89,7 +92,7 @@ class GraphTable {
     Place Insert(const std::shared_ptr<const LoadedGraph>& graph);
     // Puts the entry first.
     void Touch(Place entry, Time now);
-    void Name(Place entry, const std::string& name);
+    void Name(Place entry, const Naming& naming);
     void Unname(const std::string& name);
     // Gives the next. The entry moves to `gone`, so that its weights are freed outside the lock.
     Place Erase(Place entry, std::list<Entry>& gone);
@@ -99,16 +102,20 @@ class GraphTable {
     int64_t bytes = 0;
   };
 
-  static absl::Status CheckDoubt(const Directory& directory, const std::string& name,
-                                 const std::string& doubt);
+  static absl::Status CheckHolder(const Directory& directory, const Naming& naming,
+                                  const std::string& doubt);
   absl::Status CheckRoom(const Directory& directory, const Composite& graph,
                          const std::string& name) const;
 
   const GraphLimits limits_;
   mutable std::mutex mutex_;
   std::map<std::string, Directory> directories_;
-  Directory shared_;
 };
+
+// A graph for which no trial call passed may be broken, or may only need sizes that no trial
+// guessed. So it takes a name only from a graph with the same doubt, as one with other weights has.
+absl::Status CheckDoubt(const std::string& doubt, const std::string& name,
+                        const LoadedGraph& holder);
 
 // The status for a hash or a name that Use does not find.
 absl::Status UnknownGraph(const std::string& key);

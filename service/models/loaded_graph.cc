@@ -200,6 +200,13 @@ const LoadedGraph::Weights& LoadedGraph::WeightsFor(const Device* device) const 
   return copies[found != devices.end() ? found - devices.begin() : 0];
 }
 
+void LoadedGraph::GiveWay(const std::function<void()>& evict) const {
+  for (const Weights& weights : copies) {
+    for (const auto& weight : weights) weight->reservation->GiveWay(evict);
+  }
+  for (const auto& promise : promises) promise->GiveWay(evict);
+}
+
 int64_t MissingWeightBytes(const LinkedGraph& graph, const Device* device) {
   int64_t bytes = 0;
   for (const GraphSpec::Weight& weight : graph.weights) {

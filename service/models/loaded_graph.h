@@ -37,6 +37,9 @@ struct LoadedGraph {
   int64_t weight_bytes() const;
   // Those of this device, or else any. The graph must have weights.
   const Weights& WeightsFor(const Device* device) const;
+  // From now on its weights are cached memory, which `evict` should let go of, and it has no
+  // promise. No weight may be a handle.
+  void GiveWay(const std::function<void()>& evict) const;
 };
 
 // The bytes of the weights that the device does not have as handles. With no device, that is all.

@@ -5,6 +5,7 @@
 #include <sys/un.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "absl/strings/numbers.h"
@@ -85,5 +86,15 @@ ListenAddress ListenAddress::Abstract(const std::string& name) {
 }
 
 bool ListenAddress::IsLocal() const { return std::ranges::all_of(sockets, opkiln::IsLocal); }
+
+std::string PeerName(int socket) {
+  SocketAddress peer;
+  std::array<char, NI_MAXHOST> host{};
+  if (getpeername(socket, peer.get(), &peer.size) != 0) return "";
+  if (peer.family() == AF_UNIX) return "unix:";
+  getnameinfo(peer.get(), peer.size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
+  return peer.family() == AF_INET ? absl::StrCat("ipv4:", host.data(), ":", peer.port())
+                                  : absl::StrCat("ipv6:[", host.data(), "]:", peer.port());
+}
 
 }  // namespace opkiln

@@ -37,4 +37,7 @@ struct ListenAddress {
   std::vector<SocketAddress> sockets;
 };
 
+// The other end of a connection, as gRPC writes it: "ipv4:127.0.0.1:40312".
+std::string PeerName(int socket);
+
 }  // namespace opkiln

@@ -116,7 +116,7 @@ class Importer {
     for (const absl::Status& fault : verdict.faults) problems.Add(fault);
     RETURN_IF_ERROR(problems.ToStatus());
     graph->doubt = doubt_ = verdict.doubt;
-    RETURN_IF_ERROR(loader_.CheckMayTakeName(request_.caller, request_.name, *graph));
+    RETURN_IF_ERROR(loader_.CheckMayTakeName(request_.caller, request_.naming, *graph));
     return graph;
   }
 

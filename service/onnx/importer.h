@@ -26,8 +26,7 @@ struct ImportRequest {
   std::set<std::string> overridden;
   // If there is no room for the weights, an equal graph of this caller stands in.
   std::string caller;
-  // The name that the graph is to get, if any.
-  std::string name;
+  GraphTable::Naming naming;
   GraphLoader::Request load;
 };
 

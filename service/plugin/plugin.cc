@@ -1,7 +1,7 @@
 #include "service/plugin/plugin.h"
 
 #include <algorithm>
-#include <filesystem>
+#include <atomic>
 
 #include "kernels/tensor/status.h"
 #include "service/plugin/package.h"
@@ -24,6 +24,11 @@ BufferAssignment BuffersOf(const Binding& binding, int64_t outputs) {
   }
   if (outputs > 0) memory.outputs.resize(outputs);
   return memory;
+}
+
+int64_t NextSerial() {
+  static std::atomic<int64_t> plugins = 0;
+  return ++plugins;
 }
 
 // Runs the kernel in a worker process.
@@ -78,7 +83,8 @@ absl::StatusOr<std::unique_ptr<Plugin>> Plugin::Load(const std::string& path, Du
   return std::unique_ptr<Plugin>(new Plugin(std::move(parts)));
 }
 
-Plugin::Plugin(std::unique_ptr<const Parts> parts) : parts_(std::move(parts)) {
+Plugin::Plugin(std::unique_ptr<const Parts> parts)
+    : parts_(std::move(parts)), serial_(NextSerial()) {
   const Spec& spec = parts_->spec;
   op_ = {.name = spec.name,
          .summary = spec.summary,
@@ -118,40 +124,6 @@ absl::StatusOr<Executable> Plugin::MakeExecutable(const PlanRequest& request,
   executable.steps.push_back(std::make_unique<PluginStep>(spec, std::move(binding), library,
                                                           parts_->timeout, memory->DeviceBytes()));
   return executable;
-}
-
-absl::StatusOr<PluginTable> PluginTable::Load(const std::string& folder, Duration timeout) {
-  PluginTable table;
-  if (folder.empty()) return table;
-  std::error_code error;
-  for (std::filesystem::directory_iterator file(folder, error), end; !error && file != end;
-       file.increment(error)) {
-    const std::filesystem::path& path = file->path();
-    // An archive from macOS adds a hidden file beside each real one.
-    if (path.extension() != plugin::kExtension || path.filename().string().starts_with('.'))
-      continue;
-    absl::StatusOr<std::unique_ptr<Plugin>> loaded = Plugin::Load(path, timeout);
-    if (!loaded.ok()) return WithContext(Quote(path.string()), loaded.status());
-    const absl::string_view name = (*loaded)->op().name;
-    if (table.plugins_.contains(name)) {
-      return InvalidArgument(Quote(path.string()), " is a second plugin with the name ", name);
-    }
-    table.plugins_[name] = *std::move(loaded);
-  }
-  if (error) return InvalidArgument("cannot read ", Quote(folder), ": ", error.message());
-  return table;
-}
-
-const Plugin* PluginTable::PluginOrNull(absl::string_view name) const {
-  const auto found = plugins_.find(name);
-  return found == plugins_.end() ? nullptr : found->second.get();
-}
-
-std::vector<const Operator*> PluginTable::Operators() const {
-  std::vector<const Operator*> operators;
-  operators.reserve(plugins_.size());
-  for (const auto& [name, found] : plugins_) operators.push_back(&found->op());
-  return operators;
 }
 
 }  // namespace opkiln

@@ -1,10 +1,8 @@
 // Hand-written kernels, as operators.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/compiler.h"
@@ -21,11 +19,13 @@ class Plugin {
 
   // Its name and its signature. It has no `define`.
   const Operator& op() const { return op_; }
+  // No other plugin of this process has had it, so that none finds this one's plans.
+  int64_t serial() const { return serial_; }
   // For a first input of `dtype`, if it takes that.
   DType OutputDType(size_t output, DType dtype) const;
 
-  // Checks the call, and gives an executable of one step, which must not outlive the plugin. Its
-  // one listing has the kernel's arguments.
+  // Checks the call, and gives an executable of one step, which only runs while the plugin lives.
+  // Its one listing has the kernel's arguments.
   absl::StatusOr<Executable> MakeExecutable(const PlanRequest& request,
                                             const PlanOptions& options) const;
 
@@ -34,23 +34,8 @@ class Plugin {
   explicit Plugin(std::unique_ptr<const Parts> parts);
 
   const std::unique_ptr<const Parts> parts_;
+  const int64_t serial_;
   Operator op_;
-};
-
-// The plugins of a server, which are fixed at its start.
-class PluginTable {
- public:
-  // Every plugin in `folder`, which may be empty for none. An error names the file.
-  static absl::StatusOr<PluginTable> Load(const std::string& folder, Duration timeout);
-
-  const Plugin* PluginOrNull(absl::string_view name) const;
-
-  // In the order of their names.
-  std::vector<const Operator*> Operators() const;
-  bool empty() const { return plugins_.empty(); }
-
- private:
-  std::map<absl::string_view, std::unique_ptr<Plugin>> plugins_;
 };
 
 }  // namespace opkiln

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "kernels/engine.h"
 #include "kernels/ir/window.h"
 #include "kernels/tensor/attribute.h"
@@ -16,7 +18,7 @@
 
 namespace opkiln {
 
-struct LoadedGraph;
+struct Callee;
 struct LinkedGraph;
 
 inline constexpr Duration kDefaultLease = std::chrono::minutes(10);
@@ -61,7 +63,7 @@ struct CallSpec {
     Duration lease = kDefaultLease;
   };
 
-  // An operator's name, or a graph's hash or name.
+  // A key of the Catalogue.
   std::string op;
   // Empty means that of the first handle, or else the pool's default.
   std::string soc;
@@ -88,8 +90,12 @@ struct CallSpec {
   bool time_kernels = false;
   // In place of `op`: a graph that came with the call, which registers it.
   std::shared_ptr<const LinkedGraph> graph;
-  // Or one that the transport has looked up already, and whose name may have moved on since.
-  std::shared_ptr<const LoadedGraph> found_graph;
+  // What `op` stands for, if that has been looked up already. The name may have moved on since.
+  std::shared_ptr<const Callee> callee;
+  // Decodes the rest of the request once there is a callee, if that had to be loaded first.
+  std::function<absl::Status(CallSpec&)> finish_decoding;
+  // Whether it is the server's own, so that no metric counts it.
+  bool is_warm_up = false;
 };
 
 }  // namespace opkiln

@@ -14,7 +14,7 @@ constexpr int kMostThreads = 512;
 
 void BlockingHandler::OnMessage(grpc::ByteBuffer& message) {
   unread_.Swap(&message);
-  info().cancelled = &cancelled_;
+  info().is_cancelled = [this] { return is_cancelled(); };
   Await(on_served_);
   const auto serve = [this] {
     MarkThreadBulk("rpc");

@@ -1,7 +1,5 @@
 #include "service/rpc/call_handler.h"
 
-#include "service/device/rejection.h"
-
 namespace opkiln::rpc {
 
 std::shared_ptr<Call> CallHandler::StartCall(CallSpec spec, const absl::Status& checked,
@@ -16,27 +14,12 @@ void CallHandler::CloseCall(Call& call, absl::string_view name) {
   if (call.closed()) return;
   call.Close();
   OnClosed(call);
-  if (call.status().ok()) {
-    const int64_t bytes = call.record().bytes_in + call.record().bytes_out;
-    if (bytes <= kSmallResultBytes) endpoint().poller.NoteSmallCall();
-    return;
-  }
-  const Operator* op = call.record().op;
-  Report(call.status(), op != nullptr ? op->name : "", name);
-}
-
-absl::Status CheckFitsOneMessage(const Call& call, bool typed) {
-  if (call.keeps_outputs()) return absl::OkStatus();
-  constexpr int64_t kLongestTypedValue = 10;
-  int64_t bytes = 0;
-  for (const auto& output : call.outputs()) {
-    bytes += typed ? output.desc.elements() * kLongestTypedValue : output.desc.bytes();
-  }
-  if (bytes <= wire::kMaxMessageBytes) return absl::OkStatus();
-  return Reject(
-      Rejection::kTooLarge,
-      absl::StrCat("the result takes ", FormatBytes(bytes), ", but one message holds at most ",
-                   FormatBytes(wire::kMaxMessageBytes), ", so use ExecuteStream"));
+  const CallRecord& record = call.record();
+  if (call.status().ok() && record.bytes_in + record.bytes_out <= kSmallResultBytes)
+    endpoint().poller.NoteSmallCall();
+  if (Gate::Reports(info(), call.status()))
+    Report(call.status(),
+           {.op = record.op, .model = record.model, .call = name, .elapsed = record.total});
 }
 
 }  // namespace opkiln::rpc

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "service/exec/call.h"
+#include "service/exec/call_messages.h"
 #include "service/rpc/handler.h"
 
 namespace opkiln::rpc {
@@ -25,8 +25,5 @@ class CallHandler : public Handler, public Call::Owner {
   // Closes it, and logs it if it failed. `name` tells it from the RPC's other calls.
   void CloseCall(Call& call, absl::string_view name = {});
 };
-
-// Refuses a call whose result would not fit one message. A typed value counts as its longest.
-absl::Status CheckFitsOneMessage(const Call& call, bool typed = false);
 
 }  // namespace opkiln::rpc

@@ -154,8 +154,8 @@ absl::Status KilnService::Compile(const RequestInfo& info, v1::CompileRequest& r
   CallSpec spec{.caller = info.caller};
   RETURN_IF_ERROR(DecodeCall(core_.catalogue(), *request.mutable_call(), spec));
   RETURN_IF_ERROR(core_.CheckServing());
-  ASSIGN_OR_RETURN(const ResolvedCall call, Resolve(core_, spec));
-  if (request.graphviz() && core_.catalogue().plugins().PluginOrNull(spec.op) != nullptr) {
+  ASSIGN_OR_RETURN(const ResolvedCall call, AwaitResolved(core_, spec, info.is_cancelled));
+  if (request.graphviz() && call.request.serial != 0) {
     return InvalidArgument("a plugin is one kernel, and has no drawing");
   }
   Compiler compiler(core_, info, request, call.planner, response);

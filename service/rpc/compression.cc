@@ -1,14 +1,12 @@
 #include "service/rpc/compression.h"
 
-#include <zlib.h>
-
 #include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "kernels/tensor/byte_size.h"
 #include "kernels/tensor/status.h"
 #include "service/device/rejection.h"
+#include "service/request/inflate.h"
 
 namespace opkiln::rpc {
 namespace {
@@ -20,39 +18,30 @@ bool IsCompressed(const grpc::ByteBuffer& message) {
   return buffer->data.raw.compression != GRPC_COMPRESS_NONE;
 }
 
-// Stops once the result has over `most_bytes`.
-absl::Status Inflate(grpc::ByteBuffer& message, int64_t most_bytes) {
-  constexpr int kGzipOrDeflate = MAX_WBITS + 32;
-  z_stream stream{};
-  int state = inflateInit2(&stream, kGzipOrDeflate);
-  const absl::Cleanup end = [&] { inflateEnd(&stream); };
-  std::vector<grpc::Slice> packed;
-  if (!message.Dump(&packed).ok()) state = Z_DATA_ERROR;
-  std::vector<grpc::Slice> pieces;
-  std::vector<Bytef> piece(64 * kKiB);
-  for (auto next = packed.begin(); state == Z_OK;) {
-    for (; stream.avail_in == 0 && next != packed.end(); ++next) {
-      stream.next_in = const_cast<Bytef*>(next->begin());
-      stream.avail_in = next->size();
-    }
-    stream.next_out = piece.data();
-    stream.avail_out = piece.size();
-    state = inflate(&stream, Z_NO_FLUSH);
-    pieces.emplace_back(piece.data(), piece.size() - stream.avail_out);
-    if (std::cmp_greater(stream.total_out, most_bytes)) state = Z_STREAM_END;
-  }
-  if (state != Z_STREAM_END) return InvalidArgument("a compressed message is damaged");
-  message = grpc::ByteBuffer(pieces.data(), pieces.size());
-  return absl::OkStatus();
+absl::Status CheckMessageSize(size_t bytes, int64_t most_bytes) {
+  if (std::cmp_less_equal(bytes, most_bytes)) return absl::OkStatus();
+  return Reject(Rejection::kTooLarge, absl::StrCat("a message of this RPC may have ",
+                                                   FormatBytes(most_bytes), ", but this has more"));
 }
 
 }  // namespace
 
 absl::Status Unpack(grpc::ByteBuffer& message, int64_t most_bytes) {
-  if (IsCompressed(message)) RETURN_IF_ERROR(Inflate(message, most_bytes));
-  if (std::cmp_less_equal(message.Length(), most_bytes)) return absl::OkStatus();
-  return Reject(Rejection::kTooLarge, absl::StrCat("a message of this RPC may have ",
-                                                   FormatBytes(most_bytes), ", but this has more"));
+  if (!IsCompressed(message)) return CheckMessageSize(message.Length(), most_bytes);
+  std::vector<grpc::Slice> slices;
+  if (!message.Dump(&slices).ok()) return absl::InternalError("a message cannot be read");
+  std::vector<absl::string_view> packed;
+  packed.reserve(slices.size());
+  for (const grpc::Slice& slice : slices)
+    packed.emplace_back(reinterpret_cast<const char*>(slice.begin()), slice.size());
+  std::vector<grpc::Slice> pieces;
+  size_t bytes = 0;
+  RETURN_IF_ERROR(Inflate(packed, [&](absl::string_view piece) {
+    pieces.emplace_back(piece.data(), piece.size());
+    return CheckMessageSize(bytes += piece.size(), most_bytes);
+  }));
+  message = grpc::ByteBuffer(pieces.data(), pieces.size());
+  return absl::OkStatus();
 }
 
 }  // namespace opkiln::rpc

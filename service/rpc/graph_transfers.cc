@@ -19,8 +19,10 @@ absl::Status Interrupted() {
 absl::Status KilnService::SaveGraph(BlockingHandler& rpc) {
   v1::SaveGraphRequest request;
   RETURN_IF_ERROR(rpc.ReadMessage(request).status());
-  auto graph = core_.graphs().Use(rpc.info().caller, request.name(), Clock::now());
-  if (!graph) return UnknownGraph(request.name());
+  const RequestInfo& info = rpc.info();
+  ASSIGN_OR_RETURN(GraphTable::Listed listed,
+                   core_.catalogue().DescribeGraph(info.caller, request.name(), info.is_cancelled));
+  std::shared_ptr<const LoadedGraph> graph = std::move(listed.graph);
   // The weights stay charged until the end, even if the graph goes meanwhile.
   const LoadedGraph::Weights weights =
       graph->copies.empty() ? LoadedGraph::Weights() : graph->copies.front();
@@ -45,9 +47,9 @@ absl::Status KilnService::SaveGraph(BlockingHandler& rpc) {
 absl::Status KilnService::LoadGraph(BlockingHandler& rpc) {
   v1::LoadGraphRequest piece;
   RETURN_IF_ERROR(rpc.ReadMessage(piece).status());
-  const std::string name = piece.name();
   const std::string soc = piece.soc();
-  RETURN_IF_ERROR(core_.catalogue().CheckGraphName(name));
+  ASSIGN_OR_RETURN(const GraphTable::Naming naming, NamingOf(piece));
+  RETURN_IF_ERROR(core_.graphs().CheckMayReplace(rpc.info().caller, naming, /*doubt=*/""));
   RETURN_IF_ERROR(core_.CheckServing());
   TransferGuard guard(core_.stall_timeout(), [&rpc] { rpc.Cancel(); });
   absl::string_view unread = piece.data();
@@ -71,7 +73,7 @@ absl::Status KilnService::LoadGraph(BlockingHandler& rpc) {
       .on_reserved = [&](const Device& device, int64_t bytes) { guard.Reserve(device, bytes); }};
   ASSIGN_OR_RETURN(auto graph, core_.loader().LoadSaved(source, load));
   v1::PutGraphResponse response;
-  RETURN_IF_ERROR(Register(rpc.info(), std::move(graph), name, response));
+  RETURN_IF_ERROR(Register(rpc.info(), std::move(graph), naming, response));
   rpc.WriteLast(response);
   return absl::OkStatus();
 }

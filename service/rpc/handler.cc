@@ -55,7 +55,8 @@ void Handler::Arrive() {
   method_.AwaitRpc(endpoint_);
   endpoint_.poller.Add(this);
   info_ = endpoint_.gate.Enter(method_.descriptor().name(), {Header(context_, "authorization"),
-                                                             Header(context_, kRequestIdHeader)});
+                                                             Header(context_, kRequestIdHeader),
+                                                             Header(context_, "traceparent")});
   context_.AddInitialMetadata(kRequestIdHeader, info_.request_id);
   // A proxy learns from this where each handle lives.
   context_.AddInitialMetadata("opkiln-replica", endpoint_.core.handles().replica());
@@ -110,8 +111,10 @@ void Handler::Refuse(const absl::Status& failure) {
   Finish(failure);
 }
 
-void Handler::Report(const absl::Status& failure, absl::string_view op, absl::string_view call) {
-  endpoint_.gate.Report(info_, failure, {context_.peer(), op, call});
+void Handler::Report(const absl::Status& status, Gate::Site site) {
+  const std::string peer = context_.peer();
+  site.peer = peer;
+  endpoint_.gate.Report(info_, status, site);
 }
 
 void Handler::Finish(const absl::Status& status) {

@@ -106,8 +106,8 @@ class Handler : public Poller::Client {
   bool reading() const { return reading_; }
   // Holds a message to the method's limits, and leaves it decompressed.
   absl::Status CheckMessage(grpc::ByteBuffer& message) const;
-  // Logs a failure. `call` is its id on a stream.
-  void Report(const absl::Status& failure, absl::string_view op = {}, absl::string_view call = {});
+  // Logs how it or one of its calls ended. This fills in the peer.
+  void Report(const absl::Status& status, Gate::Site site = {});
   void Finish(const absl::Status& status);
   // Ends the RPC in success.
   void FinishWith(const grpc::ByteBuffer& last_message);

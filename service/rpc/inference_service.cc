@@ -1,5 +1,7 @@
 #include "service/rpc/inference_service.h"
 
+#include <map>
+
 #include "service/inference/request.h"
 #include "service/inference/response.h"
 #include "service/rpc/blocking_handler.h"
@@ -23,36 +25,29 @@ wire::MessageWriter WriterOf(const InferResult& result) {
 
 class InferHandler final : public UnaryHandler {
  public:
-  InferHandler(const Endpoint& where, Method& method, InferenceStatistics* statistics)
-      : UnaryHandler(where, method), statistics_(*statistics) {}
+  InferHandler(const Endpoint& where, Method& method) : UnaryHandler(where, method) {}
 
  private:
-  void OnClosed(const Call& call) override { statistics_.Add(call.record(), echo_.graph); }
-
   absl::Status Decode(grpc::ByteBuffer& bytes, CallSpec& spec) override {
     inference::ModelInferRequest message;
     RETURN_IF_ERROR(wire::Parse(bytes, message));
-    return DecodeInference(endpoint().core.catalogue(), info().caller, message, spec, echo_);
+    return DecodeInference(endpoint().core, info().caller, message, spec, echo_);
   }
 
   grpc::ByteBuffer Encode(Call& call) override {
     return WriterOf(EncodeInference(call, echo_)).Finish();
   }
 
-  InferenceStatistics& statistics_;
   InferEcho echo_;
 };
 
 class StreamInferHandler final : public StreamHandler {
  public:
-  StreamInferHandler(const Endpoint& where, Method& method, InferenceStatistics* statistics)
-      : StreamHandler(where, method, Order::kAsRequested), statistics_(*statistics) {}
+  StreamInferHandler(const Endpoint& where, Method& method)
+      : StreamHandler(where, method, Order::kAsRequested) {}
 
  private:
-  void OnClosed(const Call& call) override {
-    const auto echo = echoes_.extract(call.id());
-    statistics_.Add(call.record(), echo ? echo.mapped().graph : nullptr);
-  }
+  void OnClosed(const Call& call) override { echoes_.erase(call.id()); }
   absl::Status CheckOutputs(const Call& call) const override { return CheckFitsOneMessage(call); }
   bool HasPartialAnswer(const Call& /*call*/) const override { return false; }
 
@@ -62,7 +57,7 @@ class StreamInferHandler final : public StreamHandler {
     const uint64_t id = ++requests_;
     CallSpec spec;
     const absl::Status checked =
-        DecodeInference(endpoint().core.catalogue(), info().caller, message, spec, echoes_[id]);
+        DecodeInference(endpoint().core, info().caller, message, spec, echoes_[id]);
     ASSIGN_OR_RETURN(Call * call, Open(id, std::move(spec), checked));
     call->Advance();
     GiveTurn(*call);
@@ -89,9 +84,8 @@ class StreamInferHandler final : public StreamHandler {
     return header != context().client_metadata().end() && header->second == "true";
   }
 
-  InferenceStatistics& statistics_;
   uint64_t requests_ = 0;
-  absl::flat_hash_map<uint64_t, InferEcho> echoes_;
+  std::map<uint64_t, InferEcho> echoes_;
 };
 
 }  // namespace
@@ -101,14 +95,19 @@ void AddInferenceMethods(InferenceProtocol& protocol, Methods& methods) {
     methods.emplace_back(absl::StrCat("inference.GRPCInferenceService.", name), rules,
                          std::move(factory));
   };
-  add("ModelInfer", HandledBy<InferHandler>(&protocol.statistics()), kCarriesTensors);
-  add("ModelStreamInfer", HandledBy<StreamInferHandler>(&protocol.statistics()), kCarriesTensors);
+  add("ModelInfer", HandledBy<InferHandler>(), kCarriesTensors);
+  add("ModelStreamInfer", HandledBy<StreamInferHandler>(), kCarriesTensors);
   add("ModelReady", AnsweredBy(&protocol, &InferenceProtocol::ModelReady));
   add("ServerMetadata", AnsweredBy(&protocol, &InferenceProtocol::ServerMetadata));
   add("ModelMetadata", AnsweredBy(&protocol, &InferenceProtocol::ModelMetadata));
   add("ModelConfig", AnsweredBy(&protocol, &InferenceProtocol::ModelConfig));
   add("ModelStatistics", AnsweredBy(&protocol, &InferenceProtocol::ModelStatistics));
   add("RepositoryIndex", AnsweredBy(&protocol, &InferenceProtocol::RepositoryIndex));
+  // Triton's clients may send a model's files along, which gets a clearer refusal than for its
+  // size.
+  add("RepositoryModelLoad", AnsweredBy(&protocol, &InferenceProtocol::RepositoryModelLoad),
+      kCarriesTensors);
+  add("RepositoryModelUnload", AnsweredBy(&protocol, &InferenceProtocol::RepositoryModelUnload));
 }
 
 }  // namespace opkiln::rpc

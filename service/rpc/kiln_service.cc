@@ -1,5 +1,6 @@
 #include "service/rpc/kiln_service.h"
 
+#include "service/exec/warming.h"
 #include "service/local/local_server.h"
 #include "service/models/graph_messages.h"
 #include "service/models/link.h"
@@ -68,6 +69,20 @@ void Describe(const CacheLevel& level, v1::CacheStatus& status) {
   status.set_evictions(level.evictions);
 }
 
+void Describe(const ModelStatus& model, v1::ModelStatus& status) {
+  status.set_name(model.name);
+  status.set_version(model.version);
+  status.set_state(std::string(Name(model.state)));
+  status.set_is_default(model.is_default);
+  status.set_failure(std::string(model.failure.message()));
+  status.set_calls(model.calls.successes());
+  status.set_failed_calls(model.calls.failures());
+  status.set_call_seconds(ToSeconds(model.calls.success_time));
+  if (!model.graph) return;
+  status.set_hash(model.graph->composite->hash);
+  status.set_weight_bytes(model.graph->weight_bytes());
+}
+
 void Describe(ServerCore& core, bool with_plans, v1::GetStatusResponse& response) {
   response.set_version(Version());
   response.set_replica(core.handles().replica());
@@ -128,9 +143,16 @@ absl::Status KilnService::Release(const RequestInfo& info, const v1::ReleaseRequ
 
 absl::Status KilnService::Register(const RequestInfo& info,
                                    std::shared_ptr<const LoadedGraph> graph,
-                                   const std::string& name, v1::PutGraphResponse& response) {
+                                   const GraphTable::Naming& naming,
+                                   v1::PutGraphResponse& response) {
+  RETURN_IF_ERROR(core_.graphs().CheckMayReplace(info.caller, naming, graph->doubt));
+  if (const Callee holder = core_.graphs().Use(info.caller, naming.name, Clock::now());
+      holder.is_named_graph() && holder.graph->composite->hash != graph->composite->hash) {
+    Warm(core_, graph, holder.recent->List(), info.is_cancelled);
+    if (info.is_cancelled()) return absl::CancelledError("the client went away");
+  }
   ASSIGN_OR_RETURN(const GraphTable::Listed listed,
-                   core_.graphs().Put(info.caller, std::move(graph), name, Clock::now()));
+                   core_.graphs().Put(info.caller, std::move(graph), naming, Clock::now()));
   DescribeGraph(listed, *response.mutable_graph());
   response.set_replica(core_.handles().replica());
   return absl::OkStatus();
@@ -138,26 +160,26 @@ absl::Status KilnService::Register(const RequestInfo& info,
 
 absl::Status KilnService::PutGraph(const RequestInfo& info, v1::PutGraphRequest& request,
                                    v1::PutGraphResponse& response) {
-  RETURN_IF_ERROR(core_.catalogue().CheckGraphName(request.name()));
+  ASSIGN_OR_RETURN(const GraphTable::Naming naming, NamingOf(request));
   const auto find_handle = [&](const std::string& handle) {
     return core_.handles().Use(handle, info.caller, Clock::now());
   };
   ASSIGN_OR_RETURN(const LinkedGraph linked, DecodeGraph(*request.mutable_graph(), find_handle));
   RETURN_IF_ERROR(core_.CheckServing());
-  const GraphLoader::Request load{.soc = request.soc(),
-                                  .is_cancelled = [&] { return info.is_cancelled(); }};
+  const GraphLoader::Request load{.soc = request.soc(), .is_cancelled = info.is_cancelled};
   ASSIGN_OR_RETURN(auto graph, core_.loader().FindOrLoad(info.caller, linked, load));
-  return Register(info, std::move(graph), request.name(), response);
+  return Register(info, std::move(graph), naming, response);
 }
 
 absl::Status KilnService::ListGraphs(const RequestInfo& info, const v1::ListGraphsRequest& request,
                                      v1::ListGraphsResponse& response) {
   if (!request.name().empty()) {
-    ASSIGN_OR_RETURN(const auto listed, core_.graphs().Describe(info.caller, request.name()));
+    ASSIGN_OR_RETURN(const auto listed, core_.catalogue().DescribeGraph(info.caller, request.name(),
+                                                                        info.is_cancelled));
     DescribeGraph(listed, *response.add_graphs());
     return absl::OkStatus();
   }
-  for (const GraphTable::Listed& listed : core_.graphs().List(info.caller)) {
+  for (const GraphTable::Listed& listed : core_.catalogue().ListGraphs(info.caller)) {
     DescribeGraph(listed, *response.add_graphs());
   }
   return absl::OkStatus();
@@ -166,7 +188,7 @@ absl::Status KilnService::ListGraphs(const RequestInfo& info, const v1::ListGrap
 absl::Status KilnService::DeleteGraph(const RequestInfo& info,
                                       const v1::DeleteGraphRequest& request,
                                       v1::DeleteGraphResponse& /*response*/) {
-  return core_.graphs().Delete(info.caller, request.name());
+  return core_.catalogue().DeleteGraph(info.caller, request.name());
 }
 
 absl::Status KilnService::ListOperators(const RequestInfo& info,
@@ -174,7 +196,8 @@ absl::Status KilnService::ListOperators(const RequestInfo& info,
                                         v1::ListOperatorsResponse& response) {
   const std::string& name = request.name();
   if (!name.empty()) {
-    ASSIGN_OR_RETURN(const Callee callee, core_.catalogue().Find(info.caller, name));
+    ASSIGN_OR_RETURN(const Callee callee,
+                     core_.catalogue().Await(info.caller, name, info.is_cancelled));
     if (callee.graph) DescribeAsOperator(*callee.graph->composite, name, *response.add_operators());
   }
   const auto list = [&](absl::string_view family, const Operator& op) {
@@ -186,14 +209,16 @@ absl::Status KilnService::ListOperators(const RequestInfo& info,
   for (const Family& family : AllFamilies()) {
     for (const Operator& op : family.operators) list(family.name, op);
   }
-  for (const Operator* op : core_.catalogue().plugins().Operators()) list("Plugins", *op);
+  const auto contents = core_.catalogue().plugins().contents();
+  for (const auto& [plugin_name, plugin] : contents->plugins) list("Plugins", plugin->op());
   return absl::OkStatus();
 }
 
-absl::Status KilnService::GetStatus(const RequestInfo& /*info*/,
-                                    const v1::GetStatusRequest& request,
+absl::Status KilnService::GetStatus(const RequestInfo& info, const v1::GetStatusRequest& request,
                                     v1::GetStatusResponse& response) {
   Describe(core_, request.plans(), response);
+  for (const ModelStatus& model : core_.catalogue().ModelsOf(info.caller))
+    Describe(model, *response.add_models());
   return absl::OkStatus();
 }
 

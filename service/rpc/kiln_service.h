@@ -41,8 +41,22 @@ class KilnService {
   absl::Status LoadGraph(BlockingHandler& rpc);
   absl::Status LoadOnnx(BlockingHandler& rpc);
 
+  // From the first message of any RPC that registers a graph.
+  template <typename Request>
+  absl::StatusOr<GraphTable::Naming> NamingOf(const Request& request) const {
+    RETURN_IF_ERROR(core_.catalogue().CheckGraphName(request.name()));
+    GraphTable::Naming naming{request.name()};
+    if (request.restores_us() == 0) return naming;
+    // The clock's range ends in 2262.
+    const std::chrono::microseconds time(
+        std::min<uint64_t>(request.restores_us(), INT64_MAX / 1000));
+    naming.restores.emplace(time);
+    return naming;
+  }
+
+  // A graph that takes a name from another is first warmed with the calls that the name has had.
   absl::Status Register(const RequestInfo& info, std::shared_ptr<const LoadedGraph> graph,
-                        const std::string& name, v1::PutGraphResponse& response);
+                        const GraphTable::Naming& naming, v1::PutGraphResponse& response);
 
   ServerCore& core_;
   local::LocalServer& local_;

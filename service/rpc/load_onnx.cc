@@ -149,14 +149,14 @@ absl::Status KilnService::LoadOnnx(BlockingHandler& rpc) {
   RETURN_IF_ERROR(CheckLimit("the model", std::min<uint64_t>(start.size(), INT64_MAX),
                              int64_t{1} << 50, "bytes"));
   RETURN_IF_ERROR(CheckLimit("override", start.override_size(), kMostInputs, "names"));
-  RETURN_IF_ERROR(core_.catalogue().CheckGraphName(start.name()));
+  ASSIGN_OR_RETURN(const GraphTable::Naming naming, NamingOf(start));
   RETURN_IF_ERROR(core_.CheckServing());
   TransferGuard guard(core_.stall_timeout(), [&rpc] { rpc.Cancel(); });
   ClientFiles files(rpc, guard, static_cast<int64_t>(start.size()));
   const onnx::ImportRequest request{
       .overridden = {start.override().begin(), start.override().end()},
       .caller = rpc.info().caller,
-      .name = start.name(),
+      .naming = naming,
       .load = {.soc = start.soc(),
                .is_cancelled = [&] { return rpc.is_cancelled(); },
                .on_reserved = std::bind_front(&TransferGuard::Reserve, &guard)}};
@@ -170,7 +170,7 @@ absl::Status KilnService::LoadOnnx(BlockingHandler& rpc) {
     const auto graph = onnx::Import(files, core_.loader(), request);
     RETURN_IF_ERROR(files.failure());
     RETURN_IF_ERROR(graph.status());
-    RETURN_IF_ERROR(Register(rpc.info(), *graph, start.name(), *response.mutable_loaded()));
+    RETURN_IF_ERROR(Register(rpc.info(), *graph, naming, *response.mutable_loaded()));
   }
   rpc.WriteLast(response);
   return absl::OkStatus();

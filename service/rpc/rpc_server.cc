@@ -37,7 +37,6 @@ struct RpcServer::Parts {
   ServerCore& core;
   std::shared_ptr<grpc::ServerCredentials> credentials;
   KilnService kiln;
-  InferenceProtocol inference{core};
   Methods methods;
   OpenRpcs open;
   std::vector<std::unique_ptr<Poller>> pollers;
@@ -50,8 +49,8 @@ RpcServer::RpcServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 RpcServer::~RpcServer() = default;
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
-    const ServerOptions& options, std::unique_ptr<WatchedFiles<Certificates>> certificates,
-    ServerCore& core, Gate& gate, local::LocalServer& local) {
+    const ServerOptions& options, std::shared_ptr<WatchedFiles<Certificates>> certificates,
+    ServerCore& core, Gate& gate, InferenceProtocol& inference, local::LocalServer& local) {
   std::unique_ptr<Parts> parts(new Parts{
       core,
       certificates ? TlsCredentials(std::move(certificates)) : grpc::InsecureServerCredentials(),
@@ -62,7 +61,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
   parts->acceptor = builder.experimental().AddExternalConnectionAcceptor(
       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, parts->credentials);
   parts->kiln.AddMethods(parts->methods);
-  AddInferenceMethods(parts->inference, parts->methods);
+  AddInferenceMethods(inference, parts->methods);
   AddHealthMethods(parts->methods);
   AddReflectionMethod(parts->methods);
   for (Method& method : parts->methods) builder.RegisterService(&method);

@@ -8,6 +8,7 @@
 #include "service/access/gate.h"
 #include "service/access/watched_files.h"
 #include "service/exec/server_core.h"
+#include "service/inference/protocol.h"
 #include "service/local/local_server.h"
 #include "service/net/listener.h"
 
@@ -21,8 +22,8 @@ class RpcServer {
  public:
   // Without `certificates` there is no TLS.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
-      const ServerOptions& options, std::unique_ptr<WatchedFiles<Certificates>> certificates,
-      ServerCore& core, Gate& gate, local::LocalServer& local);
+      const ServerOptions& options, std::shared_ptr<WatchedFiles<Certificates>> certificates,
+      ServerCore& core, Gate& gate, InferenceProtocol& inference, local::LocalServer& local);
   ~RpcServer();
 
   // After the core has begun to drain: ends each stream once it has no call.

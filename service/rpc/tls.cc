@@ -12,7 +12,7 @@ namespace {
 // that does not match its certificate.
 class Fetcher {
  public:
-  explicit Fetcher(std::unique_ptr<WatchedFiles<Certificates>> files) : files_(std::move(files)) {}
+  explicit Fetcher(std::shared_ptr<WatchedFiles<Certificates>> files) : files_(std::move(files)) {}
 
   // The caller releases them, and they must not outlive this.
   grpc_server_credentials* NewCredentials() {
@@ -40,7 +40,7 @@ class Fetcher {
     return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
   }
 
-  const std::unique_ptr<WatchedFiles<Certificates>> files_;
+  const std::shared_ptr<WatchedFiles<Certificates>> files_;
   std::mutex mutex_;
   std::shared_ptr<const Certificates> given_;
 };
@@ -50,7 +50,7 @@ class Fetcher {
 
 class Reloading final : private Fetcher, public grpc::ServerCredentials {
  public:
-  explicit Reloading(std::unique_ptr<WatchedFiles<Certificates>> files)
+  explicit Reloading(std::shared_ptr<WatchedFiles<Certificates>> files)
       : Fetcher(std::move(files)), ServerCredentials(NewCredentials()) {}
 };
 
@@ -58,7 +58,7 @@ class Reloading final : private Fetcher, public grpc::ServerCredentials {
 
 class Reloading final : public grpc::ServerCredentials {
  public:
-  explicit Reloading(std::unique_ptr<WatchedFiles<Certificates>> files)
+  explicit Reloading(std::shared_ptr<WatchedFiles<Certificates>> files)
       : fetcher_(std::move(files)) {}
 
   void SetAuthMetadataProcessor(
@@ -80,7 +80,7 @@ class Reloading final : public grpc::ServerCredentials {
 }  // namespace
 
 std::shared_ptr<grpc::ServerCredentials> TlsCredentials(
-    std::unique_ptr<WatchedFiles<Certificates>> certificates) {
+    std::shared_ptr<WatchedFiles<Certificates>> certificates) {
   return std::make_shared<Reloading>(std::move(certificates));
 }
 

@@ -14,6 +14,6 @@ namespace opkiln::rpc {
 
 // Each handshake uses the certificates that are current. They serve one port, and must outlive it.
 std::shared_ptr<grpc::ServerCredentials> TlsCredentials(
-    std::unique_ptr<WatchedFiles<Certificates>> certificates);
+    std::shared_ptr<WatchedFiles<Certificates>> certificates);
 
 }  // namespace opkiln::rpc

@@ -147,3 +147,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, level: code}
             exp_annotations: {summary: a keeps evicting and compiling kernels. Raise --cache-size.}
+
+  - name: a version that stays damaged, and one that was only being copied
+    interval: 1m
+    input_series:
+      - {series: 'opkiln_model_load_failure{instance="a", model="m", version="2", reason="invalid"}', values: 1x10}
+      - {series: 'opkiln_model_load_failure{instance="b", model="m", version="2", reason="invalid"}', values: 1x10}
+      - {series: 'opkiln_model_load_failure{instance="a", model="n", version="1", reason="incomplete"}', values: _x7 1x2}
+    alert_rule_test:
+      - alertname: OpkilnModelFails
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: m, version: "2", reason: invalid}
+            exp_annotations: {summary: "Version 2 of m cannot load: it is invalid."}

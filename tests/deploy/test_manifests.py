@@ -40,7 +40,7 @@ def variable(deployment, name):
 
 def test_compose_publishes_on_loopback_only():
     ports = [port for service in COMPOSE["services"].values() for port in service.get("ports", [])]
-    assert len(ports) == 4
+    assert len(ports) == 5
     assert all(port.startswith("127.0.0.1:") for port in ports)
 
 
@@ -62,7 +62,8 @@ def test_composes_check_of_the_proxy_passes_only_while_it_has_a_replica(fleet, p
 
 def test_what_compose_mounts_and_runs_is_in_the_checkout():
     services = COMPOSE["services"].values()
-    for source in (v.partition(":")[0] for service in services for v in service.get("volumes", [])):
+    for volume in (volume for service in services for volume in service.get("volumes", [])):
+        source = re.sub(r"\$\{\w+:-(.*?)\}", r"\1", volume).partition(":")[0]
         assert source in COMPOSE["volumes"] or (DEPLOY / source).is_dir()
     (scenario,) = re.findall(
         r"/usr/share/opkiln/(\S+)", " ".join(COMPOSE["services"]["load"]["command"])
@@ -104,7 +105,7 @@ def test_the_proxy_looks_up_a_headless_service_and_has_a_slot_for_every_pod():
 
 
 def test_a_pod_demands_the_tokens_of_a_secret_that_the_repository_lacks():
-    assert REPLICA_VARIABLES == {"OPKILN_ALLOW_ANONYMOUS": "true"}
+    assert REPLICA_VARIABLES["OPKILN_ALLOW_ANONYMOUS"] == "true"
     assert "OPKILN_ALLOW_ANONYMOUS" not in str(container("opkiln")) + DOCKERFILE.partition("ENV")[2]
     (secret,) = KUSTOMIZATION["secretGenerator"]
     volumes = spec("Deployment", "opkiln")["template"]["spec"]["volumes"]
@@ -128,6 +129,17 @@ def test_only_the_proxies_may_call_the_replicas():
     rules = spec("NetworkPolicy", "opkiln")["ingress"]
     (callers,) = (rule["from"] for rule in rules if {"port": 50051} in rule["ports"])
     assert callers == [{"podSelector": spec("Deployment", "opkiln-proxy")["selector"]}]
+
+
+def test_every_replica_watches_one_folder_that_it_cannot_write():
+    folder = variable("opkiln", "OPKILN_GRAPH_DIR")
+    (mount,) = (each for each in container("opkiln")["volumeMounts"] if each["mountPath"] == folder)
+    volumes = spec("Deployment", "opkiln")["template"]["spec"]["volumes"]
+    (claim,) = (v["persistentVolumeClaim"] for v in volumes if v["name"] == mount["name"])
+    assert mount["readOnly"]
+    assert spec("PersistentVolumeClaim", claim["claimName"])["accessModes"] == ["ReadWriteMany"]
+    mounts = COMPOSE["services"]["opkiln"]["volumes"]
+    assert any(each.endswith(f":{REPLICA_VARIABLES['OPKILN_GRAPH_DIR']}:ro") for each in mounts)
 
 
 def test_a_pod_has_time_to_drain():

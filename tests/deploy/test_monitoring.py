@@ -15,6 +15,7 @@ import opkiln
 from tests.deploy.support.daemon import DEPLOY, ROOT, program
 from tests.deploy.support.fleet import Fleet, host_of
 from tests.deploy.support.prometheus import Prometheus, may_replace_dns
+from tests.e2e.support.model_folder import X, publish, version_model
 from tests.e2e.support.server import wait_until
 
 ALERT_TESTS = ROOT / "tests/deploy/alerts_test.yml"
@@ -29,6 +30,8 @@ DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/opkiln.json").read_text())
 def monitored(binary, tmp_path_factory):
     """A fleet, and a Prometheus that has seen calls of one kind arrive on each replica."""
     with Fleet(binary, dns_port=53 if may_replace_dns() else 0) as fleet:
+        publish(fleet.models, "m.onnx", version_model(1))
+        publish(fleet.models, "damaged.onnx", b"")
         for _ in range(2):
             fleet.add_replica()
         proxy = fleet.add_proxy()
@@ -40,8 +43,11 @@ def monitored(binary, tmp_path_factory):
             x = np.ones(next(sizes), np.float32)
             for kiln in clients * 2:
                 kiln.run("Add", x, x)
+                kiln.run("m", X)
+                with pytest.raises(opkiln.Error):
+                    kiln.run("m", x)
             time.sleep(0.2)
-            rates = prometheus.query('rate(opkiln_requests_total{code="OK"}[1h]) > 0')
+            rates = prometheus.query('rate(opkiln_requests_total{op="Add"}[1h]) > 0')
             return len(rates) == 2 and prometheus.query('up{job="haproxy"} == 1')
 
         wait_until(has_rates)
@@ -78,12 +84,12 @@ def test_the_dashboard_offers_each_replica(monitored):
     assert offered == {replica.metrics_address for replica in fleet.replicas}
 
 
-def test_the_alerts_watch_series_that_exist_and_are_quiet_on_a_healthy_fleet(monitored):
+def test_the_alerts_watch_series_that_exist_and_only_the_damaged_file_trips_one(monitored):
     _, prometheus = monitored
     (group,) = prometheus.api("rules")["groups"]
     assert [rule["name"] for rule in group["rules"]] == [rule["alert"] for rule in RULES]
     for rule in RULES:
-        assert prometheus.query(rule["expr"]) == []
+        assert len(prometheus.query(rule["expr"])) == (rule["alert"] == "OpkilnModelFails")
         selectors = re.findall(
             r"\b(?:up\b|(?:opkiln|haproxy|process)_\w+)(?:\{.*?\})?", rule["expr"]
         )

@@ -535,12 +535,12 @@ def test_a_folder_of_models_is_served(start_server, connect, kiln, tmp_path):
 
 
 @pytest.mark.parametrize("location", ["../model.data", "link", "folder/model.data"])
-def test_a_served_model_reads_nothing_outside_its_folder(binary, tmp_path, location):
+def test_a_served_model_reads_nothing_outside_its_folder(start_server, connect, tmp_path, location):
     path = save_apart(scaling(), tmp_path / "model")
     (tmp_path / "model/link").symlink_to(
         (tmp_path / "model/m.data").rename(tmp_path / "model.data")
     )
     (tmp_path / "model/folder").symlink_to(tmp_path)
     point_at(path, location=location)
-    with pytest.raises(AssertionError, match=r"m\.onnx.*outside the model's folder"):
-        Server(binary, "--graph-dir", path.parent)
+    with fails("NOT_FOUND", "the model m cannot load", "outside the model's folder"):
+        connect(start_server("--graph-dir", path.parent)).model("m")

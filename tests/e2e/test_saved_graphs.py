@@ -187,13 +187,19 @@ def test_every_device_serves_a_folders_graphs(start_graphs, folder, flags, again
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_file_stops_the_start_and_is_named(binary, folder, file, data, words):
+def test_a_bad_file_is_named_and_leaves_the_others_serving(
+    start_server, connect, folder, file, data, words
+):
     (folder / file).write_bytes(data)
-    flags = ["--listen", "127.0.0.1:0", "--metrics", "off", "--device-memory", "1MiB"]
-    serve = Command(binary, folder, *flags)
-    error = serve.failure(1 if file == "huge.kiln" else 2, "serve", "--graph-dir", folder)
-    assert file in error
-    assert words in error
+    kiln = connect(server := start_server("--graph-dir", folder, "--device-memory", "1MiB"))
+    assert_same(kiln.run("shift", ONE), W + 1)
+    (failure,) = (each.failure for each in kiln.status().models if each.failure)
+    assert words in failure
+    wait_until(lambda: file in server.log())
+
+
+def test_a_folder_that_is_not_there_stops_the_start(binary, folder):
+    serve = Command(binary, folder, "--listen", "127.0.0.1:0", "--metrics", "off")
     assert "No such file" in serve.failure(2, "serve", "--graph-dir", folder / "absent")
 
 

@@ -173,10 +173,9 @@ def test_a_state_belongs_to_its_token(start_server, connect, tmp_path):
 def test_a_state_never_runs_the_graph_that_has_replaced_its_own(start_server, connect):
     kiln, (first, second) = connect(start_server()), steps([3, 1])
     state = kiln.load_onnx(decoder(), "model").stateful(CARRY)
-    state.run(first)
+    started = state.call(first)
     kiln.load_onnx(decoder(fused=True), "model")
-    with fails("NOT_FOUND"):
-        state.run(second)
+    assert state.call(second).stats.graph == started.stats.graph
 
 
 def test_steps_use_their_own_devices_weights(start_server, connect, tmp_path):

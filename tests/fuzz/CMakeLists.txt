@@ -8,6 +8,7 @@ function(opkiln_fuzzer name)
 endfunction()
 
 opkiln_fuzzer(frame_fuzzer opkiln_transport opkiln_wire)
+opkiln_fuzzer(http_fuzzer opkiln_http)
 opkiln_fuzzer(npy_fuzzer opkiln_cli)
 opkiln_fuzzer(onnx_fuzzer opkiln_exec opkiln_onnx)
 opkiln_fuzzer(request_fuzzer opkiln_rpc opkiln_transport opkiln_wire opkiln_inference_proto opkiln_test_calls)

@@ -105,7 +105,7 @@ absl::Status Decode(ServerCore& core, Bytes& input, CallSpec& spec) {
     inference::ModelInferRequest request;
     InferEcho echo;
     request.ParsePartialFromString(input.Rest());
-    return DecodeInference(core.catalogue(), "", request, spec, echo);
+    return DecodeInference(core, "", request, spec, echo);
   }
   v1::ExecuteRequest request = form == 1 ? v1::ExecuteRequest() : PlausibleRequest(input);
   if (form == 1) request.ParsePartialFromString(input.Rest());
@@ -117,7 +117,7 @@ absl::Status Serve(Bytes input) {
   if (input.Below(3) == 0) return CheckedPlan(CoherentRequest(input)).status();
   CallSpec spec;
   RETURN_IF_ERROR(Decode(core, input, spec));
-  ASSIGN_OR_RETURN(const ResolvedCall call, Resolve(core, spec));
+  ASSIGN_OR_RETURN(const ResolvedCall call, AwaitResolved(core, spec, [] { return true; }));
   ASSIGN_OR_RETURN(const Executable plan, CheckedPlan(call.request));
   if (plan.flow || plan.DeviceBytes() > kLargestRun) return absl::OkStatus();
 

@@ -1,6 +1,7 @@
 """A plugin is served like any operator, and whatever its kernel does harms no other call."""
 
 import json
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +12,11 @@ import tritonclient.grpc as triton
 
 from tests.e2e.support.asserts import assert_error, assert_same, fails
 from tests.e2e.support.process import descriptors
+from tests.e2e.support.rest import calling
 from tests.e2e.support.server import wait_until
 from tests.e2e.support.wire import Wire, header, inline
 from tests.e2e.test_graphs import chain
-from tests.plugin.support import MISTAKES, site
+from tests.plugin.support import EXAMPLES, MISTAKES, site
 
 X = np.arange(64, dtype=np.float32)
 
@@ -153,8 +155,6 @@ def test_the_folder_may_come_from_a_variable_or_the_config_file(
         start_server(variables={"OPKILN_PLUGIN_DIR": str(tmp_path / "kernels")}),
         start_server("--config", tmp_path / "opkiln.conf"),
     ]
-    # A server keeps the plugins that it started with.
-    (tmp_path / "kernels/RowSum.plugin").write_text("")
     for server in servers:
         assert connect(server).run("RowSum", X) == X.sum()
 
@@ -168,12 +168,36 @@ def test_the_folder_may_come_from_a_variable_or_the_config_file(
         (lambda data: data, "a second plugin with the name RowSum"),
     ],
 )
-def test_a_bad_file_stops_the_server_and_is_named(command, plugins, damage, words):
-    shutil.copy(plugins / "RowSum.plugin", command.folder)
-    (command.folder / "b.plugin").write_bytes(damage((plugins / "RowSum.plugin").read_bytes()))
-    message = command.failure(2, "serve", "--listen=127.0.0.1:0", "--metrics=off", "--plugin-dir=.")
-    assert words in message
-    assert ".plugin" in message
+def test_a_bad_file_is_named_and_leaves_the_others_serving(
+    start_server, connect, plugins, tmp_path, damage, words
+):
+    shutil.copy(plugins / "RowSum.plugin", tmp_path)
+    (tmp_path / "b.plugin").write_bytes(damage((plugins / "RowSum.plugin").read_bytes()))
+    kiln = connect(server := start_server("--plugin-dir", tmp_path))
+    assert kiln.run("RowSum", X) == X.sum()
+    with fails("NOT_FOUND", "b.plugin cannot load", words):
+        kiln.run("B", X)
+    assert server.metrics().total("opkiln_model_load_failure", model="b.plugin") == 1
+    wait_until(lambda: "event=plugin_failed" in server.log())
+
+
+def test_the_folder_is_watched(start_server, connect, plugins, command, tmp_path):
+    kiln = connect(server := start_server("--plugin-dir", tmp_path))
+    x = np.ones((2, 64), np.float16)
+    source = EXAMPLES / "add_tiled/add_tiled.cpp"
+    shutil.copy(plugins / "AddTiled.plugin", tmp_path)
+    wait_until(lambda: "event=plugin_ready" in server.log())
+    results = []
+    with calling(lambda: results.append(kiln.run("AddTiled", 3 * x, x)[0, 0])):
+        (tmp_path / "AddTiled.plugin").write_text("half")
+        wait_until(lambda: "event=plugin_failed" in server.log())
+        (tmp_path / "sub.cpp").write_text(re.sub(r"\bAdd\(", "Sub(", source.read_text()))
+        command.output("plugin", "build", "sub.cpp", "--spec", source.with_name("OP.json"), "-o.")
+        wait_until(lambda: results[-1] == 2)
+    assert results == sorted(results, reverse=True)
+    assert set(results) == {4, 2}
+    (tmp_path / "AddTiled.plugin").unlink()
+    wait_until(lambda: "AddTiled" not in {op.name for op in kiln.operators()})
 
 
 def test_a_library_that_cannot_load_fails_only_its_calls(command, plugins):
@@ -209,4 +233,4 @@ def test_they_also_take_it_from_the_variable(command, plugins):
 def test_the_folder_is_refused_where_it_would_do_nothing(command, plugins, server):
     flags = ["--plugin-dir", plugins, "--target", server.address]
     assert "cannot go with --target" in command.failure(2, "ops", *flags)
-    assert 'cannot read "absent"' in command.failure(1, "ops", "--plugin-dir=absent")
+    assert 'cannot list "absent"' in command.failure(1, "ops", "--plugin-dir=absent")

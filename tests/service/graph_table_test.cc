@@ -16,7 +16,7 @@ class GraphTableTest : public testing::Test {
   absl::Status Put(const std::string& hash, const std::string& name = "", int64_t bytes = 1,
                    const std::string& caller = "") {
     const auto graph = std::make_shared<LoadedGraph>(std::make_shared<Composite>(hash, bytes));
-    return table_.Put(caller, graph, name, now_).status();
+    return table_.Put(caller, graph, {name}, now_).status();
   }
 
   std::vector<std::string> Hashes() const {
@@ -33,7 +33,7 @@ class GraphTableTest : public testing::Test {
 TEST_F(GraphTableTest, LeastRecentlyUsedGraphWithoutANameMakesRoom) {
   ASSERT_THAT(Put(":1", "kept"), IsOk());
   for (const char* hash : {":2", ":3"}) ASSERT_THAT(Put(hash), IsOk());
-  ASSERT_NE(table_.Use("", ":2", now_), nullptr);
+  ASSERT_NE(table_.Use("", ":2", now_).graph, nullptr);
   ASSERT_THAT(Put(":4"), IsOk());
   EXPECT_THAT(Hashes(), ElementsAre(":4", ":2", ":1"));
   ASSERT_THAT(Put(":5", "", 99), IsOk());
@@ -43,7 +43,7 @@ TEST_F(GraphTableTest, LeastRecentlyUsedGraphWithoutANameMakesRoom) {
 TEST_F(GraphTableTest, OnlyGraphsWithoutANameGoWhenUnused) {
   ASSERT_THAT(Put(":1", "kept"), IsOk());
   for (const char* hash : {":2", ":3"}) ASSERT_THAT(Put(hash), IsOk());
-  const auto held = table_.Use("", ":2", now_ + minutes(5));
+  const auto held = table_.Use("", ":2", now_ + minutes(5)).graph;
   table_.EvictUnused(now_ + minutes(9));
   EXPECT_THAT(Hashes(), ElementsAre(":2", ":3", ":1"));
   table_.EvictUnused(now_ + minutes(10));
@@ -63,7 +63,7 @@ TEST_F(GraphTableTest, RefusalChangesNothingAndConcernsOneCaller) {
   EXPECT_THAT(Put(":3", "a", 41), Fails(kExhausted, "deleted"));
   EXPECT_THAT(Put(":3", "a", 100, "another caller"), IsOk());
   EXPECT_THAT(Hashes(), ElementsAre(":1", ":2"));
-  EXPECT_EQ(table_.Use("", "a", now_)->composite->hash, ":1");
+  EXPECT_EQ(table_.Use("", "a", now_).graph->composite->hash, ":1");
 }
 
 }  // namespace

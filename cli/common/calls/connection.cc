@@ -48,12 +48,15 @@ std::vector<Flag> WithConnectionFlags(std::vector<Flag> own, ConnectionOptions& 
   return own;
 }
 
+absl::Status CheckNoOwnServer(const ConnectionOptions& options) {
+  if ((options.plugin_dir + options.graph_dir).empty()) return absl::OkStatus();
+  return AsUsageError(InvalidArgument(options.plugin_dir.empty() ? "--graph-dir" : "--plugin-dir",
+                                      " cannot go with --target: give it to that server"));
+}
+
 absl::StatusOr<Connection> Connect(const ConnectionOptions& options) {
-  if (!options.target.empty() && !(options.plugin_dir + options.graph_dir).empty()) {
-    return AsUsageError(InvalidArgument(options.plugin_dir.empty() ? "--graph-dir" : "--plugin-dir",
-                                        " cannot go with --target: give it to that server"));
-  }
   if (!options.target.empty()) {
+    RETURN_IF_ERROR(CheckNoOwnServer(options));
     return Connection{nullptr, options.target, options.client,
                       Client(options.target, options.client)};
   }
@@ -61,10 +64,12 @@ absl::StatusOr<Connection> Connect(const ConnectionOptions& options) {
   // The device gets half of memory, because the command holds its own copy of each tensor.
   ServerOptions settings{.listen = "127.0.0.1:0",
                          .metrics = "",
+                         .http = options.serves_http ? "127.0.0.1:0" : "",
                          .devices = options.devices,
                          .device_memory = UsableMemoryBytes() / 2,
                          .plugin_dir = options.plugin_dir,
                          .graph_dir = options.graph_dir,
+                         .warms_models = false,
                          .drain_timeout = {}};
   if (const char* folder = std::getenv("OPKILN_PLUGIN_DIR"); folder && options.plugin_dir.empty()) {
     settings.plugin_dir = folder;

@@ -20,6 +20,7 @@ struct ConnectionOptions {
   std::string devices;
   std::string plugin_dir;
   std::string graph_dir;
+  bool serves_http = false;
 };
 
 // Returns `own`, followed by the flags that every client subcommand has. Help shows the target and
@@ -32,6 +33,9 @@ struct Connection {
   ClientOptions options;
   Client client;
 };
+
+// Refuses the settings of a server in this process beside a target.
+absl::Status CheckNoOwnServer(const ConnectionOptions& options);
 
 absl::StatusOr<Connection> Connect(const ConnectionOptions& options);
 

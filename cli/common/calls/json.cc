@@ -6,51 +6,14 @@
 #include "clients/cpp/channel.h"
 #include "clients/cpp/graph_names.h"
 #include "clients/cpp/messages.h"
-#include "google/protobuf/stubs/common.h"
-#include "google/protobuf/util/json_util.h"
 #include "kernels/tensor/status.h"
-#include "nlohmann/json.hpp"
+#include "proto/message_json.h"
 
 namespace opkiln::cli {
 namespace {
 
 namespace protobuf = google::protobuf;
 using Json = nlohmann::ordered_json;
-
-// Protobuf prints 64-bit integers as strings, and programs that read --json expect numbers.
-void UnquoteIntegers(const protobuf::Descriptor& type, Json& object) {
-  for (const auto& [name, value] : object.items()) {
-    const protobuf::FieldDescriptor& field = *type.FindFieldByName(name);
-    const auto unquote = [&field](Json& item) {
-      if (field.message_type() != nullptr) {
-        UnquoteIntegers(*field.message_type(), item);
-      } else if (field.cpp_type() == protobuf::FieldDescriptor::CPPTYPE_INT64 ||
-                 field.cpp_type() == protobuf::FieldDescriptor::CPPTYPE_UINT64) {
-        item = Json::parse(item.get<std::string>());
-      }
-    };
-    if (!field.is_repeated()) unquote(value);
-    for (size_t i = 0; field.is_repeated() && i < value.size(); ++i) unquote(value[i]);
-  }
-}
-
-absl::StatusOr<Json> ToJson(const protobuf::Message& message) {
-  protobuf::util::JsonPrintOptions options;
-  options.preserve_proto_field_names = true;
-#if GOOGLE_PROTOBUF_VERSION >= 5026000
-  options.always_print_fields_with_no_presence = true;
-#else
-  options.always_print_primitive_fields = true;
-#endif
-  std::string text;
-  if (const auto status = protobuf::util::MessageToJsonString(message, &text, options);
-      !status.ok()) {
-    return absl::InternalError(status.ToString());
-  }
-  Json json = Json::parse(text);
-  UnquoteIntegers(*message.GetDescriptor(), json);
-  return json;
-}
 
 absl::Status Print(const Json& json) {
   std::cout << json.dump(2) << '\n';
@@ -70,7 +33,7 @@ class JsonClient {
     RETURN_IF_ERROR(channel_.CallUnary(absl::StrCat("/opkiln.v1.Kiln/", method).c_str(),
                                        {.replica = replica}, Serialize(request), response,
                                        deadline()));
-    return ToJson(response);
+    return wire::ToJson(response);
   }
 
   // Prints the one item that the response lists under `field`. Behind a proxy, a graph's name is
@@ -118,7 +81,7 @@ absl::Status PrintGraphsAsJson(const Connection& connection) {
   ASSIGN_OR_RETURN(const std::vector<v1::GraphInfo> listed, JsonClient(connection).Graphs());
   Json graphs = Json::array();
   for (const v1::GraphInfo& graph : listed) {
-    ASSIGN_OR_RETURN(graphs.emplace_back(), ToJson(graph));
+    ASSIGN_OR_RETURN(graphs.emplace_back(), wire::ToJson(graph));
   }
   return Print(graphs);
 }

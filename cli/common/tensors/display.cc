@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "cli/common/tensors/description.h"
-#include "cli/common/tensors/element.h"
+#include "kernels/tensor/element.h"
 #include "kernels/tensor/number.h"
 
 namespace opkiln::cli {

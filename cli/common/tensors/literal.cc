@@ -16,7 +16,7 @@ std::string DescribeItem(const Shape& shape) {
 absl::Status ReadElement(Scanner& in, Literal& literal) {
   const absl::string_view word = in.TakeUntil("[], \t\r\n");
   if (word.empty()) return in.Expected("a number or a list");
-  const std::optional<Kind> kind = KindOf(word);
+  const std::optional<ValueKind> kind = KindOf(word);
   if (!kind) return InvalidArgument(Quote(word), " is not a number");
   literal.kind = std::max(literal.kind, *kind);
   literal.elements.emplace_back(word);
@@ -97,10 +97,10 @@ absl::StatusOr<Attribute> ParseAttribute(absl::string_view text) {
   }
   if (literal->shape.size() > 1) {
     return ToAttribute(
-        ToTensor(*literal, literal->kind == Kind::kReal ? DType::kFloat32 : DType::kInt64));
+        ToTensor(*literal, literal->kind == ValueKind::kReal ? DType::kFloat32 : DType::kInt64));
   }
-  return literal->kind == Kind::kReal ? ToAttribute<double>(*literal, DType::kFloat64)
-                                      : ToAttribute<int64_t>(*literal, DType::kInt64);
+  return literal->kind == ValueKind::kReal ? ToAttribute<double>(*literal, DType::kFloat64)
+                                           : ToAttribute<int64_t>(*literal, DType::kInt64);
 }
 
 }  // namespace opkiln::cli

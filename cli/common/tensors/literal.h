@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "cli/common/tensors/element.h"
 #include "kernels/tensor/attribute.h"
+#include "kernels/tensor/element.h"
 #include "opkiln/tensor.h"
 
 namespace opkiln::cli {
@@ -15,7 +15,7 @@ namespace opkiln::cli {
 struct Literal {
   Shape shape;
   std::vector<std::string> elements;
-  Kind kind = Kind::kBool;  // The widest among the elements.
+  ValueKind kind = ValueKind::kBool;  // The widest among the elements.
 };
 
 // "3", "[[1, 2.5], [nan, -inf]]", "[true, false]", "[]"

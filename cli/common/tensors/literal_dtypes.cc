@@ -20,7 +20,7 @@ bool DecidesShape(const PendingInput& input) {
 bool Fits(const PendingInput& literal, DType dtype) {
   const bool is_bit = std::ranges::all_of(
       literal.literal->elements, [](const auto& text) { return text == "0" || text == "1"; });
-  if (dtype == DType::kBool && literal.literal->kind != Kind::kBool && !is_bit) return false;
+  if (dtype == DType::kBool && literal.literal->kind != ValueKind::kBool && !is_bit) return false;
   return Accepts(literal, dtype) && ToTensor(*literal.literal, dtype).ok();
 }
 
@@ -30,14 +30,14 @@ bool IsAboveInt64(const std::string& element) {
 }
 
 // The dtype that the literals' own text suggests, or else the nearest that the operator accepts.
-DType NaturalDType(const Inputs& literals, Kind kind) {
-  DType natural = kind == Kind::kBool ? DType::kBool : DType::kInt64;
+DType NaturalDType(const Inputs& literals, ValueKind kind) {
+  DType natural = kind == ValueKind::kBool ? DType::kBool : DType::kInt64;
   bool has_elements = false;
   for (const PendingInput* input : literals) {
     if (std::ranges::any_of(input->literal->elements, IsAboveInt64)) natural = DType::kUint64;
     has_elements |= !input->literal->elements.empty();
   }
-  if (kind == Kind::kReal || !has_elements) natural = DType::kFloat32;
+  if (kind == ValueKind::kReal || !has_elements) natural = DType::kFloat32;
   for (DType dtype : {natural, DType::kFloat32}) {
     if (std::ranges::all_of(literals, [&](auto* input) { return Accepts(*input, dtype); })) {
       return dtype;
@@ -54,7 +54,7 @@ DType NaturalDType(const Inputs& literals, Kind kind) {
 // such as Pow's exponent, count too.
 DType SharedDType(const Inputs& operands, const Inputs& independent_inputs) {
   Inputs literals;
-  Kind kind = Kind::kBool;
+  ValueKind kind = ValueKind::kBool;
   for (const PendingInput* input : operands) {
     if (!input->literal) continue;
     literals.push_back(input);
@@ -68,7 +68,7 @@ DType SharedDType(const Inputs& operands, const Inputs& independent_inputs) {
   }
   for (const PendingInput* input : independent_inputs) {
     if (DecidesShape(*input)) continue;
-    if (input->literal && input->literal->kind == Kind::kReal) kind = Kind::kReal;
+    if (input->literal && input->literal->kind == ValueKind::kReal) kind = ValueKind::kReal;
     if (!input->tensor || !IsFloat(input->tensor->desc.dtype)) continue;
     const DType dtype = input->tensor->desc.dtype;
     if (std::ranges::all_of(literals, [&](auto* one) { return Accepts(*one, dtype); }))
@@ -78,11 +78,11 @@ DType SharedDType(const Inputs& operands, const Inputs& independent_inputs) {
 }
 
 DType OwnDType(const PendingInput& input, DType shared) {
-  const Kind kind = input.literal->kind;
+  const ValueKind kind = input.literal->kind;
   if (input.info->dtypes.size() == 1) return ParseDType(input.info->dtypes[0]).value_or(shared);
   // A 16-bit float would round an index or a count.
   const bool keeps_values =
-      kind == Kind::kReal || !kHalfFloats.Contains(shared) || !Accepts(input, DType::kInt64);
+      kind == ValueKind::kReal || !kHalfFloats.Contains(shared) || !Accepts(input, DType::kInt64);
   const bool shares =
       !DecidesShape(input) && KindOf(shared) >= kind && keeps_values && Fits(input, shared);
   return shares ? shared : NaturalDType({&input}, kind);

@@ -23,8 +23,14 @@ namespace {
 Seconds CpuTime() { return Seconds(static_cast<double>(std::clock()) / CLOCKS_PER_SEC); }
 
 std::unique_ptr<Sender> MakeSender(Transport transport, const WorkerPlan& plan,
-                                   const std::vector<Client>& clients) {
-  if (transport == Transport::kUnary) return MakeUnarySender(clients[plan.clients.front()]);
+                                   const Target& target) {
+  const std::vector<Client>& clients = target.clients;
+  if (target.http) return MakeUnarySender(std::bind_front(&HttpClient::Execute, target.http));
+  if (transport == Transport::kUnary) {
+    return MakeUnarySender([client = clients[plan.clients.front()]](Call call) {
+      return client.ExecuteUnary(std::move(call));
+    });
+  }
   std::vector<Client> own;
   own.reserve(plan.clients.size());
   for (const int client : plan.clients) own.push_back(clients[client]);
@@ -34,23 +40,22 @@ std::unique_ptr<Sender> MakeSender(Transport transport, const WorkerPlan& plan,
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Generator>> Generator::Start(const Settings& settings,
-                                                            const Mix& mix,
-                                                            const std::vector<Client>& clients) {
+                                                            const Mix& mix, const Target& target) {
   const absl::StatusOr<std::vector<WorkerPlan>> plans = PlanWorkers(settings, mix, UsableCpus());
   RETURN_IF_ERROR(AsUsageError(plans.status()));
   std::unique_ptr<Generator> generator(new Generator(settings, mix));
   uint64_t seed = static_cast<uint64_t>(settings.seed) << 32;
   for (const WorkerPlan& plan : *plans) {
-    generator->workers_.emplace_back(plan, MakeSender(settings.transport, plan, clients), mix,
+    generator->workers_.emplace_back(plan, MakeSender(settings.transport, plan, target), mix,
                                      generator->checkers_, seed++);
   }
   for (size_t entry = 0; entry < mix.size(); ++entry) {
     bool first = true;
     for (Worker& worker : generator->workers_) {
       if (worker.plan().entry.value_or(entry) != entry) continue;
-      for (size_t stream = 0; stream < worker.plan().clients.size(); ++stream) {
+      for (const int client : worker.plan().clients) {
         const absl::Status status = generator->Probe(worker, entry, std::exchange(first, false),
-                                                     clients[worker.plan().clients[stream]]);
+                                                     target.ClientOrNull(client));
         if (!status.ok())
           return mix.size() == 1 ? status : WithContext(Quote(mix[entry].name), status);
       }
@@ -59,7 +64,7 @@ absl::StatusOr<std::unique_ptr<Generator>> Generator::Start(const Settings& sett
   return generator;
 }
 
-absl::Status Generator::Probe(Worker& worker, size_t entry, bool first, const Client& client) {
+absl::Status Generator::Probe(Worker& worker, size_t entry, bool first, const Client* client) {
   const bool needs_result = first && settings_.check;
   const Duration timeout = std::max<Duration>(settings_.drain_timeout, std::chrono::minutes(1));
   const Clock::time_point deadline = Clock::now() + timeout;
@@ -82,7 +87,7 @@ absl::Status Generator::Probe(Worker& worker, size_t entry, bool first, const Cl
   }
 }
 
-absl::StatusOr<Reference> Generator::ReferenceOf(const Client& client, const std::string& op,
+absl::StatusOr<Reference> Generator::ReferenceOf(const Client* client, const std::string& op,
                                                  const std::string& graph) {
   const auto [found, is_new] = references_.try_emplace(graph.empty() ? op : graph);
   if (is_new) found->second = FindReference(client, op, graph);

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "cli/load/generator/worker.h"
+#include "cli/load/target.h"
 
 namespace opkiln::cli::load {
 
@@ -17,7 +18,7 @@ class Generator {
   // does, unless a retry could help, or if a result is to be checked and is wrong. The settings and
   // the mix must outlive it.
   static absl::StatusOr<std::unique_ptr<Generator>> Start(const Settings& settings, const Mix& mix,
-                                                          const std::vector<Client>& clients);
+                                                          const Target& target);
 
   // A closed loop ignores the rate. `title` starts the progress line. An interrupt ends it early.
   Measurement Run(double rate, Duration duration, const std::string& title);
@@ -32,9 +33,10 @@ class Generator {
       : settings_(settings), mix_(mix), checkers_(mix.size()) {}
 
   // Makes one unmeasured call of an entry. `first` says that no worker has had an answer yet.
-  absl::Status Probe(Worker& worker, size_t entry, bool first, const Client& client);
+  // `client` is null if the server is known only by its HTTP port.
+  absl::Status Probe(Worker& worker, size_t entry, bool first, const Client* client);
   // Entries that run the same graph share one download of it.
-  absl::StatusOr<Reference> ReferenceOf(const Client& client, const std::string& op,
+  absl::StatusOr<Reference> ReferenceOf(const Client* client, const std::string& op,
                                         const std::string& graph);
 
   const Settings& settings_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -45,7 +46,9 @@ class Sender {
 // stream for each entry, as an application has one for each route.
 std::unique_ptr<Sender> MakeStreamSender(const std::vector<Client>& clients, int depth);
 
+using UnaryCaller = std::function<absl::StatusOr<Result>(Call)>;
+
 // A unary call blocks, so each that is pending has a thread.
-std::unique_ptr<Sender> MakeUnarySender(Client client);
+std::unique_ptr<Sender> MakeUnarySender(UnaryCaller execute);
 
 }  // namespace opkiln::cli::load

@@ -12,7 +12,7 @@ namespace {
 
 // The queues that a sender shares with its threads, which may outlive the sender.
 struct CallQueues {
-  const Client client;
+  const UnaryCaller execute;
   std::mutex mutex;
   std::condition_variable has_work;
   std::condition_variable has_ended;
@@ -34,7 +34,7 @@ struct CallQueues {
       running.emplace(std::this_thread::get_id(), std::move(request));
       ++blocked_threads;
       lock.unlock();
-      absl::StatusOr<Result> result = client.ExecuteUnary(std::move(call));
+      absl::StatusOr<Result> result = execute(std::move(call));
       const Clock::time_point now = Clock::now();
       lock.lock();
       --blocked_threads;
@@ -59,7 +59,8 @@ struct CallQueues {
 
 class UnarySender : public Sender {
  public:
-  explicit UnarySender(Client client) : queues_(std::make_shared<CallQueues>(std::move(client))) {}
+  explicit UnarySender(UnaryCaller execute)
+      : queues_(std::make_shared<CallQueues>(std::move(execute))) {}
 
   ~UnarySender() override {
     std::unique_lock lock(queues_->mutex);
@@ -111,8 +112,8 @@ class UnarySender : public Sender {
 
 }  // namespace
 
-std::unique_ptr<Sender> MakeUnarySender(Client client) {
-  return std::make_unique<UnarySender>(std::move(client));
+std::unique_ptr<Sender> MakeUnarySender(UnaryCaller execute) {
+  return std::make_unique<UnarySender>(std::move(execute));
 }
 
 }  // namespace opkiln::cli::load

@@ -76,7 +76,7 @@ absl::StatusOr<std::vector<WorkerPlan>> PlanWorkers(const Settings& settings, co
   int64_t streams = settings.clients * of_each_client;
   // A thread for each stream would cost more in wake-ups than a small call or a refusal does.
   int64_t count =
-      settings.transport == Transport::kUnary ? streams : std::max(of_each_client, spare_cpus);
+      settings.transport != Transport::kStream ? streams : std::max(of_each_client, spare_cpus);
   if (!settings.open_loop()) {
     // A small call of a mix must not wait for the thread that moves a large one's bytes.
     const bool worker_for_each_call = mix.size() > 1 && settings.transport == Transport::kStream;
@@ -93,7 +93,7 @@ absl::StatusOr<std::vector<WorkerPlan>> PlanWorkers(const Settings& settings, co
           : PlanClosed(settings, static_cast<int>(streams), static_cast<int>(count));
   for (WorkerPlan& worker : workers) {
     if (mix.size() == 1) worker.entry = 0;
-    if (settings.transport == Transport::kUnary) {
+    if (settings.transport != Transport::kStream) {
       threads += worker.depth;
     } else {
       worker.discards_outputs =

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
-#include "cli/common/tensors/element.h"
+#include "kernels/tensor/element.h"
 #include "kernels/tensor/number.h"
 #include "kernels/tensor/status.h"
 

@@ -29,10 +29,11 @@ absl::StatusOr<Reference> DownloadGraph(const Client& client, const std::string&
 
 }  // namespace
 
-absl::StatusOr<Reference> FindReference(const Client& client, const std::string& op,
+absl::StatusOr<Reference> FindReference(const Client* client, const std::string& op,
                                         const std::string& graph) {
   if (graph.empty()) return Reference::OfOperator(op);
-  absl::StatusOr<Reference> reference = DownloadGraph(client, op, graph);
+  if (client == nullptr) return absl::UnimplementedError("HTTP cannot download the graph");
+  absl::StatusOr<Reference> reference = DownloadGraph(*client, op, graph);
   return reference.ok() ? reference : WithContext("cannot download the graph", reference.status());
 }
 

@@ -12,6 +12,7 @@
 #include "cli/common/tensors/inputs.h"
 #include "cli/common/tensors/random.h"
 #include "kernels/tensor/layout.h"
+#include "kernels/tensor/number.h"
 #include "kernels/tensor/status.h"
 
 namespace opkiln::cli::load {
@@ -100,24 +101,76 @@ absl::Status DrawIndices(const EntrySpec& spec, Entry& entry) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Entry> MakeEntry(const EntrySpec& spec, const OperatorInfo& op,
-                                std::optional<DType> dtype) {
+Entry EntryWithoutInputs(const EntrySpec& spec, std::optional<DType> dtype) {
   Entry entry{.name = spec.name.empty() ? spec.call.op : spec.name,
               .share = spec.weight,
               .max_p99 = spec.max_p99,
               .largest = spec.call};
   if (spec.dtypes.size() > 1) absl::StrAppend(&entry.name, " ", Name(*dtype));
+  return entry;
+}
+
+// `hint` ends the error for a size that no axis has.
+absl::Status AddSizes(const EntrySpec& spec, absl::string_view hint, Entry& entry) {
+  for (const auto& [name, choices] : spec.sizes) {
+    if (std::ranges::count(entry.changing_axes, entry.sizes.size(), &Entry::ChangingAxis::size) ==
+        0) {
+      return InvalidArgument("no input uses the size ", Quote(name), hint);
+    }
+    entry.sizes.push_back(choices);
+  }
+  return absl::OkStatus();
+}
+
+// Ones are valid as tokens, masks, positions and lengths alike.
+absl::StatusOr<Tensor> MadeUpTensor(const TensorDesc& desc, uint32_t seed) {
+  if (IsFloat(desc.dtype)) return RandomTensor(desc, seed);
+  ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(desc));
+  for (int64_t at = 0; at < tensor.data.size(); at += SizeOf(desc.dtype))
+    RETURN_IF_ERROR(StoreNumber(int64_t{1}, desc.dtype, tensor.data.data() + at));
+  return tensor;
+}
+
+// A free axis is 1, unless the spec has a size of its name.
+absl::StatusOr<Entry> MakeDeclaredEntry(const EntrySpec& spec,
+                                        const std::vector<GraphInput>& declared,
+                                        std::optional<DType> dtype) {
+  Entry entry = EntryWithoutInputs(spec, dtype);
+  std::set<std::string> axes;
+  for (size_t i = 0; i < declared.size(); ++i) {
+    const GraphInput& input = declared[i];
+    if (!input.shape || input.sequence) {
+      return InvalidArgument("the model does not declare a tensor's shape for ", Quote(input.name),
+                             ", so give its inputs, such as 'float32[8,16]'");
+    }
+    TensorDesc desc{input.dtype.value_or(dtype.value_or(DType::kFloat32)), input.shape->sizes};
+    for (size_t axis = 0; axis < desc.shape.size(); ++axis) {
+      if (desc.shape[axis] != kAnySize) continue;
+      std::string name = axis < input.shape->names.size() ? input.shape->names[axis] : "";
+      if (name.empty()) name = absl::StrCat(input.name, ".", axis);
+      const auto size = spec.sizes.find(*axes.insert(name).first);
+      desc.shape[axis] = size != spec.sizes.end() ? size->second.largest() : 1;
+      if (size == spec.sizes.end()) continue;
+      entry.changing_axes.push_back(
+          {i, axis, static_cast<size_t>(std::distance(spec.sizes.begin(), size))});
+    }
+    RETURN_IF_ERROR(Validate(desc));
+    ASSIGN_OR_RETURN(entry.largest.inputs.emplace_back(), MadeUpTensor(desc, i + 1));
+  }
+  const std::string hint = axes.empty() ? "; the model has no free axis"
+                                        : "; the free axes are " + absl::StrJoin(axes, ", ");
+  RETURN_IF_ERROR(AddSizes(spec, hint, entry));
+  return entry;
+}
+
+absl::StatusOr<Entry> MakeEntry(const EntrySpec& spec, const OperatorInfo& op,
+                                std::optional<DType> dtype) {
+  Entry entry = EntryWithoutInputs(spec, dtype);
   std::vector<std::string> operands(spec.inputs.size());
   for (size_t input = 0; input < operands.size(); ++input) {
     ASSIGN_OR_RETURN(operands[input], Resolve(spec, input, dtype, entry.changing_axes));
   }
-  for (const auto& [name, choices] : spec.sizes) {
-    if (std::ranges::count(entry.changing_axes, entry.sizes.size(), &Entry::ChangingAxis::size) ==
-        0) {
-      return InvalidArgument("no input uses the size ", Quote(name));
-    }
-    entry.sizes.push_back(choices);
-  }
+  RETURN_IF_ERROR(AddSizes(spec, "", entry));
   ASSIGN_OR_RETURN(entry.largest.inputs,
                    ReadInputs(operands, op, {dtype, Descriptions::kFillRandomly}));
   for (const Entry::ChangingAxis& changing : entry.changing_axes) {
@@ -136,7 +189,8 @@ bool HaveSameDTypes(const Call& a, const Call& b) {
 }
 
 absl::StatusOr<Mix> Expand(const EntrySpec& spec, const FindOperator& find_operator) {
-  ASSIGN_OR_RETURN(const OperatorInfo op, find_operator(spec.call.op));
+  ASSIGN_OR_RETURN(const Signature signature, find_operator(spec.call.op));
+  const bool is_declared = spec.inputs.empty() && !signature.inputs.empty();
   std::vector<std::optional<DType>> dtypes(spec.dtypes.begin(), spec.dtypes.end());
   std::vector<std::string> socs = spec.socs;
   if (dtypes.empty()) dtypes.emplace_back();
@@ -144,7 +198,9 @@ absl::StatusOr<Mix> Expand(const EntrySpec& spec, const FindOperator& find_opera
 
   Mix entries;
   for (const std::optional<DType> dtype : dtypes) {
-    ASSIGN_OR_RETURN(const Entry typed, MakeEntry(spec, op, dtype));
+    ASSIGN_OR_RETURN(const Entry typed, is_declared
+                                            ? MakeDeclaredEntry(spec, signature.inputs, dtype)
+                                            : MakeEntry(spec, signature.op, dtype));
     if (dtype != dtypes.front() && HaveSameDTypes(typed.largest, entries.front().largest)) {
       return InvalidArgument(R"(no input takes its dtype from "dtype"; write one as dtype[8,16])");
     }

@@ -45,9 +45,16 @@ struct Entry {
 
 using Mix = std::vector<Entry>;
 
-using FindOperator = std::function<absl::StatusOr<OperatorInfo>(const std::string& name)>;
+struct Signature {
+  OperatorInfo op;
+  // What a model declares.
+  std::vector<GraphInput> inputs;
+};
 
-// Builds the inputs of each entry whose weight is not 0, and gives the entries distinct names.
+using FindOperator = std::function<absl::StatusOr<Signature>(const std::string& name)>;
+
+// Builds the inputs of each entry whose weight is not 0, and gives the entries distinct names. An
+// entry that has no inputs gets those that its model declares.
 absl::StatusOr<Mix> MakeMix(const std::vector<EntrySpec>& specs, const FindOperator& find_operator);
 
 int64_t InputBytes(const Call& call);

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "cli/common/calls/call_options.h"
 #include "cli/common/flags/flag_values.h"
 #include "cli/common/tensors/description.h"
@@ -173,6 +174,22 @@ absl::StatusOr<Scenario> ParseScenario(const std::string& text,
 }
 
 }  // namespace
+
+absl::StatusOr<SizeChoices> ParseSizeChoices(absl::string_view text) {
+  SizeChoices size;
+  if (absl::StrContains(text, "..")) {
+    const std::pair<std::string, std::string> ends = absl::StrSplit(text, absl::MaxSplits("..", 1));
+    ASSIGN_OR_RETURN(size.from, ParseSize(ends.first));
+    ASSIGN_OR_RETURN(size.to, ParseSize(ends.second));
+    if (size.to < size.from) return InvalidArgument("the range ", Quote(text), " is empty");
+    return size;
+  }
+  for (const absl::string_view item : absl::StrSplit(text, ',')) {
+    ASSIGN_OR_RETURN(size.listed.emplace_back(), ParseSize(item));
+  }
+  std::ranges::sort(size.listed);
+  return size;
+}
 
 absl::StatusOr<Scenario> ReadScenario(const std::string& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path));

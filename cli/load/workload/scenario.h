@@ -28,6 +28,9 @@ struct SizeChoices {
   int64_t largest() const { return at(count() - 1); }
 };
 
+// "8", "8,16,32", or a range such as "8..40".
+absl::StatusOr<SizeChoices> ParseSizeChoices(absl::string_view text);
+
 // One item of a mix, as it was written.
 struct EntrySpec {
   std::string name;

@@ -1,10 +1,12 @@
 #include "cli/load/workload/settings.h"
 
 #include <algorithm>
+#include <array>
 #include <climits>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "cli/common/flags/flag_values.h"
 
@@ -36,12 +38,13 @@ absl::StatusOr<Duration> ParsePositiveDuration(absl::string_view text) {
 }
 
 template <typename Enum>
-Setter SetEither(Enum& target, Enum first, Enum second) {
+Setter SetOneOf(Enum& target, std::vector<Enum> values) {
   return SetParsed(target, [=](absl::string_view text) -> absl::StatusOr<Enum> {
-    for (const Enum value : {first, second}) {
-      if (absl::EqualsIgnoreCase(text, NameOf(value))) return value;
+    std::vector<absl::string_view> names;
+    for (const Enum value : values) {
+      if (absl::EqualsIgnoreCase(text, names.emplace_back(NameOf(value)))) return value;
     }
-    return InvalidArgument(Quote(text), " is neither ", NameOf(first), " nor ", NameOf(second));
+    return InvalidArgument(Quote(text), " is neither ", absl::StrJoin(names, " nor "));
   });
 }
 
@@ -78,7 +81,8 @@ absl::string_view NameOf(Arrivals arrivals) {
 }
 
 absl::string_view NameOf(Transport transport) {
-  return transport == Transport::kStream ? "stream" : "unary";
+  constexpr std::array kTransports{"stream", "unary", "http"};
+  return kTransports[static_cast<size_t>(transport)];
 }
 
 std::vector<Flag> SettingFlags(Settings& settings) {
@@ -88,7 +92,7 @@ std::vector<Flag> SettingFlags(Settings& settings) {
       {"rate", "PER_SECOND", "Open loop: calls come due at this rate, whatever the server does",
        SetParsed(settings.rate, ParseRate)},
       {"arrivals", "KIND", "Of an open loop: constant or poisson (default: constant)",
-       SetEither(settings.arrivals, Arrivals::kConstant, Arrivals::kPoisson)},
+       SetOneOf(settings.arrivals, {Arrivals::kConstant, Arrivals::kPoisson})},
       {"sweep", "", "Find the highest rate that meets --max-p99, starting from --rate",
        SetTrue(settings.sweep)},
       {"no-sweep", "", "Run one rate, though the scenario sweeps", SetFalse(settings.sweep)},
@@ -98,8 +102,8 @@ std::vector<Flag> SettingFlags(Settings& settings) {
        SetParsed(settings.warmup, ParseDuration)},
       {"drain-timeout", "TIME", "How long to wait for the last answers (default: 30s)",
        SetParsed(settings.drain_timeout, ParsePositiveDuration)},
-      {"transport", "KIND", "stream or unary (default: stream)",
-       SetEither(settings.transport, Transport::kStream, Transport::kUnary)},
+      {"transport", "KIND", "stream, unary or http (default: stream, or http for a URL)",
+       SetOneOf(settings.transport, {Transport::kStream, Transport::kUnary, Transport::kHttp})},
       {"shared-memory", "", "Pass tensors through shared memory, as a client on this host would",
        SetTrue(settings.shared_memory)},
       {"no-shared-memory", "", "Keep to the socket, though the scenario does not",
@@ -127,8 +131,9 @@ absl::StatusOr<Settings> MakeSettings(const std::vector<FlagValue>& scenario,
   Settings settings;
   RETURN_IF_ERROR(Apply(scenario, settings));
   RETURN_IF_ERROR(Apply(command_line, settings));
-  if (settings.shared_memory && settings.transport == Transport::kUnary) {
-    return InvalidArgument("unary calls cannot go through shared memory; give only one of the two");
+  if (settings.shared_memory && settings.transport != Transport::kStream) {
+    return InvalidArgument(NameOf(settings.transport),
+                           " calls cannot go through shared memory; give only one of the two");
   }
   if (settings.open_loop()) return settings;
 

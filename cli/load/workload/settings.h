@@ -19,7 +19,7 @@ using Seconds = std::chrono::duration<double>;
 inline constexpr double kMaxRate = 1e8;
 
 enum class Arrivals : uint8_t { kConstant, kPoisson };
-enum class Transport : uint8_t { kStream, kUnary };
+enum class Transport : uint8_t { kStream, kUnary, kHttp };
 
 absl::string_view NameOf(Arrivals arrivals);
 absl::string_view NameOf(Transport transport);

@@ -7,7 +7,9 @@ import csv
 import itertools
 import secrets
 import subprocess
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import yaml
@@ -44,6 +46,7 @@ def name_of(replica):
 class Proxy(Daemon):
     def __init__(self, host, dns, **variables):
         self.address = f"{host}:50051"
+        self.http_address = f"{host}:8000"
         folder = DEPLOY / "haproxy"
         variables.update(PROXY_ADDRESS=host, PROXY_FOLDER=folder, PROXY_NAMESERVER=dns.address)
         command = [program("haproxy"), "-db", "-f", folder / "haproxy.cfg"]
@@ -67,8 +70,8 @@ class Proxy(Daemon):
     def wait_for(self, replicas):
         """Waits until exactly these replicas get new calls."""
         wanted = set(map(host_of, replicas))
-        wait_until(lambda: wanted == self.hosts_in_service("by_route"))
-        wait_until(lambda: wanted == self.hosts_in_service("least_busy"))
+        backends = "by_route", "least_busy", "rest"
+        wait_until(lambda: all(wanted == self.hosts_in_service(each) for each in backends))
 
 
 class Fleet(ExitStack):
@@ -83,6 +86,7 @@ class Fleet(ExitStack):
         self.dns = self.enter_context(Dns(self.new_host(), dns_port))
         self.dns.records.update(opkiln=[], haproxy=[])
         self.replicas = []
+        self.models = Path(self.enter_context(tempfile.TemporaryDirectory()))
 
     def new_host(self):
         return next(self._hosts)
@@ -90,7 +94,9 @@ class Fleet(ExitStack):
     def add_replica(self, *flags, host=None):
         host = host or self.new_host()
         addresses = ["--listen", f"{host}:50051", "--metrics", f"{host}:9464"]
-        replica = Server(self._binary, *addresses, *flags, variables=REPLICA_VARIABLES)
+        addresses += ["--http", f"{host}:8000"]
+        variables = REPLICA_VARIABLES | {"OPKILN_GRAPH_DIR": str(self.models)}
+        replica = Server(self._binary, *addresses, *flags, variables=variables)
         self.enter_context(replica)
         # Only the tests of draining need to wait for a clean exit.
         self.callback(replica.kill)

@@ -73,11 +73,11 @@ class Server:
         self.process = subprocess.Popen(command, env=environment, **streams | popen_options)
         spoke, _, _ = select.select([self.process.stdout], [], [], PATIENCE_SECONDS)
         line = self.process.stdout.readline() if spoke else ""
-        ready = re.fullmatch(r"opkiln ready grpc=(\S+) metrics=(\S*)\n", line)
+        ready = re.fullmatch(r"opkiln ready grpc=(\S+) metrics=(\S*)(?: http=(\S+))?\n", line)
         if not ready:
             self.kill()
             raise AssertionError(f"the server printed {line!r}, and logged:\n{self.log()}")
-        self.address, self.metrics_address = ready.groups()
+        self.address, self.metrics_address, self.http_address = ready.groups()
 
     def __enter__(self):
         return self

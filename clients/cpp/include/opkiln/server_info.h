@@ -70,6 +70,23 @@ struct StatusOptions {
   bool plans = false;
 };
 
+// One version of a model of the server's folder, or one of the caller's named graphs.
+struct ModelStatus {
+  std::string name;
+  int64_t version = 1;
+  // "ready", "on_demand", "loading", "failed" or "unloaded".
+  std::string state;
+  bool is_default = false;
+  // Why its file cannot load, if it cannot.
+  std::string failure;
+  std::string hash;
+  int64_t weight_bytes = 0;
+  // The calls that succeeded, and the sum of their times.
+  int64_t calls = 0;
+  std::chrono::duration<double> call_time{};
+  int64_t failed_calls = 0;
+};
+
 struct ServerStatus {
   std::string version;
   std::string replica;
@@ -82,6 +99,7 @@ struct ServerStatus {
   int64_t compiles = 0;
   int64_t handles = 0;
   std::vector<PlanStatus> plans;
+  std::vector<ModelStatus> models;
 };
 
 }  // namespace opkiln::inline client

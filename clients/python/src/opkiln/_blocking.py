@@ -157,9 +157,9 @@ class Client:
         """Registers a `GraphBuilder`, a Graph message, or the file that `Model.save` wrote."""
         return run_sync(Model._load_graph(self._core, source, name, soc))
 
-    def model(self, name: str) -> "Model":
-        """The graph that the server has under this name."""
-        return run_sync(Model._find(self._core, name))
+    def model(self, name: str, version: int | str | None = None) -> "Model":
+        """The graph that the server has under this name, or a version of it in `--graph-dir`."""
+        return run_sync(Model._find(self._core, name, version))
 
     def put_graph(
         self, graph: kiln_pb2.Graph, name: str | None = None, *, timeout: float | None = None

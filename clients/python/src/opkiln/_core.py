@@ -216,9 +216,15 @@ class Core:
         return await self._put_at_home(partial(self.rpcs.ask, message, deadline), name, deadline)
 
     async def put_with_weights(
-        self, blueprint: Blueprint, name: str | None, soc: str | None, deadline: Deadline
+        self,
+        blueprint: Blueprint,
+        name: str | None,
+        soc: str | None,
+        deadline: Deadline,
+        restores_us: int = 0,
     ) -> kiln_pb2.GraphInfo:
         registration = Registration(blueprint, name, soc)
+        registration.request.restores_us = restores_us
         next_upload = partial(next, registration.uploads(), None)
         keep = {"soc": registration.soc, "keep": True, "ttl": UPLOAD_SECONDS, "timeout": deadline}
         try:
@@ -235,11 +241,16 @@ class Core:
                     await self.release(registration.handles, extended)
 
     async def put_file(
-        self, path: Path, name: str | None, soc: str | None, deadline: Deadline
+        self,
+        path: Path,
+        name: str | None,
+        soc: str | None,
+        deadline: Deadline,
+        restores_us: int = 0,
     ) -> kiln_pb2.GraphInfo:
         async def put(destination: Destination) -> Any:
             with (
-                pieces_of(path, name, soc) as pieces,
+                pieces_of(path, name, soc, restores_us) as pieces,
                 self.rpcs.method("LoadGraph", deadline, destination) as rpc,
             ):
                 return await self.driver.upload(rpc, pieces)
@@ -247,9 +258,14 @@ class Core:
         return await self._put_at_home(put, name, deadline)
 
     async def put_onnx(
-        self, source: OnnxSource, options: kiln_pb2.LoadOnnxRequest, deadline: Deadline
+        self,
+        source: OnnxSource,
+        options: kiln_pb2.LoadOnnxRequest,
+        deadline: Deadline,
+        restores_us: int = 0,
     ) -> kiln_pb2.GraphInfo:
         """With `check_only` in the options, it registers nothing."""
+        options.restores_us = restores_us
         files = await self.driver.offload(partial(OnnxFiles, source), deadline)
         load = partial(self.rpcs.load_onnx, files, options, deadline)
         try:
@@ -289,9 +305,19 @@ class Core:
             message = kiln_pb2.ListGraphsRequest(name=key)
         graph: kiln_pb2.GraphInfo = (await self.names.ask_about(key, message, deadline)).graphs[0]
         # A graph's hash is wherever its name is.
-        if replica := self._home.replica_of_graph(key):
+        if not graph.read_only and (replica := self._home.replica_of_graph(key)):
             self._home.places[graph.hash] = Place(replica, graph.hash)
         return graph
+
+    def replica_of_graph(self, key: str) -> str:
+        return self._home.replica_of_graph(key)
+
+    async def is_running(self, replica: str, deadline: Deadline) -> bool:
+        """Whether the process of that name still answers. A restart gives a server a new name."""
+        status = await self.rpcs.ask(
+            kiln_pb2.GetStatusRequest(), deadline, Destination(replica=replica)
+        )
+        return bool(status.replica == replica)
 
     async def save_graph(self, key: str, path: FilePath) -> None:
         place = self._home.destination_of_graph(key)

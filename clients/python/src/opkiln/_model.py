@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeAlias, TypeVar
@@ -16,6 +17,7 @@ from opkiln._errors import Error, blame, ignore_not_found, may_be_wrong_graph
 from opkiln._feeds import Feeds, in_order
 from opkiln._files import FilePath
 from opkiln._inputs import Input
+from opkiln._names import named_at
 from opkiln._onnx_files import OnnxSource
 from opkiln._out import Out
 from opkiln._request import Options, with_deadline
@@ -28,8 +30,8 @@ GraphSource: TypeAlias = GraphBuilder | kiln_pb2.Graph | FilePath
 _RELOAD_POLL_SECONDS = 0.01
 
 _T = TypeVar("_T")
-# Registers a model's graph and weights.
-_Put: TypeAlias = Callable[[Deadline], Awaitable[kiln_pb2.GraphInfo]]
+# Registers a model's graph and weights. The integer is the request's `restores_us`.
+_Put: TypeAlias = Callable[[Deadline, int], Awaitable[kiln_pb2.GraphInfo]]
 # Core.call, or one of the methods that compile.
 _Method: TypeAlias = Callable[[str, Sequence[Input], Options], Awaitable[_T]]
 
@@ -43,8 +45,10 @@ class BaseModel:
         self._info = info
         self._name = name or None
         self._loaded_hash = info.hash if put else None
-        # Whoever replaces or removes a name means it, so a named model is never loaded again.
-        self._reload = None if name else put
+        # Whoever replaces or removes a name means it, so a named model then drops this.
+        self._reload = put
+        self._named_at_us = named_at(info, name or "")
+        self._replica = core.replica_of_graph(info.hash)
         self._reloading = threading.Lock()
         self._is_deleted = False
 
@@ -52,6 +56,11 @@ class BaseModel:
     def name(self) -> str | None:
         """The name by which any client with the same token calls it, if it has one."""
         return self._name
+
+    @property
+    def version(self) -> int:
+        """Its version in the server's folder, when it was last seen. Any other model has 1."""
+        return self._info.version
 
     @property
     def info(self) -> kiln_pb2.GraphInfo:
@@ -72,7 +81,9 @@ class BaseModel:
         return f"<opkiln model {self._name or info.hash}: {inputs} -> {outputs}>"
 
     @classmethod
-    async def _find(cls, core: Core, name: str) -> Self:
+    async def _find(cls, core: Core, name: str, version: int | str | None) -> Self:
+        if version is not None:
+            name = f"{name}@{version}"
         return cls(core, await core.describe_graph(name), name, None)
 
     @classmethod
@@ -99,13 +110,34 @@ class BaseModel:
     async def _load(cls, core: Core, put: _Put, name: str | None) -> Self:
         # A client without handles then uploads the weights to the replica that has the name.
         await core.names.locate(name, NO_DEADLINE)
-        return cls(core, await put(NO_DEADLINE), name, put)
+        return cls(core, await put(NO_DEADLINE, 0), name, put)
 
     async def _describe(self, deadline: Deadline) -> kiln_pb2.GraphInfo:
         if not self._name:
             return self._info
-        info = self._info = await self._core.describe_graph(self._name, deadline)
+        known, replica = self._info, self._replica
+        present = None
+        with ignore_not_found() if self._reload else nullcontext():
+            present = await self._core.describe_graph(self._name, deadline)
+        if (put := self._reload) and not (present and present.hash == self._loaded_hash):
+            if await self._was_lost(replica, present, deadline):
+                await self._restore(known, put, deadline)
+                present = None
+            else:
+                self._reload = None
+        info = self._info = present or await self._core.describe_graph(self._name, deadline)
         return info
+
+    async def _was_lost(
+        self, replica: str, present: kiln_pb2.GraphInfo | None, deadline: Deadline
+    ) -> bool:
+        """Whether a restart has cost this model its name, and not a removal or a later put."""
+        is_replaced = present is not None and (
+            present.read_only or named_at(present, self._name or "") > self._named_at_us
+        )
+        return not (
+            is_replaced or self._is_deleted or await self._core.is_running(replica, deadline)
+        )
 
     async def _call(self, feeds: Feeds, options: Options) -> Result:
         options, deadline = with_deadline(options, "the model")
@@ -116,14 +148,19 @@ class BaseModel:
             try:
                 result = await self._core.call(self._name, in_order(info, feeds), options)
             except Error as error:
-                if not may_be_wrong_graph(error):
-                    raise
-                if (await self._describe(deadline)).hash == info.hash:
+                may_be_lost = error.code is grpc.StatusCode.NOT_FOUND and self._reload
+                if not may_be_lost and (
+                    not may_be_wrong_graph(error)
+                    or (await self._describe(deadline)).hash == info.hash
+                ):
                     raise
             else:
                 if result.stats.graph == info.hash:
                     return result
                 # The new graph may take its inputs in another order, or in other dtypes.
+                present = await self._describe(deadline)
+                if present.hash == result.stats.graph and present.inputs == info.inputs:
+                    return result
                 await self._core.discard(result, deadline)
         return await self._feed(self._core.call, feeds, options)
 
@@ -154,16 +191,17 @@ class BaseModel:
         """
         info = await self._describe(deadline)
         while True:
+            replica = self._replica
             try:
                 return await action(info)
             except Error as error:
                 is_lost = error.code is grpc.StatusCode.NOT_FOUND and info.hash in error.message
                 if not is_lost or self._is_deleted:
                     raise
-                if self._reload:
+                if self._reload and not self._name:
                     break
                 lost, info = info, await self._describe(deadline)
-                if info.hash == lost.hash:
+                if info.hash == lost.hash and replica == self._replica:
                     raise
         await self._restore(info, self._reload, deadline)
         return await action(self._info)
@@ -177,14 +215,24 @@ class BaseModel:
         try:
             if self._info is not lost:
                 return
-            info = await put(deadline)
-            if info.hash != lost.hash:
+            try:
+                info = await put(deadline, self._named_at_us)
+            except Error as error:
+                if error.code not in {grpc.StatusCode.ALREADY_EXISTS, grpc.StatusCode.ABORTED}:
+                    raise
+                # A later put has the name.
+                self._reload = None
+                return
+            if info.hash != self._loaded_hash:
+                if self._name:
+                    await self._core.delete_graph(self._name, deadline)
                 raise Error(
                     grpc.StatusCode.FAILED_PRECONDITION,
                     "the server no longer has the model, and its file or its weights have changed"
                     " since it was loaded; load it again",
                 )
             self._info = info
+            self._replica = self._core.replica_of_graph(info.hash)
         finally:
             self._reloading.release()
 

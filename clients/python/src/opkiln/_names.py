@@ -123,7 +123,7 @@ class Names:
         for replica in await self._list_replicas(deadline) or [""]:
             for graph in await self._graphs_of(replica, "", deadline):
                 for name in graph.names:
-                    put = _named_at(graph, name), graph.hash
+                    put = named_at(graph, name), graph.hash
                     latest_puts[name] = max(put, latest_puts.get(name, put))
                 del graph.names[:], graph.named_at_us[:]
                 graphs.setdefault(graph.hash, graph)
@@ -174,11 +174,18 @@ class Names:
         """Finds and records the replica with the latest put. `preferred` wins a tie.
 
         `epoch` must have been read before the lookup began. The result is None on a lone server,
-        and for a read-only graph, which every replica has.
+        and for a read-only graph that every replica has.
         """
         expires = math.inf if _is_hash(key) else time.monotonic() + _LEASE_SECONDS
-        found = await self._holders_of(key, deadline) if key else []
+        replicas = await self._list_replicas(deadline) if key else []
+        found = await self._holders_of(key, replicas, deadline)
         holders = [holder for holder in found if not holder.graph.read_only]
+        if not holders and 0 < len(found) < len(replicas):
+            # Replicas load a new file of their folder at slightly different times.
+            first = min(found, key=lambda holder: holder.replica != preferred)
+            expires = time.monotonic() + _LEASE_SECONDS
+            self._home.places[key] = Place(first.replica, first.graph.hash, expires=expires)
+            return self._home.places[key]
         if not holders:
             if found:
                 self._home.places[key] = Place()
@@ -202,12 +209,12 @@ class Names:
         with ignore_not_found():
             await self._rpcs.ask(kiln_pb2.DeleteGraphRequest(name=key), deadline, only_there)
 
-    async def _holders_of(self, key: str, deadline: Deadline) -> list[_Holder]:
+    async def _holders_of(self, key: str, replicas: list[str], deadline: Deadline) -> list[_Holder]:
         holders = []
-        for replica in await self._list_replicas(deadline):
+        for replica in replicas:
             with ignore_not_found():
                 (graph,) = await self._graphs_of(replica, key, deadline)
-                holders.append(_Holder(replica, graph, _named_at(graph, key)))
+                holders.append(_Holder(replica, graph, named_at(graph, key)))
         return holders
 
     async def _graphs_of(
@@ -227,6 +234,6 @@ def _is_hash(key: str) -> bool:
     return key.startswith("sha256:")
 
 
-def _named_at(graph: kiln_pb2.GraphInfo, name: str) -> int:
+def named_at(graph: kiln_pb2.GraphInfo, name: str) -> int:
     """When the name was put, or 0 if the graph lacks it."""
     return dict(zip(graph.names, graph.named_at_us, strict=False)).get(name, 0)

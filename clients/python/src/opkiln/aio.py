@@ -132,8 +132,8 @@ class Client:
     ) -> "Model":
         return await Model._load_graph(self._core, source, name, soc)
 
-    async def model(self, name: str) -> "Model":
-        return await Model._find(self._core, name)
+    async def model(self, name: str, version: int | str | None = None) -> "Model":
+        return await Model._find(self._core, name, version)
 
     async def put_graph(
         self, graph: kiln_pb2.Graph, name: str | None = None, *, timeout: float | None = None

@@ -247,13 +247,14 @@ class GetStatusRequest(_message.Message):
     def __init__(self, plans: bool = ...) -> None: ...
 
 class GetStatusResponse(_message.Message):
-    __slots__ = ["caches", "compiles", "default_soc", "devices", "handles", "isa", "plans", "replica", "threads", "uptime_seconds", "version"]
+    __slots__ = ["caches", "compiles", "default_soc", "devices", "handles", "isa", "models", "plans", "replica", "threads", "uptime_seconds", "version"]
     CACHES_FIELD_NUMBER: _ClassVar[int]
     COMPILES_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_SOC_FIELD_NUMBER: _ClassVar[int]
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     HANDLES_FIELD_NUMBER: _ClassVar[int]
     ISA_FIELD_NUMBER: _ClassVar[int]
+    MODELS_FIELD_NUMBER: _ClassVar[int]
     PLANS_FIELD_NUMBER: _ClassVar[int]
     REPLICA_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
@@ -265,12 +266,13 @@ class GetStatusResponse(_message.Message):
     devices: _containers.RepeatedCompositeFieldContainer[DeviceStatus]
     handles: int
     isa: str
+    models: _containers.RepeatedCompositeFieldContainer[ModelStatus]
     plans: _containers.RepeatedCompositeFieldContainer[PlanStatus]
     replica: str
     threads: int
     uptime_seconds: float
     version: str
-    def __init__(self, version: _Optional[str] = ..., replica: _Optional[str] = ..., uptime_seconds: _Optional[float] = ..., isa: _Optional[str] = ..., threads: _Optional[int] = ..., default_soc: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceStatus, _Mapping]]] = ..., caches: _Optional[_Iterable[_Union[CacheStatus, _Mapping]]] = ..., compiles: _Optional[int] = ..., handles: _Optional[int] = ..., plans: _Optional[_Iterable[_Union[PlanStatus, _Mapping]]] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., replica: _Optional[str] = ..., uptime_seconds: _Optional[float] = ..., isa: _Optional[str] = ..., threads: _Optional[int] = ..., default_soc: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[DeviceStatus, _Mapping]]] = ..., caches: _Optional[_Iterable[_Union[CacheStatus, _Mapping]]] = ..., compiles: _Optional[int] = ..., handles: _Optional[int] = ..., plans: _Optional[_Iterable[_Union[PlanStatus, _Mapping]]] = ..., models: _Optional[_Iterable[_Union[ModelStatus, _Mapping]]] = ...) -> None: ...
 
 class Graph(_message.Message):
     __slots__ = ["inputs", "nodes", "outputs", "weights"]
@@ -285,7 +287,7 @@ class Graph(_message.Message):
     def __init__(self, inputs: _Optional[_Iterable[_Union[GraphInput, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[GraphOutput, _Mapping]]] = ..., weights: _Optional[_Iterable[_Union[GraphWeight, _Mapping]]] = ...) -> None: ...
 
 class GraphInfo(_message.Message):
-    __slots__ = ["bytes", "device", "hash", "inputs", "named_at_us", "names", "nodes", "outputs", "read_only", "weight_bytes", "weights"]
+    __slots__ = ["bytes", "device", "hash", "inputs", "named_at_us", "names", "nodes", "outputs", "read_only", "version", "weight_bytes", "weights"]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     HASH_FIELD_NUMBER: _ClassVar[int]
@@ -295,6 +297,7 @@ class GraphInfo(_message.Message):
     NODES_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     READ_ONLY_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
     bytes: int
@@ -306,9 +309,10 @@ class GraphInfo(_message.Message):
     nodes: int
     outputs: _containers.RepeatedCompositeFieldContainer[GraphOutput]
     read_only: bool
+    version: int
     weight_bytes: int
     weights: int
-    def __init__(self, hash: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., inputs: _Optional[_Iterable[_Union[GraphInput, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[GraphOutput, _Mapping]]] = ..., nodes: _Optional[int] = ..., bytes: _Optional[int] = ..., weights: _Optional[int] = ..., weight_bytes: _Optional[int] = ..., device: _Optional[str] = ..., read_only: bool = ..., named_at_us: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, hash: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., inputs: _Optional[_Iterable[_Union[GraphInput, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[GraphOutput, _Mapping]]] = ..., nodes: _Optional[int] = ..., bytes: _Optional[int] = ..., weights: _Optional[int] = ..., weight_bytes: _Optional[int] = ..., device: _Optional[str] = ..., read_only: bool = ..., named_at_us: _Optional[_Iterable[int]] = ..., version: _Optional[int] = ...) -> None: ...
 
 class GraphInput(_message.Message):
     __slots__ = ["dtype", "name", "optional", "sequence", "shape"]
@@ -389,22 +393,25 @@ class Listing(_message.Message):
     def __init__(self, title: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
 
 class LoadGraphRequest(_message.Message):
-    __slots__ = ["data", "name", "soc"]
+    __slots__ = ["data", "name", "restores_us", "soc"]
     DATA_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    RESTORES_US_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     name: str
+    restores_us: int
     soc: str
-    def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., data: _Optional[bytes] = ..., restores_us: _Optional[int] = ...) -> None: ...
 
 class LoadOnnxRequest(_message.Message):
-    __slots__ = ["check_only", "data", "files", "name", "override", "size", "soc"]
+    __slots__ = ["check_only", "data", "files", "name", "override", "restores_us", "size", "soc"]
     CHECK_ONLY_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OVERRIDE_FIELD_NUMBER: _ClassVar[int]
+    RESTORES_US_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
     check_only: bool
@@ -412,9 +419,10 @@ class LoadOnnxRequest(_message.Message):
     files: _containers.RepeatedCompositeFieldContainer[ExternalFile]
     name: str
     override: _containers.RepeatedScalarFieldContainer[str]
+    restores_us: int
     size: int
     soc: str
-    def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., override: _Optional[_Iterable[str]] = ..., check_only: bool = ..., size: _Optional[int] = ..., data: _Optional[bytes] = ..., files: _Optional[_Iterable[_Union[ExternalFile, _Mapping]]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., override: _Optional[_Iterable[str]] = ..., check_only: bool = ..., size: _Optional[int] = ..., data: _Optional[bytes] = ..., files: _Optional[_Iterable[_Union[ExternalFile, _Mapping]]] = ..., restores_us: _Optional[int] = ...) -> None: ...
 
 class LoadOnnxResponse(_message.Message):
     __slots__ = ["files", "loaded", "ranges", "weight_bytes"]
@@ -427,6 +435,30 @@ class LoadOnnxResponse(_message.Message):
     ranges: _containers.RepeatedCompositeFieldContainer[FileRange]
     weight_bytes: int
     def __init__(self, files: _Optional[_Iterable[str]] = ..., ranges: _Optional[_Iterable[_Union[FileRange, _Mapping]]] = ..., weight_bytes: _Optional[int] = ..., loaded: _Optional[_Union[PutGraphResponse, _Mapping]] = ...) -> None: ...
+
+class ModelStatus(_message.Message):
+    __slots__ = ["call_seconds", "calls", "failed_calls", "failure", "hash", "is_default", "name", "state", "version", "weight_bytes"]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    CALL_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_CALLS_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    HASH_FIELD_NUMBER: _ClassVar[int]
+    IS_DEFAULT_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    call_seconds: float
+    calls: int
+    failed_calls: int
+    failure: str
+    hash: str
+    is_default: bool
+    name: str
+    state: str
+    version: int
+    weight_bytes: int
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., state: _Optional[str] = ..., is_default: bool = ..., failure: _Optional[str] = ..., hash: _Optional[str] = ..., weight_bytes: _Optional[int] = ..., calls: _Optional[int] = ..., call_seconds: _Optional[float] = ..., failed_calls: _Optional[int] = ...) -> None: ...
 
 class Node(_message.Message):
     __slots__ = ["attrs", "graphs", "inputs", "name", "op", "out_dtype", "outputs"]
@@ -528,14 +560,16 @@ class Profile(_message.Message):
     def __init__(self, cores: _Optional[int] = ..., buffer_peak_bytes: _Optional[int] = ..., buffer_capacity_bytes: _Optional[int] = ..., limiting_pipe: _Optional[str] = ..., busy_cycles: _Optional[_Mapping[str, int]] = ..., scalar_fallbacks: _Optional[_Iterable[str]] = ..., trace: _Optional[str] = ...) -> None: ...
 
 class PutGraphRequest(_message.Message):
-    __slots__ = ["graph", "name", "soc"]
+    __slots__ = ["graph", "name", "restores_us", "soc"]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    RESTORES_US_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
     graph: Graph
     name: str
+    restores_us: int
     soc: str
-    def __init__(self, graph: _Optional[_Union[Graph, _Mapping]] = ..., name: _Optional[str] = ..., soc: _Optional[str] = ...) -> None: ...
+    def __init__(self, graph: _Optional[_Union[Graph, _Mapping]] = ..., name: _Optional[str] = ..., soc: _Optional[str] = ..., restores_us: _Optional[int] = ...) -> None: ...
 
 class PutGraphResponse(_message.Message):
     __slots__ = ["graph", "replica"]

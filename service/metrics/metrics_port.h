@@ -13,7 +13,7 @@ struct MHD_Daemon;
 namespace opkiln {
 
 // Serves until it is destroyed, and calls its functions from its own thread.
-class HttpPort {
+class MetricsPort {
  public:
   struct Pages {
     std::function<std::string()> metrics;
@@ -22,16 +22,16 @@ class HttpPort {
     std::string replica;
   };
 
-  static absl::StatusOr<std::unique_ptr<HttpPort>> Start(Pages pages);
-  HttpPort(const HttpPort&) = delete;
-  HttpPort& operator=(const HttpPort&) = delete;
-  ~HttpPort();
+  static absl::StatusOr<std::unique_ptr<MetricsPort>> Start(Pages pages);
+  MetricsPort(const MetricsPort&) = delete;
+  MetricsPort& operator=(const MetricsPort&) = delete;
+  ~MetricsPort();
 
   // The listener that uses this protocol must be destroyed before this object.
   Listener::Protocol protocol();
 
  private:
-  explicit HttpPort(Pages pages) : pages_(std::move(pages)) {}
+  explicit MetricsPort(Pages pages) : pages_(std::move(pages)) {}
 
   Pages pages_;
   MHD_Daemon* daemon_ = nullptr;

@@ -1,15 +1,17 @@
-#include "cli/common/tensors/element.h"
+#include "kernels/tensor/element.h"
 
 #include <array>
 #include <charconv>
 #include <cmath>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "kernels/tensor/number.h"
 #include "kernels/tensor/status.h"
 
-namespace opkiln::cli {
+namespace opkiln {
 namespace {
 
 std::optional<bool> ParseBool(absl::string_view text) {
@@ -31,7 +33,7 @@ absl::StatusOr<Number> ParseNumber(absl::string_view text, DType dtype) {
   double real = 0;
   if (!absl::SimpleAtod(text, &real)) return InvalidArgument(Quote(text), " is not a number");
   // From 2^53 on, the double may be a neighbour of the integer that was meant.
-  if (KindOf(dtype) == Kind::kInteger && std::abs(real) >= 0x1p53) {
+  if (KindOf(dtype) == ValueKind::kInteger && std::abs(real) >= 0x1p53) {
     return InvalidArgument(Name(dtype), " cannot hold ", text, " exactly");
   }
   return Number(real);
@@ -60,23 +62,25 @@ std::string FormatHalf(double value, DType dtype) {
 
 }  // namespace
 
-Kind KindOf(DType dtype) {
-  if (dtype == DType::kBool) return Kind::kBool;
-  return IsFloat(dtype) ? Kind::kReal : Kind::kInteger;
+ValueKind KindOf(DType dtype) {
+  if (dtype == DType::kBool) return ValueKind::kBool;
+  return IsFloat(dtype) ? ValueKind::kReal : ValueKind::kInteger;
 }
 
-std::optional<Kind> KindOf(absl::string_view text) {
-  if (ParseBool(text)) return Kind::kBool;
+std::optional<ValueKind> KindOf(absl::string_view text) {
+  if (ParseBool(text)) return ValueKind::kBool;
   if (double real = 0; !absl::SimpleAtod(text, &real)) return std::nullopt;
-  return text.find_first_not_of("+-0123456789") == absl::string_view::npos ? Kind::kInteger
-                                                                           : Kind::kReal;
+  return text.find_first_not_of("+-0123456789") == absl::string_view::npos ? ValueKind::kInteger
+                                                                           : ValueKind::kReal;
 }
 
 absl::Status ParseElement(absl::string_view text, DType dtype, std::byte* element) {
   ASSIGN_OR_RETURN(const Number number, ParseNumber(text, dtype));
   RETURN_IF_ERROR(StoreNumber(number, dtype, element));
-  const bool asks_for_infinity = text.find_first_of("iI") != absl::string_view::npos;
-  if (std::isinf(ToDouble(LoadNumber(dtype, element))) && !asks_for_infinity) {
+  const auto asks_for_infinity = [&] {
+    return text.find_first_of("iI") != absl::string_view::npos;
+  };
+  if (std::isinf(ToDouble(LoadNumber(dtype, element))) && !asks_for_infinity()) {
     return InvalidArgument(Name(dtype), " cannot hold ", text, "; write inf, or use a wider dtype");
   }
   return absl::OkStatus();
@@ -91,4 +95,9 @@ std::string FormatElement(DType dtype, const std::byte* element) {
   return {text.begin(), std::to_chars(text.begin(), text.end(), static_cast<float>(value)).ptr};
 }
 
-}  // namespace opkiln::cli
+std::string DatatypeName(DType dtype) {
+  return absl::AsciiStrToUpper(
+      absl::StrReplaceAll(Name(dtype), {{"bfloat", "bf"}, {"float", "fp"}}));
+}
+
+}  // namespace opkiln

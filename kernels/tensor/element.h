@@ -10,15 +10,15 @@
 #include "absl/strings/string_view.h"
 #include "kernels/tensor/dtype.h"
 
-namespace opkiln::cli {
+namespace opkiln {
 
 // How a value is written. Each kind can stand for those before it.
-enum class Kind : uint8_t { kBool, kInteger, kReal };
+enum class ValueKind : uint8_t { kBool, kInteger, kReal };
 
-Kind KindOf(DType dtype);
+ValueKind KindOf(DType dtype);
 
 // Nothing, unless the text is a number, nan, inf, true or false.
-std::optional<Kind> KindOf(absl::string_view text);
+std::optional<ValueKind> KindOf(absl::string_view text);
 
 // A float dtype takes the nearest value, but refuses to overflow. An integer dtype must be exact.
 absl::Status ParseElement(absl::string_view text, DType dtype, std::byte* element);
@@ -26,4 +26,7 @@ absl::Status ParseElement(absl::string_view text, DType dtype, std::byte* elemen
 // The shortest text that ParseElement reads back as this element. A bool is 0 or 1.
 std::string FormatElement(DType dtype, const std::byte* element);
 
-}  // namespace opkiln::cli
+// As the Open Inference Protocol spells it: "FP32".
+std::string DatatypeName(DType dtype);
+
+}  // namespace opkiln

@@ -1,4 +1,4 @@
-#include "service/metrics/http_port.h"
+#include "service/metrics/metrics_port.h"
 
 #include <microhttpd.h>
 
@@ -15,7 +15,7 @@ struct Page {
   std::string text;
 };
 
-Page Find(const HttpPort::Pages& pages, absl::string_view path) {
+Page Find(const MetricsPort::Pages& pages, absl::string_view path) {
   if (path == "/metrics") return {MHD_HTTP_OK, pages.metrics()};
   if (path != "/healthz") return {MHD_HTTP_NOT_FOUND, "the pages are /metrics and /healthz\n"};
   if (pages.healthy()) return {MHD_HTTP_OK, "serving\n"};
@@ -26,7 +26,7 @@ Page Find(const HttpPort::Pages& pages, absl::string_view path) {
 MHD_Result Answer(void* state, MHD_Connection* connection, const char* path, const char* /*method*/,
                   const char* /*version*/, const char* /*body*/, size_t* /*body_size*/,
                   void** /*request_state*/) {
-  const auto& pages = *static_cast<const HttpPort::Pages*>(state);
+  const auto& pages = *static_cast<const MetricsPort::Pages*>(state);
   Page page = Find(pages, path);
   MHD_Response* response =
       MHD_create_response_from_buffer(page.text.size(), page.text.data(), MHD_RESPMEM_MUST_COPY);
@@ -46,8 +46,8 @@ bool HasWholeHead(absl::string_view request) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpPort>> HttpPort::Start(Pages pages) {
-  std::unique_ptr<HttpPort> http(new HttpPort(std::move(pages)));
+absl::StatusOr<std::unique_ptr<MetricsPort>> MetricsPort::Start(Pages pages) {
+  std::unique_ptr<MetricsPort> http(new MetricsPort(std::move(pages)));
   constexpr unsigned kFlags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_NO_LISTEN_SOCKET | MHD_USE_ITC;
   http->daemon_ = MHD_start_daemon(kFlags, 0, nullptr, nullptr, Answer, &http->pages_,
                                    MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, MHD_OPTION_END);
@@ -55,9 +55,9 @@ absl::StatusOr<std::unique_ptr<HttpPort>> HttpPort::Start(Pages pages) {
   return http;
 }
 
-HttpPort::~HttpPort() { MHD_stop_daemon(daemon_); }
+MetricsPort::~MetricsPort() { MHD_stop_daemon(daemon_); }
 
-Listener::Protocol HttpPort::protocol() {
+Listener::Protocol MetricsPort::protocol() {
   const auto adopt = [this](int socket, int /*listening*/) {
     SocketAddress peer;
     getpeername(socket, peer.get(), &peer.size);
