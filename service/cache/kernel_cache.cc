@@ -36,6 +36,7 @@ struct KernelCache::Build {
   std::atomic<bool> is_abandoned = false;
   std::shared_ptr<Executable> executable;
   bool wants_code = false;
+  Urgency urgency = Urgency::kBackground;
   // The first symbol that no compile has been started for, and how many are under way.
   size_t next_symbol = 0;
   int compiling = 0;
@@ -77,7 +78,7 @@ void KernelCache::Ticket::AwaitPlan(Listener listener) {
   listener(std::move(state));
 }
 
-void KernelCache::Ticket::AwaitCode(Listener listener) {
+void KernelCache::Ticket::AwaitCode(Listener listener, Urgency urgency) {
   std::unique_lock lock(cache_.mutex_);
   if (build_->is_complete) {
     absl::StatusOr<Found> state = build_->State();
@@ -86,6 +87,7 @@ void KernelCache::Ticket::AwaitCode(Listener listener) {
     return;
   }
   build_->code_listeners.push_back(std::move(listener));
+  build_->urgency = std::max(build_->urgency, urgency);
   const bool starts = !std::exchange(build_->wants_code, true) && build_->executable != nullptr;
   lock.unlock();
   if (starts) cache_.Compile(build_);
@@ -132,13 +134,14 @@ absl::StatusOr<KernelCache::Lookup> KernelCache::Find(const PlanRequest& request
 
 absl::StatusOr<KernelCache::Found> KernelCache::Await(const PlanRequest& request,
                                                       const Planner& planner,
-                                                      absl::FunctionRef<absl::Status()> check) {
+                                                      absl::FunctionRef<absl::Status()> check,
+                                                      Urgency urgency) {
   ASSIGN_OR_RETURN(const Lookup lookup, Find(request, planner));
   if (lookup.ticket == nullptr) return lookup.found;
   const auto promise = std::make_shared<std::promise<absl::StatusOr<Found>>>();
   auto found = promise->get_future();
   lookup.ticket->AwaitCode(
-      [promise](absl::StatusOr<Found> result) { promise->set_value(std::move(result)); });
+      [promise](absl::StatusOr<Found> result) { promise->set_value(std::move(result)); }, urgency);
   while (found.wait_for(std::chrono::milliseconds(5)) != std::future_status::ready) {
     RETURN_IF_ERROR(check());
   }
@@ -197,9 +200,10 @@ void KernelCache::Compile(const std::shared_ptr<Build>& build) {
   std::vector<Executable::Symbol>& symbols = build->executable->symbols;
   std::vector<size_t> started;
   std::unique_lock lock(mutex_);
+  const int most = build->urgency == Urgency::kCall ? compile_threads_ : 1;
   for (size_t& next = build->next_symbol; next < symbols.size(); ++next) {
     if (symbols[next].code != nullptr) continue;
-    if (build->compiling == compile_threads_ || build->is_abandoned) break;
+    if (build->compiling == most || build->is_abandoned) break;
     started.push_back(next);
     ++build->compiling;
   }

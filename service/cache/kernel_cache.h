@@ -33,6 +33,10 @@ class KernelCache {
  public:
   using Planner = std::function<absl::StatusOr<Executable>(const PlanRequest&, const PlanOptions&)>;
 
+  // A build that only the background waits for compiles one routine at a time, and so leaves CPUs
+  // to the calls that run meanwhile.
+  enum class Urgency : uint8_t { kBackground, kCall };
+
   struct Found {
     // Null while it is being planned. It cannot run until it has its code.
     std::shared_ptr<const Executable> executable;
@@ -55,7 +59,7 @@ class KernelCache {
     absl::StatusOr<Found> Peek() const;
     void AwaitPlan(Listener listener);
     // Nothing is compiled until somebody asks for this.
-    void AwaitCode(Listener listener);
+    void AwaitCode(Listener listener, Urgency urgency = Urgency::kCall);
 
    private:
     KernelCache& cache_;
@@ -87,7 +91,8 @@ class KernelCache {
   // Waits for the code. Meanwhile it calls `check` every few milliseconds, and gives up if that
   // fails.
   absl::StatusOr<Found> Await(const PlanRequest& request, const Planner& planner = MakeExecutable,
-                              absl::FunctionRef<absl::Status()> check = absl::OkStatus);
+                              absl::FunctionRef<absl::Status()> check = absl::OkStatus,
+                              Urgency urgency = Urgency::kCall);
 
   // Every plan that is not tiny fails with this status, from now on. Call it once.
   void StopPlanning(absl::Status reason);

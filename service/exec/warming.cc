@@ -66,22 +66,23 @@ bool FillWithOnes(CallSpec& spec) {
   return true;
 }
 
-absl::Status Compile(ServerCore& core, const CallSpec& spec,
+absl::Status Compile(ServerCore& core, const CallSpec& spec, KernelCache::Urgency urgency,
                      const std::function<bool()>& is_cancelled) {
   ASSIGN_OR_RETURN(const ResolvedCall call, Resolve(core, spec, *spec.callee));
   const auto check = [&] { return is_cancelled() ? absl::CancelledError() : absl::OkStatus(); };
-  return core.cache().Await(call.request, call.planner, check).status();
+  return core.cache().Await(call.request, call.planner, check, urgency).status();
 }
 
 }  // namespace
 
 bool Warm(ServerCore& core, const std::shared_ptr<const LoadedGraph>& graph,
-          absl::Span<const Example> examples, const std::function<bool()>& is_cancelled) {
+          absl::Span<const Example> examples, const std::function<bool()>& is_cancelled,
+          KernelCache::Urgency urgency) {
   bool suits = false;
   Duration spent_on_runs{};
   for (const Example& example : examples) {
     CallSpec spec = CallLike(example, graph);
-    if (is_cancelled() || !Compile(core, spec, is_cancelled).ok()) continue;
+    if (is_cancelled() || !Compile(core, spec, urgency, is_cancelled).ok()) continue;
     suits = true;
     if (spent_on_runs >= kTimeForRuns || !FillWithOnes(spec)) continue;
     BlockingCall warm_up(core);

@@ -17,6 +17,7 @@ namespace opkiln {
 // It blocks, and counts in no metric.
 bool Warm(ServerCore& core, const std::shared_ptr<const LoadedGraph>& graph,
           absl::Span<const RecentCalls::Example> examples,
-          const std::function<bool()>& is_cancelled);
+          const std::function<bool()>& is_cancelled,
+          KernelCache::Urgency urgency = KernelCache::Urgency::kBackground);
 
 }  // namespace opkiln

@@ -113,8 +113,12 @@ absl::Status FolderModel::Prepare(const std::shared_ptr<const LoadedGraph>& grap
   const absl::StatusOr<Callee> serving = *table().Find({name_}, Clock::now());
   if (serving.ok()) RETURN_IF_ERROR(CheckDoubt(graph->doubt, name_, *serving->graph));
   if (!context_.warms) return absl::OkStatus();
-  if (!serving.ok() || !Warm(context_.core, graph, serving->recent->List(), context_.is_cancelled))
-    Warm(context_.core, graph, {RecentCalls::Example()}, context_.is_cancelled);
+  using Urgency = KernelCache::Urgency;
+  const auto warm = [&](absl::Span<const RecentCalls::Example> examples) {
+    return Warm(context_.core, graph, examples, context_.is_cancelled,
+                context_.is_starting ? Urgency::kCall : Urgency::kBackground);
+  };
+  if (!serving.ok() || !warm(serving->recent->List())) warm({RecentCalls::Example()});
   return absl::OkStatus();
 }
 
