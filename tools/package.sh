@@ -44,6 +44,22 @@ make_image() (
   tools/buildah.sh rmi --prune >/dev/null
 )
 
+# Gives compose.yaml each image that it would build or pull, apart from Grafana's, and Compose itself.
+make_compose_images() (
+  make_image "$@"
+  install_packages compose
+  cd "$root"
+  tools/buildah.sh tag opkiln docker.io/library/opkiln-{opkiln,load}
+  local image
+  for image in library/haproxy prom/prometheus; do
+    tools/buildah.sh build --format docker --pull-never --layers -f tests/deploy/stand_ins.Dockerfile \
+      --target "${image#*/}" -t "docker.io/$image:$(grep -oP "image: .*${image#*/}:\K.*" deploy/compose.yaml)" \
+      tests/deploy >&2
+  done
+  [[ -x build/compose/bin/docker-compose ]] ||
+    micromamba create -qy -p build/compose -c conda-forge docker-compose=5.5 >&2
+)
+
 # with_image_binary COMMAND... runs it with the image's binary, and so its gRPC, as the one under test.
 with_image_binary() (
   local container

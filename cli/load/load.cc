@@ -6,6 +6,7 @@
 #include <iostream>
 #include <memory>
 
+#include "absl/strings/match.h"
 #include "cli/commands.h"
 #include "cli/common/calls/call_options.h"
 #include "cli/common/flags/flag_values.h"
@@ -65,6 +66,10 @@ absl::StatusOr<Settings> SettingsOf(const Scenario& scenario, const Options& opt
   ASSIGN_OR_RETURN(const Settings settings, MakeSettings(scenario.settings, values));
   if (is_url && settings.transport != Transport::kHttp)
     return InvalidArgument("--target is a URL, so the transport must be http");
+  if (options.connection.client.UsesTls() &&
+      absl::StartsWithIgnoreCase(options.connection.target, "http://")) {
+    return InvalidArgument("TLS needs a --target that starts with https://");
+  }
   const bool limits_an_entry = std::ranges::any_of(
       scenario.mix, [](const EntrySpec& spec) { return spec.max_p99.has_value(); });
   if (settings.sweep && !settings.max_p99 && !limits_an_entry) {

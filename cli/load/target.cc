@@ -14,6 +14,16 @@ absl::Status CheckSharesMemory(const Client& client, const std::string& address)
       "--shared-memory: the server at ", Quote(address), " is on another host, or behind a proxy"));
 }
 
+// An operator lists float32 for an input that takes many dtypes. Any other is one that it needs.
+ArgumentInfo RuleFor(const GraphInput& listed) {
+  ArgumentInfo input{listed.name};
+  for (const DType dtype : kAllDTypes.List()) {
+    if (listed.dtype == DType::kFloat32 || listed.dtype == dtype)
+      input.dtypes.emplace_back(Name(dtype));
+  }
+  return input;
+}
+
 }  // namespace
 
 absl::StatusOr<Target> Target::Connect(ConnectionOptions options, const Settings& settings) {
@@ -64,7 +74,10 @@ absl::StatusOr<Signature> Target::Describe(const std::string& op) const {
   if (http) {
     ASSIGN_OR_RETURN(signature.inputs, http->Describe(op));
   }
-  if (clients.empty()) return signature;
+  if (clients.empty()) {
+    for (const GraphInput& input : signature.inputs) signature.op.inputs.push_back(RuleFor(input));
+    return signature;
+  }
   ASSIGN_OR_RETURN(signature.op, clients.front().GetOperator(op));
   signature.inputs.clear();
   if (signature.op.family != "Graphs") return signature;

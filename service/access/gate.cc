@@ -33,7 +33,12 @@ absl::string_view TraceparentOf(absl::string_view header) {
     return form == '-' ? c == '-' : absl::ascii_isxdigit(c) && !absl::ascii_isupper(c);
   };
   const absl::string_view known = header.substr(0, kForm.size());
-  return std::ranges::equal(known, kForm, fits) ? known : absl::string_view();
+  if (!std::ranges::equal(known, kForm, fits)) return {};
+  const auto is_zeros = [&](size_t at, size_t size) {
+    return known.substr(at, size) == kForm.substr(at, size);
+  };
+  const bool is_reserved = absl::StartsWith(known, "ff") || is_zeros(3, 32) || is_zeros(36, 16);
+  return is_reserved ? absl::string_view() : known;
 }
 
 }  // namespace

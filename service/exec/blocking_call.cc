@@ -11,7 +11,8 @@ constexpr auto kCancellationPeriod = std::chrono::milliseconds(20);
 }  // namespace
 
 BlockingCall::BlockingCall(ServerCore& core, OutputCheck check_outputs)
-    : check_outputs_(std::move(check_outputs)),
+    : core_(core),
+      check_outputs_(std::move(check_outputs)),
       loop_([this] {
         const std::lock_guard lock(mutex_);
         has_posted_ = true;
@@ -32,8 +33,9 @@ Call& BlockingCall::Run(const CallSpec& spec, const absl::Status& checked,
   while (!call_->ended()) {
     const Time next_check = Clock::now() + kCancellationPeriod;
     const Time until = std::min(loop_.RunTimers().value_or(next_check), next_check);
-    if (!call_->ended() && !RunPosted(until) && is_cancelled())
-      call_->Fail(absl::CancelledError("the client went away"));
+    if (call_->ended() || RunPosted(until) || !is_cancelled()) continue;
+    const absl::Status serving = core_.CheckServing();
+    call_->Fail(serving.ok() ? absl::CancelledError("the client went away") : serving);
   }
   return *call_;
 }

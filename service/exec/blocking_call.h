@@ -34,6 +34,7 @@ class BlockingCall final : private Call::Owner {
   // Runs what is posted before `until`, and says whether there was anything.
   bool RunPosted(Time until);
 
+  ServerCore& core_;
   const OutputCheck check_outputs_;
   std::mutex mutex_;
   std::condition_variable posted_;

@@ -57,16 +57,22 @@ void Call::Start(const CallSpec& spec, const absl::Status& checked) {
 }
 
 void Call::Label(const CallSpec& spec, const Callee& callee) {
-  if (callee.op != nullptr) record_.op = std::string(callee.op->name);
-  if (!callee.graph) return;
+  if (callee.op != nullptr) {
+    record_.op = std::string(callee.op->name);
+    return;
+  }
+  // A model that cannot serve still counts its calls.
+  meter_ =
+      callee.graph ? callee.meter : core_.catalogue().models().MeterOf(ModelKey::Parse(spec.op));
+  if (!callee.graph && !meter_) return;
   record_.op = kAnyGraph;
   record_.model = spec.op;
-  meter_ = callee.meter;
   recent_ = callee.recent;
 }
 
 absl::Status Call::Begin(const CallSpec& spec) {
   const absl::StatusOr<Callee> callee = FindCallee(core_, spec);
+  if (!callee.ok()) Label(spec, {});
   // The model may have come since the transport missed it, but the rest is still to be decoded.
   if (IsNotLoaded(callee.status()) || spec.finish_decoding) return AwaitModel(spec);
   RETURN_IF_ERROR(callee.status());
@@ -74,7 +80,6 @@ absl::Status Call::Begin(const CallSpec& spec) {
 }
 
 absl::Status Call::AwaitModel(const CallSpec& spec) {
-  record_.op = kAnyGraph;
   ASSIGN_OR_RETURN(const Soc* soc, core_.devices().SocOrDefault(spec.soc));
   ASSIGN_OR_RETURN(device_, core_.devices().Pick(*soc));
   ResolvedCall early = WithoutCallee(spec);

@@ -18,6 +18,8 @@ Connections::Connection::Connection(Connections& all, int socket) : all_(all), s
     if (quietest != all_.open_.end()) (*quietest)->CutOff();
   }
   place_ = all_.open_.insert(all_.open_.end(), this);
+  // While all others are being served, so many more may come and hear of the overload.
+  if (std::ssize(all_.open_) > int64_t{2} * all_.limits_.connections) CutOff();
 }
 
 Connections::Connection::~Connection() {
@@ -45,7 +47,16 @@ absl::Status Connections::Connection::Hold(int64_t bytes) {
   const Time now = Clock::now();
   const std::lock_guard lock(all_.mutex_);
   if (is_cut_off_) return absl::CancelledError("the connection was too slow");
-  const auto fits = [&] { return all_.bytes_ - bytes_ + bytes <= all_.limits_.bytes; };
+  // A few large bodies must not shut out all the usual ones.
+  const int64_t limit = all_.limits_.bytes;
+  const int64_t room = bytes > limit / 64 ? limit - limit / 8 : limit;
+  if (bytes > room) {
+    return Reject(
+        Rejection::kTooLarge,
+        absl::StrCat("this JSON needs ", FormatBytes(bytes), " of memory, but a request may take ",
+                     FormatBytes(room), ", so send tensors as binary data"));
+  }
+  const auto fits = [&] { return bytes <= bytes_ || all_.bytes_ - bytes_ + bytes <= room; };
   for (auto next = all_.open_.begin(); next != all_.open_.end() && !fits();) {
     Connection& other = **next++;
     const bool is_slow = other.awaits_client_ && now - other.since_ >= all_.limits_.patience;
@@ -54,7 +65,7 @@ absl::Status Connections::Connection::Hold(int64_t bytes) {
   if (!fits()) {
     return Reject(Rejection::kQueueFull,
                   absl::StrCat("the bodies of other HTTP requests leave no room for ",
-                               FormatBytes(bytes), " among ", FormatBytes(all_.limits_.bytes)));
+                               FormatBytes(bytes), " among ", FormatBytes(limit)));
   }
   if (bytes_ == 0) since_ = now;
   all_.bytes_ += bytes - std::exchange(bytes_, bytes);

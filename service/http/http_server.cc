@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
 #include <mutex>
 #include <optional>
+#include <thread>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -27,6 +29,8 @@ namespace {
 // For a request's head, and for each piece of its body.
 constexpr size_t kBufferBytes = 128 * kKiB;
 constexpr int64_t kLargestQuestion = 64 * kKiB;
+// The largest body and the largest response fit, and so does the parsing of 64 MiB of JSON.
+constexpr int64_t kLeastRoomForBodies = 640 * kMiB;
 constexpr const char* kTlsVersions = "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1";
 
 struct Peer {
@@ -110,7 +114,7 @@ class HttpServer::Daemon {
         gate_(gate),
         service_(core, protocol, gate),
         connections_({.connections = settings.most_connections,
-                      .bytes = std::max(UsableMemoryBytes() / 20, 2 * wire::kMaxMessageBytes),
+                      .bytes = std::max(UsableMemoryBytes() / 20, kLeastRoomForBodies),
                       .patience = Pace::Patience(core.stall_timeout())}) {
     if (settings.certificates) tls_.emplace(settings.certificates);
   }
@@ -121,8 +125,8 @@ class HttpServer::Daemon {
     const auto idle = std::chrono::ceil<std::chrono::seconds>(core_.stall_timeout());
     std::vector<MHD_OptionItem> options{
         {MHD_OPTION_CONNECTION_TIMEOUT, std::min<intptr_t>(idle.count(), 1'000'000)},
-        // Those that have been cut off count until their threads have ended.
-        {MHD_OPTION_CONNECTION_LIMIT, intptr_t{2} * settings_.most_connections},
+        // Version 0.9.75 deadlocks when a connection that it is handed passes its own limit.
+        {MHD_OPTION_CONNECTION_LIMIT, INT_MAX},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, kBufferBytes},
         {MHD_OPTION_NOTIFY_CONNECTION, reinterpret_cast<intptr_t>(&OnConnection), this},
         {MHD_OPTION_NOTIFY_COMPLETED, reinterpret_cast<intptr_t>(&OnCompleted), this}};
@@ -151,6 +155,10 @@ class HttpServer::Daemon {
 
   void Stop() {
     is_stopping_ = true;
+    // Long enough for the calls that this cancels to be answered.
+    const Time deadline = Clock::now() + std::chrono::milliseconds(250);
+    while (!idle() && Clock::now() < deadline)
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
     const std::lock_guard lock(mutex_);
     if (daemon_ != nullptr) MHD_stop_daemon(std::exchange(daemon_, nullptr));
   }

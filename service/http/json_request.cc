@@ -2,6 +2,8 @@
 
 #include <simdjson.h>
 
+#include <array>
+#include <set>
 #include <string>
 
 #include "absl/strings/ascii.h"
@@ -21,8 +23,9 @@ using inference::InferParameter;
 using inference::ModelInferRequest;
 using Parameters = google::protobuf::Map<std::string, InferParameter>;
 
-// Above any rank, so that the usual check names a shape's fault.
+// These lie above the protocol's own limits, whose checks have more to say.
 constexpr int kMostAxes = 64;
+constexpr int kMostKeys = 1024;
 
 // A scalar as it is written, or the first character of a list or an object. The library refuses
 // NaN and Infinity as numbers, but Python writes them and Triton reads them.
@@ -37,6 +40,8 @@ absl::Status Expected(absl::string_view what, json::value value) {
   return InvalidArgument("expected ", what, ", but found ", Quote(TokenOf(value)));
 }
 
+absl::Status NoneOf(absl::string_view keys) { return InvalidArgument("the keys here are ", keys); }
+
 absl::Status ReadText(json::value value, std::string* text) {
   if (!StartsWith(value, '"')) return Expected("a string", value);
   *text = std::string_view(value.get_string());
@@ -46,8 +51,11 @@ absl::Status ReadText(json::value value, std::string* text) {
 // Calls `read` with each key and its value. A null is as good as absent.
 template <typename Reader>
 absl::Status ReadFields(json::object& object, Reader read) {
+  std::set<std::string> keys;
   for (json::field field : object) {
     const std::string key(std::string_view(field.unescaped_key()));
+    if (!keys.insert(key).second) return InvalidArgument(Quote(key), " came twice");
+    RETURN_IF_ERROR(CheckLimit("an object", std::ssize(keys), kMostKeys, "keys"));
     if (TokenOf(field.value()) == "null") continue;
     const absl::Status status = read(key, field.value());
     if (!status.ok()) return WithContext(Quote(key), status);
@@ -94,7 +102,6 @@ absl::Status ReadParameter(json::value value, InferParameter& parameter) {
 
 absl::Status ReadParameters(json::value value, Parameters& parameters) {
   return ReadObject(value, [&](const std::string& name, json::value item) {
-    RETURN_IF_ERROR(CheckCounts(0, static_cast<int>(parameters.size())));
     return ReadParameter(item, parameters[name]);
   });
 }
@@ -103,10 +110,41 @@ absl::Status ReadShape(json::value value, ModelInferRequest::InferInputTensor& t
   tensor.clear_shape();
   return ReadList(value, kMostAxes, [&](json::value item) {
     int64_t size = 0;
-    if (!absl::SimpleAtoi(TokenOf(item), &size)) return Expected("a size", item);
+    if (!ParseElement(TokenOf(item), DType::kInt64, reinterpret_cast<std::byte*>(&size)).ok())
+      return Expected("a size", item);
     tensor.add_shape(size);
     return absl::OkStatus();
   });
+}
+
+absl::Status AppendElement(json::value value, DType dtype, std::string& contents) {
+  std::array<std::byte, sizeof(double)> element{};
+  RETURN_IF_ERROR(ParseElement(TokenOf(value), dtype, element.data()));
+  contents.append(reinterpret_cast<const char*>(element.data()), SizeOf(dtype));
+  return absl::OkStatus();
+}
+
+// A list has either a list for each index of `axis`, or all the values from that axis on. Any other
+// nesting is of another shape, such as an image with its channels last. The contents grow with what
+// has come, so that a shape alone takes no memory.
+absl::Status ReadElements(json::value list, const TensorDesc& desc, int axis,
+                          std::string& contents) {
+  const int64_t values = NumElements(Shape(desc.shape.begin() + axis, desc.shape.end()));
+  int64_t count = 0;
+  bool is_nested = false;
+  for (const json::value item : list.get_array()) {
+    if (count++ == 0) is_nested = StartsWith(item, '[') && axis < std::ssize(desc.shape);
+    if (is_nested != StartsWith(item, '['))
+      return InvalidArgument("its data is not nested as ", ToString(desc.shape), " is");
+    if (count > (is_nested ? desc.shape[axis] : values)) continue;
+    RETURN_IF_ERROR(is_nested ? ReadElements(item, desc, axis + 1, contents)
+                              : AppendElement(item, desc.dtype, contents));
+  }
+  const int64_t wanted = is_nested ? desc.shape[axis] : values;
+  if (count == wanted) return absl::OkStatus();
+  return InvalidArgument(ToString(desc), " needs ", wanted, is_nested ? " lists" : " values",
+                         axis > 0 ? absl::StrCat(" in each list of depth ", axis) : "", ", but ",
+                         count, " came");
 }
 
 class RequestReader {
@@ -121,8 +159,11 @@ class RequestReader {
       if (key == "parameters") return ReadParameters(value, *request_.mutable_parameters());
       if (key == "outputs")
         return ReadList(value, kMostInputs, [this](json::value item) { return ReadOutput(item); });
-      if (key != "inputs") return absl::OkStatus();
-      if (std::exchange(has_inputs, true)) return InvalidArgument("it came twice");
+      // KServe's clients repeat what the path says.
+      if (std::string same; key == "model_name" || key == "model_version")
+        return ReadText(value, &same);
+      if (key != "inputs") return NoneOf("inputs, outputs, parameters and id");
+      has_inputs = true;
       return ReadList(value, kMostInputs, [this](json::value item) { return ReadInput(item); });
     }));
     if (!has_inputs) {
@@ -139,7 +180,7 @@ class RequestReader {
     return ReadObject(value, [&](const std::string& key, json::value item) {
       if (key == "name") return ReadText(item, output.mutable_name());
       return key == "parameters" ? ReadParameters(item, *output.mutable_parameters())
-                                 : absl::OkStatus();
+                                 : NoneOf("name and parameters");
     });
   }
 
@@ -152,11 +193,12 @@ class RequestReader {
     absl::Status status = ReadFields(object, [&](const std::string& key, json::value item) {
       has_shape |= key == "shape";
       has_data |= key == "data";
+      if (key == "data") return absl::OkStatus();
       if (key == "name") return ReadText(item, tensor.mutable_name());
       if (key == "datatype") return ReadText(item, tensor.mutable_datatype());
       if (key == "shape") return ReadShape(item, tensor);
       return key == "parameters" ? ReadParameters(item, *tensor.mutable_parameters())
-                                 : absl::OkStatus();
+                                 : NoneOf("name, datatype, shape, data and parameters");
     });
     if (!has_shape) status.Update(InvalidArgument(R"(it has no "shape")"));
     if (tensor.datatype().empty()) status.Update(InvalidArgument(R"(it has no "datatype")"));
@@ -194,28 +236,10 @@ class RequestReader {
     }
     std::string& contents = *request_.add_raw_input_contents();
     object.reset().value();
-    int64_t count = 0;
-    RETURN_IF_ERROR(ReadElements(object["data"], desc, /*depth=*/0, count, contents));
-    if (count == desc.elements()) return absl::OkStatus();
-    return InvalidArgument(ToString(desc), " needs ", desc.elements(), " values, but ", count,
-                           " came");
-  }
-
-  // The contents grow with what has come, so that a shape alone takes no memory.
-  static absl::Status ReadElements(json::value value, const TensorDesc& desc, int depth,
-                                   int64_t& count, std::string& contents) {
-    if (StartsWith(value, '[')) {
-      RETURN_IF_ERROR(CheckLimit("its data", depth, kMostAxes, "levels"));
-      for (const json::value item : value.get_array())
-        RETURN_IF_ERROR(ReadElements(item, desc, depth + 1, count, contents));
-      return absl::OkStatus();
-    }
-    std::array<std::byte, sizeof(double)> element{};
-    RETURN_IF_ERROR(ParseElement(TokenOf(value), desc.dtype, element.data()));
-    if (std::ssize(contents) < desc.bytes())
-      contents.append(reinterpret_cast<const char*>(element.data()), SizeOf(desc.dtype));
-    ++count;
-    return absl::OkStatus();
+    json::value data = object["data"];
+    if (StartsWith(data, '[')) return ReadElements(data, desc, /*axis=*/0, contents);
+    return desc.elements() == 1 ? AppendElement(data, desc.dtype, contents)
+                                : Expected("a list", data);
   }
 
   absl::string_view binary_;
@@ -225,24 +249,28 @@ class RequestReader {
 
 }  // namespace
 
-absl::Status ParseInferRequest(absl::string_view body, std::optional<size_t> json_bytes,
+absl::Status ParseInferRequest(absl::string_view body, size_t json_bytes,
                                ModelInferRequest& request) {
   if (json_bytes > body.size()) {
-    return InvalidArgument("Inference-Header-Content-Length is ", *json_bytes,
-                           ", but the body has ", body.size(), " bytes");
+    return InvalidArgument("Inference-Header-Content-Length is ", json_bytes, ", but the body has ",
+                           body.size(), " bytes");
   }
-  const absl::string_view head = body.substr(0, json_bytes.value_or(body.size()));
+  constexpr const char* kHint =
+      " Binary tensors need Inference-Header-Content-Length, and gzip needs Content-Encoding";
+  const absl::string_view head = body.substr(0, json_bytes);
   absl::StatusOr<std::string> text = DecodeText(std::string(head));
-  if (!text.ok()) return WithContext("the request is not JSON", text.status());
+  if (!text.ok())
+    return InvalidArgument("the request is not JSON: ", text.status().message(), ".", kHint);
   text->reserve(text->size() + simdjson::SIMDJSON_PADDING);
   try {
     json::parser parser;
     json::document document = parser.iterate(*text);
     RETURN_IF_ERROR(RequestReader(body.substr(head.size()), request).Read(document.get_object()));
     const bool has_more = document.current_location().error() == simdjson::SUCCESS;
-    return has_more ? InvalidArgument("the request goes on after its JSON") : absl::OkStatus();
+    return has_more ? InvalidArgument("the request goes on after its JSON.", kHint)
+                    : absl::OkStatus();
   } catch (const simdjson::simdjson_error& error) {
-    return InvalidArgument("the request is not a JSON object: ", error.what());
+    return InvalidArgument("the request is not a JSON object: ", error.what(), kHint);
   }
 }
 

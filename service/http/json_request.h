@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
@@ -10,10 +9,13 @@
 
 namespace opkiln::http {
 
+// Parsing takes up to so many times the JSON's size, beside the body.
+inline constexpr int kMemoryOfJson = 7;
+
 // The body is JSON. With Triton's binary extension only its first `json_bytes` are, and the inputs
 // that have a `binary_data_size` follow in order. Each input ends up with raw contents. A parameter
 // that is a list or an object becomes its text.
-absl::Status ParseInferRequest(absl::string_view body, std::optional<size_t> json_bytes,
+absl::Status ParseInferRequest(absl::string_view body, size_t json_bytes,
                                inference::ModelInferRequest& request);
 
 }  // namespace opkiln::http

@@ -54,7 +54,8 @@ unsigned CodeOf(const absl::Status& failure) {
 
 bool FlagOf(const ParameterMap& parameters, const char* name, bool otherwise) {
   const auto found = parameters.find(name);
-  return found != parameters.end() ? found->second.bool_param() : otherwise;
+  return found != parameters.end() ? found->second.bool_param() || found->second.int64_param() != 0
+                                   : otherwise;
 }
 
 // A response has only texts and integers.
@@ -73,7 +74,12 @@ std::string FormatValue(DType dtype, const std::byte* element) {
   if (dtype == DType::kBool) return value != 0 ? "true" : "false";
   if (std::isnan(value)) return "NaN";
   if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";
-  std::string text = FormatElement(dtype, element);
+  // The shortest text of a 16-bit float takes ten times as long to find as that of its float32.
+  const auto single = static_cast<float>(value);
+  std::string text =
+      kHalfFloats.Contains(dtype)
+          ? FormatElement(DType::kFloat32, reinterpret_cast<const std::byte*>(&single))
+          : FormatElement(dtype, element);
   // Readers would take "-0" for the integer 0, and a long run of digits for one that overflows.
   if (IsFloat(dtype) && text.find_first_of(".e") == std::string::npos) text += ".0";
   return text;
@@ -96,12 +102,6 @@ void AppendData(DType dtype, const Buffer& contents, std::string& text) {
 }
 
 }  // namespace
-
-int64_t Response::bytes() const {
-  int64_t sum = 0;
-  for (const Buffer& part : body) sum += part.size();
-  return sum;
-}
 
 Response JsonResponse(const Json& json) {
   return {.headers = {{"Content-Type", "application/json"}},

@@ -15,8 +15,6 @@ namespace opkiln::http {
 inline constexpr const char* kJsonLengthHeader = "Inference-Header-Content-Length";
 
 struct Response {
-  int64_t bytes() const;
-
   unsigned code = 200;
   std::vector<std::pair<std::string, std::string>> headers;
   // Tensors are sent from where they are.

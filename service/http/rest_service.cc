@@ -90,8 +90,7 @@ absl::StatusOr<ordered_json> AnswerAsJson(InferenceProtocol& protocol, const Req
   }
 }
 
-absl::Status CheckFitsOneResponse(const Call& call, const InferEcho& echo,
-                                  const BinaryOutputs& binary) {
+int64_t BytesOfResponse(const Call& call, const InferEcho& echo, const BinaryOutputs& binary) {
   // Most float32 values take about so much as text.
   constexpr int64_t kBytesOfValue = 12;
   int64_t bytes = 0;
@@ -101,6 +100,10 @@ absl::Status CheckFitsOneResponse(const Call& call, const InferEcho& echo,
     const TensorDesc& desc = call.outputs()[given].desc;
     bytes += binary.Has(i) ? desc.bytes() : desc.elements() * kBytesOfValue;
   }
+  return bytes;
+}
+
+absl::Status CheckFitsOneResponse(int64_t bytes) {
   if (bytes <= wire::kMaxMessageBytes) return absl::OkStatus();
   return Reject(Rejection::kTooLarge,
                 absl::StrCat("the result takes ", FormatBytes(bytes), ", but a response holds ",
@@ -164,36 +167,42 @@ absl::Status RestService::Parse(const Request& request, inference::ModelInferReq
   RETURN_IF_ERROR(request.checked);
   message.set_model_name(request.route.model);
   message.set_model_version(request.route.version);
-  if (request.json_length.empty()) return ParseInferRequest(request.body, std::nullopt, message);
-  size_t json_bytes = 0;
-  if (!absl::SimpleAtoi(request.json_length, &json_bytes))
-    return InvalidArgument(kJsonLengthHeader, " is ", Quote(request.json_length), ", not a size");
-  return json_bytes == 0 ? ParseRaw(request, message)
-                         : ParseInferRequest(request.body, json_bytes, message);
+  size_t json_bytes = request.body.size();
+  if (!request.json_length.empty()) {
+    if (!absl::SimpleAtoi(request.json_length, &json_bytes))
+      return InvalidArgument(kJsonLengthHeader, " is ", Quote(request.json_length), ", not a size");
+    if (json_bytes == 0) return ParseRaw(request, message);
+  }
+  const auto to_parse = static_cast<int64_t>(std::min(json_bytes, request.body.size()));
+  RETURN_IF_ERROR(request.hold(std::ssize(request.body) + kMemoryOfJson * to_parse));
+  return ParseInferRequest(request.body, json_bytes, message);
 }
 
 Response RestService::Infer(Request& request) {
   inference::ModelInferRequest message;
   absl::Status checked = Parse(request, message);
   std::string().swap(request.body);
+  checked.Update(request.hold(static_cast<int64_t>(message.ByteSizeLong())));
   const BinaryOutputs binary(message);
   CallSpec spec;
   InferEcho echo;
   if (checked.ok()) checked = DecodeInference(core_, request.info.caller, message, spec, echo);
-  BlockingCall running(core_,
-                       [&](const Call& call) { return CheckFitsOneResponse(call, echo, binary); });
+  BlockingCall running(core_, [&](const Call& call) {
+    return CheckFitsOneResponse(BytesOfResponse(call, echo, binary));
+  });
   Call& call = running.Run(spec, checked, request.info.is_cancelled);
-  Response response;
   if (call.status().ok()) {
-    response = InferResponse(EncodeInference(call, echo), binary);
-    if (const absl::Status held = request.hold(response.bytes()); !held.ok()) call.Fail(held);
+    const absl::Status held = request.hold(BytesOfResponse(call, echo, binary));
+    if (!held.ok()) call.Fail(held);
   }
+  Response response = call.status().ok() ? InferResponse(EncodeInference(call, echo), binary)
+                                         : ErrorResponse(call.status());
   call.Close();
   if (const CallRecord& record = call.record(); Gate::Reports(request.info, record.status)) {
     gate_.Report(request.info, record.status,
                  {request.peer, record.op, record.model, /*call=*/"", record.total});
   }
-  return call.status().ok() ? std::move(response) : ErrorResponse(call.status());
+  return response;
 }
 
 }  // namespace opkiln::http

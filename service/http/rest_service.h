@@ -20,7 +20,7 @@ struct Request {
   std::string body;
   // The value of kJsonLengthHeader, or empty.
   std::string json_length;
-  // Asks for room for a response of this size.
+  // Asks for room for so many bytes in all, outside the devices' budgets.
   std::function<absl::Status(int64_t bytes)> hold;
 };
 

@@ -1,5 +1,6 @@
 #include "service/http/routes.h"
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -54,6 +55,10 @@ absl::StatusOr<Route> Route::Match(absl::string_view path) {
   for (const Pattern& pattern : kPatterns) {
     Route route{pattern.endpoint, pattern.method, pattern.name};
     if (Fits(pattern, parts, route)) return route;
+  }
+  for (const char* extension : {"systemsharedmemory", "cudasharedmemory", "trace", "logging"}) {
+    if (std::ranges::count(parts, extension) > 0)
+      return absl::UnimplementedError(absl::StrCat("this server lacks Triton's ", extension));
   }
   return absl::NotFoundError(absl::StrCat(
       "there is nothing at ", Quote(path),

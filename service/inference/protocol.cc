@@ -182,9 +182,10 @@ absl::Status InferenceProtocol::RepositoryModelLoad(
         "files");
   }
   if (request.model_name().empty()) return InvalidArgument("the request names no model");
-  RETURN_IF_ERROR(
-      repository_.Load(request.model_name(), gate_.CheckAdmin(info), info.is_cancelled));
-  return Find(info, request.model_name(), "").status();
+  const std::string& name = request.model_name();
+  const bool is_own = core_.graphs().Use(info.caller, name, Clock::now()).graph != nullptr;
+  const absl::Status loaded = repository_.Load(name, gate_.CheckAdmin(info), info.is_cancelled);
+  return is_own && absl::IsNotFound(loaded) ? absl::OkStatus() : loaded;
 }
 
 absl::Status InferenceProtocol::RepositoryModelUnload(
@@ -193,7 +194,7 @@ absl::Status InferenceProtocol::RepositoryModelUnload(
   const std::string& name = request.model_name();
   if (core_.catalogue().models().Contains(name)) {
     RETURN_IF_ERROR(gate_.CheckAdmin(info));
-    return repository_.Unload(name);
+    return repository_.Unload(name, info.is_cancelled);
   }
   if (core_.catalogue().FindOperator(name).op != nullptr)
     return InvalidArgument(name, " is an operator, and cannot be unloaded");

@@ -71,15 +71,17 @@ absl::Status CheckEcho(absl::string_view title, const std::string& text) {
   return CheckLimit(absl::StrCat(title, " ", Quote(text)), std::ssize(text), kLongestEcho, "bytes");
 }
 
-// Triton's clients send these by themselves, and they mean nothing here.
-bool IsTritonsOwn(const std::string& name) {
-  return name == "priority" || name == "binary_data_output" || absl::StartsWith(name, "triton_");
+// Triton's and MLServer's clients send these by themselves, and they mean nothing to a call.
+bool IsClientsOwn(const std::string& name) {
+  return name == "priority" || name == "content_type" || name == "binary_data_output" ||
+         absl::StartsWith(name, "triton_");
 }
 
 absl::Status DecodeParameter(const std::string& name, const InferParameter& parameter,
                              bool is_graph, CallSpec& spec) {
-  const bool is_of_sequence = absl::StartsWith(name, "sequence_") || (name == "carry" && is_graph);
-  if (IsTritonsOwn(name) || is_of_sequence) return absl::OkStatus();
+  const bool is_of_sequence = name == "sequence_id" || name == "sequence_start" ||
+                              name == "sequence_end" || (name == "carry" && is_graph);
+  if (IsClientsOwn(name) || is_of_sequence) return absl::OkStatus();
   ASSIGN_OR_RETURN(Attribute value, ToAttribute(parameter));
   const std::string text =
       parameter.has_string_param() ? parameter.string_param() : ToString(value);
@@ -92,6 +94,10 @@ absl::Status DecodeParameter(const std::string& name, const InferParameter& para
     if (!spec.trace && value != Attribute(0)) return InvalidArgument("it must be a boolean");
   } else if (name == "out_dtype") {
     ASSIGN_OR_RETURN(spec.out_dtype, ParseDType(text));
+  } else if (name == "outputs") {
+    const auto* count = std::get_if<int64_t>(&value);
+    if (count == nullptr || *count < 0) return InvalidArgument("it must be a count");
+    spec.outputs = *count;
   } else if (name == "timeout") {
     const auto* microseconds = std::get_if<int64_t>(&value);
     if (microseconds == nullptr) return InvalidArgument("it must be whole microseconds");
@@ -141,10 +147,17 @@ absl::Status DecodeSequence(const Parameters& parameters, CallSpec& spec) {
   };
   const InferParameter id = parameter("sequence_id");
   const uint64_t number = id.has_uint64_param() ? id.uint64_param() : id.int64_param();
+  if (id.has_double_param() || id.has_bool_param())
+    return InvalidArgument(R"(parameter "sequence_id" must be an integer or a text)");
   if (number == 0 && id.string_param().empty()) return absl::OkStatus();
-  spec.step = {.sequence = number != 0 ? absl::StrCat(number) : id.string_param(),
-               .starts = parameter("sequence_start").bool_param(),
-               .ends = parameter("sequence_end").bool_param()};
+  spec.step = {.sequence = number != 0 ? absl::StrCat(number) : id.string_param()};
+  for (const auto& [name, flag] : {std::pair{"sequence_start", &spec.step->starts},
+                                   std::pair{"sequence_end", &spec.step->ends}}) {
+    const Attribute value = ToAttribute(parameter(name)).value_or(Attribute(0));
+    *flag = value == Attribute(1);
+    if (!*flag && value != Attribute(0))
+      return InvalidArgument("parameter ", Quote(name), " must be a boolean");
+  }
   return CheckEcho("the sequence_id", *spec.step->sequence);
 }
 
@@ -254,14 +267,32 @@ std::optional<size_t> OutputPositionOf(const Operator& op, const std::string& na
   return found - op.outputs.begin();
 }
 
-absl::Status DecodeInputs(const Operator& op, ModelInferRequest& request, CallSpec& spec) {
+// Sub's "b" and "a" are surely not meant to go by their order.
+absl::Status CheckNotMisspelt(const Operator& op, const ModelInferRequest& request) {
+  for (int i = 0; i < std::min<int64_t>(request.inputs_size(), std::ssize(op.inputs)); ++i) {
+    const std::string& name = request.inputs(i).name();
+    for (int other = 0; other < i; ++other) {
+      if (absl::EqualsIgnoreCase(name, op.inputs[other].name)) {
+        return InvalidArgument(op.name, " has no input ", Quote(name), "; did you mean ",
+                               Quote(op.inputs[other].name), "?");
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status DecodeInputs(const InferenceModel& model, ModelInferRequest& request, CallSpec& spec) {
+  const Operator& op = *model.op;
   const int raw = request.raw_input_contents_size();
   if (raw != 0 && raw != request.inputs_size()) {
     return InvalidArgument(request.inputs_size(), " inputs came with ", raw, " raw contents");
   }
+  // A model's next version may have other inputs, so names that it lacks must not go by position.
+  const bool needs_names = model.graph && op.inputs.size() > 1;
   const bool by_name = std::ranges::any_of(request.inputs(), [&](const auto& input) {
-    return PositionOf(op, input.name()).has_value();
+    return needs_names ? !input.name().empty() : PositionOf(op, input.name()).has_value();
   });
+  if (!by_name) RETURN_IF_ERROR(CheckNotMisspelt(op, request));
   for (int i = 0; i < request.inputs_size(); ++i) {
     const std::string& name = request.inputs(i).name();
     const std::optional<size_t> position = by_name ? PositionOf(op, name) : i;
@@ -307,7 +338,7 @@ absl::Status DecodeTensors(ModelInferRequest& request, CallSpec& spec, InferEcho
     // So that an input that did not come is reported by its name.
     spec.inputs.resize(echo.graph->inputs.size());
   }
-  RETURN_IF_ERROR(DecodeInputs(*model.op, request, spec));
+  RETURN_IF_ERROR(DecodeInputs(model, request, spec));
   ASSIGN_OR_RETURN(echo.outputs, DecodeOutputs(*model.op, request));
   if (echo.graph) {
     for (size_t position : echo.outputs)
@@ -317,7 +348,7 @@ absl::Status DecodeTensors(ModelInferRequest& request, CallSpec& spec, InferEcho
   spec.step.reset();
   if (!echo.outputs.empty()) {
     spec.outputs = static_cast<int64_t>(std::ranges::max(echo.outputs)) + 1;
-  } else if (!model.op->variadic_outputs) {
+  } else if (!model.op->variadic_outputs && !request.parameters().contains("outputs")) {
     spec.outputs = std::ssize(model.op->outputs);
   }
   return absl::OkStatus();

@@ -2,6 +2,8 @@
 
 #include <microhttpd.h>
 
+#include <climits>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 
@@ -49,8 +51,10 @@ bool HasWholeHead(absl::string_view request) {
 absl::StatusOr<std::unique_ptr<MetricsPort>> MetricsPort::Start(Pages pages) {
   std::unique_ptr<MetricsPort> http(new MetricsPort(std::move(pages)));
   constexpr unsigned kFlags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_NO_LISTEN_SOCKET | MHD_USE_ITC;
+  // The listener bounds connections. Version 0.9.75 deadlocks when one passes its own limit.
   http->daemon_ = MHD_start_daemon(kFlags, 0, nullptr, nullptr, Answer, &http->pages_,
-                                   MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, MHD_OPTION_END);
+                                   MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds,
+                                   MHD_OPTION_CONNECTION_LIMIT, INT_MAX, MHD_OPTION_END);
   if (http->daemon_ == nullptr) return absl::ErrnoToStatus(errno, "cannot start to serve HTTP");
   return http;
 }

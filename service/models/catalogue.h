@@ -16,7 +16,7 @@ namespace opkiln {
 
 // A key is an operator's name, a ModelKey, or the name or the hash of one of the caller's graphs.
 // No graph can take an operator's name or a model's. If a model comes to the folder later, it hides
-// any graph of its name. Thread-safe.
+// any graph of its name while it serves. Thread-safe.
 class Catalogue {
  public:
   // For a version that is still to be loaded, the failure IsNotLoaded.

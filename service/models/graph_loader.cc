@@ -63,6 +63,9 @@ std::vector<std::shared_ptr<const LoadedGraph>> GraphLoader::GraphsOn(
     const std::string& caller, const Request& request) const {
   const absl::StatusOr<const Soc*> soc = devices_.SocOrDefault(request.soc);
   std::vector<std::shared_ptr<const LoadedGraph>> found;
+  if (request.incumbent && !request.incumbent->copies.empty()) found.push_back(request.incumbent);
+  // No caller's graph is on each device.
+  if (request.on_each_device) return found;
   for (GraphTable::Listed& listed : graphs_.List(caller)) {
     if (soc.ok() && listed.graph->soc == *soc) found.push_back(std::move(listed.graph));
   }

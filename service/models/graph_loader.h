@@ -27,6 +27,8 @@ class GraphLoader {
     // If this is set, it hears of the room that unread weights have got, before they are
     // read.
     std::function<void(const Device&, int64_t bytes)> on_reserved;
+    // If there is no room for an ONNX model that equals this graph, this one stands in.
+    std::shared_ptr<const LoadedGraph> incumbent;
   };
 
   // `host` has the patience, the multiplier and the threads of every load.
@@ -53,7 +55,7 @@ class GraphLoader {
   absl::Status CheckMayTakeName(const std::string& caller, const GraphTable::Naming& naming,
                                 const LinkedGraph& graph) const;
 
-  // The caller's graphs whose weights are on the request's SoC.
+  // The caller's graphs whose weights are on the request's SoC, or else the request's incumbent.
   std::vector<std::shared_ptr<const LoadedGraph>> GraphsOn(const std::string& caller,
                                                            const Request& request) const;
 

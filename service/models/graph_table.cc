@@ -35,7 +35,8 @@ void GraphTable::Directory::Name(Place entry, const Naming& naming) {
   if (!entry->recent) entry->recent = std::make_shared<RecentCalls>();
   Unname(naming.name);
   index[naming.name] = entry;
-  entry->names[naming.name] = naming.restores.value_or(std::chrono::system_clock::now());
+  entry->names[naming.name] = naming.restores.value_or(
+      std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now()));
 }
 
 void GraphTable::Directory::Unname(const std::string& name) {
@@ -73,13 +74,19 @@ absl::Status GraphTable::CheckRoom(const Directory& directory, const Composite& 
 absl::Status GraphTable::CheckHolder(const Directory& directory, const Naming& naming,
                                      const std::string& doubt) {
   const std::optional<Directory::Place> holder = directory.Find(naming.name);
-  if (!holder) return absl::OkStatus();
-  const auto put_at = std::chrono::floor<std::chrono::microseconds>((*holder)->names[naming.name]);
-  if (naming.restores && naming.restores < put_at) {
+  const auto deleted = directory.deleted.find(naming.name);
+  if (naming.restores &&
+      ((holder && naming.restores < (*holder)->names.at(naming.name)) ||
+       (deleted != directory.deleted.end() && naming.restores <= deleted->second))) {
     return absl::AlreadyExistsError(
-        absl::StrCat("a later put has taken the name ", Quote(naming.name)));
+        absl::StrCat("the name ", Quote(naming.name), " has since been put anew, or deleted"));
   }
-  return CheckDoubt(doubt, naming.name, *(*holder)->graph);
+  if (doubt.empty() || !holder || (*holder)->graph->doubt == doubt) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("no trial call of the model passes, so the name ", Quote(naming.name),
+                   " stays with the graph that has it: ", doubt,
+                   ". If the model needs sizes that no trial guessed, declare them, or delete that "
+                   "graph first"));
 }
 
 absl::Status GraphTable::CheckMayReplace(const std::string& caller, const Naming& naming,
@@ -149,7 +156,14 @@ absl::Status GraphTable::Delete(const std::string& caller, const std::string& ke
   Directory& directory = directories_[caller];
   const std::optional<Directory::Place> entry = directory.Find(key);
   if (!entry) return UnknownGraph(key);
-  if (key == (*entry)->graph->composite->hash || (*entry)->names.size() == 1) {
+  const bool is_hash = key == (*entry)->graph->composite->hash;
+  for (const auto& [name, time] : (*entry)->names) {
+    if (!is_hash && name != key) continue;
+    if (std::ssize(directory.deleted) >= limits_.names)
+      directory.deleted.erase(directory.deleted.begin());
+    directory.deleted[name] = time;
+  }
+  if (is_hash || (*entry)->names.size() == 1) {
     directory.Erase(*entry, gone);
   } else {
     directory.Unname(key);
@@ -176,18 +190,9 @@ void GraphTable::EvictUnused(Time now) {
       if (oldest->names.empty()) oldest = directory.Erase(oldest, gone);
     }
   }
-  std::erase_if(directories_,
-                [](const auto& directory) { return directory.second.entries.empty(); });
-}
-
-absl::Status CheckDoubt(const std::string& doubt, const std::string& name,
-                        const LoadedGraph& holder) {
-  if (doubt.empty() || holder.doubt == doubt) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat("no trial call of the model passes, so the name ", Quote(name),
-                   " stays with the graph that has it: ", doubt,
-                   ". If the model needs sizes that no trial guessed, declare them, or delete that "
-                   "graph first"));
+  std::erase_if(directories_, [](const auto& directory) {
+    return directory.second.entries.empty() && directory.second.deleted.empty();
+  });
 }
 
 absl::Status UnknownGraph(const std::string& key) {

@@ -44,13 +44,18 @@ class GraphTable {
   struct Naming {
     // It may be empty.
     std::string name;
-    // The time of the put that this one repeats, if it does. It then yields to any later put.
+    // The time of the put that this one repeats, if it does. It then yields to any later put, and
+    // to the deletion of that one.
     std::optional<std::chrono::system_clock::time_point> restores;
+    // The hash that such a put gave.
+    std::string restored_hash;
   };
 
   explicit GraphTable(const GraphLimits& limits = {}) : limits_(limits) {}
 
-  // Refuses what Put would for the graph that has the name now, given the new graph's doubt.
+  // A graph for which no trial call passed may be broken, or may only need sizes that no trial
+  // guessed. So it takes a name only from a graph with the same doubt, as one with other weights
+  // has. Put checks this too, and that a restore is not out of date.
   absl::Status CheckMayReplace(const std::string& caller, const Naming& naming,
                                const std::string& doubt) const;
 
@@ -100,6 +105,8 @@ class GraphTable {
     std::list<Entry> entries;                       // The most recently used first.
     absl::flat_hash_map<std::string, Place> index;  // By hash and by name.
     int64_t bytes = 0;
+    // When each of some deleted names had been put.
+    std::map<std::string, std::chrono::system_clock::time_point> deleted;
   };
 
   static absl::Status CheckHolder(const Directory& directory, const Naming& naming,
@@ -111,11 +118,6 @@ class GraphTable {
   mutable std::mutex mutex_;
   std::map<std::string, Directory> directories_;
 };
-
-// A graph for which no trial call passed may be broken, or may only need sizes that no trial
-// guessed. So it takes a name only from a graph with the same doubt, as one with other weights has.
-absl::Status CheckDoubt(const std::string& doubt, const std::string& name,
-                        const LoadedGraph& holder);
 
 // The status for a hash or a name that Use does not find.
 absl::Status UnknownGraph(const std::string& key);

@@ -19,10 +19,13 @@ absl::Status NotLoaded(const std::string& name) {
   return status;
 }
 
+// A refusal for lack of memory keeps its kind, and any hint for a retry.
 absl::Status CannotServe(const std::string& name, int64_t version, const absl::Status& failure) {
-  return {absl::IsResourceExhausted(failure) ? failure.code() : absl::StatusCode::kNotFound,
-          absl::StrCat("version ", version, " of the model ", name,
-                       " cannot load: ", failure.message())};
+  const std::string context =
+      absl::StrCat("version ", version, " of the model ", name, " cannot load");
+  return WithContext(context, absl::IsResourceExhausted(failure)
+                                  ? failure
+                                  : absl::NotFoundError(failure.message()));
 }
 
 }  // namespace
@@ -90,6 +93,21 @@ bool ModelTable::Contains(const std::string& name) const {
   return models_.contains(name);
 }
 
+std::shared_ptr<Meter> ModelTable::MeterOf(const ModelKey& key) const {
+  const std::lock_guard lock(mutex_);
+  const auto named = models_.find(key.name);
+  if (named == models_.end()) return nullptr;
+  const auto& [versions, default_version, is_unloaded, recent] = named->second;
+  const auto found =
+      versions.find(key.version.value_or(default_version.value_or(versions.rbegin()->first)));
+  return found != versions.end() ? found->second.meter : nullptr;
+}
+
+std::vector<RecentCalls::Example> ModelTable::RecentCallsOf(const std::string& name) const {
+  const std::lock_guard lock(mutex_);
+  return models_.at(name).recent->List();
+}
+
 void ModelTable::Demand(const ModelKey& key, Listener listener) {
   std::unique_lock lock(mutex_);
   absl::StatusOr<Callee> callee = LookUp(key, Clock::now());
@@ -138,13 +156,21 @@ void ModelTable::EvictUnused(Time now) {
   });
 }
 
-void ModelTable::Evict(const std::string& name, int64_t version) {
-  Change([&](Graphs& dropped) {
-    const auto model = models_.find(name);
-    if (model != models_.end() && model->second.versions.contains(version) &&
-        model->second.default_version != version) {
-      Drop(name, version, dropped);
-    }
+void ModelTable::GiveWay(const std::string& name, int64_t version) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const LoadedGraph> graph = models_.at(name).versions.at(version).graph;
+  lock.unlock();
+  if (!graph) return;
+  graph->GiveWay([this, name, version, weak = std::weak_ptr(graph)] {
+    Change([&](Graphs& dropped) {
+      // The version may have gone since, or have another graph.
+      const LoadedGraph* evicted = dropped.emplace_back(weak.lock()).get();
+      const auto model = models_.find(name);
+      if (model != models_.end() && model->second.versions.contains(version) &&
+          model->second.versions.at(version).graph.get() == evicted && evicted != nullptr) {
+        Drop(name, version, dropped);
+      }
+    });
   });
 }
 
@@ -168,23 +194,19 @@ void ModelTable::Add(const std::string& name, int64_t version) {
 
 void ModelTable::Install(const std::string& name, int64_t version,
                          std::shared_ptr<const LoadedGraph> graph, bool as_default) {
-  // The version that is not the default afterward, and its graph.
-  int64_t spare = version;
-  std::shared_ptr<const LoadedGraph> spare_graph;
+  // The version that is not the default afterward.
+  std::optional<int64_t> spare = version;
   Change([&](Graphs& dropped) {
     Drop(name, version, dropped);
     Model& model = models_[name];
-    if (as_default) spare = std::exchange(model.default_version, version).value_or(version);
-    if (!as_default) spare_graph = graph;
-    if (spare != version) spare_graph = model.versions[spare].graph;
+    if (as_default) spare = std::exchange(model.default_version, version);
     by_hash_.emplace(graph->composite->hash, ModelKey{name, version});
     model.versions[version] = {.graph = std::move(graph),
                                .meter = model.versions[version].meter,
-                               .loaded_at = std::chrono::system_clock::now(),
-                               .used = Clock::now()};
-    model.versions[spare].used = Clock::now();
+                               .loaded_at = std::chrono::system_clock::now()};
+    if (spare) model.versions[*spare].used = Clock::now();
   });
-  if (spare_graph) spare_graph->GiveWay([this, name, spare] { Evict(name, spare); });
+  if (spare) GiveWay(name, *spare);
 }
 
 void ModelTable::Fail(const std::string& name, int64_t version, const absl::Status& failure) {

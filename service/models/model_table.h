@@ -66,6 +66,8 @@ class ModelTable {
   // Among the versions that are loaded.
   std::optional<Callee> FindHash(const std::string& hash, Time now);
   bool Contains(const std::string& name) const;
+  // Where a call counts even if Find fails. Null if there is no such version.
+  std::shared_ptr<Meter> MeterOf(const ModelKey& key) const;
 
   // Calls `listener` once, from any thread, with what Find gives when the version has loaded or
   // failed.
@@ -76,17 +78,21 @@ class ModelTable {
 
   void EvictUnused(Time now);
 
-  // The rest is for the repository. Each method that changes a version adds it if it is new.
+  // The rest is for the repository.
 
   // `wake` is called, with the lock held, whenever a demand has to wait.
   void OnDemand(std::function<void()> wake);
   // The keys that wait.
   std::vector<ModelKey> Demanded() const;
 
+  std::vector<RecentCalls::Example> RecentCallsOf(const std::string& name) const;
+
   void Add(const std::string& name, int64_t version);
   // Replaces any graph that the version has.
   void Install(const std::string& name, int64_t version, std::shared_ptr<const LoadedGraph> graph,
                bool as_default);
+  // Its graph goes on serving until its memory is needed.
+  void GiveWay(const std::string& name, int64_t version);
   // A graph that the version has goes on serving.
   void Fail(const std::string& name, int64_t version, const absl::Status& failure);
   // Drops its graph. Without a failure, it is then still to be loaded.
@@ -116,7 +122,6 @@ class ModelTable {
   // Runs `change` under the lock, and then answers the demands that need wait no longer. Graphs
   // that it drops are freed outside the lock.
   void Change(absl::FunctionRef<void(Graphs& dropped)> change);
-  void Evict(const std::string& name, int64_t version);
 
   // These need the lock.
   absl::StatusOr<Callee> LookUp(const ModelKey& key, Time now);

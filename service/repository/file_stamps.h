@@ -1,6 +1,7 @@
 // Tells when files have changed, and when they have stopped changing.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <vector>
@@ -8,6 +9,8 @@
 #include "absl/status/statusor.h"
 
 namespace opkiln {
+
+inline constexpr auto kLookPeriod = std::chrono::milliseconds(500);
 
 // Differs after any write to the file, or after another has taken its place. Links are followed.
 struct FileStamp {

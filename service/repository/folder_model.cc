@@ -1,5 +1,8 @@
 #include "service/repository/folder_model.h"
 
+#include <algorithm>
+#include <thread>
+
 #include "absl/strings/str_format.h"
 #include "kernels/tensor/status.h"
 #include "service/exec/warming.h"
@@ -9,12 +12,8 @@ namespace opkiln {
 namespace {
 
 constexpr auto kRetryPeriod = std::chrono::seconds(5);
-
-// Whether the same bytes would fail again.
-bool IsFaultOfFile(const absl::Status& failure) {
-  return absl::IsInvalidArgument(failure) || absl::IsUnimplemented(failure) ||
-         absl::IsFailedPrecondition(failure);
-}
+// The calls of a version that has just been evicted hold its memory until they end.
+constexpr auto kPatienceForCalls = std::chrono::seconds(2);
 
 }  // namespace
 
@@ -23,11 +22,20 @@ void FolderModel::Follow(const absl::StatusOr<VersionFiles>& found) {
   if (!found.ok() && versions_.empty()) versions_[1];
   for (auto& [number, version] : versions_) {
     version.path.reset();
-    if (!found.ok()) version.path.emplace(absl::PermissionDeniedError(found.status().message()));
+    if (!found.ok()) version.path.emplace(found.status());
   }
   for (const auto& [number, path] : found.value_or(VersionFiles())) versions_[number].path = path;
   for (auto& [number, version] : versions_) Look(number, version);
-  if (!is_unloaded_) ChooseDefault();
+  if (default_ && versions_.at(*default_).is_removed()) {
+    // A rollback may need its memory, and the others may have failed for lack of just that.
+    table().GiveWay(name_, *default_);
+    for (auto& [number, version] : versions_) {
+      if (version.retry_at != Time::max()) version.retry_at = Clock::now();
+    }
+  }
+  const bool is_only_choice = !default_ && versions_.size() == 1;
+  if (!is_unloaded_ && (is_only_choice || serves_in_doubt_ || !ChooseDefault(Role::kDefault)))
+    ChooseDefault(Role::kDefaultEvenInDoubt);
   Tidy();
 }
 
@@ -48,41 +56,39 @@ void FolderModel::Look(int64_t number, Version& version) {
     table().Fail(name_, number, absl::UnavailableError("its file is still being written"));
 }
 
-void FolderModel::ChooseDefault() {
+bool FolderModel::ChooseDefault(Role role) {
   for (auto& [number, version] : versions_) {
-    const bool is_removed = !version.path || absl::IsNotFound(version.path->status());
-    if (version.files.is_settled() && is_removed) continue;
-    const bool is_due = default_ == number ? !version.is_current() : !version.has_failed();
-    if (version.files.is_settled() && is_due) Load(number, /*as_default=*/true);
-    if (default_ == number) return;
+    if (version.is_removed()) continue;
+    const bool was_passed_over = role == Role::kDefaultEvenInDoubt && version.is_in_doubt;
+    const bool is_due =
+        default_ == number ? !version.is_current() : !version.has_failed() || was_passed_over;
+    if (version.files.is_settled() && is_due) Load(number, role);
+    if (default_ == number) return true;
   }
+  return false;
 }
 
 void FolderModel::Tidy() {
   for (auto next = versions_.begin(); next != versions_.end();) {
     const auto here = next++;
     auto& [number, version] = *here;
-    if (!version.files.is_settled() || (version.path && version.is_current())) continue;
-    const bool is_removed = !version.path || absl::IsNotFound(version.path->status());
-    if (!is_removed && number >= default_) continue;
-    if (default_ == number) {
+    if (version.is_removed() && default_ == number) {
       default_.reset();
-      // Its memory may be what the others have lacked.
-      for (auto& [other_number, other] : versions_) {
-        if (other.retry_at != Time::max()) other.retry_at = Clock::now();
-      }
+      serves_in_doubt_ = false;
     }
-    if (!version.path) {
+    if (version.is_removed() && !version.path) {
       context_.log.Info("model_removed", {{"model", name_}, {"version", absl::StrCat(number)}});
       table().Remove(name_, number);
       versions_.erase(here);
       continue;
     }
-    version.handled = version.files.stamps();
+    const bool is_spare = version.is_removed() || (number < default_ && version.files.is_settled());
+    const bool was_passed_over = version.is_in_doubt && version.has_failed();
+    if (!is_spare || (version.is_current() && !was_passed_over)) continue;
+    version.is_in_doubt = false;
     version.retry_at = Time::max();
     table().Reset(name_, number, version.path->status());
-    if (is_removed) Fail(number, version.path->status());
-    version.failure = version.path->status();
+    Conclude(number, version.path->status());
   }
 }
 
@@ -90,77 +96,109 @@ void FolderModel::LoadOnDemand(int64_t version) {
   const auto found = versions_.find(version);
   if (found != versions_.end() && found->second.path && found->second.files.is_settled() &&
       version < default_) {
-    Load(version, /*as_default=*/false);
+    Load(version, Role::kOnDemand);
   }
 }
 
 void FolderModel::SetUnloaded(bool is_unloaded) {
   if (std::exchange(is_unloaded_, is_unloaded) == is_unloaded) return;
   default_.reset();
+  serves_in_doubt_ = false;
   for (auto& [number, version] : versions_) version.handled.reset();
   table().SetUnloaded(name_, is_unloaded);
   if (is_unloaded) context_.log.Info("model_unloaded", {{"model", name_}});
 }
 
-absl::StatusOr<std::shared_ptr<const LoadedGraph>> FolderModel::Read(Version& version,
-                                                                     FileStamps& read) const {
-  RETURN_IF_ERROR(context_.core.catalogue().CheckModelName(name_));
-  RETURN_IF_ERROR(version.path->status());
-  return LoadModelFile(**version.path, context_.core.loader(), context_.is_cancelled, read);
+bool FolderModel::is_settled() const {
+  return std::ranges::all_of(versions_,
+                             [](const auto& version) { return version.second.files.is_settled(); });
 }
 
-absl::Status FolderModel::Prepare(const std::shared_ptr<const LoadedGraph>& graph) const {
-  const absl::StatusOr<Callee> serving = *table().Find({name_}, Clock::now());
-  if (serving.ok()) RETURN_IF_ERROR(CheckDoubt(graph->doubt, name_, *serving->graph));
-  if (!context_.warms) return absl::OkStatus();
+FolderModel::Loaded FolderModel::Read(int64_t number, FileStamps& read) const {
+  const absl::StatusOr<std::filesystem::path>& path = *versions_.at(number).path;
+  RETURN_IF_ERROR(context_.core.catalogue().CheckModelName(name_));
+  RETURN_IF_ERROR(path.status());
+  GraphLoader::Request request{.on_each_device = true, .is_cancelled = context_.is_cancelled};
+  // A new link to a file, or a new owner, changes its stamp and none of its bytes.
+  if (default_ == number)
+    request.incumbent = table().Find({name_}, Clock::now())->value_or(Callee()).graph;
+  for (const Time deadline = Clock::now() + kPatienceForCalls;;) {
+    Loaded graph = LoadModelFile(*path, context_.core.loader(), request, read);
+    const std::chrono::milliseconds pause(RetryAfterMs(graph.status()));
+    if (pause.count() == 0 || Clock::now() >= deadline) return graph;
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+std::optional<FolderModel::Loaded> FolderModel::ReadSettled(int64_t number) {
+  Settling& files = versions_.at(number).files;
+  FileStamps read;
+  Loaded graph = Read(number, read);
+  if (read.empty()) return graph;
+  const bool is_as_settled = read.front() == files.stamps().front();
+  // Only reading has found the external data, which must have its two looks as well.
+  if (graph.ok() && read != files.stamps() && context_.warms)
+    std::this_thread::sleep_for(kLookPeriod);
+  files.Assume(read);
+  files.Look(Restamp(read));
+  if (!is_as_settled || !files.is_settled()) return std::nullopt;
+  return graph;
+}
+
+void FolderModel::WarmUp(const std::shared_ptr<const LoadedGraph>& graph) const {
   using Urgency = KernelCache::Urgency;
   const auto warm = [&](absl::Span<const RecentCalls::Example> examples) {
     return Warm(context_.core, graph, examples, context_.is_cancelled,
                 context_.is_starting ? Urgency::kCall : Urgency::kBackground);
   };
-  if (!serving.ok() || !warm(serving->recent->List())) warm({RecentCalls::Example()});
-  return absl::OkStatus();
+  if (!warm(table().RecentCallsOf(name_))) warm({RecentCalls::Example()});
 }
 
-void FolderModel::Load(int64_t number, bool as_default) {
+void FolderModel::Load(int64_t number, Role role) {
   const Time start = Clock::now();
+  const std::optional<Loaded> graph = ReadSettled(number);
+  if (!graph) return;
   Version& version = versions_.at(number);
-  FileStamps read;
-  const absl::StatusOr<std::shared_ptr<const LoadedGraph>> graph = Read(version, read);
-  if (!read.empty()) {
-    const bool is_as_settled = read.front() == version.files.stamps().front();
-    version.files.Assume(read);
-    version.files.Look(Restamp(read));
-    // What was read may be a mix of two files, so it counts for nothing.
-    if (!is_as_settled || !version.files.is_settled()) return;
+  version.is_in_doubt = graph->ok() && !(**graph)->doubt.empty();
+  absl::Status status = graph->status();
+  if (version.is_in_doubt && role == Role::kDefault) {
+    status = InvalidArgument("no trial call of it passes: ", (**graph)->doubt,
+                             ". If it needs sizes that no trial guessed, declare them, or remove "
+                             "the model's other versions");
   }
-  const absl::Status status = graph.ok() && as_default ? Prepare(*graph) : graph.status();
+  const bool as_default = role != Role::kOnDemand;
+  if (status.ok() && as_default && context_.warms) WarmUp(**graph);
   if (context_.is_cancelled()) return;
-  version.retry_at = status.ok() || IsFaultOfFile(status) ? Time::max() : start + kRetryPeriod;
-  if (status.ok()) {
-    table().Install(name_, number, *graph, as_default);
-    if (as_default) default_ = number;
-    context_.log.Info(as_default ? "model_ready" : "model_loaded",
-                      {{"model", name_},
-                       {"version", absl::StrCat(number)},
-                       {"hash", (*graph)->composite->hash},
-                       {"seconds", absl::StrFormat("%.3f", ToSeconds(Clock::now() - start))}});
-  } else {
-    Fail(number, status);
+  const bool is_fault_of_file =
+      (absl::IsInvalidArgument(status) || absl::IsUnimplemented(status)) &&
+      !context_.core.catalogue().plugins().PluginOrNull(name_);
+  version.retry_at = status.ok() || is_fault_of_file ? Time::max() : Clock::now() + kRetryPeriod;
+  Conclude(number, status);
+  if (!status.ok()) return;
+  table().Install(name_, number, **graph, as_default);
+  if (as_default) {
+    default_ = number;
+    serves_in_doubt_ = version.is_in_doubt;
   }
-  version.handled = version.files.stamps();
-  version.failure = status;
+  context_.log.Info(as_default ? "model_ready" : "model_loaded",
+                    {{"model", name_},
+                     {"version", absl::StrCat(number)},
+                     {"hash", (**graph)->composite->hash},
+                     {"seconds", absl::StrFormat("%.3f", ToSeconds(Clock::now() - start))}});
 }
 
-void FolderModel::Fail(int64_t number, const absl::Status& failure) {
-  const Version& version = versions_.at(number);
-  table().Fail(name_, number, Abridged(failure));
-  const bool is_retry = version.handled == version.files.stamps();
-  if (is_retry && version.failure.code() == failure.code()) return;
+void FolderModel::Conclude(int64_t number, const absl::Status& status) {
+  Version& version = versions_.at(number);
+  const bool is_retry =
+      std::exchange(version.handled, version.files.stamps()) == version.files.stamps();
+  const bool is_as_before = std::exchange(version.failure, status).code() == status.code();
+  if (status.ok()) return;
+  table().Fail(name_, number, Abridged(status));
+  if (is_retry && is_as_before) return;
   context_.log.Warn("model_failed", {{"model", name_},
                                      {"version", absl::StrCat(number)},
                                      {"file", version.path->value_or("").string()},
-                                     {"message", failure.message()}});
+                                     {"message", status.message()}});
 }
 
 }  // namespace opkiln

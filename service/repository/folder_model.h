@@ -24,9 +24,10 @@ struct FolderContext {
   std::function<bool()> is_cancelled;
 };
 
-// The default is the highest version that loads. A new default is loaded and warmed while the old
-// one still answers, whether a version has come, has changed or has gone. A file that fails is not
-// tried again until it changes, unless it lacked memory or could not be read.
+// The default is the highest version that loads. One for which no trial call passes counts only if
+// there is no other. A new default is loaded and warmed while the old one still answers, whether a
+// version has come, has changed or has gone. A file that fails is not tried again until it changes,
+// unless the fault was not its own.
 //
 // Not thread-safe. Its methods block while they load.
 class FolderModel {
@@ -42,6 +43,8 @@ class FolderModel {
   bool is_unloaded() const { return is_unloaded_; }
   void SetUnloaded(bool is_unloaded);
 
+  // Whether none of its files is changing.
+  bool is_settled() const;
   // Whether all its files have gone, and it has left the table.
   bool is_gone() const { return versions_.empty(); }
 
@@ -51,27 +54,41 @@ class FolderModel {
     bool is_current() const { return handled == files.stamps() && Clock::now() < retry_at; }
     bool has_failed() const { return is_current() && !failure.ok(); }
 
+    bool is_removed() const {
+      return files.is_settled() && (!path || absl::IsNotFound(path->status()));
+    }
+
     // None once it has left the folder.
     std::optional<absl::StatusOr<std::filesystem::path>> path;
     Settling files;
     std::optional<FileStamps> handled;
     absl::Status failure;
+    // Whether no trial call passed when it was last read.
+    bool is_in_doubt = false;
     Time retry_at = Time::max();
   };
 
+  enum class Role : uint8_t { kOnDemand, kDefault, kDefaultEvenInDoubt };
+  using Loaded = absl::StatusOr<std::shared_ptr<const LoadedGraph>>;
+
   void Look(int64_t number, Version& version);
-  void ChooseDefault();
+  // Says whether a version that stays is then the default.
+  bool ChooseDefault(Role role);
   void Tidy();
-  void Load(int64_t number, bool as_default);
-  absl::StatusOr<std::shared_ptr<const LoadedGraph>> Read(Version& version, FileStamps& read) const;
-  absl::Status Prepare(const std::shared_ptr<const LoadedGraph>& graph) const;
-  void Fail(int64_t number, const absl::Status& failure);
+  void Load(int64_t number, Role role);
+  // None if a file has changed meanwhile.
+  std::optional<Loaded> ReadSettled(int64_t number);
+  Loaded Read(int64_t number, FileStamps& read) const;
+  void WarmUp(const std::shared_ptr<const LoadedGraph>& graph) const;
+  // Records how the version's present files have fared.
+  void Conclude(int64_t number, const absl::Status& status);
   ModelTable& table() const { return context_.core.catalogue().models(); }
 
   const FolderContext& context_;
   const std::string name_;
   std::map<int64_t, Version, std::greater<>> versions_;
   std::optional<int64_t> default_;
+  bool serves_in_doubt_ = false;
   bool is_unloaded_ = false;
 };
 

@@ -17,9 +17,23 @@ namespace {
 
 using Path = std::filesystem::path;
 
-bool IsFolder(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_directory(path, ignored);
+bool IsSavedGraph(const Path& path) {
+  return absl::EndsWithIgnoreCase(path.string(), kSavedGraphExtension);
+}
+
+bool IsModelFile(const Path& path) { return IsOnnxFile(path) || IsSavedGraph(path); }
+
+// What cannot be examined, such as a broken link, may be a folder. Listing it then gives the
+// reason.
+bool MayBeFolder(const Path& path) {
+  std::error_code error;
+  return std::filesystem::is_directory(path, error) || (error && !IsModelFile(path));
+}
+
+// A folder that is still listed has not been removed, even if what it leads to is away.
+absl::StatusOr<std::vector<Path>> ListInner(const Path& folder) {
+  absl::StatusOr<std::vector<Path>> paths = ListFolder(folder);
+  return paths.ok() ? paths : absl::PermissionDeniedError(paths.status().message());
 }
 
 // The model files among these, by their stems.
@@ -27,18 +41,22 @@ std::map<std::string, Path> ModelFilesAmong(const std::vector<Path>& paths) {
   std::map<std::string, Path> files;
   for (const Path& path : paths) {
     if (IsOnnxFile(path)) files.try_emplace(path.stem(), path);
-    if (absl::EndsWithIgnoreCase(path.string(), kSavedGraphExtension)) files[path.stem()] = path;
+    if (IsSavedGraph(path)) files[path.stem()] = path;
   }
   return files;
 }
 
 absl::StatusOr<Path> FileOfVersion(const Path& folder, bool may_descend = true) {
-  ASSIGN_OR_RETURN(const std::vector<Path> paths, ListFolder(folder));
+  ASSIGN_OR_RETURN(const std::vector<Path> paths, ListInner(folder));
   const std::map<std::string, Path> files = ModelFilesAmong(paths);
   const auto file = files.size() == 1 ? files.begin() : files.find("model");
-  if (file == files.end())
-    return absl::NotFoundError("its folder has no model.onnx and no model.kiln");
-  if (may_descend && IsFolder(file->second)) return FileOfVersion(file->second, false);
+  if (files.empty()) return absl::NotFoundError("its folder has no model.onnx and no model.kiln");
+  if (file == files.end()) {
+    return InvalidArgument("its folder has both ", Quote(files.begin()->second.filename().string()),
+                           " and ", Quote(files.rbegin()->second.filename().string()),
+                           ", so name the one to serve model.onnx");
+  }
+  if (may_descend && MayBeFolder(file->second)) return FileOfVersion(file->second, false);
   return file->second;
 }
 
@@ -50,11 +68,11 @@ std::optional<int64_t> VersionNamed(const std::string& name) {
 }
 
 absl::StatusOr<VersionFiles> VersionsIn(const Path& folder) {
-  ASSIGN_OR_RETURN(const std::vector<Path> paths, ListFolder(folder));
+  ASSIGN_OR_RETURN(const std::vector<Path> paths, ListInner(folder));
   VersionFiles versions;
   for (const Path& path : paths) {
     const std::optional<int64_t> version = VersionNamed(path.filename());
-    if (version && IsFolder(path)) versions[*version] = FileOfVersion(path);
+    if (version && MayBeFolder(path)) versions[*version] = FileOfVersion(path);
   }
   const std::map<std::string, Path> files = ModelFilesAmong(paths);
   if (files.contains("model")) versions.try_emplace(1, files.at("model"));
@@ -70,7 +88,7 @@ absl::StatusOr<std::map<std::string, absl::StatusOr<VersionFiles>>> FindModels(c
   std::map<std::string, absl::StatusOr<VersionFiles>> models;
   std::vector<Path> files;
   for (const Path& path : paths) {
-    if (!IsFolder(path)) {
+    if (!MayBeFolder(path)) {
       files.push_back(path);
     } else if (auto versions = VersionsIn(path); !versions.ok() || !versions->empty()) {
       // The root of a volume has this, for its administrator alone.

@@ -10,7 +10,7 @@
 
 namespace opkiln {
 
-// For each version, its file or why it has none.
+// For each version, its file or why it has none: NOT_FOUND if its folder has no model.
 using VersionFiles = std::map<int64_t, absl::StatusOr<std::filesystem::path>>;
 
 // Finds these, each also with .kiln:
@@ -25,6 +25,9 @@ using VersionFiles = std::map<int64_t, absl::StatusOr<std::filesystem::path>>;
 // has a failure in place of its versions. Names are printable ASCII, with escapes if need be.
 absl::StatusOr<std::map<std::string, absl::StatusOr<VersionFiles>>> FindModels(
     const std::filesystem::path& folder);
+
+// For messages.
+inline constexpr const char* kLayouts = "NAME.onnx, NAME.kiln or NAME/VERSION/model.onnx";
 
 bool IsOnnxFile(const std::filesystem::path& path);
 

@@ -36,12 +36,11 @@ class StampedFiles final : public onnx::ModelFiles {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const LoadedGraph>> LoadModelFile(
-    const std::filesystem::path& path, GraphLoader& loader,
-    const std::function<bool()>& is_cancelled, FileStamps& read) {
+    const std::filesystem::path& path, GraphLoader& loader, const GraphLoader::Request& request,
+    FileStamps& read) {
   read = {FileStamp::Of(path)};
-  const GraphLoader::Request request{.on_each_device = true, .is_cancelled = is_cancelled};
   if (IsOnnxFile(path)) {
-    ASSIGN_OR_RETURN(const auto files, onnx::OpenLocalModel(path, is_cancelled));
+    ASSIGN_OR_RETURN(const auto files, onnx::OpenLocalModel(path, request.is_cancelled));
     StampedFiles stamped(*files, read);
     return onnx::Import(stamped, loader, {.load = request});
   }
@@ -49,7 +48,7 @@ absl::StatusOr<std::shared_ptr<const LoadedGraph>> LoadModelFile(
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (file.get() < 0) return absl::ErrnoToStatus(errno, "cannot open it");
   const auto source = [&](std::byte* to, int64_t size) -> absl::StatusOr<int64_t> {
-    if (is_cancelled()) return absl::CancelledError("reading the graph was cancelled");
+    if (request.is_cancelled()) return absl::CancelledError("reading the graph was cancelled");
     const ssize_t count = TEMP_FAILURE_RETRY(::read(file.get(), to, std::min(size, 16 * kMiB)));
     if (count < 0) return absl::ErrnoToStatus(errno, "cannot read it");
     return count;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <memory>
 
 #include "service/models/graph_loader.h"
@@ -10,10 +9,10 @@
 
 namespace opkiln {
 
-// Loads a saved graph or an ONNX model for each device of the default SoC. Even on failure, `read`
+// Loads a saved graph or an ONNX model. Even on failure, `read`
 // gets the stamp that each file had before it was read, starting with `path`.
 absl::StatusOr<std::shared_ptr<const LoadedGraph>> LoadModelFile(
-    const std::filesystem::path& path, GraphLoader& loader,
-    const std::function<bool()>& is_cancelled, FileStamps& read);
+    const std::filesystem::path& path, GraphLoader& loader, const GraphLoader::Request& request,
+    FileStamps& read);
 
 }  // namespace opkiln

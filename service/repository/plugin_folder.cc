@@ -51,7 +51,8 @@ absl::Status PluginFolder::Offer(const std::filesystem::path& path, File& file) 
                              Quote(other_path.filename().string()));
     }
   }
-  if (context_.core.catalogue().models().Contains(name) && !file.serving)
+  const bool has_name = file.serving && file.serving->op().name == name;
+  if (!has_name && context_.core.catalogue().models().Contains(name))
     return InvalidArgument("a model of --graph-dir has its name, ", name);
   file.serving = *file.loaded;
   context_.log.Info("plugin_ready", {{"op", name}, {"file", path.string()}});

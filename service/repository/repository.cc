@@ -6,11 +6,6 @@
 #include "service/host/scheduling.h"
 
 namespace opkiln {
-namespace {
-
-constexpr auto kLookPeriod = std::chrono::milliseconds(500);
-
-}  // namespace
 
 Repository::Repository(const ServerOptions& options, ServerCore& core)
     : graph_dir_(options.graph_dir),
@@ -51,8 +46,6 @@ void Repository::Stop() {
 
 void Repository::Watch() {
   MarkThreadBulk("repository");
-  absl::Status models_looked;
-  absl::Status plugins_looked;
   for (Time next_look = Clock::now() + kLookPeriod;;) {
     std::unique_lock sleep(sleep_);
     wake_.wait_until(sleep, next_look,
@@ -61,8 +54,8 @@ void Repository::Watch() {
     if (is_stopping_) return;
     const std::lock_guard lock(work_);
     if (Clock::now() >= next_look) {
-      Report(LookAtPlugins(), plugins_looked);
-      Report(LookAtModels(), models_looked);
+      Report(LookAtPlugins(), plugins_looked_);
+      Report(LookAtModels(), models_looked_);
       ++looks_;
       next_look = Clock::now() + kLookPeriod;
     }
@@ -96,10 +89,9 @@ absl::Status Repository::LookAtModels() {
   };
   const bool has_none = std::ranges::all_of(context_.core.catalogue().models().List(), is_hopeless);
   if (!std::exchange(has_warned_of_no_models_, has_none) && has_none) {
-    context_.log.Warn("no_models", {{"folder", graph_dir_},
-                                    {"message",
-                                     "it has nothing to serve; add NAME.onnx, NAME.kiln or "
-                                     "NAME/VERSION/model.onnx"}});
+    context_.log.Warn("no_models",
+                      {{"folder", graph_dir_},
+                       {"message", absl::StrCat("it has nothing to serve; add ", kLayouts)}});
   }
   return absl::OkStatus();
 }
@@ -116,36 +108,62 @@ void Repository::ServeDemands() {
   }
 }
 
-absl::Status Repository::Load(const std::string& name, const absl::Status& permission,
-                              const std::function<bool()>& is_cancelled) {
-  int64_t last_look = 0;
-  {
-    const std::lock_guard lock(work_);
-    if (const auto model = models_.find(name);
-        model != models_.end() && model->second.is_unloaded()) {
-      RETURN_IF_ERROR(permission);
-      model->second.SetUnloaded(false);
+absl::Status Repository::Poll(const std::function<bool()>& is_cancelled,
+                              absl::FunctionRef<std::optional<absl::Status>()> step) {
+  while (!is_cancelled()) {
+    if (const std::unique_lock lock(work_, std::try_to_lock); lock) {
+      if (std::optional<absl::Status> status = step()) return *std::move(status);
     }
-    // One look finds a new file, and the next sees that it has settled.
-    if (!graph_dir_.empty() || !plugin_dir_.empty()) last_look = looks_ + 2;
-  }
-  while (looks_ < last_look) {
-    if (is_cancelled()) return absl::CancelledError("the client went away");
     RETURN_IF_ERROR(context_.core.CheckServing());
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
-  const std::vector<ModelStatus> versions = context_.core.catalogue().models().List(name);
-  if (versions.empty()) return absl::OkStatus();
-  return WithContext(absl::StrCat("version ", versions.back().version, " of the model ", name),
-                     versions.back().failure);
+  return absl::CancelledError("the client went away");
 }
 
-absl::Status Repository::Unload(const std::string& name) {
-  const std::lock_guard lock(work_);
-  const auto model = models_.find(name);
-  if (model == models_.end()) return absl::NotFoundError("the folder has no model " + Quote(name));
-  model->second.SetUnloaded(true);
-  return absl::OkStatus();
+absl::Status Repository::OutcomeOf(const std::string& name) const {
+  Catalogue& catalogue = context_.core.catalogue();
+  if (catalogue.FindOperator(name).op != nullptr && !models_.contains(name))
+    return absl::OkStatus();
+  if (!models_looked_.ok()) return absl::FailedPreconditionError(models_looked_.message());
+  const std::vector<ModelStatus> versions = catalogue.models().List(name);
+  if (versions.empty()) {
+    return absl::NotFoundError(
+        absl::StrCat("the server's --graph-dir has no model ", Quote(name), " as ", kLayouts));
+  }
+  // The server's own trouble with a file is no fault of the caller's permissions.
+  const absl::Status& failure = versions.back().failure;
+  return WithContext(absl::StrCat("version ", versions.back().version, " of the model ", name),
+                     absl::IsPermissionDenied(failure)
+                         ? absl::FailedPreconditionError(failure.message())
+                         : failure);
+}
+
+absl::Status Repository::Load(const std::string& name, const absl::Status& permission,
+                              const std::function<bool()>& is_cancelled) {
+  std::optional<int64_t> last_look;
+  return Poll(is_cancelled, [&]() -> std::optional<absl::Status> {
+    const auto model = models_.find(name);
+    const bool is_known = model != models_.end();
+    if (!last_look && is_known && model->second.is_unloaded()) {
+      if (!permission.ok()) return permission;
+      model->second.SetUnloaded(false);
+    }
+    // One look finds a new file, and the next sees that it has settled.
+    if (!last_look) last_look = graph_dir_.empty() && plugin_dir_.empty() ? 0 : looks_ + 2;
+    const bool is_changing = is_known && !model->second.is_settled() && models_looked_.ok();
+    if (looks_ < last_look || is_changing) return std::nullopt;
+    return OutcomeOf(name);
+  });
+}
+
+absl::Status Repository::Unload(const std::string& name,
+                                const std::function<bool()>& is_cancelled) {
+  return Poll(is_cancelled, [&]() -> std::optional<absl::Status> {
+    const auto model = models_.find(name);
+    if (model == models_.end()) return OutcomeOf(name);
+    model->second.SetUnloaded(true);
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace opkiln

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -34,12 +35,16 @@ class Repository {
   absl::Status Load(const std::string& name, const absl::Status& permission,
                     const std::function<bool()>& is_cancelled);
   // The model stays away until Load, or until all its files have gone.
-  absl::Status Unload(const std::string& name);
+  absl::Status Unload(const std::string& name, const std::function<bool()>& is_cancelled);
 
  private:
   Repository(const ServerOptions& options, ServerCore& core);
 
   void Watch();
+  // Calls `step` with `work_` held, again and again until it gives a status.
+  absl::Status Poll(const std::function<bool()>& is_cancelled,
+                    absl::FunctionRef<std::optional<absl::Status>()> step);
+  absl::Status OutcomeOf(const std::string& name) const;
   // These need `work_`.
   absl::Status LookAtModels();
   absl::Status LookAtPlugins();
@@ -55,7 +60,9 @@ class Repository {
   std::map<std::string, FolderModel> models_;
   PluginFolder plugins_;
   bool has_warned_of_no_models_ = false;
-  std::atomic<int64_t> looks_ = 0;
+  int64_t looks_ = 0;
+  absl::Status models_looked_;
+  absl::Status plugins_looked_;
 
   std::mutex sleep_;
   std::condition_variable wake_;

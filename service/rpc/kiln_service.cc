@@ -145,6 +145,11 @@ absl::Status KilnService::Register(const RequestInfo& info,
                                    std::shared_ptr<const LoadedGraph> graph,
                                    const GraphTable::Naming& naming,
                                    v1::PutGraphResponse& response) {
+  if (naming.restores && naming.restored_hash != graph->composite->hash) {
+    return absl::FailedPreconditionError(
+        "the server no longer has the model, and its file or its weights have changed since it "
+        "was loaded; load it again");
+  }
   RETURN_IF_ERROR(core_.graphs().CheckMayReplace(info.caller, naming, graph->doubt));
   if (const Callee holder = core_.graphs().Use(info.caller, naming.name, Clock::now());
       holder.is_named_graph() && holder.graph->composite->hash != graph->composite->hash) {

@@ -46,10 +46,11 @@ class KilnService {
   absl::StatusOr<GraphTable::Naming> NamingOf(const Request& request) const {
     RETURN_IF_ERROR(core_.catalogue().CheckGraphName(request.name()));
     GraphTable::Naming naming{request.name()};
-    if (request.restores_us() == 0) return naming;
+    if (!request.has_restores()) return naming;
+    naming.restored_hash = request.restores().hash();
     // The clock's range ends in 2262.
     const std::chrono::microseconds time(
-        std::min<uint64_t>(request.restores_us(), INT64_MAX / 1000));
+        std::min<uint64_t>(request.restores().named_at_us(), INT64_MAX / 1000));
     naming.restores.emplace(time);
     return naming;
   }

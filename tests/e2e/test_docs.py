@@ -15,6 +15,8 @@ from google.protobuf import json_format
 
 from opkiln.v1 import kiln_pb2
 from tests.cli.command import Command
+from tests.e2e.support.model_folder import publish
+from tests.e2e.support.onnx_models import parse
 from tests.e2e.support.reflection import call_with_json
 from tests.e2e.support.server import PATIENCE_SECONDS
 
@@ -121,3 +123,17 @@ def test_the_grpcurl_example_gives_its_answer(wire, page, values):
     words = shlex.split(shell[shell.index("grpcurl ") :].replace("\\\n", ""), comments=True)
     request, path = words[words.index("-d") + 1], words[words.index("127.0.0.1:50051") + 1]
     assert call_with_json(wire.channel, path, request)["outputs"][0]["values"] == values
+
+
+@pytest.mark.parametrize(
+    ("page", "values"), [("docs/serving.md", [-1, -2]), ("docs/inference-protocol.md", [6, 8])]
+)
+def test_the_curl_example_gives_its_answer(start_server, tmp_path, page, values):
+    publish(tmp_path, "tiny.onnx", parse("m (float[n,2] x) => (float[n,2] y) { y = Neg(x) }"))
+    (tmp_path / "models").mkdir()
+    server = start_server("--graph-dir", tmp_path / "models", "--http", "127.0.0.1:0")
+    (shell,) = (code for _, code in blocks(page, "sh") if "curl " in code)
+    script = re.sub("opkiln serve .*", "", shell).replace("127.0.0.1:8000", server.http_address)
+    variables = os.environ | {"no_proxy": "*"}
+    printed = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=variables)
+    assert json.loads(printed.splitlines()[-1])["outputs"][0]["data"] == values

@@ -168,7 +168,10 @@ def test_json_carries_every_value_of_a_dtype_exactly(server, dtype):
 def test_json_counts_however_a_tool_has_saved_it(server):
     tensor = {"data": [[1, 2.0], [3e0, 4]], "shape": [2, 2], "datatype": "INT32", "name": "data"}
     request = {"outputs": None, "inputs": [tensor], "parameters": {"axes": [0], "keepdims": False}}
-    text = json.dumps(request | {"own": {"keys": ["é"]}}, indent=2, ensure_ascii=False) + "\n"
+    text = (
+        json.dumps(request | {"id": "é", "model_name": "ReduceSum"}, indent=2, ensure_ascii=False)
+        + "\n"
+    )
     for encoding in "utf-8", "utf-8-sig", "utf-16":
         (y,) = infer(server, "ReduceSum", text.replace("\n", "\r\n").encode(encoding)).outputs
         assert y.tolist() == [4, 6]
@@ -195,7 +198,14 @@ def changed(**keys):
         (b"[]", 400, "not a JSON object"),
         (json.dumps(NEG).encode()[:-9], 400, "not a JSON object"),
         (2 * json.dumps(NEG).encode(), 400, "goes on after"),
-        ({"instances": [1]}, 400, 'no "inputs"'),
+        ({}, 400, 'no "inputs"'),
+        (NEG | {"parameter": {}}, 400, '"parameter": the keys here are'),
+        (json.dumps(NEG).replace('"data"', '"data": [3, 4], "data"').encode(), 400, "came twice"),
+        (changed(shape=[2, 3], data=[[1, 2], [3, 4], [5, 6]]), 400, "3 values in each list"),
+        (changed(shape=[2, 2], data=[[1, 2], [3, 4], []]), 400, "needs 2 lists, but 3 came"),
+        (changed(shape=[2, 2], data=[1, [2, 3], 4]), 400, "not nested as [2,2] is"),
+        (NEG | {"parameters": {"sequence_id": 1.5}}, 400, "sequence_id"),
+        (NEG | {"parameters": {"sequence_id": 1, "sequence_end": "yes"}}, 400, "a boolean"),
         ({"inputs": {"X": [1]}}, 400, "expected a list"),
         (changed(data=[1]), 400, "needs 2 values, but 1 came"),
         (changed(data=[1, 2, 3]), 400, "needs 2 values, but 3 came"),
@@ -211,7 +221,7 @@ def changed(**keys):
         (changed(data=None, parameters={"shared_memory_region": "a"}), 501, "shared_memory"),
         (changed(shape=[2**30]), 413, "256 MiB"),
         (b'{"inputs":[{"shape":[],"datatype":"FP32","data":' + b"[" * 99999 + b"]" * 99999 + b"}]}",
-         413, "levels"),
+         400, "not nested"),
         (NEG | {"parameters": {"axis": 1}}, 400, "axis"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -220,11 +230,30 @@ def test_a_bad_request_gets_its_cause_as_json(server, body, status, words):
     infer(server, "Neg", body).assert_error(status, words)
 
 
+def test_inputs_whose_names_are_wrong_do_not_go_by_their_order(server):
+    one, ten = np.int32([1]), np.int32([10])
+    infer(server, "Sub", inference(b=one, a=ten)).assert_error(400, 'did you mean "A"')
+    assert infer(server, "Sub", inference(a=ten, b=one)).outputs == [9]
+    infer(server, "sum", inference(first=one, second=ten)).assert_error(400, "x, past")
+
+
+def test_a_sequences_flags_may_be_numbers(server):
+    for _ in range(2):
+        flags = {"sequence_id": "numbered", "sequence_start": 1, "content_type": "np"}
+        assert infer(
+            server, "sum", inference(flags, x=np.int32([1]), past=np.int32([2]))
+        ).outputs == [3]
+    last = inference({"sequence_id": "numbered", "sequence_end": 1}, x=np.int32([4]))
+    assert infer(server, "sum", last).outputs == [7]
+    infer(server, "sum", last).assert_error(404, "has no state")
+
+
 def test_a_wrong_path_method_or_size_gets_its_own_status(server):
     infer(server, "Nge", NEG).assert_error(404, "unknown operator")
     infer(server, "%ff", NEG).assert_error(404)
     infer(server, "m/versions/7", NEG).assert_error(404, "no version 7")
     get(server, "/models/absent/ready").assert_error(404)
+    get(server, "/systemsharedmemory/unregister", "-XPOST").assert_error(501)
     get(server, "/modls").assert_error(404, "/v2/models/NAME/infer")
     (wrong := get(server, "/models/m/infer")).assert_error(405, "takes POST")
     assert wrong.headers["allow"] == ["POST"]
@@ -283,6 +312,16 @@ def test_a_drain_lets_a_request_end_but_waits_for_no_idle_connection(start_serve
     slow.sendall(body)
     assert b"this server is stopping" in slow.makefile("rb").read()
     server.wait_for_clean_exit()
+
+
+def test_a_call_that_outlasts_the_drain_is_told_so(start_server, folder, cleanup):
+    server = start_server(*HTTP, "--graph-dir", folder, "--drain-timeout", "0s")
+    body = json.dumps(inference(n=np.int64(2**62))).encode()
+    connection = open_socket(server, cleanup, head_of("endless", len(body)) + body)
+    wait_until(lambda: server.metrics().total("opkiln_requests_in_flight") == 1)
+    server.stop()
+    wait_until(lambda: "this server is stopping" in server.log())
+    assert b" 200 " not in connection.makefile("rb").read()
 
 
 @pytest.mark.parametrize(
@@ -351,6 +390,7 @@ def test_a_traceparent_reaches_the_log_from_either_port(start_server):
     infer(server, "Neg", NEG, f"-Htraceparent: {unsampled}")
     infer(server, "Nag", NEG, f"-Htraceparent: {unsampled}")
     infer(server, "Nog", NEG, '-Htraceparent: 00-" event=forged')
+    infer(server, "Neg", NEG, f"-Htraceparent: 00-{32 * '0'}-{16 * '1'}-01")
     x = triton_grpc.InferInput("X", [0], "FP32")
     with triton_grpc.InferenceServerClient(server.address) as client:
         client.infer("Neg", [x], headers={"traceparent": by_grpc})

@@ -302,7 +302,7 @@ def test_unknown_outputs_and_tritons_other_extensions_are_refused(client):
     with fails("UNIMPLEMENTED", "shared_memory"):
         client.infer("Neg", [tensors(X=TABLE)[0].set_shared_memory("region", 16)])
     with fails("UNIMPLEMENTED"):
-        client.load_model("Neg")
+        client.get_trace_settings()
 
 
 def test_asynchronous_requests_get_their_own_results(client):

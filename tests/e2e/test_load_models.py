@@ -51,6 +51,7 @@ def test_a_model_gets_its_declared_inputs_at_each_size_of_an_axis(
     assert (
         server.metrics().total("opkiln_model_requests_total", code="OK") >= report["requests"] > 0
     )
+    assert report["mix"][0]["name"] == "encoder (batch=1)"
     keys = " ".join(plan.key for plan in connect(server).status(plans=True).plans)
     assert all(f"int64[1,{length}], float32[1,{length},2]" in keys for length in (3, 4, 5))
     error = command.failure(1, "load", "encoder", "--size", "seq=8", *target)
@@ -67,6 +68,9 @@ def test_a_model_gets_its_declared_inputs_at_each_size_of_an_axis(
         ["ReduceSum", "float16[8,64]", "--attr", "axes=[1]", "--out-dtype", "float32"],
         ["Concat", "int8[2,3]", "int8[2,5]", "int8[2,1]", "--attr", "axis=1"],
         ["Relu", "float16[1,1,2,2,16]:NC1HWC0:NCHW[1,3,2,2]"],
+        ["LayerNormalization", "float32[2,4]", "float32[4]"],
+        ["Split", "float32[6]", "--outputs", "3"],
+        ["LeakyRelu", "float32:[-1]", "--attr", "alpha=inf"],
         ["TopK", "float32[9]", "[2]", "--outputs", "1"],
     ],
     ids=lambda call: call[0],
@@ -87,6 +91,8 @@ def test_http_takes_a_token_and_tls_and_reports_the_servers_errors(served, comma
     command.environment["OPKILN_TOKEN"] = "alice"
     assert json.loads(command.output("load", "m", *flags, *BRIEFLY))["errors"] == 0
     assert "unknown operator" in command.failure(1, "load", "absent", *flags)
+    plain = "--tls", "--target", f"http://{server.http_address}"
+    assert "https://" in command.failure(2, "load", "m", *plain)
     assert "--graph-dir" in command.failure(2, "load", "encoder.onnx", *flags)
 
 

@@ -206,9 +206,72 @@ def test_a_rollback_needs_no_room_for_both_versions(serve, folder):
     for number in 1, 2:
         publish(folder, f"m/{number}/model.onnx", version_model(number, 4 * MIB))
     served = serve("--devices", "Ascend910B", "--device-memory", "6MiB")
-    shutil.rmtree(folder / "m/2")
-    served.wait_for(1)
+    with calling(served.infer, served.infer):
+        shutil.rmtree(folder / "m/2")
+        served.wait_for(1)
     assert served.infer() == 1
+    assert "level=warning" not in served.server.log()
+
+
+def test_callers_of_two_old_versions_take_turns_in_the_room_for_one(serve, folder):
+    for number in 1, 2, 3:
+        publish(folder, f"m/{number}/model.onnx", version_model(number, 4 * MIB))
+    served = serve("--devices", "Ascend910B", "--device-memory", "10MiB")
+    with calling(lambda: served.infer(version="1")):
+        assert [served.infer(version="2") for _ in range(20)] == [2] * 20
+
+
+def test_a_new_link_to_a_file_needs_no_room(serve, folder, tmp_path):
+    publish(folder, "m.onnx", version_model(1, 4 * MIB))
+    served = serve("--devices", "Ascend910B", "--device-memory", "6MiB")
+    os.link(folder / "m.onnx", tmp_path / "backup")
+    served.triton.load_model("m")
+    assert (served.infer(), served.index()["m", "1"]) == (1, ("READY", ""))
+
+
+def test_a_version_in_doubt_serves_only_if_no_other_does_at_start_too(serve, folder):
+    doubted = "m (float[n] x) => (float[7] a, float[12] b) { a, b = Split(x, sizes) }"
+    publish(folder, "m/1/model.onnx", version_model(1))
+    running = serve()
+    publish(folder, "m/2/model.onnx", parse(doubted, sizes=np.int64([7, 12])))
+    for served in running, serve():
+        served.wait_for_reason(2, "no trial call")
+        assert served.infer() == 1
+    publish(folder, "m/3/model.onnx", version_model(3))
+    running.wait_for(3)
+    assert len(running.kiln.run("m@2", np.ones(19, np.float32))) == 2
+    for number in 1, 3:
+        shutil.rmtree(folder / f"m/{number}")
+    running.wait_for(2)
+
+
+@pytest.mark.parametrize("trouble", ["second file", "broken link"])
+def test_a_folder_that_is_unclear_or_away_takes_no_model_down(serve, folder, tmp_path, trouble):
+    publish(tmp_path, "elsewhere/1/net.onnx", version_model(1))
+    (folder / "m").symlink_to(tmp_path / "elsewhere")
+    served = serve()
+    if trouble == "second file":
+        publish(tmp_path, "elsewhere/1/backup.onnx", version_model(2))
+    else:
+        (tmp_path / "elsewhere").rename(tmp_path / "away")
+    served.wait_for_reason(1, "backup.onnx" if trouble == "second file" else "cannot list")
+    assert served.infer() == 1
+
+
+def test_external_data_that_is_written_in_place_counts_only_once_it_is_whole(
+    serve, folder, tmp_path
+):
+    publish(folder, "m/1/model.onnx", version_model(1))
+    options = {"save_as_external_data": True, "location": "w", "size_threshold": 0}
+    onnx.save(version_model(2), tmp_path / "model.onnx", **options)
+    served, data = serve(), (tmp_path / "w").read_bytes()
+    publish(folder, "m/2/w", bytes(len(data)))
+    shutil.copy(tmp_path / "model.onnx", folder / "m/2")
+    with calling(served.infer), (folder / "m/2/w").open("r+b", buffering=0) as file:
+        for start in range(0, len(data), 32):
+            file.write(data[start : start + 32])
+            time.sleep(0.05)
+        served.wait_for(2)
 
 
 @pytest.mark.parametrize(
@@ -341,6 +404,7 @@ def test_an_unloaded_model_stays_away_until_it_is_loaded(serve, folder):
     assert not served.triton.is_model_ready("m")
     with refused("NOT_FOUND", "has been unloaded"):
         served.infer()
+    assert served.server.metrics().total("opkiln_model_requests_total", code="NOT_FOUND") == 1
     served.triton.load_model("m")
     assert (served.infer(), served.infer(version="1")) == (2, 1)
 

@@ -14,7 +14,6 @@ from opkiln import backend
 from tests.e2e.support.asserts import assert_same, fails
 from tests.e2e.support.dtypes import ALL, cast
 from tests.e2e.support.onnx_models import assert_close, normal, onnx_runtime, parse
-from tests.e2e.support.server import Server
 
 X = normal(2, 3)
 W = normal(200, 300)

@@ -187,13 +187,12 @@ def test_every_device_serves_a_folders_graphs(start_graphs, folder, flags, again
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_file_is_named_and_leaves_the_others_serving(
-    start_server, connect, folder, file, data, words
-):
+def test_a_bad_file_is_named_and_leaves_the_others_serving(start_server, folder, file, data, words):
     (folder / file).write_bytes(data)
-    kiln = connect(server := start_server("--graph-dir", folder, "--device-memory", "1MiB"))
-    assert_same(kiln.run("shift", ONE), W + 1)
-    (failure,) = (each.failure for each in kiln.status().models if each.failure)
+    server = start_server("--graph-dir", folder, "--device-memory", "1MiB")
+    with opkiln.connect(server.address) as kiln:
+        assert_same(kiln.run("shift", ONE), W + 1)
+        (failure,) = (each.failure for each in kiln.status().models if each.failure)
     assert words in failure
     wait_until(lambda: file in server.log())
 

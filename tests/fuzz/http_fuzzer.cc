@@ -32,9 +32,8 @@ absl::Status Parse(Bytes input) {
   const std::string body = form == 3 ? std::string(input.Rest()) : Framed(input);
   inference::ModelInferRequest request;
   request.set_model_name("Add");
-  RETURN_IF_ERROR(http::ParseInferRequest(body + std::string(binary_bytes, 'x'),
-                                          form == 2 ? std::optional(body.size()) : std::nullopt,
-                                          request));
+  RETURN_IF_ERROR(
+      http::ParseInferRequest(body + std::string(binary_bytes, 'x'), body.size(), request));
   Require(request.raw_input_contents_size() == request.inputs_size());
   CallSpec spec;
   InferEcho echo;

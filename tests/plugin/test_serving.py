@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tritonclient.grpc as triton
 
+import opkiln
 from tests.e2e.support.asserts import assert_error, assert_same, fails
 from tests.e2e.support.process import descriptors
 from tests.e2e.support.rest import calling
@@ -168,15 +169,14 @@ def test_the_folder_may_come_from_a_variable_or_the_config_file(
         (lambda data: data, "a second plugin with the name RowSum"),
     ],
 )
-def test_a_bad_file_is_named_and_leaves_the_others_serving(
-    start_server, connect, plugins, tmp_path, damage, words
-):
+def test_a_bad_file_is_named_and_the_others_serve(start_server, plugins, tmp_path, damage, words):
     shutil.copy(plugins / "RowSum.plugin", tmp_path)
     (tmp_path / "b.plugin").write_bytes(damage((plugins / "RowSum.plugin").read_bytes()))
-    kiln = connect(server := start_server("--plugin-dir", tmp_path))
-    assert kiln.run("RowSum", X) == X.sum()
-    with fails("NOT_FOUND", "b.plugin cannot load", words):
-        kiln.run("B", X)
+    server = start_server("--plugin-dir", tmp_path)
+    with opkiln.connect(server.address) as kiln:
+        assert kiln.run("RowSum", X) == X.sum()
+        with fails("NOT_FOUND", "b.plugin cannot load", words):
+            kiln.run("B", X)
     assert server.metrics().total("opkiln_model_load_failure", model="b.plugin") == 1
     wait_until(lambda: "event=plugin_failed" in server.log())
 

@@ -74,10 +74,22 @@ def test_a_model_overwrites_neither_a_put_since_the_restart_nor_the_folder(
 
 
 def test_a_file_that_has_changed_does_not_take_the_name(server, connect, tmp_path):
-    publish(tmp_path, "m.onnx", version_model(1))
-    model = (kiln := connect(server)).load_onnx(tmp_path / "m.onnx", "m")
+    older = connect(server).load_onnx(version_model(1), "m")
     publish(tmp_path, "m.onnx", version_model(2))
+    model = connect(server).load_onnx(tmp_path / "m.onnx", "m")
+    publish(tmp_path, "m.onnx", version_model(3))
     server.restart()
+    assert version(older) == 1
     with fails("FAILED_PRECONDITION", "have changed"):
         model.run([X])
-    assert not kiln.graphs()
+    assert version(connect(server).model("m")) == 1
+
+
+def test_a_name_that_was_deleted_after_its_restore_stays_deleted(server, connect):
+    workers = [connect(server).load_onnx(version_model(1), "m") for _ in range(2)][::-1]
+    server.restart()
+    assert [version(model) for model in workers] == [1, 1]
+    connect(server).delete_graph("m")
+    for model in workers:
+        with fails("NOT_FOUND"):
+            model.run([X])

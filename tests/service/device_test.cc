@@ -38,6 +38,22 @@ class OneDevice : public testing::Test {
   std::vector<int64_t> turns_;
 };
 
+TEST_F(OneDevice, TensorThatGivesWayIsEvictedForACallAndItsPromiseIsWithdrawn) {
+  auto load = Must(Admit({.bytes = 3000, .kept_bytes = 5000}));
+  auto weight = load->Keep(3000);
+  const auto promise = load->Promise(2000, 1000);
+  load.reset();
+  ASSERT_FALSE(Admit({4000}).ok());
+  ASSERT_FALSE(Admit({.bytes = 3000, .kept_bytes = 3000}).ok());
+  weight->GiveWay([&] { weight.reset(); });
+  promise->GiveWay([] {});
+  EXPECT_THAT(Admit({.bytes = 3000, .kept_bytes = 3000}), IsOk());
+  ASSERT_NE(weight, nullptr);
+  EXPECT_THAT(Admit({4000}), IsOk());
+  EXPECT_EQ(weight, nullptr);
+  EXPECT_EQ(device().usage().used, 0);
+}
+
 TEST_F(OneDevice, CallsThatWaitForMemoryRunInOrder) {
   auto first = Must(Admit({6000}));
   const auto second = Must(Admit({3000}));

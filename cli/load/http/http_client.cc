@@ -140,7 +140,7 @@ absl::StatusOr<Result> HttpClient::Execute(const Call& call) const {
     if (input) body.append(reinterpret_cast<const char*>(input->data.data()), input->data.size());
   }
   ASSIGN_OR_RETURN(Reply reply, Send(call.op, "infer", body, json_bytes));
-  return ResultIn(Buffer::FromString(std::move(reply.body)), reply.json_bytes, call);
+  return ResultIn(Buffer::FromString(std::move(reply.body)), reply.json_bytes);
 }
 
 }  // namespace opkiln::cli::load

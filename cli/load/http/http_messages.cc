@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "cli/common/tensors/description.h"
@@ -26,7 +27,7 @@ auto ReadAnswer(Reader read) -> decltype(read()) {
 }
 
 absl::StatusOr<Tree> ParametersOf(const Call& call) {
-  Tree parameters{{"binary_data_output", true}};
+  Tree parameters{{"binary_data_output", true}, {"outputs", call.outputs}};
   for (const auto& [name, value] : call.attrs) {
     const auto set = [&, &key = name](const auto& held) {
       if constexpr (std::is_constructible_v<Tree, decltype(held)>) parameters[key] = held;
@@ -34,6 +35,9 @@ absl::StatusOr<Tree> ParametersOf(const Call& call) {
     std::visit(set, value);
     if (!parameters.contains(name))
       return InvalidArgument("HTTP cannot carry the attribute ", name, ", which is a tensor");
+    // JSON has no infinity, but the protocol reads numbers from text.
+    if (!parameters[name].is_string() && absl::StrContains(parameters[name].dump(), "null"))
+      parameters[name] = ToString(value);
   }
   if (!call.soc.empty()) parameters["soc"] = call.soc;
   if (!call.engine.empty()) parameters["engine"] = call.engine;
@@ -90,7 +94,7 @@ absl::StatusOr<std::string> HeadOfRequest(const Call& call, const std::vector<Gr
   return head.dump(-1, ' ', false, Tree::error_handler_t::replace);
 }
 
-absl::StatusOr<Result> ResultIn(const Buffer& body, size_t json_bytes, const Call& call) {
+absl::StatusOr<Result> ResultIn(const Buffer& body, size_t json_bytes) {
   return ReadAnswer([&]() -> absl::StatusOr<Result> {
     int64_t offset = static_cast<int64_t>(std::min<size_t>(json_bytes, body.size()));
     const auto* text = reinterpret_cast<const char*>(body.data());
@@ -105,8 +109,6 @@ absl::StatusOr<Result> ResultIn(const Buffer& body, size_t json_bytes, const Cal
       result.outputs.push_back({desc, body.Slice(offset, desc.bytes())});
       offset += desc.bytes();
     }
-    if (call.outputs > 0 && call.outputs < std::ssize(result.outputs))
-      result.outputs.resize(call.outputs);
     return result;
   });
 }

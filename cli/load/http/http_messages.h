@@ -15,7 +15,7 @@ namespace opkiln::cli::load {
 absl::StatusOr<std::string> HeadOfRequest(const Call& call, const std::vector<GraphInput>& listed);
 
 // Its first `json_bytes` describe the outputs, which follow.
-absl::StatusOr<Result> ResultIn(const Buffer& body, size_t json_bytes, const Call& call);
+absl::StatusOr<Result> ResultIn(const Buffer& body, size_t json_bytes);
 
 absl::StatusOr<std::vector<GraphInput>> InputsInConfig(const std::string& body);
 

@@ -160,6 +160,9 @@ absl::StatusOr<Entry> MakeDeclaredEntry(const EntrySpec& spec,
   const std::string hint = axes.empty() ? "; the model has no free axis"
                                         : "; the free axes are " + absl::StrJoin(axes, ", ");
   RETURN_IF_ERROR(AddSizes(spec, hint, entry));
+  // An image of one pixel must not pass for the model's usual load.
+  std::erase_if(axes, [&](const std::string& axis) { return spec.sizes.contains(axis); });
+  if (!axes.empty()) absl::StrAppend(&entry.name, " (", absl::StrJoin(axes, "=1, "), "=1)");
   return entry;
 }
 

@@ -221,10 +221,10 @@ class Core:
         name: str | None,
         soc: str | None,
         deadline: Deadline,
-        restores_us: int = 0,
+        restores: kiln_pb2.Restore | None = None,
     ) -> kiln_pb2.GraphInfo:
         registration = Registration(blueprint, name, soc)
-        registration.request.restores_us = restores_us
+        registration.request.MergeFrom(kiln_pb2.PutGraphRequest(restores=restores))
         next_upload = partial(next, registration.uploads(), None)
         keep = {"soc": registration.soc, "keep": True, "ttl": UPLOAD_SECONDS, "timeout": deadline}
         try:
@@ -246,11 +246,11 @@ class Core:
         name: str | None,
         soc: str | None,
         deadline: Deadline,
-        restores_us: int = 0,
+        restores: kiln_pb2.Restore | None = None,
     ) -> kiln_pb2.GraphInfo:
         async def put(destination: Destination) -> Any:
             with (
-                pieces_of(path, name, soc, restores_us) as pieces,
+                pieces_of(path, name, soc, restores) as pieces,
                 self.rpcs.method("LoadGraph", deadline, destination) as rpc,
             ):
                 return await self.driver.upload(rpc, pieces)
@@ -262,10 +262,10 @@ class Core:
         source: OnnxSource,
         options: kiln_pb2.LoadOnnxRequest,
         deadline: Deadline,
-        restores_us: int = 0,
+        restores: kiln_pb2.Restore | None = None,
     ) -> kiln_pb2.GraphInfo:
         """With `check_only` in the options, it registers nothing."""
-        options.restores_us = restores_us
+        options.MergeFrom(kiln_pb2.LoadOnnxRequest(restores=restores))
         files = await self.driver.offload(partial(OnnxFiles, source), deadline)
         load = partial(self.rpcs.load_onnx, files, options, deadline)
         try:

@@ -48,7 +48,7 @@ def replacing(path: FilePath) -> Iterator[Callable[[bytes], object]]:
 
 @contextmanager
 def pieces_of(
-    path: FilePath, name: str | None, soc: str | None, restores_us: int
+    path: FilePath, name: str | None, soc: str | None, restores: kiln_pb2.Restore | None
 ) -> Iterator[Iterator[kiln_pb2.LoadGraphRequest]]:
     """Lends the messages that load a saved graph."""
     failures: list[OSError] = []
@@ -63,7 +63,7 @@ def pieces_of(
             failures.append(error)
 
     with blame("the graph", "options"):
-        first = kiln_pb2.LoadGraphRequest(name=name, soc=soc, restores_us=restores_us)
+        first = kiln_pb2.LoadGraphRequest(name=name, soc=soc, restores=restores)
     with file_errors("read", path), Path(path).open("rb") as file:
         try:
             yield pieces(file)

@@ -30,8 +30,8 @@ GraphSource: TypeAlias = GraphBuilder | kiln_pb2.Graph | FilePath
 _RELOAD_POLL_SECONDS = 0.01
 
 _T = TypeVar("_T")
-# Registers a model's graph and weights. The integer is the request's `restores_us`.
-_Put: TypeAlias = Callable[[Deadline, int], Awaitable[kiln_pb2.GraphInfo]]
+# Registers a model's graph and weights.
+_Put: TypeAlias = Callable[[Deadline, kiln_pb2.Restore | None], Awaitable[kiln_pb2.GraphInfo]]
 # Core.call, or one of the methods that compile.
 _Method: TypeAlias = Callable[[str, Sequence[Input], Options], Awaitable[_T]]
 
@@ -110,7 +110,7 @@ class BaseModel:
     async def _load(cls, core: Core, put: _Put, name: str | None) -> Self:
         # A client without handles then uploads the weights to the replica that has the name.
         await core.names.locate(name, NO_DEADLINE)
-        return cls(core, await put(NO_DEADLINE, 0), name, put)
+        return cls(core, await put(NO_DEADLINE, None), name, put)
 
     async def _describe(self, deadline: Deadline) -> kiln_pb2.GraphInfo:
         if not self._name:
@@ -215,24 +215,15 @@ class BaseModel:
         try:
             if self._info is not lost:
                 return
-            try:
-                info = await put(deadline, self._named_at_us)
-            except Error as error:
-                if error.code not in {grpc.StatusCode.ALREADY_EXISTS, grpc.StatusCode.ABORTED}:
-                    raise
-                # A later put has the name.
+            earlier = kiln_pb2.Restore(hash=self._loaded_hash, named_at_us=self._named_at_us)
+            self._info = await put(deadline, earlier)
+            self._replica = self._core.replica_of_graph(self._info.hash)
+        except Error as error:
+            has_moved_on = error.code in {grpc.StatusCode.ALREADY_EXISTS, grpc.StatusCode.ABORTED}
+            if self._name and (has_moved_on or error.code is grpc.StatusCode.FAILED_PRECONDITION):
                 self._reload = None
-                return
-            if info.hash != self._loaded_hash:
-                if self._name:
-                    await self._core.delete_graph(self._name, deadline)
-                raise Error(
-                    grpc.StatusCode.FAILED_PRECONDITION,
-                    "the server no longer has the model, and its file or its weights have changed"
-                    " since it was loaded; load it again",
-                )
-            self._info = info
-            self._replica = self._core.replica_of_graph(info.hash)
+            if not has_moved_on:
+                raise
         finally:
             self._reloading.release()
 

@@ -393,25 +393,25 @@ class Listing(_message.Message):
     def __init__(self, title: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
 
 class LoadGraphRequest(_message.Message):
-    __slots__ = ["data", "name", "restores_us", "soc"]
+    __slots__ = ["data", "name", "restores", "soc"]
     DATA_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
-    RESTORES_US_FIELD_NUMBER: _ClassVar[int]
+    RESTORES_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     name: str
-    restores_us: int
+    restores: Restore
     soc: str
-    def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., data: _Optional[bytes] = ..., restores_us: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., data: _Optional[bytes] = ..., restores: _Optional[_Union[Restore, _Mapping]] = ...) -> None: ...
 
 class LoadOnnxRequest(_message.Message):
-    __slots__ = ["check_only", "data", "files", "name", "override", "restores_us", "size", "soc"]
+    __slots__ = ["check_only", "data", "files", "name", "override", "restores", "size", "soc"]
     CHECK_ONLY_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OVERRIDE_FIELD_NUMBER: _ClassVar[int]
-    RESTORES_US_FIELD_NUMBER: _ClassVar[int]
+    RESTORES_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
     check_only: bool
@@ -419,10 +419,10 @@ class LoadOnnxRequest(_message.Message):
     files: _containers.RepeatedCompositeFieldContainer[ExternalFile]
     name: str
     override: _containers.RepeatedScalarFieldContainer[str]
-    restores_us: int
+    restores: Restore
     size: int
     soc: str
-    def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., override: _Optional[_Iterable[str]] = ..., check_only: bool = ..., size: _Optional[int] = ..., data: _Optional[bytes] = ..., files: _Optional[_Iterable[_Union[ExternalFile, _Mapping]]] = ..., restores_us: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., override: _Optional[_Iterable[str]] = ..., check_only: bool = ..., size: _Optional[int] = ..., data: _Optional[bytes] = ..., files: _Optional[_Iterable[_Union[ExternalFile, _Mapping]]] = ..., restores: _Optional[_Union[Restore, _Mapping]] = ...) -> None: ...
 
 class LoadOnnxResponse(_message.Message):
     __slots__ = ["files", "loaded", "ranges", "weight_bytes"]
@@ -560,16 +560,16 @@ class Profile(_message.Message):
     def __init__(self, cores: _Optional[int] = ..., buffer_peak_bytes: _Optional[int] = ..., buffer_capacity_bytes: _Optional[int] = ..., limiting_pipe: _Optional[str] = ..., busy_cycles: _Optional[_Mapping[str, int]] = ..., scalar_fallbacks: _Optional[_Iterable[str]] = ..., trace: _Optional[str] = ...) -> None: ...
 
 class PutGraphRequest(_message.Message):
-    __slots__ = ["graph", "name", "restores_us", "soc"]
+    __slots__ = ["graph", "name", "restores", "soc"]
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
-    RESTORES_US_FIELD_NUMBER: _ClassVar[int]
+    RESTORES_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
     graph: Graph
     name: str
-    restores_us: int
+    restores: Restore
     soc: str
-    def __init__(self, graph: _Optional[_Union[Graph, _Mapping]] = ..., name: _Optional[str] = ..., soc: _Optional[str] = ..., restores_us: _Optional[int] = ...) -> None: ...
+    def __init__(self, graph: _Optional[_Union[Graph, _Mapping]] = ..., name: _Optional[str] = ..., soc: _Optional[str] = ..., restores: _Optional[_Union[Restore, _Mapping]] = ...) -> None: ...
 
 class PutGraphResponse(_message.Message):
     __slots__ = ["graph", "replica"]
@@ -590,6 +590,14 @@ class ReleaseResponse(_message.Message):
     RELEASED_FIELD_NUMBER: _ClassVar[int]
     released: int
     def __init__(self, released: _Optional[int] = ...) -> None: ...
+
+class Restore(_message.Message):
+    __slots__ = ["hash", "named_at_us"]
+    HASH_FIELD_NUMBER: _ClassVar[int]
+    NAMED_AT_US_FIELD_NUMBER: _ClassVar[int]
+    hash: str
+    named_at_us: int
+    def __init__(self, hash: _Optional[str] = ..., named_at_us: _Optional[int] = ...) -> None: ...
 
 class SaveGraphRequest(_message.Message):
     __slots__ = ["name"]
