@@ -45,9 +45,9 @@ def in_service():
 
 
 def scale(engine, count):
-    engine.compose(
-        "up", "--wait", "--no-build", "--pull=never", f"--scale=opkiln={count}", *SERVICES
-    )
+    # With podman, Compose takes every container for out of date.
+    flags = "--wait", "--no-build", "--pull=never", "--no-recreate"
+    engine.compose("up", *flags, f"--scale=opkiln={count}", *SERVICES)
     wait_until(lambda: in_service() == {count})
 
 
@@ -118,5 +118,4 @@ def has_restarted(engine, container, pid):
 def test_the_load_profile_is_served(engine):
     flags = "--no-build", "--no-deps", "--pull=never", "--exit-code-from=load"
     report = engine.compose("--profile=load", "up", *flags, "load")
-    print(report)
     assert re.search(r"max_errors +pass +0 of [1-9]", report)
