@@ -162,7 +162,7 @@ absl::Status CheckTexts(const Call& call) {
   if (call.step) {
     RETURN_IF_ERROR(CheckText(call.step->state));
     for (const auto& [output, input] : call.step->carry)
-      RETURN_IF_ERROR(CheckText(output + " " + input));
+      RETURN_IF_ERROR(CheckText(absl::StrCat(output, " ", input)));
   }
   for (const std::string* text : {&call.op, &call.soc, &call.engine}) {
     RETURN_IF_ERROR(CheckText(*text));

@@ -283,13 +283,8 @@ void Call::Advance() {
 }
 
 absl::Status Call::Proceed() {
-  if (!run_) {
-    const bool copies = shared_ && shared_->MustCopyInputs(*executable_);
-    if ((copies || executable_->flow) && buffers_->missing_bytes() > 0) return absl::OkStatus();
-    if (copies) RETURN_IF_ERROR(shared_->CopyInputs(*executable_, *buffers_, core_.buffers()));
-    if (copies && !RunCopies()) return absl::OkStatus();
-    RETURN_IF_ERROR(StartRun());
-  }
+  if (!run_) RETURN_IF_ERROR(StartOnceInputsAllow());
+  if (!run_) return absl::OkStatus();
   while (!on_workers_ && run_->PickTiles()) {
     if (run_->is_brief()) {
       run_->RunHere();
@@ -311,6 +306,13 @@ void Call::Deliver() {
     if (!RunCopies()) return;
   }
   Succeed();
+}
+
+absl::Status Call::StartOnceInputsAllow() {
+  const bool copies = shared_ && shared_->MustCopyInputs(*executable_);
+  if ((copies || executable_->flow) && buffers_->missing_bytes() > 0) return absl::OkStatus();
+  if (copies) RETURN_IF_ERROR(shared_->CopyInputs(*executable_, *buffers_, core_.buffers()));
+  return copies && !RunCopies() ? absl::OkStatus() : StartRun();
 }
 
 absl::Status Call::StartRun() {

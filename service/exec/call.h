@@ -152,6 +152,7 @@ class Call : public std::enable_shared_from_this<Call> {
   void OnMemoryGranted();
   absl::Status Proceed();
   void Deliver();
+  absl::Status StartOnceInputsAllow();
   absl::Status StartRun();
   absl::Status OnRoundEnded();
   absl::Status StartAgainWithoutGuesses();

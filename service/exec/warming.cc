@@ -57,7 +57,8 @@ bool FillWithOnes(CallSpec& spec) {
   int64_t bytes = 0;
   for (CallSpec::Input& input : spec.inputs) {
     if (!input.desc || input.contents) continue;
-    if ((bytes += input.desc->bytes()) > kLargestRunInput) return false;
+    bytes += input.desc->bytes();
+    if (bytes > kLargestRunInput) return false;
     const Buffer one = *Ones({input.desc->dtype, {}});
     input.contents = Buffer::Allocate(input.desc->bytes());
     for (int64_t offset = 0; offset < input.contents->size(); offset += one.size())

@@ -230,7 +230,8 @@ class RequestReader {
     TensorDesc desc{.shape = Shape(tensor.shape().begin(), tensor.shape().end())};
     ASSIGN_OR_RETURN(desc.dtype, ParseDType(tensor.datatype()));
     RETURN_IF_ERROR(Validate(desc));
-    if ((decoded_bytes_ += desc.bytes()) > wire::kMaxMessageBytes) {
+    decoded_bytes_ += desc.bytes();
+    if (decoded_bytes_ > wire::kMaxMessageBytes) {
       return Reject(Rejection::kTooLarge, absl::StrCat("the inputs of a request may take ",
                                                        FormatBytes(wire::kMaxMessageBytes)));
     }

@@ -23,7 +23,9 @@ using Method = absl::Status (InferenceProtocol::*)(const RequestInfo&, const Que
 // Asks what gRPC would, and gives its answer as JSON.
 template <typename Question, typename Answer>
 absl::StatusOr<ordered_json> AskAsJson(InferenceProtocol& protocol, Method<Question, Answer> method,
-                                       const Request& request, Question question = {}) {
+                                       const Request& request, const Question& options = {}) {
+  Question question;
+  question.MergeFrom(options);
   if constexpr (requires { question.version(); }) {
     question.set_name(request.route.model);
     question.set_version(request.route.version);

@@ -63,9 +63,9 @@ bool FolderModel::ChooseDefault(Role role) {
     const bool is_due =
         default_ == number ? !version.is_current() : !version.has_failed() || was_passed_over;
     if (version.files.is_settled() && is_due) Load(number, role);
-    if (default_ == number) return true;
+    if (default_ == number) break;
   }
-  return false;
+  return default_ && !versions_.at(*default_).is_removed();
 }
 
 void FolderModel::Tidy() {

@@ -37,11 +37,13 @@ absl::StatusOr<Duration> ParsePositiveDuration(absl::string_view text) {
   return duration;
 }
 
+// Takes the name of any value up to `last`.
 template <typename Enum>
-Setter SetOneOf(Enum& target, std::vector<Enum> values) {
-  return SetParsed(target, [=](absl::string_view text) -> absl::StatusOr<Enum> {
+Setter SetOneOf(Enum& target, Enum last) {
+  return SetParsed(target, [last](absl::string_view text) -> absl::StatusOr<Enum> {
     std::vector<absl::string_view> names;
-    for (const Enum value : values) {
+    for (int number = 0; number <= static_cast<int>(last); ++number) {
+      const auto value = static_cast<Enum>(number);
       if (absl::EqualsIgnoreCase(text, names.emplace_back(NameOf(value)))) return value;
     }
     return InvalidArgument(Quote(text), " is neither ", absl::StrJoin(names, " nor "));
@@ -92,7 +94,7 @@ std::vector<Flag> SettingFlags(Settings& settings) {
       {"rate", "PER_SECOND", "Open loop: calls come due at this rate, whatever the server does",
        SetParsed(settings.rate, ParseRate)},
       {"arrivals", "KIND", "Of an open loop: constant or poisson (default: constant)",
-       SetOneOf(settings.arrivals, {Arrivals::kConstant, Arrivals::kPoisson})},
+       SetOneOf(settings.arrivals, Arrivals::kPoisson)},
       {"sweep", "", "Find the highest rate that meets --max-p99, starting from --rate",
        SetTrue(settings.sweep)},
       {"no-sweep", "", "Run one rate, though the scenario sweeps", SetFalse(settings.sweep)},
@@ -103,7 +105,7 @@ std::vector<Flag> SettingFlags(Settings& settings) {
       {"drain-timeout", "TIME", "How long to wait for the last answers (default: 30s)",
        SetParsed(settings.drain_timeout, ParsePositiveDuration)},
       {"transport", "KIND", "stream, unary or http (default: stream, or http for a URL)",
-       SetOneOf(settings.transport, {Transport::kStream, Transport::kUnary, Transport::kHttp})},
+       SetOneOf(settings.transport, Transport::kHttp)},
       {"shared-memory", "", "Pass tensors through shared memory, as a client on this host would",
        SetTrue(settings.shared_memory)},
       {"no-shared-memory", "", "Keep to the socket, though the scenario does not",
