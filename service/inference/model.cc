@@ -138,7 +138,7 @@ absl::StatusOr<InferenceName> InferenceName::Parse(absl::string_view name,
   }
   if (parts.second.empty()) return parsed;
   const absl::StatusOr<DType> dtype = ParseDType(parts.second);
-  if (!dtype.ok()) return absl::NotFoundError(dtype.status().message());
+  if (!dtype.ok()) return WithContext(Quote(name), absl::NotFoundError(dtype.status().message()));
   parsed.dtype = *dtype;
   return parsed;
 }

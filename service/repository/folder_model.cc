@@ -163,8 +163,8 @@ void FolderModel::Load(int64_t number, Role role) {
   absl::Status status = graph->status();
   if (version.is_in_doubt && role == Role::kDefault) {
     status = InvalidArgument("no trial call of it passes: ", (**graph)->doubt,
-                             ". If it needs sizes that no trial guessed, declare them, or remove "
-                             "the model's other versions");
+                             ". If it needs sizes that no trial guessed, declare them, or serve "
+                             "it under a new name");
   }
   const bool as_default = role != Role::kOnDemand;
   if (status.ok() && as_default && context_.warms) WarmUp(**graph);
