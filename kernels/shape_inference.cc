@@ -7,6 +7,7 @@
 #include "kernels/ops/registry.h"
 #include "kernels/ops/requirements.h"
 #include "kernels/passes/passes.h"
+#include "kernels/tensor/element.h"
 
 namespace opkiln {
 namespace {
@@ -344,9 +345,7 @@ absl::StatusOr<Inference> InferShapes(const Composite& graph, InferredTensors in
 std::optional<Buffer> Ones(const TensorDesc& desc) {
   if (desc.elements() > kLongestList) return std::nullopt;
   Buffer ones = Buffer::Allocate(desc.bytes());
-  for (int64_t offset = 0; offset < ones.size(); offset += SizeOf(desc.dtype)) {
-    StoreNumber(int64_t{1}, desc.dtype, ones.data() + offset).IgnoreError();
-  }
+  FillWithOnes(desc.dtype, absl::MakeSpan(ones.data(), ones.size()));
   return ones;
 }
 

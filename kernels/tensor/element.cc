@@ -1,5 +1,6 @@
 #include "kernels/tensor/element.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -93,6 +94,15 @@ std::string FormatElement(DType dtype, const std::byte* element) {
   if (dtype != DType::kFloat32 || std::isnan(value)) return ToString(number);
   std::array<char, 32> text{};
   return {text.begin(), std::to_chars(text.begin(), text.end(), static_cast<float>(value)).ptr};
+}
+
+void FillWithOnes(DType dtype, absl::Span<std::byte> elements) {
+  if (elements.empty()) return;
+  // Every dtype holds a one.
+  StoreNumber(int64_t{1}, dtype, elements.data()).IgnoreError();
+  const auto size = static_cast<size_t>(SizeOf(dtype));
+  for (size_t offset = size; offset < elements.size(); offset += size)
+    std::copy_n(elements.data(), size, elements.data() + offset);
 }
 
 std::string DatatypeName(DType dtype) {

@@ -1,4 +1,4 @@
-// Parses and formats single elements.
+// Parses, formats and fills in elements.
 #pragma once
 
 #include <cstddef>
@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "absl/types/span.h"
 #include "kernels/tensor/dtype.h"
 
 namespace opkiln {
@@ -25,6 +26,9 @@ absl::Status ParseElement(absl::string_view text, DType dtype, std::byte* elemen
 
 // The shortest text that ParseElement reads back as this element. A bool is 0 or 1.
 std::string FormatElement(DType dtype, const std::byte* element);
+
+// Ones are valid as indices, lengths and masks alike, so they stand in for unknown values.
+void FillWithOnes(DType dtype, absl::Span<std::byte> elements);
 
 // As the Open Inference Protocol spells it: "FP32".
 std::string DatatypeName(DType dtype);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/shape_inference.h"
+#include "kernels/tensor/element.h"
 #include "kernels/tensor/status.h"
 #include "service/exec/blocking_call.h"
 #include "service/exec/resolve.h"
@@ -52,17 +53,14 @@ CallSpec CallLike(const Example& example, const std::shared_ptr<const LoadedGrap
   return spec;
 }
 
-// Ones are valid as indices, lengths and masks alike.
-bool FillWithOnes(CallSpec& spec) {
+bool MakeUpContents(CallSpec& spec) {
   int64_t bytes = 0;
   for (CallSpec::Input& input : spec.inputs) {
     if (!input.desc || input.contents) continue;
     bytes += input.desc->bytes();
     if (bytes > kLargestRunInput) return false;
-    const Buffer one = *Ones({input.desc->dtype, {}});
     input.contents = Buffer::Allocate(input.desc->bytes());
-    for (int64_t offset = 0; offset < input.contents->size(); offset += one.size())
-      std::copy_n(one.data(), one.size(), input.contents->data() + offset);
+    FillWithOnes(input.desc->dtype, absl::MakeSpan(input.contents->data(), input.contents->size()));
   }
   return true;
 }
@@ -85,7 +83,7 @@ bool Warm(ServerCore& core, const std::shared_ptr<const LoadedGraph>& graph,
     CallSpec spec = CallLike(example, graph);
     if (is_cancelled() || !Compile(core, spec, urgency, is_cancelled).ok()) continue;
     suits = true;
-    if (spent_on_runs >= kTimeForRuns || !FillWithOnes(spec)) continue;
+    if (spent_on_runs >= kTimeForRuns || !MakeUpContents(spec)) continue;
     BlockingCall warm_up(core);
     Call& call = warm_up.Run(spec, absl::OkStatus(), is_cancelled);
     const bool is_late = absl::IsDeadlineExceeded(call.status());

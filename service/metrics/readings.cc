@@ -13,9 +13,15 @@
 namespace opkiln {
 namespace {
 
-using prometheus::BuildCounter;
-using prometheus::BuildGauge;
 using prometheus::Registry;
+
+auto& AddCounter(Registry& registry, const std::string& name, const std::string& help) {
+  return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
+}
+
+auto& AddGauge(Registry& registry, const std::string& name, const std::string& help) {
+  return prometheus::BuildGauge().Name(name).Help(help).Register(registry);
+}
 
 template <typename Family, typename Amount>
 void Report(Family& family, const prometheus::Labels& labels, Amount amount) {
@@ -23,18 +29,11 @@ void Report(Family& family, const prometheus::Labels& labels, Amount amount) {
 }
 
 void ReadCache(const KernelCache::Usage& usage, Registry& registry) {
-  auto& lookups = BuildCounter()
-                      .Name("opkiln_cache_lookups_total")
-                      .Help("Lookups in the kernel cache.")
-                      .Register(registry);
-  auto& bytes = BuildGauge()
-                    .Name("opkiln_cache_bytes")
-                    .Help("The size of the kernel cache.")
-                    .Register(registry);
-  auto& evictions = BuildCounter()
-                        .Name("opkiln_cache_evictions_total")
-                        .Help("Entries dropped to make room.")
-                        .Register(registry);
+  auto& lookups =
+      AddCounter(registry, "opkiln_cache_lookups_total", "Lookups in the kernel cache.");
+  auto& bytes = AddGauge(registry, "opkiln_cache_bytes", "The size of the kernel cache.");
+  auto& evictions =
+      AddCounter(registry, "opkiln_cache_evictions_total", "Entries dropped to make room.");
   for (const CacheLevel& level : usage.levels) {
     const std::string name(level.name);
     Report(lookups, {{"level", name}, {"result", "hit"}}, level.hits);
@@ -42,16 +41,12 @@ void ReadCache(const KernelCache::Usage& usage, Registry& registry) {
     Report(bytes, {{"level", name}}, level.bytes);
     Report(evictions, {{"level", name}}, level.evictions);
   }
-  Report(BuildCounter().Name("opkiln_compiles_total").Help("Runs of LLVM.").Register(registry), {},
-         usage.compiles);
+  Report(AddCounter(registry, "opkiln_compiles_total", "Runs of LLVM."), {}, usage.compiles);
 }
 
 // Devices that share a budget each report all of it, so their capacities cannot be added up.
 void ReadMemory(const Budget::Ledger& total, Registry& registry) {
-  auto& memory = BuildGauge()
-                     .Name("opkiln_memory_bytes")
-                     .Help("The memory of all devices together.")
-                     .Register(registry);
+  auto& memory = AddGauge(registry, "opkiln_memory_bytes", "The memory of all devices together.");
   Report(memory, {{"state", "used"}}, total.held.used());
   Report(memory, {{"state", "resident"}}, total.held.resident());
   Report(memory, {{"state", "committed"}}, total.held.tensors + total.held.promised);
@@ -59,18 +54,12 @@ void ReadMemory(const Budget::Ledger& total, Registry& registry) {
 }
 
 void ReadDevices(const DevicePool& pool, Registry& registry) {
-  auto& memory = BuildGauge()
-                     .Name("opkiln_device_memory_bytes")
-                     .Help("Device memory. Used counts reservations and resident tensors.")
-                     .Register(registry);
-  auto& queue = BuildGauge()
-                    .Name("opkiln_device_queue_depth")
-                    .Help("Calls that wait for memory or for a worker.")
-                    .Register(registry);
-  auto& busy = BuildCounter()
-                   .Name("opkiln_device_busy_seconds_total")
-                   .Help("Wall time during which at least one tile ran.")
-                   .Register(registry);
+  auto& memory = AddGauge(registry, "opkiln_device_memory_bytes",
+                          "Device memory. Used counts reservations and resident tensors.");
+  auto& queue = AddGauge(registry, "opkiln_device_queue_depth",
+                         "Calls that wait for memory or for a worker.");
+  auto& busy = AddCounter(registry, "opkiln_device_busy_seconds_total",
+                          "Wall time during which at least one tile ran.");
   for (const auto& device : pool.devices()) {
     const Device::Usage usage = device->usage();
     const std::string& name = device->name();
@@ -91,22 +80,14 @@ std::string KindOfFailure(const absl::Status& failure) {
 }
 
 void ReadModelStates(const std::vector<ModelStatus>& models, Registry& registry) {
-  auto& states = BuildGauge()
-                     .Name("opkiln_model_state")
-                     .Help("1 for the state that a model's version is in.")
-                     .Register(registry);
-  auto& defaults = BuildGauge()
-                       .Name("opkiln_model_default_version")
-                       .Help("The version that answers calls which name none.")
-                       .Register(registry);
-  auto& failures = BuildGauge()
-                       .Name("opkiln_model_load_failure")
-                       .Help("1 while the file of a model's version, or of a plugin, cannot load.")
-                       .Register(registry);
-  auto& memory = BuildGauge()
-                     .Name("opkiln_model_memory_bytes")
-                     .Help("The weights of a model's version.")
-                     .Register(registry);
+  auto& states =
+      AddGauge(registry, "opkiln_model_state", "1 for the state that a model's version is in.");
+  auto& defaults = AddGauge(registry, "opkiln_model_default_version",
+                            "The version that answers calls which name none.");
+  auto& failures = AddGauge(registry, "opkiln_model_load_failure",
+                            "1 while the file of a model's version, or of a plugin, cannot load.");
+  auto& memory =
+      AddGauge(registry, "opkiln_model_memory_bytes", "The weights of a model's version.");
   for (const ModelStatus& model : models) {
     const std::pair<std::string, std::string> name{"model", model.name};
     const std::pair<std::string, std::string> version{"version", absl::StrCat(model.version)};
@@ -120,10 +101,8 @@ void ReadModelStates(const std::vector<ModelStatus>& models, Registry& registry)
 
 // Callers' graphs of one name are added up.
 void ReadModelCalls(const std::vector<ModelStatus>& models, Registry& registry) {
-  auto& requests = BuildCounter()
-                       .Name("opkiln_model_requests_total")
-                       .Help("Calls of a model's version that have ended.")
-                       .Register(registry);
+  auto& requests = AddCounter(registry, "opkiln_model_requests_total",
+                              "Calls of a model's version that have ended.");
   auto& seconds = prometheus::BuildHistogram()
                       .Name("opkiln_model_request_seconds")
                       .Help("Their times, from the header to the last message.")
@@ -145,19 +124,13 @@ void ReadModelCalls(const std::vector<ModelStatus>& models, Registry& registry) 
 const std::time_t kStarted = std::time(nullptr);
 
 void ReadProcess(Registry& registry) {
-  Report(BuildGauge()
-             .Name("process_start_time_seconds")
-             .Help("When the process started, since 1970.")
-             .Register(registry),
+  Report(AddGauge(registry, "process_start_time_seconds", "When the process started, since 1970."),
          {}, kStarted);
   int64_t total_pages = 0;
   int64_t resident_pages = 0;
   std::ifstream("/proc/self/statm") >> total_pages >> resident_pages;
-  Report(BuildGauge()
-             .Name("process_resident_memory_bytes")
-             .Help("The process's resident memory.")
-             .Register(registry),
-         {}, resident_pages * getpagesize());
+  Report(AddGauge(registry, "process_resident_memory_bytes", "The process's resident memory."), {},
+         resident_pages * getpagesize());
 }
 
 }  // namespace

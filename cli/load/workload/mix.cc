@@ -11,8 +11,8 @@
 #include "cli/common/tensors/description.h"
 #include "cli/common/tensors/inputs.h"
 #include "cli/common/tensors/random.h"
+#include "kernels/tensor/element.h"
 #include "kernels/tensor/layout.h"
-#include "kernels/tensor/number.h"
 #include "kernels/tensor/status.h"
 
 namespace opkiln::cli::load {
@@ -126,8 +126,7 @@ absl::Status AddSizes(const EntrySpec& spec, absl::string_view hint, Entry& entr
 absl::StatusOr<Tensor> MadeUpTensor(const TensorDesc& desc, uint32_t seed) {
   if (IsFloat(desc.dtype)) return RandomTensor(desc, seed);
   ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(desc));
-  for (int64_t at = 0; at < tensor.data.size(); at += SizeOf(desc.dtype))
-    RETURN_IF_ERROR(StoreNumber(int64_t{1}, desc.dtype, tensor.data.data() + at));
+  FillWithOnes(desc.dtype, absl::MakeSpan(tensor.data.data(), tensor.data.size()));
   return tensor;
 }
 
