@@ -71,8 +71,8 @@ absl::StatusOr<v1::ListGraphsResponse> ListGraphsOf(Channel& channel, const std:
 }
 
 absl::StatusOr<std::vector<Holder>> HoldersOf(Channel& channel, const std::string& key,
+                                              const std::vector<std::string>& replicas,
                                               Clock::time_point deadline) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> replicas, ListReplicas(channel, deadline));
   std::vector<Holder> holders;
   for (const std::string& replica : replicas) {
     const auto found = ListGraphsOf(channel, replica, key, deadline);
@@ -98,21 +98,32 @@ absl::Status RemoveName(Channel& channel, const std::string& name, const Holder&
   return absl::IsNotFound(status) ? absl::OkStatus() : status;
 }
 
-// Returns the replica with the latest put, or empty. `preferred` wins a tie. `epoch` must have been
-// read before the lookup began.
-absl::StatusOr<std::string> LookUp(Channel& channel, const std::string& key,
-                                   const std::string& preferred, const std::string& epoch,
-                                   Clock::time_point deadline) {
-  const Clock::time_point expires = IsHash(key) ? kNever : Clock::now() + kLease;
-  ASSIGN_OR_RETURN(std::vector<Holder> holders, HoldersOf(channel, key, deadline));
-  if (IsLoneServer(channel)) return "";
+// Returns the place of the latest put, if any replica has the graph. `preferred` wins a tie.
+// `epoch` must have been read before the lookup began.
+absl::StatusOr<std::optional<Place>> LookUp(Channel& channel, const std::string& key,
+                                            const std::string& preferred, const std::string& epoch,
+                                            Clock::time_point deadline) {
+  const Clock::time_point lease_end = Clock::now() + kLease;
+  ASSIGN_OR_RETURN(const std::vector<std::string> replicas, ListReplicas(channel, deadline));
+  ASSIGN_OR_RETURN(std::vector<Holder> holders, HoldersOf(channel, key, replicas, deadline));
+  if (IsLoneServer(channel)) return std::nullopt;
   Home& home = channel.home();
-  const bool is_read_only =
-      std::erase_if(holders, [](const Holder& holder) { return holder.graph.read_only(); }) > 0;
   if (holders.empty()) {
-    is_read_only ? home.SetPlace(key, {}) : home.ForgetGraph(key);
-    return "";
+    home.ForgetGraph(key);
+    return std::nullopt;
   }
+  const auto is_read_only = [](const Holder& holder) { return holder.graph.read_only(); };
+  if (std::ranges::all_of(holders, is_read_only)) {
+    // Replicas load a new file of their folder at slightly different times.
+    const Holder& first = *std::ranges::max_element(
+        holders, {}, [&](const Holder& holder) { return holder.replica == preferred; });
+    const Place place = holders.size() < replicas.size()
+                            ? Place{first.replica, first.graph.hash(), "", lease_end}
+                            : Place{};
+    home.SetPlace(key, place);
+    return place;
+  }
+  std::erase_if(holders, is_read_only);
   const Holder& latest = *std::ranges::max_element(holders, {}, [&](const Holder& holder) {
     return std::pair(holder.named_at_us, holder.replica == preferred);
   });
@@ -120,27 +131,30 @@ absl::StatusOr<std::string> LookUp(Channel& channel, const std::string& key,
     if (holder.named_at_us == latest.named_at_us) continue;
     RETURN_IF_ERROR(RemoveName(channel, key, holder, deadline));
   }
-  home.SetPlace(key, {latest.replica, latest.graph.hash(), epoch, expires});
+  const Place place{latest.replica, latest.graph.hash(), epoch, IsHash(key) ? kNever : lease_end};
+  home.SetPlace(key, place);
   // A client that has no home yet settles beside the graph, so that its handles can meet it.
   home.Learn(/*asked=*/"", latest.replica);
-  return latest.replica;
+  return place;
 }
 
 }  // namespace
 
 absl::StatusOr<bool> LookUpGraph(Channel& channel, const Call& call, Clock::time_point deadline) {
   if (call.op.empty()) return false;
-  ASSIGN_OR_RETURN(const std::string replica,
+  ASSIGN_OR_RETURN(const std::optional<Place> place,
                    LookUp(channel, call.op, ReplicaOfHandles(call), /*epoch=*/"", deadline));
-  return !replica.empty();
+  return place.has_value();
 }
 
 absl::Status ClaimName(Channel& channel, const std::string& name, const std::string& keeper,
                        Clock::time_point deadline) {
-  ASSIGN_OR_RETURN(const std::string latest, LookUp(channel, name, keeper, /*epoch=*/"", deadline));
-  if (latest.empty() || latest == keeper) return absl::OkStatus();
-  return absl::AbortedError(absl::StrCat(
-      "replica ", latest, " has a later put of it, or a clock that is ahead; put it again"));
+  ASSIGN_OR_RETURN(const std::optional<Place> latest,
+                   LookUp(channel, name, keeper, /*epoch=*/"", deadline));
+  if (!latest || latest->replica.empty() || latest->replica == keeper) return absl::OkStatus();
+  return absl::AbortedError(
+      absl::StrCat("replica ", latest->replica,
+                   " has a later put of it, or a clock that is ahead; put it again"));
 }
 
 bool LeaseHasExpired(Channel& channel, const std::string& name, Clock::time_point start) {

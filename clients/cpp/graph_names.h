@@ -23,8 +23,8 @@
 
 namespace opkiln::inline client {
 
-// Looks up the name or hash in `call.op`, tells the channel's Home, and returns whether one replica
-// has it. That is false on a lone server, and for the read-only graphs that every replica has.
+// Looks up the name or hash in `call.op`, tells the channel's Home, and returns whether any replica
+// has it. That is false on a lone server.
 absl::StatusOr<bool> LookUpGraph(Channel& channel, const Call& call, Clock::time_point deadline);
 
 // Removes the name from every replica but `keeper`, where it has just been put.

@@ -93,9 +93,11 @@ def test_no_other_replica_gets_a_request_that_one_died_with(binary, cleanup):
 def test_a_draining_replica_finishes_its_call_and_gets_no_other(
     fleet, proxy, caller, cleanup, ender
 ):
-    x = np.arange(1 << 16, dtype=np.int32)
+    # The result outgrows every buffer on its way, so the replica cannot end the stream before the
+    # client has begun to read.
+    column, row = np.arange(0, 8 * MIB, 1024, np.int32)[:, None], np.arange(1024, dtype=np.int32)
     stream = cleanup(Wire(proxy)).stream()
-    stream.open(1, "Neg", x)
+    stream.open(1, "Add", column, row)
     wait_until(lambda: fleet.total("opkiln_requests_in_flight") == 1)
     other, draining = sorted(
         fleet.replicas, key=lambda replica: replica.metrics().total("opkiln_requests_in_flight")
@@ -103,10 +105,10 @@ def test_a_draining_replica_finishes_its_call_and_gets_no_other(
     draining.process.terminate()
     proxy.wait_for([other])
     assert {caller.who_answers() for _ in range(4)} == {name_of(other)}
-    stream.send_contents(1, x)
+    stream.send_contents(1, column, row)
     if ender == "client":
         stream.half_close()
-    assert np.array_equal(stream.finish(1).array(), -x)
+    assert np.array_equal(stream.finish(1).array(), column + row)
     draining.wait_for_clean_exit()
 
 

@@ -7,6 +7,7 @@ import pytest
 import tritonclient.grpc as triton
 
 import opkiln
+from opkiln._names import Names
 from tests.deploy.support.fleet import name_of
 from tests.e2e.support.model_folder import X, publish, version_model, version_that_gave
 from tests.e2e.support.rest import calling, curl, inference
@@ -79,6 +80,18 @@ def test_a_model_is_found_on_the_replica_that_has_loaded_it_first(fleet, cleanup
     model = cleanup(opkiln.connect(fleet.add_proxy().address)).model("m")
     for rows in range(1, 12):
         assert version_that_gave(model.run([x := X.repeat(rows, 0)])[0], x) == 1
+
+
+def test_a_call_that_just_misses_a_new_model_is_sent_again(fleet, proxy, cleanup, monkeypatch):
+    look_up = Names._look_up
+
+    async def publish_and_look_up(*arguments):
+        publish(fleet.models, "m/1/model.onnx", version_model(1))
+        wait_for_default(fleet, 1)
+        return await look_up(*arguments)
+
+    monkeypatch.setattr(Names, "_look_up", publish_and_look_up)
+    assert version_that_gave(cleanup(opkiln.connect(proxy.address)).run("m", X)) == 1
 
 
 def test_a_named_model_comes_back_after_its_replica_has_died(fleet, proxy, cleanup):

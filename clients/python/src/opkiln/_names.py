@@ -72,11 +72,11 @@ class Names:
             if was_placed or not answer.stats.graph:
                 return answer
             place = await self._look_up(key, deadline, handle_replica)
-            if not place or place.hash == answer.stats.graph:
+            if not (place and place.replica) or place.hash == answer.stats.graph:
                 return answer
             if discard:
                 await discard(answer, deadline)
-        if handle_replica and handle_replica != place.replica:
+        if handle_replica and place.replica not in {"", handle_replica}:
             raise Error(
                 grpc.StatusCode.NOT_FOUND,
                 f'the graph "{key}" is on replica {place.replica}, but the call\'s handle is on'
@@ -112,7 +112,7 @@ class Names:
             place = await self._look_up(name, deadline, keeper)
         except Error as error:
             raise Error(error.code, f"{context}: {error.message}") from None
-        if place and place.replica != keeper:
+        if place and place.replica not in {"", keeper}:
             cause = f"replica {place.replica} has a later put of it, or a clock that is ahead"
             raise Error(grpc.StatusCode.ABORTED, f"{context}: {cause}; put it again")
 
@@ -174,7 +174,7 @@ class Names:
         """Finds and records the replica with the latest put. `preferred` wins a tie.
 
         `epoch` must have been read before the lookup began. The result is None on a lone server,
-        and for a read-only graph that every replica has.
+        and if no replica has the graph.
         """
         expires = math.inf if _is_hash(key) else time.monotonic() + _LEASE_SECONDS
         replicas = await self._list_replicas(deadline) if key else []
@@ -186,11 +186,11 @@ class Names:
             expires = time.monotonic() + _LEASE_SECONDS
             self._home.places[key] = Place(first.replica, first.graph.hash, expires=expires)
             return self._home.places[key]
+        if not holders and found:
+            place = self._home.places[key] = Place()
+            return place
         if not holders:
-            if found:
-                self._home.places[key] = Place()
-            else:
-                self._home.places.pop(key, None)
+            self._home.places.pop(key, None)
             return None
         latest = max(holders, key=lambda holder: (holder.named_at_us, holder.replica == preferred))
         for holder in holders:
