@@ -76,7 +76,8 @@ Command ExplainCommand() {
                 SetTrue(options->kernels)},
                {"graphviz", "", "Only draw the kernels, for Graphviz's dot",
                 SetTrue(options->graphviz)},
-               FormatFlag(*options)},
+               FormatFlag(*options),
+               PluginFlag(options->plugins)},
               *options),
           .run = [options](const Operands& operands) { return Explain(operands, *options); }};
 }

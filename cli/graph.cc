@@ -163,6 +163,7 @@ Command GraphCommand() {
           "127.0.0.1:50051\n"
           "  opkiln graph save search models/search.kiln --target 127.0.0.1:50051",
       .flags = WithConnectionFlags({WeightFlag(options->file.weights),
+                                    PluginFlag(options->file.plugins),
                                     {"soc", "NAME", "Where the weights go (default: the server's)",
                                      SetText(options->file.soc)},
                                     {"json", "", "Print JSON", SetTrue(options->json)}},

@@ -44,7 +44,7 @@ opkiln_library(lower
   SOURCES lower/bind.cc lower/coerce.cc lower/constant_evaluator.cc lower/lowering.cc
           lower/shape_inputs.cc lower/strided_inputs.cc lower/turned_inputs.cc lower/weight_packings.cc
   PUBLIC opkiln_eval opkiln_ops)
-opkiln_library(flow SOURCES flow/cut.cc flow/flow.cc PUBLIC opkiln_lower)
+opkiln_library(flow SOURCES flow/cut.cc flow/external.cc flow/flow.cc PUBLIC opkiln_lower)
 opkiln_library(fusion
   SOURCES fusion/epilogues.cc fusion/kernel_writer.cc fusion/partition.cc
   PUBLIC opkiln_ir absl::flat_hash_map)

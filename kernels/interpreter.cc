@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "kernels/flow/external.h"
 #include "kernels/lower/bind.h"
 #include "kernels/ops/host/host_values.h"
 #include "kernels/shape_inference.h"
@@ -42,9 +43,7 @@ class Interpreter {
       for (const auto& from : step.reads) inputs.push_back(from ? read(*from) : RunValue());
       RunValues captures;
       for (const Flow::Read& from : step.captures) captures.push_back(read(from));
-      ASSIGN_OR_RETURN(RunValues results,
-                       step.segment ? RunSegment(step.segment, std::move(inputs))
-                                    : RunOnHost(step, std::move(inputs), std::move(captures)));
+      ASSIGN_OR_RETURN(RunValues results, RunStep(step, std::move(inputs), std::move(captures)));
       for (size_t i = 0; i < step.writes.size(); ++i) {
         if (step.writes[i]) values[*step.writes[i]] = std::move(results[i]);
       }
@@ -119,8 +118,12 @@ class Interpreter {
       for (int position : body.captures) given.push_back(Described(captures_[position]));
       absl::Status wanted;
       const auto keep_going = [&](int64_t /*work*/) { return (wanted = Checkpoint()).ok(); };
-      const absl::StatusOr<Inference> inference =
-          InferShapes(*body.graph, std::move(given), {.keep_going = keep_going});
+      const auto describe = [&](const Graph::Node& node, const auto& described) {
+        return interpreter_.host_.DescribeExternal(
+            node, {.inputs = described, .soc = interpreter_.request_.soc});
+      };
+      const absl::StatusOr<Inference> inference = InferShapes(
+          *body.graph, std::move(given), {.keep_going = keep_going, .describe_external = describe});
       RETURN_IF_ERROR(wanted);
       RETURN_IF_ERROR(inference.status());
       std::vector<std::optional<TensorDesc>> outputs;
@@ -154,6 +157,32 @@ class Interpreter {
       }
     }
     return request;
+  }
+
+  absl::StatusOr<RunValues> RunStep(const Flow::Step& step, RunValues inputs, RunValues captures) {
+    if (step.segment) return RunSegment(step.segment, std::move(inputs));
+    if (!step.external) return RunOnHost(step, std::move(inputs), std::move(captures));
+    absl::StatusOr<RunValues> results = RunExternal(step, std::move(inputs));
+    if (!results.ok()) return AtExternalNode(*step.external, results.status());
+    return results;
+  }
+
+  // Blocked tensors stay so, as in a call of the operator alone.
+  absl::StatusOr<RunValues> RunExternal(const Flow::Step& step, RunValues inputs) {
+    RETURN_IF_ERROR(host_.Checkpoint());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!std::holds_alternative<Sequence>(inputs[i])) continue;
+      return InvalidArgument("input ", i, " is ", ToString(inputs[i]), ", but must be a tensor");
+    }
+    while (!inputs.empty() && inputs.back().index() == 0) inputs.pop_back();
+    ASSIGN_OR_RETURN(std::vector<RunTensor> results,
+                     host_.CallExternal(*step.external, RequestFor(inputs), inputs));
+    if (results.size() < step.writes.size()) {
+      return InvalidArgument(step.writes.size(), " outputs were asked for, but it has ",
+                             results.size());
+    }
+    return RunValues(std::make_move_iterator(results.begin()),
+                     std::make_move_iterator(results.end()));
   }
 
   absl::StatusOr<RunValues> RunSegment(const std::shared_ptr<const Composite>& segment,

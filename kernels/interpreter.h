@@ -29,6 +29,13 @@ class FlowHost {
   virtual absl::StatusOr<std::vector<RunTensor>> Execute(
       const std::shared_ptr<const Executable>& executable, const PlanRequest& request,
       const RunValues& inputs) = 0;
+
+  // These plan an external operator's node, and give its results or only their descriptions. The
+  // request has the node's inputs and the call's SoC.
+  virtual absl::StatusOr<std::vector<RunTensor>> CallExternal(const Graph::Node& node,
+                                                              PlanRequest request,
+                                                              const RunValues& inputs) = 0;
+  virtual Descriptions DescribeExternal(const Graph::Node& node, PlanRequest request) = 0;
 };
 
 // Runs the flow of a request whose inputs all have their contents, on the calling thread. It holds

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/flow/external.h"
 #include "kernels/lower/lowering.h"
 #include "kernels/ops/registry.h"
 #include "kernels/ops/requirements.h"
@@ -85,6 +86,7 @@ class ShapeWalker {
   // `captures` has those of each body.
   InferredTensors Visit(const Node& node, InferredTensors& inputs,
                         const std::vector<InferredTensors>& captures) {
+    if (IsExternal(node)) return VisitExternal(node, inputs);
     const Operator& op = *OperatorOrNull(node.op);
     if (node.op == "If" && captures.size() == 2) return Branch(node, inputs, captures);
     if (captures.size() == 1) return Iterate(node, inputs, captures.front());
@@ -93,8 +95,26 @@ class ShapeWalker {
       const bool is_tensor = def == nullptr || def->kind == InputKind::kTensor;
       if (node.inputs[i] && !inputs[i] && is_tensor) return {};
     }
-    absl::StatusOr<InferredTensors> results =
-        op.run ? DescribeHostNode(op, node, inputs) : Lower(op, node, inputs);
+    return Conclude(node, inputs,
+                    op.run ? DescribeHostNode(op, node, inputs) : Lower(op, node, inputs));
+  }
+
+  InferredTensors VisitExternal(const Node& node, const InferredTensors& inputs) {
+    if (!options_.describe_external) return {};
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (node.inputs[i] && !inputs[i]) return {};
+    }
+    const Descriptions descs = options_.describe_external(node, {inputs.begin(), inputs.end()});
+    if (!descs.ok()) return Conclude(node, inputs, AtExternalNode(node, descs.status()));
+    InferredTensors results;
+    for (const TensorDesc& desc : *descs)
+      results.emplace_back(InferredTensor{{desc}, BasisOf(inputs)});
+    return Conclude(node, inputs, std::move(results));
+  }
+
+  // Records whether the node has passed.
+  InferredTensors Conclude(const Node& node, const InferredTensors& inputs,
+                           absl::StatusOr<InferredTensors> results) {
     if (!results.ok()) {
       AddFault(node, results.status(), inputs);
       return {};

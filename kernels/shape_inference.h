@@ -15,6 +15,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "kernels/ir/composite.h"
+#include "kernels/ops/host_arguments.h"
 
 namespace opkiln {
 
@@ -71,6 +72,10 @@ struct GuessedSize {
   uint64_t bit = 0;
 };
 
+// Gives the results of an external operator's node for these inputs, or says why it refuses them.
+using ExternalDescriber = std::function<Descriptions(
+    const Graph::Node& node, const std::vector<std::optional<Graph::Input>>& inputs)>;
+
 struct InferenceOptions {
   // Stands in for a size of a node's results that follows from data, such as NonZero's count.
   std::function<GuessedSize(const Graph::Node&)> guess = [](const Graph::Node&) {
@@ -78,6 +83,8 @@ struct InferenceOptions {
   };
   // As in PlanOptions.
   std::function<bool(int64_t work)> keep_going;
+  // Without it, nothing is known of such a node's results.
+  ExternalDescriber describe_external;
 };
 
 // `inputs` are the graph's, and then its weights. The time is linear. It fails only as CANCELLED.

@@ -33,7 +33,7 @@ opkiln_library(models
   SOURCES models/catalogue.cc models/footprint.cc models/graph_loader.cc models/graph_messages.cc
           models/graph_table.cc models/input_patterns.cc models/link.cc models/loaded_graph.cc
           models/free_sizes.cc models/model_table.cc models/recent_calls.cc models/saved.cc
-          models/trial_calls.cc
+          models/trial_calls.cc models/plugin_set.cc
   PUBLIC opkiln_meter opkiln_plugin opkiln_request)
 opkiln_library(metrics
   SOURCES metrics/metrics.cc metrics/metrics_port.cc metrics/readings.cc
@@ -44,9 +44,13 @@ opkiln_library(onnx
           onnx/four_bit_weights.cc onnx/importer.cc onnx/local_files.cc onnx/model_reader.cc
           onnx/names.cc onnx/node_checks.cc onnx/precision.cc onnx/problems.cc onnx/rules.cc
           onnx/stored_tensor.cc onnx/values.cc onnx/versions.cc onnx/weight_sharing.cc
-          onnx/weights.cc
+          onnx/weights.cc onnx/stand_ins.cc
   PUBLIC opkiln_models opkiln_onnx_proto
   PRIVATE ICU::uc OpenSSL::Crypto)
+opkiln_library(joined_trace
+  SOURCES exec/joined_trace.cc
+  PUBLIC opkiln_soc
+  PRIVATE nlohmann_json::nlohmann_json)
 opkiln_library(exec
   SOURCES exec/admission.cc exec/batching.cc exec/call.cc exec/call_buffers.cc
           exec/call_messages.cc exec/copies.cc exec/flow_results.cc exec/flow_run.cc
@@ -54,7 +58,7 @@ opkiln_library(exec
           exec/batcher.cc exec/state.cc exec/state_step.cc exec/state_table.cc
           exec/step_plans.cc exec/blocking_call.cc exec/warming.cc
           exec/shared_tensors.cc exec/transfer_guard.cc exec/watchdog.cc
-  PUBLIC opkiln_metrics opkiln_models)
+  PUBLIC opkiln_joined_trace opkiln_metrics opkiln_models)
 opkiln_library(repository
   SOURCES repository/file_stamps.cc repository/folder_model.cc repository/layout.cc
           repository/model_file.cc repository/plugin_folder.cc repository/repository.cc

@@ -147,7 +147,8 @@ Command RunCommand() {
        SetText(options->trace_path)},
       {"progress", "", "Show progress, whatever the size and without a terminal too",
        SetTrue(options->progress)},
-      FormatFlag(*options)};
+      FormatFlag(*options),
+      PluginFlag(options->plugins)};
   return {
       .name = "run",
       .summary = "Run an operator or a graph on literals or .npy files.",

@@ -180,6 +180,10 @@ class Client::Shared {
     for (const auto& texts : {{name, options.soc}, options.override}) {
       for (const std::string& text : texts) RETURN_IF_ERROR(CheckText(text));
     }
+    for (const auto& [replaced, plugin] : options.plugins) {
+      RETURN_IF_ERROR(CheckText(replaced));
+      RETURN_IF_ERROR(CheckText(plugin));
+    }
     const auto send = [&](const Route& route) {
       return SendOnnx(*channel_, route, files, name, options);
     };

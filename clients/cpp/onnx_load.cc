@@ -99,6 +99,7 @@ absl::StatusOr<v1::PutGraphResponse> SendOnnx(Channel& channel, const Route& rou
   first.set_name(name);
   first.set_soc(options.soc);
   first.mutable_override()->Add(options.override.begin(), options.override.end());
+  first.mutable_plugins()->insert(options.plugins.begin(), options.plugins.end());
   first.set_check_only(options.check_only);
   ASSIGN_OR_RETURN(const int64_t size, files.Find(""));
   first.set_size(size);

@@ -36,8 +36,8 @@ class Boundaries {
   Boundaries(const std::vector<Graph::Node>& nodes, Cuts cuts) {
     for (const Graph::Node& node : nodes) {
       const Operator* op = operators_.emplace_back(OperatorOrNull(node.op));
-      bool needs_run =
-          op->multiplies || op->run || (cuts == Cuts::kEverywhere && node.op != "Constant");
+      bool needs_run = op == nullptr || op->multiplies || op->run ||
+                       (cuts == Cuts::kEverywhere && node.op != "Constant");
       for (size_t i = 0; i < node.inputs.size() && !needs_run; ++i) {
         needs_run =
             NeedsRun(node.inputs[i]) && !DecidesShape(*op, i) && !ReadsOnlyDescription(node, i);
@@ -46,14 +46,15 @@ class Boundaries {
     }
   }
 
-  bool IsOnHost(size_t node) const { return static_cast<bool>(operators_[node]->run); }
+  // Whether the node is a step of its own, as an external operator's is too.
+  bool IsOnHost(size_t node) const { return operators_[node] == nullptr || operators_[node]->run; }
   // Whether a compiled node's input, which is `edge`, must exist before the node is planned.
   bool Separates(size_t node, size_t input, const std::optional<Edge>& edge) const {
     return ShapeNeedsRun(node, input, edge) || (NeedsRun(edge) && IsOnHost(*edge->node));
   }
   // Whether that input decides a shape, and planning cannot know its values.
   bool ShapeNeedsRun(size_t node, size_t input, const std::optional<Edge>& edge) const {
-    return NeedsRun(edge) && DecidesShape(*operators_[node], input);
+    return NeedsRun(edge) && operators_[node] != nullptr && DecidesShape(*operators_[node], input);
   }
   bool NeedsRun(const std::optional<Edge>& edge) const {
     return edge && edge->node && needs_run_[*edge->node];
@@ -65,6 +66,7 @@ class Boundaries {
     return def != nullptr && def->role == InputRole::kDecidesShape;
   }
 
+  // Null for an external operator.
   std::vector<const Operator*> operators_;
   // Whether planning cannot know a node's values.
   std::vector<bool> needs_run_;
@@ -193,9 +195,13 @@ class Cutter {
     const Graph::Node& node = call_.nodes[number];
     Flow::Step step{
         .op = OperatorOrNull(node.op), .title = TitleOf(node), .out_dtype = node.out_dtype};
-    absl::StatusOr<NodeAttributes> attributes = BindAttributes(*step.op, node);
-    if (!attributes.ok()) return WithContext(step.title, attributes.status());
-    step.attributes = *std::move(attributes);
+    if (step.op == nullptr) {
+      step.external = node;
+    } else {
+      absl::StatusOr<NodeAttributes> attributes = BindAttributes(*step.op, node);
+      if (!attributes.ok()) return WithContext(step.title, attributes.status());
+      step.attributes = *std::move(attributes);
+    }
     step.writes = wanted_[number];
     for (const std::optional<Edge>& edge : node.inputs) {
       step.reads.push_back(edge ? std::optional(Read(*edge)) : std::nullopt);

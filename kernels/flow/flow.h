@@ -13,8 +13,9 @@ namespace opkiln {
 
 // A plan needs every size before anything runs. Control flow, sequences and sizes that follow from
 // data give some only later. So such a graph is cut into segments, which are graphs of compiled
-// operators, and host operators between them. A segment is planned when its inputs exist, through
-// the same cache as any call. A flow holds no shape, and so serves every call of its graph.
+// operators, and host operators or external ones between them. A segment is planned when its inputs
+// exist, through the same cache as any call. A flow holds no shape, and so serves every call of its
+// graph.
 //
 //   before: y = Softmax(Gather(Relu(x), NonZero(Greater(x, 0))))
 //   after:  v1 = segment(v0)        Greater
@@ -39,6 +40,8 @@ struct Flow {
   struct Step {
     // Either a segment, whose reads are its inputs and then its weights.
     std::shared_ptr<const Composite> segment;
+    // Or the node of an external operator. Its edges mean nothing here.
+    std::optional<Graph::Node> external;
     // Or a host operator's node.
     const Operator* op = nullptr;
     std::string title;

@@ -95,16 +95,18 @@ void KernelCache::Ticket::AwaitCode(Listener listener, Urgency urgency) {
 
 // Code costs a thousand times more to make again than a plan, so it gets most of the room.
 KernelCache::KernelCache(std::unique_ptr<Jit> jit, int64_t capacity_bytes, int threads,
-                         std::unique_ptr<DiskCache> disk)
+                         std::unique_ptr<DiskCache> disk, int plugin_threads)
     : executables_(capacity_bytes / 4),
       compile_threads_(threads),
       code_(std::move(jit), capacity_bytes - executables_.capacity(), threads, std::move(disk)),
       small_planners_(std::max(threads / 2, 1), kMostPausedPlans),
-      large_planners_(std::max(threads / 2, 1), kMostPausedPlans) {}
+      large_planners_(std::max(threads / 2, 1), kMostPausedPlans),
+      plugin_planners_(plugin_threads, kMostPausedPlans) {}
 
 KernelCache::~KernelCache() {
   small_planners_.Finish();
   large_planners_.Finish();
+  plugin_planners_.Finish();
   code_.Finish();
 }
 
@@ -151,7 +153,8 @@ absl::StatusOr<KernelCache::Found> KernelCache::Await(const PlanRequest& request
 void KernelCache::StartPlanning(const std::shared_ptr<Build>& build, const PlanRequest& request,
                                 const Planner& planner) {
   const size_t parts = request.graph ? request.graph->nodes.size() + request.inputs.size() : 1;
-  if (parts <= kMostPartsOfTinyGraph) {
+  const bool is_plugin = request.serial != 0;
+  if (parts <= kMostPartsOfTinyGraph && !is_plugin) {
     int64_t work_left = kWorkOfTinyPlan;
     const auto is_tiny = [&work_left](int64_t work) { return (work_left -= work) >= 0; };
     absl::StatusOr<Executable> planned = planner(request, {.keep_going = is_tiny});
@@ -166,7 +169,8 @@ void KernelCache::StartPlanning(const std::shared_ptr<Build>& build, const PlanR
     if (absl::IsCancelled(planned.status()) && is_stopped_) planned = stop_reason_;
     OnPlanned(build, std::move(planned));
   };
-  Workers& planners = parts <= kMostPartsOfSmallGraph ? small_planners_ : large_planners_;
+  Workers& by_size = parts <= kMostPartsOfSmallGraph ? small_planners_ : large_planners_;
+  Workers& planners = is_plugin ? plugin_planners_ : by_size;
   planners.Submit({.items = {.yields = true}, .run = plan, .cancelled = &build->is_abandoned});
 }
 

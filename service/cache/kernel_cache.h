@@ -24,7 +24,8 @@ namespace opkiln {
 // Between the two, a call knows its memory and can be admitted. Concurrent misses on one key share
 // one build, which stops when nobody waits for it any more. A tiny plan is made on the thread that
 // asked. Any other is made on the cache's own threads, where plans take turns. Large graphs have
-// threads apart, so that no number of them can hold up a small one.
+// threads apart, so that no number of them can hold up a small one. So have plugins, whose plans
+// are never tiny, since they may wait for a process.
 //
 // Thread-safe.
 class KernelCache {
@@ -78,9 +79,9 @@ class KernelCache {
   };
 
   // It has this many threads for compiles, and half as many for each of small and large plans.
-  // `disk` may be null.
+  // `disk` may be null. Up to `plugin_threads` plans of plugins wait at once.
   KernelCache(std::unique_ptr<Jit> jit, int64_t capacity_bytes, int threads,
-              std::unique_ptr<DiskCache> disk = nullptr);
+              std::unique_ptr<DiskCache> disk = nullptr, int plugin_threads = 1);
   ~KernelCache();
 
   // Never waits, and works for under a millisecond. Unless it `keeps` a new plan, that plan is for
@@ -129,6 +130,7 @@ class KernelCache {
   std::atomic<bool> is_stopped_ = false;
   Workers small_planners_;
   Workers large_planners_;
+  Workers plugin_planners_;
 };
 
 }  // namespace opkiln

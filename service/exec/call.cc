@@ -200,10 +200,6 @@ absl::Status Call::OnAccepted() {
   guesses_ = std::ranges::any_of(executable_->steps,
                                  [](const auto& step) { return step->traits().guesses; });
   if (!executable_->flow && !guesses_) request_.reset();
-  if (executable_->flow && run_options_.trace) {
-    return InvalidArgument(
-        "a trace shows one plan, but this call has control flow or sizes that depend on data");
-  }
   if (!has_code_) ticket_->AwaitCode(Resume(&Call::OnCompiled));
   if (!admission_->reservation()->waited()) OnMemoryGranted();
   return absl::OkStatus();

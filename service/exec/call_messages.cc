@@ -1,6 +1,7 @@
 #include "service/exec/call_messages.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "proto/auto_dtype.h"
 #include "proto/convert.h"
@@ -71,6 +72,14 @@ void EncodeProfile(const sim::Profile& profile, v1::Profile& message) {
 
 void EncodeKernelTimes(const CallStats::StepTimes& steps, int64_t& room, v1::Stats& message) {
   constexpr int64_t kBytesOfTime = 24;
+  if (!steps.plugin_node.empty()) {
+    room -= kBytesOfTime + std::ssize(steps.plugin_node) + 4;
+    if (room < -kMiB / 2) return;
+    v1::KernelTime& time = *message.add_kernels();
+    time.set_execute_ns(std::reduce(steps.times.begin(), steps.times.end()).count());
+    time.add_nodes(steps.plugin_node);
+    return;
+  }
   // Only the jit engine times kernels, and each of its steps is one.
   auto elapsed = steps.times.begin();
   for (KernelSummary& kernel : steps.executable->Kernels()) {
@@ -102,7 +111,8 @@ absl::Status DecodeCall(const Catalogue& catalogue, v1::ExecuteRequest& request,
   ASSIGN_OR_RETURN(spec.engine, ParseEngine(request.engine()));
   if (request.has_graph()) {
     if (!request.op().empty()) return InvalidArgument("set only one of op and graph");
-    ASSIGN_OR_RETURN(LinkedGraph graph, DecodeGraphOfCall(*request.mutable_graph()));
+    ASSIGN_OR_RETURN(LinkedGraph graph,
+                     DecodeGraphOfCall(*request.mutable_graph(), catalogue.CurrentPlugins()));
     spec.graph = std::make_shared<const LinkedGraph>(std::move(graph));
   }
   RETURN_IF_ERROR(CheckCounts(request.inputs_size(), request.attrs_size()));

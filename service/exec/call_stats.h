@@ -18,6 +18,8 @@ struct CallStats {
   struct StepTimes {
     std::shared_ptr<const Executable> executable;
     std::vector<Duration> times;
+    // Set if the executable is a plugin's: the title of the node that ran it.
+    std::string plugin_node;
   };
 
   CacheOutcome cache = CacheOutcome::kPlan;

@@ -5,6 +5,7 @@
 #include <future>
 #include <utility>
 
+#include "kernels/lower/lowering.h"
 #include "kernels/tensor/status.h"
 #include "service/device/rejection.h"
 
@@ -25,14 +26,17 @@ FlowRun::FlowRun(ServerCore& core, Device& device, const Admission& admission,
       admission_(admission),
       options_{options.threads, options.trace, options.times_steps, Run::Sink::kFlow},
       input_bytes_(admission.InputBytes()),
+      plugins_(core.catalogue().CurrentPlugins()),
       stats_(std::move(stats)) {}
 
 Workers::Job FlowRun::AsJob(const Flow& flow, PlanRequest request) {
   const auto run = [this, &flow, request = std::move(request)](int64_t, int64_t) {
     const Time start = Clock::now();
     const Duration compiled_before = stats_.compile;
-    if (request.engine == Engine::kSim) stats_.profile.emplace();
+    if (request.engine == Engine::kSim || options_.trace) stats_.profile.emplace();
+    if (options_.trace) trace_.emplace(*request.soc);
     results_ = Interpret(flow, request, *this);
+    if (trace_) stats_.profile->trace = trace_->Finish();
     stats_.execute = Clock::now() - start - (stats_.compile - compiled_before);
   };
   return {.items = {.yields = true}, .run = run, .cancelled = &cancelled_};
@@ -83,9 +87,14 @@ absl::Status FlowRun::Checkpoint() {
 }
 
 absl::StatusOr<std::shared_ptr<const Executable>> FlowRun::Find(const PlanRequest& request) {
+  return Await(request, MakeExecutable);
+}
+
+absl::StatusOr<std::shared_ptr<const Executable>> FlowRun::Await(
+    const PlanRequest& request, const KernelCache::Planner& planner) {
   const Time start = Clock::now();
   ASSIGN_OR_RETURN(KernelCache::Found found,
-                   core_.cache().Await(request, MakeExecutable, [this] { return Checkpoint(); }));
+                   core_.cache().Await(request, planner, [this] { return Checkpoint(); }));
   if (found.outcome != CacheOutcome::kPlan) stats_.compile += Clock::now() - start;
   stats_.cache = std::max(stats_.cache, found.outcome);
   return std::move(found.executable);
@@ -94,6 +103,26 @@ absl::StatusOr<std::shared_ptr<const Executable>> FlowRun::Find(const PlanReques
 absl::StatusOr<std::vector<RunTensor>> FlowRun::Execute(
     const std::shared_ptr<const Executable>& executable, const PlanRequest& request,
     const RunValues& inputs) {
+  return RunExecutable(executable, request, inputs, "");
+}
+
+absl::StatusOr<std::vector<RunTensor>> FlowRun::CallExternal(const Graph::Node& node,
+                                                             PlanRequest request,
+                                                             const RunValues& inputs) {
+  ASSIGN_OR_RETURN(const PluginPlanner planner, plugins_.CallNode(node, request));
+  ASSIGN_OR_RETURN(const auto executable, Await(request, planner));
+  return RunExecutable(executable, request, inputs, TitleOf(node));
+}
+
+Descriptions FlowRun::DescribeExternal(const Graph::Node& node, PlanRequest request) {
+  ASSIGN_OR_RETURN(const PluginPlanner planner, plugins_.CallNode(node, request));
+  ASSIGN_OR_RETURN(const auto executable, Await(request, planner));
+  return OutputDescs(*executable);
+}
+
+absl::StatusOr<std::vector<RunTensor>> FlowRun::RunExecutable(
+    const std::shared_ptr<const Executable>& executable, const PlanRequest& request,
+    const RunValues& inputs, const std::string& plugin_node) {
   const BufferAssignment& memory = *executable->memory;
   int64_t bytes =
       executable->DeviceBytes(options_.threads) + kTensorOverhead * std::ssize(memory.outputs);
@@ -109,9 +138,11 @@ absl::StatusOr<std::vector<RunTensor>> FlowRun::Execute(
   const std::vector<Buffer> prepared = preparations.Found();
   ASSIGN_OR_RETURN(CallBuffers buffers, CallBuffers::Create(request.inputs, core_.buffers()));
   RETURN_IF_ERROR(buffers.AllocateRest(*executable, core_.buffers(), prepared));
-  Run run(*executable, buffers, device_, prepared, options_);
+  Run::Options options = options_;
+  options.trace = trace_ && !trace_->is_full();
+  Run run(*executable, buffers, device_, prepared, options);
   RETURN_IF_ERROR(RunToEnd(run));
-  AddStats(executable, run);
+  AddStats(executable, run, plugin_node);
   preparations.Keep(buffers.all(), *admission_.reservation());
 
   std::vector<RunTensor> results;
@@ -153,17 +184,24 @@ absl::Status FlowRun::RunToEnd(Run& run) {
   return Checkpoint();
 }
 
-void FlowRun::AddStats(const std::shared_ptr<const Executable>& executable, Run& run) {
+void FlowRun::AddStats(const std::shared_ptr<const Executable>& executable, Run& run,
+                       const std::string& plugin_node) {
   stats_.tiles += executable->tiles;
   stats_.shared_products += run.shared_products();
-  if (run.profile() && stats_.profile) stats_.profile->Add(*run.profile());
+  if (const std::optional<sim::Profile>& profile = run.profile()) {
+    // On the jit engine, only plugins give one.
+    if (!stats_.profile) stats_.profile.emplace();
+    if (trace_) trace_->Append(profile->trace, stats_.profile->cycles, plugin_node);
+    stats_.profile->Add(*profile);
+  }
   if (!options_.times_steps) return;
-  if (const auto place = timed_.find(executable.get()); place != timed_.end()) {
+  const std::pair key(executable.get(), plugin_node);
+  if (const auto place = timed_.find(key); place != timed_.end()) {
     std::vector<Duration>& times = stats_.step_times[place->second].times;
     std::ranges::transform(times, run.step_times(), times.begin(), std::plus());
   } else if (timed_.size() < kMostTimedExecutables) {
-    timed_.emplace(executable.get(), stats_.step_times.size());
-    stats_.step_times.push_back({executable, std::move(run.step_times())});
+    timed_.emplace(key, stats_.step_times.size());
+    stats_.step_times.push_back({executable, std::move(run.step_times()), plugin_node});
   }
 }
 

@@ -3,13 +3,17 @@
 #include <algorithm>
 #include <functional>
 
+#include "kernels/flow/external.h"
 #include "kernels/tensor/status.h"
 
 namespace opkiln {
 namespace {
 
-absl::Status CheckEngine(const CallSpec& spec, Engine engine) {
-  if (spec.trace && engine != Engine::kSim) {
+absl::Status CheckEngine(const CallSpec& spec, const PlanRequest& request) {
+  const Engine engine = request.engine;
+  // A graph's plugins are simulated on either engine.
+  if (spec.trace && engine != Engine::kSim &&
+      !(request.graph && HasExternalNodes(*request.graph))) {
     return InvalidArgument("only the sim engine makes a trace; ask for that engine too");
   }
   if (spec.time_kernels && engine != Engine::kJit) {
@@ -118,13 +122,6 @@ absl::Status AddWeights(DevicePool& devices, const LoadedGraph& graph, ResolvedC
   return absl::OkStatus();
 }
 
-KernelCache::Planner PlannerOf(const std::shared_ptr<const Plugin>& plugin) {
-  if (plugin == nullptr) return MakeExecutable;
-  return [plugin](const PlanRequest& request, const PlanOptions& options) {
-    return plugin->MakeExecutable(request, options);
-  };
-}
-
 }  // namespace
 
 absl::StatusOr<Callee> FindCallee(ServerCore& core, const CallSpec& spec) {
@@ -149,13 +146,13 @@ absl::StatusOr<ResolvedCall> Resolve(ServerCore& core, const CallSpec& spec, con
   ResolvedCall call{.request = {.op = callee.op,
                                 .attributes = spec.attributes,
                                 .out_dtype = spec.out_dtype,
-                                .engine = callee.plugin != nullptr ? Engine::kSim : spec.engine,
+                                .engine = spec.engine,
                                 .multiplier = BestMultiplier(core.cache().isa()),
-                                .graph = graph != nullptr ? graph->composite : nullptr,
-                                .serial = callee.plugin ? callee.plugin->serial() : 0},
-                    .planner = PlannerOf(callee.plugin)};
+                                .graph = graph != nullptr ? graph->composite : nullptr},
+                    .planner = MakeExecutable};
   PlanRequest& request = call.request;
-  RETURN_IF_ERROR(CheckEngine(spec, request.engine));
+  if (callee.plugin) call.planner = CallPlugin(callee.plugin, request);
+  RETURN_IF_ERROR(CheckEngine(spec, request));
   ASSIGN_OR_RETURN(request.soc, core.devices().SocOrDefault(spec.soc));
   if (graph != nullptr && graph->soc != nullptr && spec.soc.empty()) request.soc = graph->soc;
   RETURN_IF_ERROR(ResolveInputs(core.handles(), spec, call));

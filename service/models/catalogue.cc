@@ -31,11 +31,11 @@ absl::Status ReadOnly(const std::string& key) {
 }
 
 // " (the models are a, b)", or nothing if there are none or too many.
-std::string Mention(absl::string_view kind, const std::vector<std::string>& names) {
+std::string MentionModels(const std::vector<std::string>& names) {
   constexpr size_t kLongest = 300;
   const std::string list = absl::StrJoin(names, ", ");
   if (names.empty() || list.size() > kLongest) return "";
-  return absl::StrCat(" (the ", kind, " are ", list, ")");
+  return absl::StrCat(" (the models are ", list, ")");
 }
 
 }  // namespace
@@ -83,20 +83,12 @@ absl::Status Catalogue::Unknown(const std::string& name) const {
   if (IsGraphHash(name)) return UnknownGraph(name);
   absl::Status unknown = opkiln::FindOperator(name).status();
   if (!absl::IsNotFound(unknown)) return unknown;
-  const std::shared_ptr<const PluginTable::Contents> contents = plugins_.contents();
-  std::vector<std::string> plugins;
-  for (const auto& [plugin_name, plugin] : contents->plugins) plugins.push_back(plugin_name);
   std::vector<std::string> models;
   for (const ModelStatus& model : models_.List()) {
     if (model.is_default) models.push_back(model.name);
   }
-  std::string message =
-      absl::StrCat(unknown.message(), Mention("plugins", plugins), Mention("models", models));
-  if (!contents->failures.empty()) {
-    const auto& [file, failure] = *contents->failures.begin();
-    absl::StrAppend(&message, " (", file, " cannot load: ", failure.message(), ")");
-  }
-  return absl::NotFoundError(message);
+  return absl::NotFoundError(
+      absl::StrCat(unknown.message(), CurrentPlugins().Hint(), MentionModels(models)));
 }
 
 std::vector<std::string> Catalogue::OperatorNames() const {

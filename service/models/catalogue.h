@@ -10,6 +10,7 @@
 #include "service/models/callee.h"
 #include "service/models/graph_table.h"
 #include "service/models/model_table.h"
+#include "service/models/plugin_set.h"
 #include "service/plugin/plugin_table.h"
 
 namespace opkiln {
@@ -47,6 +48,9 @@ class Catalogue {
   absl::Status CheckModelName(const std::string& name) const;
   // Also that of a model. No name at all will do.
   absl::Status CheckGraphName(const std::string& name) const;
+
+  // For a load or a call of a graph, whose nodes may name them.
+  PluginSet CurrentPlugins() const { return PluginSet(plugins_); }
 
   PluginTable& plugins() { return plugins_; }
   ModelTable& models() { return models_; }

@@ -103,7 +103,10 @@ std::vector<bool> FindFixedNodes(const Composite& graph) {
 int PackedSizeOfInputs(const std::string& op, int of_results) {
   if (UnpacksBits(op)) return 0;
   if (std::ranges::count(kByteProducts, op) > 0) return 1;
-  if (OperatorOrNull(op)->multiplies) return sizeof(float);
+  const Operator* built_in = OperatorOrNull(op);
+  // A plugin reads its inputs as they are.
+  if (built_in == nullptr) return 0;
+  if (built_in->multiplies) return sizeof(float);
   return op == "Shape" ? 0 : of_results;
 }
 

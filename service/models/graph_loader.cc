@@ -20,7 +20,7 @@ absl::StatusOr<std::shared_ptr<const LoadedGraph>> GraphLoader::LoadSaved(
     SavedGraphReader::Source source, const Request& request) {
   SavedGraphReader reader(std::move(source));
   ASSIGN_OR_RETURN(const GraphSource saved, reader.ReadHeader());
-  ASSIGN_OR_RETURN(const LinkedGraph graph, DecodeSavedGraph(saved));
+  ASSIGN_OR_RETURN(const LinkedGraph graph, DecodeSavedGraph(saved, plugins()));
   return Load(graph, request, [&](absl::Span<const Buffer> weights, const Device& device) {
     if (request.on_reserved) request.on_reserved(device, MissingWeightBytes(graph, nullptr));
     for (size_t i = 0; i < weights.size(); ++i) {

@@ -32,8 +32,13 @@ class GraphLoader {
   };
 
   // `host` has the patience, the multiplier and the threads of every load.
-  GraphLoader(DevicePool& devices, BufferPool& buffers, GraphTable& graphs, LoadOptions host)
-      : devices_(devices), buffers_(buffers), graphs_(graphs), host_(std::move(host)) {}
+  GraphLoader(DevicePool& devices, BufferPool& buffers, GraphTable& graphs,
+              const PluginTable& plugins, LoadOptions host)
+      : devices_(devices),
+        buffers_(buffers),
+        graphs_(graphs),
+        plugins_(plugins),
+        host_(std::move(host)) {}
 
   // Gives the caller's equal graph if that is on the same SoC, so that no weight needs room twice.
   absl::StatusOr<std::shared_ptr<const LoadedGraph>> FindOrLoad(const std::string& caller,
@@ -60,6 +65,9 @@ class GraphLoader {
                                                            const Request& request) const;
 
   BufferPool& buffers() const { return buffers_; }
+  // Those that a graph may name now.
+  PluginSet plugins() const { return PluginSet(plugins_); }
+  absl::StatusOr<const Soc*> SocFor(const LinkedGraph& graph, const std::string& name) const;
 
   // For a graph that came with a call: finds it, or else loads it and adds it to the caller's. It
   // never waits. Nobody has asked to keep the weights, so they give way to calls.
@@ -68,7 +76,6 @@ class GraphLoader {
                                                                  const std::string& soc);
 
  private:
-  absl::StatusOr<const Soc*> SocFor(const LinkedGraph& graph, const std::string& name) const;
   absl::StatusOr<std::shared_ptr<const LoadedGraph>> Load(const LinkedGraph& graph,
                                                           const Request& request,
                                                           LoadOptions::Fill fill,
@@ -77,6 +84,7 @@ class GraphLoader {
   DevicePool& devices_;
   BufferPool& buffers_;
   GraphTable& graphs_;
+  const PluginTable& plugins_;
   const LoadOptions host_;
 };
 

@@ -125,7 +125,8 @@ absl::Status DecodeStructure(v1::Graph& message, GraphSpec& spec) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<LinkedGraph> Decode(v1::Graph& message, WeightReader read_weight) {
+absl::StatusOr<LinkedGraph> Decode(v1::Graph& message, const PluginSet& plugins,
+                                   WeightReader read_weight) {
   int64_t nodes = 0;
   RETURN_IF_ERROR(CheckParts(message, 0, nodes));
   GraphSpec spec;
@@ -139,7 +140,7 @@ absl::StatusOr<LinkedGraph> Decode(v1::Graph& message, WeightReader read_weight)
   message.DiscardUnknownFields();
   spec.source = SerializeDeterministically(message);
   RETURN_IF_ERROR(DecodeStructure(message, spec));
-  return Link(std::move(spec));
+  return Link(std::move(spec), plugins);
 }
 
 template <typename Message>
@@ -155,20 +156,22 @@ absl::Status MalformedGraph() {
 
 }  // namespace
 
-absl::StatusOr<LinkedGraph> DecodeGraph(v1::Graph& message, FindHandle find_handle) {
-  return Decode(message, [&](CallSpec::Input& input, GraphSpec::Weight& weight) -> absl::Status {
-    if (input.handle.empty()) return TakeContents(input, weight);
-    ASSIGN_OR_RETURN(weight.resident, find_handle(input.handle));
-    const TensorDesc& held = weight.resident->desc;
-    if (input.desc.value_or(held) != held) {
-      return InvalidArgument("it is described as ", ToString(*input.desc),
-                             ", but its handle holds ", ToString(held));
-    }
-    return TakeContents({held, weight.resident->contents}, weight);
-  });
+absl::StatusOr<LinkedGraph> DecodeGraph(v1::Graph& message, FindHandle find_handle,
+                                        const PluginSet& plugins) {
+  return Decode(message, plugins,
+                [&](CallSpec::Input& input, GraphSpec::Weight& weight) -> absl::Status {
+                  if (input.handle.empty()) return TakeContents(input, weight);
+                  ASSIGN_OR_RETURN(weight.resident, find_handle(input.handle));
+                  const TensorDesc& held = weight.resident->desc;
+                  if (input.desc.value_or(held) != held) {
+                    return InvalidArgument("it is described as ", ToString(*input.desc),
+                                           ", but its handle holds ", ToString(held));
+                  }
+                  return TakeContents({held, weight.resident->contents}, weight);
+                });
 }
 
-absl::StatusOr<LinkedGraph> DecodeGraphOfCall(v1::Graph& message) {
+absl::StatusOr<LinkedGraph> DecodeGraphOfCall(v1::Graph& message, const PluginSet& plugins) {
   RETURN_IF_ERROR(CheckSize(message, kLargestGraphOfCall));
   int64_t nodes = 0;
   RETURN_IF_ERROR(CheckParts(message, 0, nodes));
@@ -176,7 +179,7 @@ absl::StatusOr<LinkedGraph> DecodeGraphOfCall(v1::Graph& message) {
   RETURN_IF_ERROR(CheckLimit(kOfCall, nodes, kMostPartsOfCall, "nodes"));
   RETURN_IF_ERROR(CheckLimit(kOfCall, message.weights_size(), kMostPartsOfCall, "weights"));
   int64_t bytes = 0;
-  return Decode(message, [&](CallSpec::Input& input, GraphSpec::Weight& weight) {
+  return Decode(message, plugins, [&](CallSpec::Input& input, GraphSpec::Weight& weight) {
     if (!input.handle.empty()) return InvalidArgument("only PutGraph takes a handle as a weight");
     // Typed values may take fewer bytes in a message.
     if (input.contents) bytes += input.contents->size();
@@ -185,7 +188,7 @@ absl::StatusOr<LinkedGraph> DecodeGraphOfCall(v1::Graph& message) {
   });
 }
 
-absl::StatusOr<LinkedGraph> DecodeSavedGraph(const GraphSource& source) {
+absl::StatusOr<LinkedGraph> DecodeSavedGraph(const GraphSource& source, const PluginSet& plugins) {
   v1::Graph message;
   RETURN_IF_ERROR(CheckLimit(kGraph, std::ssize(source.message), kLargestGraph, "bytes"));
   const auto bytes = static_cast<int>(source.message.size());
@@ -200,13 +203,13 @@ absl::StatusOr<LinkedGraph> DecodeSavedGraph(const GraphSource& source) {
   if (message.ByteSizeLong() != size) {
     return absl::UnimplementedError("the saved graph has fields that this opkiln does not know");
   }
-  return DecodeOutline(message, source.digests);
+  return DecodeOutline(message, source.digests, plugins);
 }
 
-absl::StatusOr<LinkedGraph> DecodeOutline(v1::Graph& message,
-                                          absl::Span<const std::string> digests) {
+absl::StatusOr<LinkedGraph> DecodeOutline(v1::Graph& message, absl::Span<const std::string> digests,
+                                          const PluginSet& plugins) {
   const auto* digest = digests.begin();
-  return Decode(message, [&](CallSpec::Input& input, GraphSpec::Weight& weight) {
+  return Decode(message, plugins, [&](CallSpec::Input& input, GraphSpec::Weight& weight) {
     if (input.contents || !input.handle.empty()) return MalformedGraph();
     weight.desc = *input.desc;
     weight.digest = *digest++;

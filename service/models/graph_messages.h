@@ -24,14 +24,16 @@ using FindHandle = absl::FunctionRef<absl::StatusOr<std::shared_ptr<const Reside
 // These check the limits and link the graph. They take the payloads out of `message`.
 //
 // It hashes weights of any size, so it is not for a poller's thread.
-absl::StatusOr<LinkedGraph> DecodeGraph(v1::Graph& message, FindHandle find_handle);
+absl::StatusOr<LinkedGraph> DecodeGraph(v1::Graph& message, FindHandle find_handle,
+                                        const PluginSet& plugins);
 // One that comes with a call has only small weights, and no handles.
-absl::StatusOr<LinkedGraph> DecodeGraphOfCall(v1::Graph& message);
+absl::StatusOr<LinkedGraph> DecodeGraphOfCall(v1::Graph& message, const PluginSet& plugins);
 // The weights that it lists are left without contents.
-absl::StatusOr<LinkedGraph> DecodeSavedGraph(const GraphSource& source);
+absl::StatusOr<LinkedGraph> DecodeSavedGraph(const GraphSource& source,
+                                             const PluginSet& plugins = {});
 // Likewise for a message whose weights have only descriptions. There is a digest for each.
-absl::StatusOr<LinkedGraph> DecodeOutline(v1::Graph& message,
-                                          absl::Span<const std::string> digests);
+absl::StatusOr<LinkedGraph> DecodeOutline(v1::Graph& message, absl::Span<const std::string> digests,
+                                          const PluginSet& plugins);
 
 // Only the inputs and the outputs.
 void DescribeSignature(const Composite& graph, v1::GraphInfo& info);

@@ -11,7 +11,6 @@
 #include "absl/strings/match.h"
 #include "kernels/flow/cut.h"
 #include "kernels/lower/shape_inputs.h"
-#include "kernels/ops/registry.h"
 #include "kernels/tensor/status.h"
 #include "service/device/handle_table.h"
 #include "service/host/digest.h"
@@ -106,21 +105,21 @@ absl::Status CheckName(absl::string_view owner, const std::string& name) {
   return InvalidArgument(owner, " has a name of over ", kLongestName, " bytes: ", Quote(name));
 }
 
-absl::Status CheckNodes(const GraphSpec& spec) {
+absl::Status CheckNodes(const GraphSpec& spec, const PluginSet& plugins) {
   absl::flat_hash_set<absl::string_view> names;
   for (const GraphSpec::Node& node : spec.nodes) {
     RETURN_IF_ERROR(CheckName(absl::StrCat("node ", names.size()), node.name));
     if (!names.insert(node.name).second) {
       return InvalidArgument("two nodes have the name ", Quote(node.name));
     }
-    const absl::StatusOr<const Operator*> op = FindOperator(node.op);
+    const absl::StatusOr<const Operator*> op = plugins.FindOperator(node.op);
     if (!op.ok()) return WithContext(Title(node), op.status());
     for (const auto& [name, body] : node.bodies) {
       const auto def = std::ranges::find((*op)->attributes, name, &AttributeDef::name);
       if (def == (*op)->attributes.end() || def->type != AttributeType::kGraph) {
         return InvalidArgument(Title(node), ": ", node.op, " takes no graph ", Quote(name));
       }
-      RETURN_IF_ERROR(WithContext(Title(node, name), CheckNodes(body)));
+      RETURN_IF_ERROR(WithContext(Title(node, name), CheckNodes(body, plugins)));
     }
   }
   return absl::OkStatus();
@@ -321,9 +320,9 @@ absl::Status Connect(GraphSpec& spec, Composite& graph) {
 
 }  // namespace
 
-absl::StatusOr<LinkedGraph> Link(GraphSpec spec) {
+absl::StatusOr<LinkedGraph> Link(GraphSpec spec, const PluginSet& plugins) {
   if (spec.outputs.empty()) return InvalidArgument("the graph has no outputs");
-  RETURN_IF_ERROR(CheckNodes(spec));
+  RETURN_IF_ERROR(CheckNodes(spec, plugins));
   const std::string text = CanonicalText(spec);
   Composite graph{.hash = absl::StrCat(kHashPrefix, absl::BytesToHexString(Digest(text))),
                   .bytes = BytesOf(spec) + std::ssize(text)};

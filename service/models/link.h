@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/ir/composite.h"
+#include "service/models/plugin_set.h"
 #include "service/models/saved.h"
 
 namespace opkiln {
@@ -69,7 +70,9 @@ struct LinkedGraph {
 // Finds what each name stands for, puts each node after those that it reads, makes weights of large
 // constants, and takes the hash. An unknown operator, a duplicate name, a dangling input or a cycle
 // is reported by name. The rest of a node's faults show only with a call's shapes.
-absl::StatusOr<LinkedGraph> Link(GraphSpec spec);
+//
+// A node may name one of `plugins`. The graph keeps only that name, and each call looks it up.
+absl::StatusOr<LinkedGraph> Link(GraphSpec spec, const PluginSet& plugins = {});
 
 // Whether the text is meant as a hash. No operator or name is.
 bool IsGraphHash(absl::string_view text);

@@ -35,8 +35,12 @@ struct Evidence {
 
 class TrialSearch {
  public:
-  TrialSearch(const LinkedGraph& graph, const std::function<bool()>& is_cancelled)
-      : graph_(graph), is_cancelled_(is_cancelled), sizes_(*graph.composite) {}
+  TrialSearch(const LinkedGraph& graph, const PluginSet& plugins, const Soc& soc,
+              const std::function<bool()>& is_cancelled)
+      : graph_(graph),
+        keep_going_([&is_cancelled](int64_t /*work*/) { return !is_cancelled || !is_cancelled(); }),
+        describe_plugin_(plugins.Describer(soc, keep_going_)),
+        sizes_(*graph.composite) {}
 
   absl::StatusOr<Verdict> Run() && {
     std::optional<Inference> best;
@@ -165,7 +169,8 @@ class TrialSearch {
       inputs->emplace_back(InferredTensor{{weight.desc, weight.contents}});
     const InferenceOptions options{
         .guess = [&](const Graph::Node& node) { return sizes_.OfData(guess, node); },
-        .keep_going = [&](int64_t /*work*/) { return !is_cancelled_ || !is_cancelled_(); }};
+        .keep_going = keep_going_,
+        .describe_external = describe_plugin_};
     ASSIGN_OR_RETURN(Inference trial, InferShapes(*graph_.composite, *std::move(inputs), options));
     visits_left_ -= std::ssize(trial.passed) + std::ssize(trial.faults);
     Record(trial);
@@ -203,7 +208,8 @@ class TrialSearch {
   }
 
   const LinkedGraph& graph_;
-  const std::function<bool()>& is_cancelled_;
+  const std::function<bool(int64_t)> keep_going_;
+  const ExternalDescriber describe_plugin_;
   FreeSizes sizes_;
   int64_t visits_left_ = 0;
   absl::flat_hash_map<Cause, Evidence> evidence_;
@@ -216,9 +222,9 @@ class TrialSearch {
 
 }  // namespace
 
-absl::StatusOr<Verdict> TryCalls(const LinkedGraph& graph,
+absl::StatusOr<Verdict> TryCalls(const LinkedGraph& graph, const PluginSet& plugins, const Soc& soc,
                                  const std::function<bool()>& is_cancelled) {
-  return TrialSearch(graph, is_cancelled).Run();
+  return TrialSearch(graph, plugins, soc, is_cancelled).Run();
 }
 
 }  // namespace opkiln

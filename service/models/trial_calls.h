@@ -27,8 +27,9 @@ struct Verdict {
 };
 
 // It reads the contents of the small weights that have them. The time is linear in the nodes. It
-// fails only as CANCELLED, once `is_cancelled` is set and gives true.
-absl::StatusOr<Verdict> TryCalls(const LinkedGraph& graph,
+// fails only as CANCELLED, once `is_cancelled` is set and gives true. Plugins are planned for `soc`
+// first.
+absl::StatusOr<Verdict> TryCalls(const LinkedGraph& graph, const PluginSet& plugins, const Soc& soc,
                                  const std::function<bool()>& is_cancelled);
 
 }  // namespace opkiln

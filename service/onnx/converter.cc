@@ -58,9 +58,17 @@ absl::Status CheckResultType(const std::string& op, const std::string& name,
   return absl::UnimplementedError(absl::StrCat(op, " to ", TypeName(type)));
 }
 
+// Whether neither a built-in operator nor a rule has this name.
+bool IsMissingOperator(const std::string& name, int64_t opset) {
+  const Operator* op = OperatorOrNull(name);
+  // An operator without a summary is a part of another.
+  return (op == nullptr || op->summary.empty()) && RuleFor(name, opset) == nullptr;
+}
+
 class Converter {
  public:
-  Converter(const ModelProto& model, ExternalData& data) : model_(model), data_(data) {
+  Converter(const ModelProto& model, StandIns& stand_ins, ExternalData& data)
+      : model_(model), stand_ins_(stand_ins), data_(data) {
     for (const FunctionProto& each : model.functions()) {
       functions_[{DomainOf(each.domain()), each.name(), each.overload()}] = &each;
     }
@@ -87,6 +95,8 @@ class Converter {
     bool is_default_domain = false;
     int64_t opset = 0;
     absl::string_view function;
+    // The operator without its domain.
+    absl::string_view type;
   };
 
   absl::Status AddGraph(const GraphProto& graph, const std::set<std::string>& overridden,
@@ -196,6 +206,11 @@ class Converter {
       node.problem = InvalidArgument("it names no operator");
     }
     const auto function = functions_.find({domain, message.op_type(), message.overload()});
+    const bool is_missing = function == functions_.end() && IsMissingOperator(node.op, opset);
+    if (stand_ins_.Take(node, message.op_type(), is_missing)) {
+      DropAnnotations(attributes);
+      return AddPlugin(std::move(node), attributes, body);
+    }
     if (node.problem.ok() && function != functions_.end()) {
       return Inline(*function->second, std::move(node), std::move(attributes), frame, body);
     }
@@ -204,19 +219,25 @@ class Converter {
       scope.Alias(*named, AddConstant(std::move(node), attributes, body));
       return absl::OkStatus();
     }
-    return AddOperator(std::move(node), attributes, {domain.empty(), opset, frame.function}, body);
+    return AddOperator(std::move(node), attributes,
+                       {domain.empty(), opset, frame.function, message.op_type()}, body);
+  }
+
+  absl::Status AddPlugin(Node node, const BoundAttributes& attributes, Body& body) {
+    RETURN_IF_ERROR(AddAttributes(attributes, node));
+    while (node.outputs.back().empty()) node.outputs.pop_back();
+    body.nodes.push_back(std::move(node));
+    return absl::OkStatus();
   }
 
   absl::Status AddOperator(Node node, const BoundAttributes& attributes, const Context& context,
                            Body& body) {
-    const auto& [is_default_domain, opset, function] = context;
+    const auto& [is_default_domain, opset, function, type] = context;
     const Rule rule = RuleFor(node.op, opset);
     const Operator* op = OperatorOrNull(node.op);
     if (is_default_domain) node.problem.Update(CheckInOpset(node.op, opset));
-    // An operator without a summary is a part of another.
-    if (rule == nullptr && (op == nullptr || op->summary.empty())) {
-      node.problem.Update(absl::UnimplementedError(node.op));
-    }
+    const bool is_missing = IsMissingOperator(node.op, opset);
+    if (is_missing) node.problem.Update(absl::UnimplementedError(node.op));
     RETURN_IF_ERROR(AddAttributes(attributes, node));
     if (node.problem.ok() && is_default_domain) node.problem = CheckSignature(node, opset);
     // Those of Split count, even if they have no name.
@@ -226,6 +247,7 @@ class Converter {
       node.problem =
           absl::UnimplementedError(absl::StrCat(node.problem.message(), " in ", function));
     }
+    if (is_missing) Problems::MarkMissingOperator(type, node.problem);
     if (rule == nullptr || !node.problem.ok()) {
       body.nodes.push_back(std::move(node));
       return absl::OkStatus();
@@ -336,6 +358,7 @@ class Converter {
   }
 
   const ModelProto& model_;
+  StandIns& stand_ins_;
   ExternalData& data_;
   std::map<std::tuple<std::string, std::string, std::string>, const FunctionProto*> functions_;
   Draft draft_;
@@ -353,8 +376,8 @@ class Converter {
 }  // namespace
 
 absl::StatusOr<Draft> Convert(const ModelProto& model, const std::set<std::string>& overridden,
-                              ExternalData& data, Problems& problems) {
-  return Converter(model, data).Convert(overridden, problems);
+                              StandIns& stand_ins, ExternalData& data, Problems& problems) {
+  return Converter(model, stand_ins, data).Convert(overridden, problems);
 }
 
 }  // namespace opkiln::onnx

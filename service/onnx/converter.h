@@ -8,6 +8,7 @@
 #include "service/onnx/draft.h"
 #include "service/onnx/external_data.h"
 #include "service/onnx/problems.h"
+#include "service/onnx/stand_ins.h"
 
 namespace opkiln::onnx {
 
@@ -17,6 +18,6 @@ namespace opkiln::onnx {
 // A node that cannot run stays, with its problem. Those of the inputs and outputs go to `problems`.
 // It only fails if the model is too large or too deep to walk. The draft points into `model`.
 absl::StatusOr<Draft> Convert(const ModelProto& model, const std::set<std::string>& overridden,
-                              ExternalData& data, Problems& problems);
+                              StandIns& stand_ins, ExternalData& data, Problems& problems);
 
 }  // namespace opkiln::onnx

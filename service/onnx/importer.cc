@@ -39,6 +39,7 @@ class Importer {
       : files_(files),
         loader_(loader),
         request_(request),
+        plugins_(loader.plugins()),
         reader_(files, loader.buffers(), request.load.is_cancelled) {}
 
   // Gives the graph without its large weights' contents.
@@ -83,11 +84,13 @@ class Importer {
   // The nodes and the weights with a problem are left out. Gives whether the rest can be linked.
   absl::StatusOr<bool> DraftGraph(Problems& problems) {
     ExternalData data(files_);
-    ASSIGN_OR_RETURN(draft_, Convert(model_, request_.overridden, data, problems));
+    StandIns stand_ins(plugins_, request_.plugins);
+    ASSIGN_OR_RETURN(draft_, Convert(model_, request_.overridden, stand_ins, data, problems));
+    stand_ins.CheckAllUsed(problems);
     RestorePrecision(draft_);
     draft_.Prune();
     UnpackFourBitWeights(draft_, problems);
-    CheckNodes(draft_, problems);
+    CheckNodes(draft_, plugins_, problems);
     std::vector<const StoredTensor*> tensors;
     tensors.reserve(draft_.weights.size());
     for (const Weight& weight : draft_.weights) tensors.push_back(&weight.stored);
@@ -112,7 +115,10 @@ class Importer {
   absl::StatusOr<LinkedGraph> LinkAndTry(Problems& problems) {
     absl::StatusOr<LinkedGraph> graph = LinkDraft();
     RETURN_IF_ERROR(WithOthers(graph.status(), problems));
-    ASSIGN_OR_RETURN(const Verdict verdict, TryCalls(*graph, request_.load.is_cancelled));
+    // An unknown SoC is among the problems already.
+    const Soc* soc = loader_.SocFor(*graph, request_.load.soc).value_or(&DefaultSoc());
+    ASSIGN_OR_RETURN(const Verdict verdict,
+                     TryCalls(*graph, plugins_, *soc, request_.load.is_cancelled));
     for (const absl::Status& fault : verdict.faults) problems.Add(fault);
     RETURN_IF_ERROR(problems.ToStatus());
     graph->doubt = doubt_ = verdict.doubt;
@@ -134,7 +140,7 @@ class Importer {
     std::vector<std::string> digests;
     digests.reserve(draft_.weights.size());
     for (const Weight& weight : draft_.weights) digests.push_back(weight.digest);
-    ASSIGN_OR_RETURN(LinkedGraph graph, DecodeOutline(message, digests));
+    ASSIGN_OR_RETURN(LinkedGraph graph, DecodeOutline(message, digests, plugins_));
     for (size_t i = 0; i < draft_.weights.size(); ++i) {
       graph.weights[i].contents = draft_.weights[i].contents;
     }
@@ -174,6 +180,7 @@ class Importer {
   ModelFiles& files_;
   GraphLoader& loader_;
   const ImportRequest& request_;
+  const PluginSet plugins_;
   const WeightReader reader_;
   ModelProto model_;
   Draft draft_;

@@ -1,6 +1,7 @@
 // From an ONNX model's files to a graph on a device.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <set>
 #include <string>
@@ -14,7 +15,7 @@ namespace opkiln::onnx {
 // An import has these steps, and reads a large weight only in the last:
 //
 //   1. ReadModel parses the file without its tensors' elements.
-//   2. Convert drafts a graph of built-in operators, and the passes rewrite it.
+//   2. Convert drafts a graph of built-in operators and plugins, and the passes rewrite it.
 //   3. Nodes, types, limits and files are checked.
 //   4. What has no problem is linked, and its calls are tried. All problems are named at once.
 //   5. The device grants room for the weights and the smallest call, and the weights are read.
@@ -24,6 +25,8 @@ namespace opkiln::onnx {
 struct ImportRequest {
   // The initializers that become inputs.
   std::set<std::string> overridden;
+  // The plugin that stands in for each of these nodes or operators.
+  std::map<std::string, std::string> plugins;
   // If there is no room for the weights, an equal graph of this caller stands in.
   std::string caller;
   GraphTable::Naming naming;

@@ -3,7 +3,6 @@
 
 #include "kernels/lower/bind.h"
 #include "kernels/lower/lowering.h"
-#include "kernels/ops/registry.h"
 #include "kernels/tensor/status.h"
 #include "service/onnx/passes.h"
 #include "service/request/checks.h"
@@ -44,9 +43,9 @@ absl::Status CheckFeatures(const Operator& op, Graph::Node node) {
   return absl::IsUnimplemented(status) ? status : absl::OkStatus();
 }
 
-absl::Status CheckAgainstOperator(const Node& node) {
+absl::Status CheckAgainstOperator(const Node& node, const PluginSet& plugins) {
   RETURN_IF_ERROR(node.problem);
-  const Operator* op = OperatorOrNull(node.op);
+  const Operator* op = plugins.FindOperator(node.op).value_or(nullptr);
   if (op == nullptr) return absl::UnimplementedError(node.op);
   RETURN_IF_ERROR(CheckLimit("it", std::ssize(node.inputs), kMostInputs, "inputs"));
   RETURN_IF_ERROR(CheckLimit("it", std::ssize(node.outputs), kMostOutputs, "outputs"));
@@ -62,10 +61,10 @@ absl::Status CheckAgainstOperator(const Node& node) {
 
 }  // namespace
 
-void CheckNodes(Draft& draft, Problems& problems) {
+void CheckNodes(Draft& draft, const PluginSet& plugins, Problems& problems) {
   ForEachBody(draft.main, [&](Body& body) {
     for (Node& node : std::exchange(body.nodes, {})) {
-      const absl::Status problem = CheckAgainstOperator(node);
+      const absl::Status problem = CheckAgainstOperator(node, plugins);
       problems.Add(problem, node.op, node.name);
       if (problem.ok()) {
         body.nodes.push_back(std::move(node));

@@ -1,6 +1,7 @@
 // What happens to a draft between its conversion and its linking.
 #pragma once
 
+#include "service/models/plugin_set.h"
 #include "service/onnx/draft.h"
 #include "service/onnx/problems.h"
 
@@ -24,7 +25,7 @@ void UnpackFourBitWeights(Draft& draft, Problems& problems);
 
 // Holds each node to its operator's definition, as far as that is possible without shapes. The
 // outputs of a node with a problem become unknown.
-void CheckNodes(Draft& draft, Problems& problems);
+void CheckNodes(Draft& draft, const PluginSet& plugins, Problems& problems);
 
 // A Dropout that may train draws random numbers, which only a host operator can. So it becomes a
 // TrainingDropout, unless its training_mode is a constant or a weight that has been read and is

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 
 #include "absl/status/status.h"
@@ -20,6 +21,10 @@ class Problems {
   // message of an UNIMPLEMENTED problem says only what is lacking. OK adds nothing.
   void Add(const absl::Status& problem, absl::string_view kind = "", absl::string_view name = "");
 
+  // Notes in a problem that its node's operator, here without the domain, does not exist. The
+  // refusal then says how a plugin would serve.
+  static void MarkMissingOperator(absl::string_view type, absl::Status& problem);
+
   // As it was added.
   const absl::Status& first() const { return first_; }
 
@@ -32,6 +37,9 @@ class Problems {
     int64_t count = 0;
   };
 
+  std::string Remedy() const;
+
+  std::set<std::string> missing_operators_;
   // By their messages.
   std::map<std::string, Places> lacks_;
   std::map<std::string, Places> faults_;

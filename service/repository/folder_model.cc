@@ -26,6 +26,13 @@ void FolderModel::Follow(const absl::StatusOr<VersionFiles>& found) {
   }
   for (const auto& [number, path] : found.value_or(VersionFiles())) versions_[number].path = path;
   for (auto& [number, version] : versions_) Look(number, version);
+  // A version may have failed for lack of a plugin, or for what an earlier build of one took.
+  const PluginSet plugins = context_.core.catalogue().CurrentPlugins();
+  if (std::exchange(plugins_, plugins) != plugins) {
+    for (auto& [number, version] : versions_) {
+      if (!version.failure.ok()) version.retry_at = Clock::now();
+    }
+  }
   if (default_ && versions_.at(*default_).is_removed()) {
     // A rollback may need its memory, and the others may have failed for lack of just that.
     table().GiveWay(name_, *default_);

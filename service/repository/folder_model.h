@@ -27,7 +27,7 @@ struct FolderContext {
 // The default is the highest version that loads. One for which no trial call passes counts only if
 // there is no other. A new default is loaded and warmed while the old one still answers, whether a
 // version has come, has changed or has gone. A file that fails is not tried again until it changes,
-// unless the fault was not its own.
+// unless the fault was not its own, or the plugins have changed.
 //
 // Not thread-safe. Its methods block while they load.
 class FolderModel {
@@ -87,6 +87,8 @@ class FolderModel {
   const FolderContext& context_;
   const std::string name_;
   std::map<int64_t, Version, std::greater<>> versions_;
+  // As they were at the last look.
+  PluginSet plugins_;
   std::optional<int64_t> default_;
   bool serves_in_doubt_ = false;
   bool is_unloaded_ = false;

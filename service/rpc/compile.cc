@@ -1,5 +1,6 @@
 // The Compile RPC: warms the cache for a call, and explains it.
 #include "kernels/explain/graphviz.h"
+#include "kernels/flow/external.h"
 #include "kernels/flow/flow.h"
 #include "proto/convert.h"
 #include "service/exec/call_messages.h"
@@ -9,15 +10,19 @@
 namespace opkiln::rpc {
 namespace {
 
-// Plans a call, or those segments of its flow that need no value of a run.
+// Plans a call, or those segments and plugins of its flow that need no value of a run.
 class Compiler {
  public:
   // None for what only a run can tell.
   using Descs = std::vector<std::optional<Graph::Input>>;
 
   Compiler(ServerCore& core, const RequestInfo& info, const v1::CompileRequest& wishes,
-           const KernelCache::Planner& planner, v1::CompileResponse& response)
-      : core_(core), info_(info), wishes_(wishes), planner_(planner), response_(response) {}
+           v1::CompileResponse& response)
+      : core_(core),
+        info_(info),
+        wishes_(wishes),
+        plugins_(core.catalogue().CurrentPlugins()),
+        response_(response) {}
 
   // Nobody gains from warming a server that is stopping.
   absl::Status CheckWanted() const {
@@ -26,13 +31,13 @@ class Compiler {
   }
 
   // Gives the outputs.
-  absl::StatusOr<Descs> Compile(const PlanRequest& request) {
-    ASSIGN_OR_RETURN(const std::shared_ptr<const Executable> executable, Find(request));
+  absl::StatusOr<Descs> Compile(const PlanRequest& request, const KernelCache::Planner& planner) {
+    ASSIGN_OR_RETURN(const std::shared_ptr<const Executable> executable, Find(request, planner));
     if (executable->flow) return CompileFlow(*executable->flow, request);
     stats_.tiles += executable->tiles;
     const uint64_t bytes = executable->DeviceBytes(core_.workers().threads());
     response_.set_memory_bytes(std::max(response_.memory_bytes(), bytes));
-    RETURN_IF_ERROR(Explain(request, *executable));
+    RETURN_IF_ERROR(Explain(request, planner, *executable));
     Descs outputs;
     for (const auto& output : executable->memory->outputs)
       outputs.emplace_back(Graph::Input{output.desc});
@@ -44,22 +49,24 @@ class Compiler {
  private:
   // Plans on this thread, and leaves the cache as it is.
   absl::StatusOr<Executable> PlanAside(const PlanRequest& request,
+                                       const KernelCache::Planner& planner,
                                        std::vector<Listing>* listings = nullptr) {
     absl::Status wanted;
     const auto keep_going = [&](int64_t /*work*/) { return (wanted = CheckWanted()).ok(); };
-    absl::StatusOr<Executable> executable = planner_(request, {listings, keep_going});
+    absl::StatusOr<Executable> executable = planner(request, {listings, keep_going});
     RETURN_IF_ERROR(wanted);
     return executable;
   }
 
-  absl::StatusOr<std::shared_ptr<const Executable>> Find(const PlanRequest& request) {
+  absl::StatusOr<std::shared_ptr<const Executable>> Find(const PlanRequest& request,
+                                                         const KernelCache::Planner& planner) {
     if (wishes_.plan_only()) {
-      ASSIGN_OR_RETURN(Executable planned, PlanAside(request));
+      ASSIGN_OR_RETURN(Executable planned, PlanAside(request, planner));
       return std::make_shared<const Executable>(std::move(planned));
     }
     const Time start = Clock::now();
     ASSIGN_OR_RETURN(const KernelCache::Found found,
-                     core_.cache().Await(request, planner_, [this] { return CheckWanted(); }));
+                     core_.cache().Await(request, planner, [this] { return CheckWanted(); }));
     if (found.outcome != CacheOutcome::kPlan) stats_.compile += Clock::now() - start;
     stats_.cache = std::max(stats_.cache, found.outcome);
     return found.executable;
@@ -68,7 +75,8 @@ class Compiler {
   absl::StatusOr<Descs> CompileFlow(const Flow& flow, const PlanRequest& request) {
     if (wishes_.graphviz()) {
       return InvalidArgument(
-          "a drawing shows one plan, but this call has control flow or sizes that depend on data");
+          "a drawing shows one plan, but this call has a plugin, control flow or sizes that depend "
+          "on data");
     }
     if (wishes_.explain()) AddListing({"Flow", Print(flow)});
     Descs values;
@@ -86,6 +94,8 @@ class Compiler {
     values.resize(flow.values);
     for (const Flow::Step& step : flow.steps) {
       if (step.segment) RETURN_IF_ERROR(CompileIfKnown(step, request, values));
+      if (step.external)
+        RETURN_IF_ERROR(AtExternalNode(*step.external, CompilePlugin(step, request, values)));
     }
     Descs outputs;
     for (const Flow::Read& output : flow.outputs) outputs.push_back(values[output.value]);
@@ -105,15 +115,30 @@ class Compiler {
           i < step.segment->inputs.size() && step.segment->inputs[i].decides_shape;
       if (!input || (decides_shape && !input->contents)) return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(const Descs outputs, Compile(request));
+    ASSIGN_OR_RETURN(const Descs outputs, Compile(request, MakeExecutable));
     for (size_t i = 0; i < outputs.size(); ++i) values[*step.writes[i]] = outputs[i];
     return absl::OkStatus();
   }
 
-  absl::Status Explain(const PlanRequest& request, const Executable& executable) {
+  absl::Status CompilePlugin(const Flow::Step& step, const PlanRequest& call, Descs& values) {
+    PlanRequest request{.soc = call.soc};
+    for (const std::optional<Flow::Read>& read : step.reads) {
+      if (read && !values[read->value]) return absl::OkStatus();
+      request.inputs.push_back(read ? values[read->value] : std::nullopt);
+    }
+    ASSIGN_OR_RETURN(const PluginPlanner planner, plugins_.CallNode(*step.external, request));
+    ASSIGN_OR_RETURN(const Descs outputs, Compile(request, planner));
+    for (size_t i = 0; i < std::min(outputs.size(), step.writes.size()); ++i) {
+      if (step.writes[i]) values[*step.writes[i]] = outputs[i];
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Explain(const PlanRequest& request, const KernelCache::Planner& planner,
+                       const Executable& executable) {
     if (wishes_.explain()) {
       std::vector<Listing> listings;
-      RETURN_IF_ERROR(PlanAside(request, &listings).status());
+      RETURN_IF_ERROR(PlanAside(request, planner, &listings).status());
       for (const Listing& listing : listings) AddListing(listing);
       if (request.graph) AddListing({"Kernels", Print(MapKernels(request, executable))});
     }
@@ -142,7 +167,7 @@ class Compiler {
   ServerCore& core_;
   const RequestInfo& info_;
   const v1::CompileRequest& wishes_;
-  const KernelCache::Planner& planner_;
+  const PluginSet plugins_;
   v1::CompileResponse& response_;
   CallStats stats_;
 };
@@ -158,8 +183,8 @@ absl::Status KilnService::Compile(const RequestInfo& info, v1::CompileRequest& r
   if (request.graphviz() && call.request.serial != 0) {
     return InvalidArgument("a plugin is one kernel, and has no drawing");
   }
-  Compiler compiler(core_, info, request, call.planner, response);
-  ASSIGN_OR_RETURN(const Compiler::Descs outputs, compiler.Compile(call.request));
+  Compiler compiler(core_, info, request, response);
+  ASSIGN_OR_RETURN(const Compiler::Descs outputs, compiler.Compile(call.request, call.planner));
   for (const std::optional<Graph::Input>& output : outputs) {
     v1::Tensor& tensor = *response.add_outputs();
     if (output) wire::EncodeDesc(output->desc, tensor);

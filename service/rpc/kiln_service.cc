@@ -169,7 +169,8 @@ absl::Status KilnService::PutGraph(const RequestInfo& info, v1::PutGraphRequest&
   const auto find_handle = [&](const std::string& handle) {
     return core_.handles().Use(handle, info.caller, Clock::now());
   };
-  ASSIGN_OR_RETURN(const LinkedGraph linked, DecodeGraph(*request.mutable_graph(), find_handle));
+  ASSIGN_OR_RETURN(const LinkedGraph linked, DecodeGraph(*request.mutable_graph(), find_handle,
+                                                         core_.catalogue().CurrentPlugins()));
   RETURN_IF_ERROR(core_.CheckServing());
   const GraphLoader::Request load{.soc = request.soc(), .is_cancelled = info.is_cancelled};
   ASSIGN_OR_RETURN(auto graph, core_.loader().FindOrLoad(info.caller, linked, load));

@@ -149,12 +149,14 @@ absl::Status KilnService::LoadOnnx(BlockingHandler& rpc) {
   RETURN_IF_ERROR(CheckLimit("the model", std::min<uint64_t>(start.size(), INT64_MAX),
                              int64_t{1} << 50, "bytes"));
   RETURN_IF_ERROR(CheckLimit("override", start.override_size(), kMostInputs, "names"));
+  RETURN_IF_ERROR(CheckLimit("plugins", start.plugins_size(), kMostNodes, "names"));
   ASSIGN_OR_RETURN(const GraphTable::Naming naming, NamingOf(start));
   RETURN_IF_ERROR(core_.CheckServing());
   TransferGuard guard(core_.stall_timeout(), [&rpc] { rpc.Cancel(); });
   ClientFiles files(rpc, guard, static_cast<int64_t>(start.size()));
   const onnx::ImportRequest request{
       .overridden = {start.override().begin(), start.override().end()},
+      .plugins = {start.plugins().begin(), start.plugins().end()},
       .caller = rpc.info().caller,
       .naming = naming,
       .load = {.soc = start.soc(),

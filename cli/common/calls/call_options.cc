@@ -63,6 +63,7 @@ absl::StatusOr<Call> MakeCall(const Client& client, const Operands& operands,
   Call call = options.call;
   const GraphFileOptions file{.soc = call.soc,
                               .weights = options.weights,
+                              .plugins = options.plugins,
                               .fills_weights = descriptions != Descriptions::kRefuse};
   ASSIGN_OR_RETURN(call.op, ResolveOperator(client, operands.front(), file));
   ASSIGN_OR_RETURN(const OperatorInfo op, client.GetOperator(call.op));

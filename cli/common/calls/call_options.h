@@ -20,6 +20,7 @@ struct CallOptions {
   std::optional<DType> dtype;
   Format format = Format::kNd;
   WeightOperands weights;
+  PluginChoices plugins;
   ConnectionOptions connection;
 };
 

@@ -69,7 +69,8 @@ absl::StatusOr<GraphInfo> PutOnnx(const Client& client, const Model& model,
   }
   ProgressLine line(/*forced=*/false);
   const auto show = [&line](const Progress& progress) { line.Update(progress); };
-  return client.LoadOnnx(model, options.name, {.soc = options.soc, .on_progress = show});
+  return client.LoadOnnx(model, options.name,
+                         {.soc = options.soc, .plugins = options.plugins, .on_progress = show});
 }
 
 // Only a regular file can be read in any order, and has a folder for its external data.
@@ -87,6 +88,9 @@ absl::StatusOr<GraphInfo> Put(const Client& client, const std::string& path,
   if (IsOnnx(path, first)) {
     ASSIGN_OR_RETURN(std::string model, ReadRest(first, source));
     return PutOnnx(client, Buffer::FromString(std::move(model)), options);
+  }
+  if (!options.plugins.empty()) {
+    return AsUsageError(InvalidArgument("it is no ONNX model, so it takes no --plugin"));
   }
   if (absl::StartsWith(TextOf(first), kSavedGraphMagic) ||
       absl::EndsWithIgnoreCase(path, kSavedGraphExtension)) {
@@ -121,6 +125,20 @@ Flag WeightFlag(WeightOperands& weights) {
           add};
 }
 
+Flag PluginFlag(PluginChoices& plugins) {
+  const auto add = [&plugins](absl::string_view text) {
+    // A node's name may have an equals sign, and a plugin's may not.
+    const size_t equals = text.rfind('=');
+    if (equals == 0 || equals == absl::string_view::npos || equals + 1 == text.size()) {
+      return InvalidArgument(Quote(text), " is not NODE=PLUGIN");
+    }
+    const auto [choice, is_new] = plugins.emplace(text.substr(0, equals), text.substr(equals + 1));
+    return is_new ? absl::OkStatus() : InvalidArgument(Quote(choice->first), " comes twice");
+  };
+  return {"plugin", "NODE=PLUGIN", "In an ONNX model, replaces a node or an operator; may repeat",
+          add};
+}
+
 // Only known endings count, because a graph's name may also contain a dot.
 bool IsGraphFile(const std::string& operand) {
   for (const absl::string_view end : {kSavedGraphExtension, {".json"}, {".pb"}, {".onnx"}}) {
@@ -141,6 +159,10 @@ absl::StatusOr<std::string> ResolveOperator(const Client& client, const std::str
   if (IsGraphFile(operand)) {
     ASSIGN_OR_RETURN(GraphInfo graph, PutGraphFile(client, operand, options));
     return std::move(graph.hash);
+  }
+  if (!options.plugins.empty()) {
+    return AsUsageError(
+        InvalidArgument("--plugin is for an ONNX model's file, not for ", Quote(operand)));
   }
   if (options.weights.empty()) return operand;
   return AsUsageError(InvalidArgument("weights are for a graph's file, not for ", Quote(operand)));

@@ -13,16 +13,23 @@ namespace opkiln::cli {
 // Maps each weight's name to its text, which is written like an input.
 using WeightOperands = std::map<std::string, std::string>;
 
+// Maps a node's name, or an operator, to a plugin's name.
+using PluginChoices = std::map<std::string, std::string>;
+
 struct GraphFileOptions {
   std::string name;
   std::string soc;
   WeightOperands weights;
+  PluginChoices plugins;
   // Whether a weight such as float32[4,3] gets random values.
   bool fills_weights = false;
 };
 
 // --weight
 Flag WeightFlag(WeightOperands& weights);
+
+// --plugin
+Flag PluginFlag(PluginChoices& plugins);
 
 // Whether an operand stands for a file, and not for an operator or a graph that the server has.
 bool IsGraphFile(const std::string& operand);

@@ -76,7 +76,10 @@ absl::StatusOr<Reference> Reference::OfSavedGraph(std::deque<Buffer> pieces,
     return count;
   });
   ASSIGN_OR_RETURN(const GraphSource source, reader.ReadHeader());
-  ASSIGN_OR_RETURN(LinkedGraph graph, DecodeSavedGraph(source));
+  absl::StatusOr<LinkedGraph> decoded = DecodeSavedGraph(source);
+  if (absl::IsNotFound(decoded.status()))
+    return absl::NotFoundError("it has a plugin, or an operator of another release");
+  ASSIGN_OR_RETURN(LinkedGraph graph, std::move(decoded));
   if (graph.composite->hash != hash) return absl::AbortedError("it is not the graph that ran");
   for (GraphSpec::Weight& weight : graph.weights) {
     if (weight.contents) continue;

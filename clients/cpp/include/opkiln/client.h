@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -110,6 +111,8 @@ struct OnnxOptions {
   std::string soc;
   // Initializers that each call gives instead.
   std::vector<std::string> override;
+  // Maps a node's name, or an operator, to the server's plugin that runs in its place.
+  std::map<std::string, std::string> plugins;
   // Sends no weight and registers nothing. The result has only the inputs and the outputs.
   bool check_only = false;
   // Runs on the loading thread whenever bytes of weights have left.

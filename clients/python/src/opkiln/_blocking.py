@@ -139,6 +139,7 @@ class Client:
         *,
         soc: str | None = None,
         override: Collection[str] = (),
+        plugins: Mapping[str, str] | None = None,
     ) -> "Model":
         """Registers an ONNX model: a file's path, its bytes, or an `onnx.ModelProto`.
 
@@ -148,8 +149,9 @@ class Client:
             name: Keeps the model under this name, in place of any graph that had it.
             soc: Where its weights stay.
             override: Initializers that each call gives instead.
+            plugins: Maps a node's name, or an operator, to the plugin that runs in its place.
         """
-        return run_sync(Model._load_onnx(self._core, source, name, soc, override))
+        return run_sync(Model._load_onnx(self._core, source, name, soc, override, plugins))
 
     def load_graph(
         self, source: GraphSource, name: str | None = None, *, soc: str | None = None

@@ -94,10 +94,13 @@ class BaseModel:
         name: str | None,
         soc: str | None,
         override: Collection[str],
+        plugins: Mapping[str, str] | None,
     ) -> Self:
         with blame("load_onnx", "options"):
             names = [override] if isinstance(override, str) else sorted(set(override))
-            options = kiln_pb2.LoadOnnxRequest(name=name, soc=soc, override=names)
+            if not isinstance(plugins, Mapping | None):
+                raise TypeError(f"plugins is {plugins!r}, but must map nodes or operators to names")
+            options = kiln_pb2.LoadOnnxRequest(name=name, soc=soc, override=names, plugins=plugins)
         return await cls._load(core, partial(core.put_onnx, _pinned(source), options), name)
 
     @classmethod

@@ -124,8 +124,9 @@ class Client:
         *,
         soc: str | None = None,
         override: Collection[str] = (),
+        plugins: Mapping[str, str] | None = None,
     ) -> "Model":
-        return await Model._load_onnx(self._core, source, name, soc, override)
+        return await Model._load_onnx(self._core, source, name, soc, override, plugins)
 
     async def load_graph(
         self, source: GraphSource, name: str | None = None, *, soc: str | None = None

@@ -71,11 +71,12 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: OnnxSource, device: str = "CPU", **options: Any) -> BackendRep:
-        """Also takes `name`, `soc` and `override`, as `load_onnx` does."""
+        """Also takes `name`, `soc`, `override` and `plugins`, as `load_onnx` does."""
         if not cls.supports_device(device):
             raise Error(grpc.StatusCode.INVALID_ARGUMENT, f"the device is CPU, not {device}")
         # ONNX's test runner passes its own keywords too.
-        ours = {key: options[key] for key in ("name", "soc", "override") if key in options}
+        keys = ("name", "soc", "override", "plugins")
+        ours = {key: options[key] for key in keys if key in options}
         return BackendRep(_client_of(options).load_onnx(model, **ours))
 
     @classmethod

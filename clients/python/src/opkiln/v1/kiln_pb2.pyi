@@ -405,12 +405,20 @@ class LoadGraphRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., data: _Optional[bytes] = ..., restores: _Optional[_Union[Restore, _Mapping]] = ...) -> None: ...
 
 class LoadOnnxRequest(_message.Message):
-    __slots__ = ["check_only", "data", "files", "name", "override", "restores", "size", "soc"]
+    __slots__ = ["check_only", "data", "files", "name", "override", "plugins", "restores", "size", "soc"]
+    class PluginsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     CHECK_ONLY_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     FILES_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     OVERRIDE_FIELD_NUMBER: _ClassVar[int]
+    PLUGINS_FIELD_NUMBER: _ClassVar[int]
     RESTORES_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     SOC_FIELD_NUMBER: _ClassVar[int]
@@ -419,10 +427,11 @@ class LoadOnnxRequest(_message.Message):
     files: _containers.RepeatedCompositeFieldContainer[ExternalFile]
     name: str
     override: _containers.RepeatedScalarFieldContainer[str]
+    plugins: _containers.ScalarMap[str, str]
     restores: Restore
     size: int
     soc: str
-    def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., override: _Optional[_Iterable[str]] = ..., check_only: bool = ..., size: _Optional[int] = ..., data: _Optional[bytes] = ..., files: _Optional[_Iterable[_Union[ExternalFile, _Mapping]]] = ..., restores: _Optional[_Union[Restore, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., soc: _Optional[str] = ..., override: _Optional[_Iterable[str]] = ..., check_only: bool = ..., size: _Optional[int] = ..., data: _Optional[bytes] = ..., files: _Optional[_Iterable[_Union[ExternalFile, _Mapping]]] = ..., restores: _Optional[_Union[Restore, _Mapping]] = ..., plugins: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class LoadOnnxResponse(_message.Message):
     __slots__ = ["files", "loaded", "ranges", "weight_bytes"]
