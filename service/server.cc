@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "service/exec/resolve.h"
+#include "service/exec/warming.h"
 #include "service/http/http_server.h"
 #include "service/local/local_server.h"
 #include "service/metrics/metrics_port.h"
@@ -86,8 +87,15 @@ absl::Status WarmUp(const ServerOptions& options, ServerCore& core,
     RETURN_IF_ERROR(check());
     const absl::StatusOr<ResolvedCall> call = AwaitResolved(core, spec, is_cancelled);
     RETURN_IF_ERROR(WithContext(name, call.status()));
-    RETURN_IF_ERROR(
-        WithContext(name, core.cache().Await(call->request, call->planner, check).status()));
+    const auto found = core.cache().Await(call->request, call->planner, check);
+    RETURN_IF_ERROR(WithContext(name, found.status()));
+    if (!found->executable->flow || !call->request.graph) continue;
+    // A flow's segments and plugins are planned only as it runs.
+    const absl::StatusOr<Callee> model = core.catalogue().Await(spec.caller, spec.op, is_cancelled);
+    RETURN_IF_ERROR(WithContext(name, model.status()));
+    RecentCalls examples;
+    examples.Note(call->request);
+    Warm(core, model->graph, examples.List(), is_cancelled, KernelCache::Urgency::kCall);
   }
   return absl::OkStatus();
 }

@@ -115,7 +115,7 @@ def powers():
 @pytest.mark.parametrize("soc", SOCS)
 def test_plugins_run_between_compiled_nodes(kiln, engine, soc):
     with kiln.load_graph(network()) as model:
-        for x in X, X[:1]:
+        for x in X, X[:1], X[:0]:
             assert_is_network(model.run([x], engine=engine, soc=soc), x)
         assert model.call([X], engine=engine, soc=soc).stats.cache == "plan"
 
@@ -170,10 +170,10 @@ def test_a_state_carries_a_plugins_result(kiln):
 def test_a_python_operator_calls_a_plugin(kiln, engine):
     @opkiln.operator
     def mixed(x):
-        scaled, shifted = dsl.op("ScaleShift", x + x, alpha=4.0, outputs=2)
-        sums = dsl.op("RowSum", scaled - shifted)
+        scaled, shifted = dsl.op("ScaleShift", dsl.vadd(x, x), alpha=4.0, outputs=2)
+        sums = dsl.op("RowSum", dsl.vsub(scaled, shifted))
         assert sums.shape == (3,)
-        return sums + sums
+        return dsl.vadd(sums, sums)
 
     assert_same(kiln.run(mixed, X, engine=engine), 2 * (6 * X - 1).sum(1))
 
@@ -476,6 +476,20 @@ def test_a_load_puts_plugins_in_place_of_standard_operators(kiln, plugins, nodes
         assert plugin_nodes(model) == nodes
 
 
+def test_a_stand_in_between_convolutions_sees_the_models_own_layout(kiln):
+    text = """m (float[N, 16, 6, 5] x) => (y) <int64[1] last = {-1}> {
+        a = Conv<pads = [1, 1, 1, 1]>(x, w)
+        sums = %s
+        column = Unsqueeze(sums, last)
+        b = Mul(a, column)
+        y = Conv(b, w)
+    }"""
+    w, x = normal(16, 16, 3, 3, scale=0.1), normal(2, 16, 6, 5)
+    expected = onnx_runtime(parse(text % "ReduceSum<keepdims = 0>(a, last)", w=w))({"x": x})
+    with kiln.load_onnx(parse(text % "local.RowSum(a)", w=w)) as model:
+        assert_close(model.run([x]), expected, share=1e-4)
+
+
 def test_a_stand_in_gets_its_nodes_attributes_and_may_replace_what_onnx_names(kiln):
     source = parse("m (float[3, 70] x) => (y) { a = Elu<alpha = 5.0>(x) y = Binarizer(a) }")
     with fails("UNIMPLEMENTED", "A plugin would serve", "`plugins`"):
@@ -540,8 +554,10 @@ def test_models_of_the_folder_load_at_start_or_when_their_plugins_come(
         assert_same(client.model("custom").run([X])[0], 3 * X.sum(1))
         assert_is_network(client.model("saved").run([X]))
 
-    at_start = connect(serve("--graph-dir", models))
+    (tmp_path / "warmup").write_text("saved float32[3,70]\n")
+    at_start = connect(serve("--graph-dir", models, "--warmup", tmp_path / "warmup"))
     assert at_start.model("custom").call([X[:1]]).stats.cache == "plan"
+    assert at_start.model("saved").call([X]).stats.cache == "plan"
     assert_serves(at_start)
 
     later = connect(serve("--graph-dir", models, folder=plugins))
@@ -566,6 +582,10 @@ def test_the_commands_run_graphs_with_plugins(command, builds):
     assert "scale_shift" in command.output("explain", "m.onnx", "float32[2]", *chosen)
     command.output("graph", "save", "m.onnx", "m.kiln", *chosen)
     assert command.output("run", "m.kiln", "[1.0,2]", *flags) == "[2, 4]\n"
+
+    load = "load", "m.kiln", "float32[2]", "--duration=300ms", "--concurrency=1", "--json", *flags
+    report = json.loads(command.output(*load))
+    assert report["errors"] == 0 < report["requests"]
 
     assert "no ONNX model" in command.failure(2, "run", "m.kiln", "[1]", *chosen)
     assert "for an ONNX model's file" in command.failure(2, "run", "Neg", "[1]", *chosen)

@@ -133,6 +133,24 @@ TEST(KernelCache, NoNumberOfLargePlansHoldsUpASmallOne) {
   EXPECT_THAT(cache->Await(Request("Neg", {3}), ending.AsPlanner()), IsOk());
 }
 
+TEST(KernelCache, APluginsPlanThatBlocksHoldsUpNeitherItsCallerNorAnotherPlan) {
+  std::latch may_end(1);
+  const auto blocking = [&](const PlanRequest& request, const PlanOptions& options) {
+    may_end.wait();
+    return MakeExecutable(request, options);
+  };
+  SlowPlanner ending;
+  ending.may_end = true;
+  const auto cache = NewCache();
+  PlanRequest request = Request("Neg", {1});
+  request.serial = 1;
+  const auto lookup = Must(cache->Find(request, blocking));
+  EXPECT_EQ(lookup.found.executable, nullptr);
+  EXPECT_THAT(cache->Await(Request("Neg", {3}), ending.AsPlanner()), IsOk());
+  may_end.count_down();
+  EXPECT_THAT(cache->Await(request, blocking), IsOk());
+}
+
 TEST(KernelCache, AStopEndsThePlansThatAreUnderWayWithItsReason) {
   SlowPlanner slow;
   const auto cache = NewCache();

@@ -12,8 +12,8 @@ constexpr uint32_t kTileLength = 64;
 enum Fault : int32_t { kNone, kEndless, kOverrun };
 
 extern "C" __global__ __aicore__ void scale_shift(GM_ADDR x, GM_ADDR scaled, GM_ADDR shifted,
-                                                  uint64_t length, float alpha, float beta,
-                                                  int32_t fault) {
+                                                  GM_ADDR workspace, uint64_t length, float alpha,
+                                                  float beta, int32_t fault) {
   for (volatile int32_t spins = fault; spins == kEndless;) {
   }
   GlobalTensor<float> x_global, scaled_global, shifted_global;

@@ -19,6 +19,7 @@ from opkiln._files import FilePath
 from opkiln._inputs import Input
 from opkiln._model import BaseModel, GraphSource
 from opkiln._onnx_files import OnnxSource
+from opkiln._onnx_load import load_options
 from opkiln._request import Op, Request, arguments_of
 from opkiln._results import BaseHandle, Kept, Result, unpack
 from opkiln._retries import DEFAULT_RETRY_SECONDS
@@ -151,7 +152,8 @@ class Client:
             override: Initializers that each call gives instead.
             plugins: Maps a node's name, or an operator, to the plugin that runs in its place.
         """
-        return run_sync(Model._load_onnx(self._core, source, name, soc, override, plugins))
+        options = load_options(name, soc, override, plugins)
+        return run_sync(Model._load_onnx(self._core, source, options))
 
     def load_graph(
         self, source: GraphSource, name: str | None = None, *, soc: str | None = None

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -88,20 +88,10 @@ class BaseModel:
 
     @classmethod
     async def _load_onnx(
-        cls,
-        core: Core,
-        source: OnnxSource,
-        name: str | None,
-        soc: str | None,
-        override: Collection[str],
-        plugins: Mapping[str, str] | None,
+        cls, core: Core, source: OnnxSource, options: kiln_pb2.LoadOnnxRequest
     ) -> Self:
-        with blame("load_onnx", "options"):
-            names = [override] if isinstance(override, str) else sorted(set(override))
-            if not isinstance(plugins, Mapping | None):
-                raise TypeError(f"plugins is {plugins!r}, but must map nodes or operators to names")
-            options = kiln_pb2.LoadOnnxRequest(name=name, soc=soc, override=names, plugins=plugins)
-        return await cls._load(core, partial(core.put_onnx, _pinned(source), options), name)
+        put = partial(core.put_onnx, _pinned(source), options)
+        return await cls._load(core, put, options.name or None)
 
     @classmethod
     async def _load_graph(

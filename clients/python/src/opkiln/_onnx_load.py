@@ -1,14 +1,25 @@
 """The client's side of LoadOnnx, which answers what the server asks about a model's files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import grpc
 
-from opkiln._errors import Error
+from opkiln._errors import Error, blame
 from opkiln._files import PIECE_BYTES
 from opkiln._onnx_files import OnnxFiles
 from opkiln._progress import ProgressLine
 from opkiln.v1 import kiln_pb2
+
+
+def load_options(
+    name: str | None, soc: str | None, override: Collection[str], plugins: Mapping[str, str] | None
+) -> kiln_pb2.LoadOnnxRequest:
+    """The arguments of `load_onnx`, as fields of a load's first message."""
+    with blame("load_onnx", "options"):
+        if not isinstance(plugins, Mapping | None):
+            raise TypeError(f"plugins is {plugins!r}, but must map nodes or operators to names")
+        names = [override] if isinstance(override, str) else sorted(set(override))
+        return kiln_pb2.LoadOnnxRequest(name=name, soc=soc, override=names, plugins=plugins)
 
 
 class OnnxLoad:
