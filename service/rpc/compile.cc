@@ -50,7 +50,7 @@ class Compiler {
   // Plans on this thread, and leaves the cache as it is.
   absl::StatusOr<Executable> PlanAside(const PlanRequest& request,
                                        const KernelCache::Planner& planner,
-                                       std::vector<Listing>* listings = nullptr) {
+                                       std::vector<Listing>* listings = nullptr) const {
     absl::Status wanted;
     const auto keep_going = [&](int64_t /*work*/) { return (wanted = CheckWanted()).ok(); };
     absl::StatusOr<Executable> executable = planner(request, {listings, keep_going});
