@@ -12,6 +12,9 @@
 
 namespace opkiln::cli::check {
 
+// An omitted optional input is empty.
+using Inputs = std::vector<std::optional<Tensor>>;
+
 struct CaseTensor {
   TensorDesc desc;
   // An output may leave its shape to the operator.
@@ -20,6 +23,8 @@ struct CaseTensor {
   std::optional<Tensor> value;
   // For an input without a value.
   RandomSpec random;
+  // The case's own word, for Python. TBE calls a bias NCHW, where `desc` has to say ND.
+  Format written_format = Format::kNd;
 };
 
 struct CaseAttribute {
@@ -34,6 +39,18 @@ struct Invocation {
   std::vector<CaseAttribute> attributes;
   // Set once the name has been looked up.
   enum class Kind : uint8_t { kBuiltIn, kPlugin, kPython } kind = Kind::kBuiltIn;
+};
+
+// A function in Python that gives a case's exact answers.
+struct ExpectFunction {
+  // As the case has it, for messages.
+  std::string text;
+  // An absolute path.
+  std::string file;
+  // Empty leaves the choice to Python.
+  std::string name;
+  // The operator and its attributes, as the case spells them.
+  Invocation subject;
 };
 
 struct Threshold {
@@ -51,6 +68,8 @@ struct Case {
   Invocation subject;
   // The operator that gives the exact answer on the jit engine. By default the subject does.
   std::optional<Invocation> reference;
+  // It gives the exact answer in place of a reference.
+  std::optional<ExpectFunction> expect;
   // An omitted optional input is empty.
   std::vector<std::optional<CaseTensor>> inputs;
   std::vector<CaseTensor> outputs;

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "cli/check/expect_function.h"
 #include "cli/check/tensor_field.h"
 #include "cli/common/flags/flag_values.h"
 #include "cli/common/tensors/literal.h"
@@ -159,10 +160,11 @@ class Entry {
     Json attributes = Json::array();
     Json reference;
     const auto ignore = [](const Json&) { return absl::OkStatus(); };
-    const auto refuse_script = [](const Json&) {
-      return InvalidArgument(
-          "no script gives the answer here; name a reference, or give each "
-          "output a value");
+    const auto read_expect = [&](absl::string_view text) -> absl::Status {
+      // Generated case files have the key with an empty text.
+      if (absl::StripAsciiWhitespace(text).empty()) return absl::OkStatus();
+      ASSIGN_OR_RETURN(common_.expect, ParseExpectFunction(text, folder));
+      return absl::OkStatus();
     };
     RETURN_IF_ERROR(
         ReadObject(WithoutNulls(json),
@@ -174,13 +176,18 @@ class Entry {
                     {"reference", StoreIn(reference)},
                     {"error_threshold",
                      [&](const Json& pair) { return ReadThreshold(pair, common_.threshold); }},
-                    {"calc_expect_func_file", refuse_script},
+                    {"calc_expect_func_file", AsText(read_expect)},
                     {"st_mode", ignore},
                     {"compile_flag", ignore}}));
     if (common_.subject.op.empty()) return InvalidArgument("op: it is missing");
     if (outputs.empty()) return InvalidArgument("output_desc: it is missing");
     RETURN_IF_ERROR(ReadAttributes(attributes, common_.subject));
+    if (common_.expect) common_.expect->subject = common_.subject;
     if (!reference.is_null()) {
+      if (common_.expect) {
+        return InvalidArgument(
+            "reference: calc_expect_func_file gives the exact answer too; keep one");
+      }
       const absl::StatusOr<Invocation> invocation = ReadReference(reference, common_.subject);
       RETURN_IF_ERROR(Within("reference", invocation.status()));
       common_.reference = *invocation;

@@ -81,8 +81,9 @@ class Runner {
       outcome.verdict = Verdict::kUnchecked;
       outcome.comparison.reset();
       outcome.cause = absl::StrCat("it ran, but output ", *output,
-                                   " has no exact answer: give it a \"value\", or name a built-in "
-                                   "as the case's \"reference\" or with --reference");
+                                   " has no exact answer: give it a \"value\", name a built-in "
+                                   "as the case's \"reference\" or with --reference, or name a "
+                                   "function as its \"calc_expect_func_file\"");
     }
     return absl::OkStatus();
   }
@@ -166,6 +167,16 @@ absl::StatusOr<Inputs> MakeInputs(const Client& client, const Case& each, int se
     ASSIGN_OR_RETURN(made, Convert(client, *made, input->desc.format));
   }
   return inputs;
+}
+
+absl::StatusOr<Case> WithExpectedValues(PythonHost& python, Case each, const Inputs& inputs) {
+  if (!each.expect) return each;
+  absl::StatusOr<std::vector<Tensor>> answers = python.Expect(each, inputs);
+  if (!answers.ok()) return WithContext("the exact answer", answers.status());
+  for (size_t i = 0; i < each.outputs.size(); ++i) {
+    if (!each.outputs[i].value) each.outputs[i].value = std::move((*answers)[i]);
+  }
+  return each;
 }
 
 CaseRun RunCase(const Client& client, const Operators& operators, const Case& each,

@@ -14,8 +14,6 @@
 
 namespace opkiln::cli::check {
 
-using Inputs = std::vector<std::optional<Tensor>>;
-
 struct Outcome {
   enum class Verdict : uint8_t {
     kPass,
@@ -45,6 +43,10 @@ struct CaseRun {
 
 // Given values, and random ones for the rest. A blocked input's padding is 0.
 absl::StatusOr<Inputs> MakeInputs(const Client& client, const Case& each, int seed);
+
+// Returns the case with the answers of its calc_expect_func_file as the values of the outputs that
+// have none. They hold for every SoC, so the function runs once.
+absl::StatusOr<Case> WithExpectedValues(PythonHost& python, Case each, const Inputs& inputs);
 
 // `call` has the inputs, the SoC, and whether to trace.
 CaseRun RunCase(const Client& client, const Operators& operators, const Case& each,

@@ -24,7 +24,7 @@ namespace {
 
 struct Options {
   ConnectionOptions connection;
-  PythonTracer::Options python;
+  PythonHost::Options python;
   std::vector<std::string> socs;
   bool all_socs = false;
   std::string reference;
@@ -58,15 +58,6 @@ absl::StatusOr<std::vector<std::string>> ChooseSocs(const Client& client, const 
   std::vector<std::string> socs;
   for (const DeviceStatus& device : status.devices) AddOnce(device.soc, socs);
   return socs;
-}
-
-absl::StatusOr<Operators> FindOperators(const Connection& connection, const Options& options) {
-  if (options.python.files.empty()) return Operators::List(connection.client, nullptr);
-  PythonTracer::Options python = options.python;
-  python.target = connection.address;
-  python.client = options.connection.client;
-  ASSIGN_OR_RETURN(auto tracer, PythonTracer::Start(python));
-  return Operators::List(connection.client, std::move(tracer));
 }
 
 absl::Status MakeFolder(const std::string& path) {
@@ -104,7 +95,7 @@ absl::Status WriteGolden(const Options& options, const std::string& prefix,
 }
 
 absl::StatusOr<std::vector<Outcome>> RunAll(const Client& client, const Operators& operators,
-                                            const std::vector<Case>& cases,
+                                            PythonHost& python, const std::vector<Case>& cases,
                                             const Options& options) {
   ASSIGN_OR_RETURN(const std::vector<std::string> socs, ChooseSocs(client, options));
   RETURN_IF_ERROR(MakeFolder(options.trace_folder));
@@ -115,14 +106,16 @@ absl::StatusOr<std::vector<Outcome>> RunAll(const Client& client, const Operator
     const std::string stem = StemOf(each, stems);
     const absl::StatusOr<Inputs> inputs = MakeInputs(client, each, options.seed);
     if (inputs.ok()) RETURN_IF_ERROR(WriteGolden(options, stem + ".input", *inputs));
+    const absl::StatusOr<Case> answered =
+        inputs.ok() ? WithExpectedValues(python, each, *inputs) : inputs.status();
     for (const std::string& soc : socs) {
-      if (!inputs.ok()) {
+      if (!answered.ok()) {
         outcomes.push_back({each.name, each.subject.op, soc, Outcome::Verdict::kError,
-                            std::string(inputs.status().message())});
+                            std::string(answered.status().message())});
         continue;
       }
       const Call call{.inputs = *inputs, .soc = soc, .trace = !options.trace_folder.empty()};
-      CaseRun run = RunCase(client, operators, each, call);
+      CaseRun run = RunCase(client, operators, *answered, call);
       const std::string prefix = absl::StrCat(stem, ".", soc);
       RETURN_IF_ERROR(WriteGolden(options, prefix + ".output", run.golden));
       if (auto& profile = run.outcome.stats.profile; call.trace && profile) {
@@ -146,15 +139,18 @@ absl::Status Check(const Operands& operands, Options options) {
   // The SoCs are named explicitly, because the default pool lacks variants such as Ascend910B2.
   if (!options.all_socs) options.connection.devices = absl::StrJoin(options.socs, ",");
   ASSIGN_OR_RETURN(const Connection connection, Connect(options.connection));
-  ASSIGN_OR_RETURN(const Operators operators, FindOperators(connection, options));
+  options.python.target = connection.address;
+  options.python.client = options.connection.client;
+  PythonHost python(options.python);
+  ASSIGN_OR_RETURN(const Operators operators, Operators::List(connection.client, python));
   for (Case& each : cases) {
-    if (!each.reference && !options.reference.empty()) {
+    if (!each.reference && !each.expect && !options.reference.empty()) {
       each.reference = {options.reference, each.subject.attributes};
     }
     RETURN_IF_ERROR(WithContext(Quote(path) + ": " + each.place, operators.Resolve(each)));
   }
   ASSIGN_OR_RETURN(const std::vector<Outcome> outcomes,
-                   RunAll(connection.client, operators, cases, options));
+                   RunAll(connection.client, operators, python, cases, options));
   std::cout << TextReport(outcomes) << std::flush;
   if (!options.junit.empty())
     RETURN_IF_ERROR(WriteText(options.junit, JunitReport(path, outcomes)));
@@ -174,7 +170,8 @@ Command CheckCommand() {
        [&files = options->python.files](absl::string_view path) {
          return SetText(files.emplace_back())(path);
        }},
-      {"python", "PROGRAM", "Runs those files (default: python3)", SetText(options->python.python)},
+      {"python", "PROGRAM", "Runs those files and calc_expect_func_file (default: python3)",
+       SetText(options->python.python)},
       {"soc", "NAME", "Or several with commas, or all (default: the server's)",
        [&all = *options](absl::string_view list) { return check::AddSocs(list, all); }},
       {"reference", "NAME", "The built-in with the exact answer, for cases that name none",

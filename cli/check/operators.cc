@@ -32,11 +32,9 @@ void UseCanonicalName(std::string& attribute, const OperatorInfo& op) {
 
 }  // namespace
 
-absl::StatusOr<Operators> Operators::List(const Client& client,
-                                          std::unique_ptr<PythonTracer> python) {
-  Operators operators(client);
-  if (python) operators.python_names_ = python->operators();
-  operators.python_ = std::move(python);
+absl::StatusOr<Operators> Operators::List(const Client& client, PythonHost& python) {
+  Operators operators(client, python);
+  ASSIGN_OR_RETURN(operators.python_names_, python.ListOperators());
   ASSIGN_OR_RETURN(operators.served_, client.ListOperators());
   return operators;
 }
@@ -59,13 +57,14 @@ absl::Status Operators::Resolve(Invocation& invocation, bool prefers_python) con
   }
   // The server knows its named graphs too, and suggests near names.
   absl::Status found = client_.GetOperator(invocation.op).status();
-  if (found.ok() || !python_) return found;
+  if (found.ok() || python_names_.empty()) return found;
   return {found.code(), absl::StrCat(found.message(), " (--operators has ",
                                      absl::StrJoin(python_names_, ", "), ")")};
 }
 
 absl::Status Operators::Resolve(Case& each) const {
   RETURN_IF_ERROR(WithContext("op", Resolve(each.subject, /*prefers_python=*/true)));
+  if (each.expect) return WithContext("calc_expect_func_file", python_->Find(*each.expect));
   if (each.reference) {
     RETURN_IF_ERROR(WithContext("reference", Resolve(*each.reference, /*prefers_python=*/false)));
   }
@@ -75,7 +74,8 @@ absl::Status Operators::Resolve(Case& each) const {
   }
   return InvalidArgument("reference: the plugin ", each.exact().op,
                          " runs only on the sim engine, so name a built-in that gives the exact "
-                         "answer, here or with --reference, or give each output a value");
+                         "answer, here or with --reference, or give each output a value, or name a "
+                         "calc_expect_func_file");
 }
 
 absl::StatusOr<Result> Operators::Run(const Invocation& invocation, const Case& each,
@@ -87,7 +87,7 @@ absl::StatusOr<Result> Operators::Run(const Invocation& invocation, const Case& 
     for (const CaseAttribute& given : invocation.attributes) call.attrs[given.name] = given.value;
     return client_.Execute(std::move(call));
   }
-  ASSIGN_OR_RETURN(const PythonTracer::Traced traced,
+  ASSIGN_OR_RETURN(const PythonHost::Traced traced,
                    python_->Trace(invocation, each, call.soc, call.engine));
   call.graph = traced.graph;
   std::erase_if(call.inputs, [](const std::optional<Tensor>& input) { return !input; });

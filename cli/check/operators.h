@@ -1,22 +1,21 @@
 // Whatever a case can name: the server's built-ins and plugins, and operators in Python.
 #pragma once
 
-#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "cli/check/case.h"
-#include "cli/check/python_tracer.h"
+#include "cli/check/python_host.h"
 #include "opkiln/client.h"
 
 namespace opkiln::cli::check {
 
 class Operators {
  public:
-  // `python` may be null.
-  static absl::StatusOr<Operators> List(const Client& client, std::unique_ptr<PythonTracer> python);
+  // `python` must outlive the result.
+  static absl::StatusOr<Operators> List(const Client& client, PythonHost& python);
 
   // Gives the case's names their real spellings, and checks that it has a source of exact answers.
   // An error names the field.
@@ -26,13 +25,13 @@ class Operators {
   absl::StatusOr<Result> Run(const Invocation& invocation, const Case& each, Call call) const;
 
  private:
-  explicit Operators(Client client) : client_(std::move(client)) {}
+  Operators(Client client, PythonHost& python) : client_(std::move(client)), python_(&python) {}
 
   // If a Python operator and a built-in both match, as less and Less do, `prefers_python` decides.
   absl::Status Resolve(Invocation& invocation, bool prefers_python) const;
 
   Client client_;
-  std::unique_ptr<PythonTracer> python_;
+  PythonHost* python_;
   std::vector<std::string> python_names_;
   std::vector<OperatorInfo> served_;
 };

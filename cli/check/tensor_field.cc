@@ -179,6 +179,7 @@ absl::StatusOr<CaseTensor> TensorField::Describe(const Steps& steps) const {
         "shape: ", desc.shape.empty() ? "it is missing" : "it is dynamic, so give a typical_shape");
   }
   RETURN_IF_ERROR(Within("shape", Validate(desc)));
+  tensor.written_format = format;
   if (!IsBlocked(format)) {
     // Case files often give a bias its image's format, so a format of another rank is ignored.
     if (Validate({desc.dtype, desc.shape, format}).ok()) desc.format = format;

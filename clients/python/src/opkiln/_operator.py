@@ -6,14 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-import grpc
-
 from opkiln import _dtypes
 from opkiln._builtins import original_of
-from opkiln._errors import Error, blame
+from opkiln._errors import blame
 from opkiln._graph import Graph
 from opkiln._operands import Const, constant
-from opkiln._trace import Ask, Trace, Traced, format_place
+from opkiln._trace import Ask, Trace, Traced, fail_in
 from opkiln.v1 import kiln_pb2
 
 
@@ -104,10 +102,7 @@ class Operator:
         return self.function(*arguments, **attributes)
 
     def _fail(self, message: str) -> NoReturn:
-        """Blames the function as a whole."""
-        code = getattr(inspect.unwrap(self.function), "__code__", None)
-        place = f"{format_place(code.co_filename, code.co_firstlineno)}: " if code else ""
-        raise Error(grpc.StatusCode.INVALID_ARGUMENT, f"{place}{self.name}: {message}") from None
+        fail_in(self.function, message)
 
 
 def operator(function: Callable[..., Any]) -> Operator:

@@ -1,5 +1,6 @@
 """Records what a function does to tensors without values, as a graph of built-in operators."""
 
+import inspect
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -25,9 +26,12 @@ PACKAGE = Path(__file__).parent
 _current: ContextVar["Trace"] = ContextVar("opkiln_trace")
 
 
+def format_path(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
 def format_place(file: str, line: int) -> str:
-    path = Path(file)
-    return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{line}"
+    return f"{format_path(Path(file))}:{line}"
 
 
 def find_caller() -> tuple[str, str]:
@@ -43,6 +47,24 @@ def fail(message: str, code: grpc.StatusCode = grpc.StatusCode.INVALID_ARGUMENT)
     """Blames the user's line."""
     place, function = find_caller()
     raise Error(code, f"{place}: {function}: {message}") from None
+
+
+def fail_in(function: Callable[..., Any], message: str) -> NoReturn:
+    """Blames the user's function as a whole."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    place = f"{format_place(code.co_filename, code.co_firstlineno)}: " if code else ""
+    name = getattr(function, "__name__", type(function).__name__)
+    raise Error(grpc.StatusCode.INVALID_ARGUMENT, f"{place}{name}: {message}") from None
+
+
+class _Size(int):
+    """An axis's size. In TVM it is an expression, so TBE's operators ask for its `value`."""
+
+    __slots__ = ()
+
+    @property
+    def value(self) -> int:
+        return int(self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,6 +85,9 @@ class Traced:
     # a broadcast becomes a node only where something needs all of its elements.
     _held_shape: Shape
     _trace: "Trace"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(map(_Size, self.shape)))
 
     def __repr__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"

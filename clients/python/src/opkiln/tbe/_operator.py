@@ -12,6 +12,7 @@ from opkiln._errors import Error
 from opkiln._operands import broadcast_all
 from opkiln._operator import Operator, Signature
 from opkiln._trace import Shape, Trace, Traced, fail
+from opkiln.tbe._parameters import arrange_inputs
 from opkiln.v1 import kiln_pb2
 
 _current: ContextVar["Build"] = ContextVar("opkiln_tbe_build")
@@ -97,7 +98,8 @@ def _broadcast(shapes: Sequence[Shape]) -> Shape | None:
         return None
 
 
-def _as_dict(tensor: kiln_pb2.Tensor) -> dict[str, Any]:
+def as_dict(tensor: kiln_pb2.Tensor) -> dict[str, Any]:
+    """TBE's description of a tensor."""
     return {
         "shape": tuple(tensor.shape),
         "dtype": _dtypes.parse(tensor.dtype),
@@ -117,10 +119,10 @@ def _output_dict(index: int, signature: Signature) -> dict[str, Any]:
     else:
         guess.shape.extend(shape or ())
     if index >= len(signature.outputs):
-        return _as_dict(guess)
+        return as_dict(guess)
     expected = signature.outputs[index]
     guess.dtype = expected.dtype or guess.dtype
-    return _as_dict(expected if expected.shape else guess)
+    return as_dict(expected if expected.shape else guess)
 
 
 class TbeOperator(Operator):
@@ -140,8 +142,9 @@ class TbeOperator(Operator):
             required = parameter.default is parameter.empty
             return positional and required and parameter.name not in attributes
 
-        outputs = list(takewhile(is_output, list(parameters.values())[len(inputs) :]))
-        arguments = [None if tensor is None else _as_dict(tensor) for tensor in signature.inputs]
+        dicts = [None if tensor is None else as_dict(tensor) for tensor in signature.inputs]
+        arguments = arrange_inputs(self.function, dicts)
+        outputs = list(takewhile(is_output, list(parameters.values())[len(arguments) :]))
         arguments += [_output_dict(index, signature) for index in range(len(outputs))]
         build = Build([tensor for tensor in inputs if tensor is not None], signature.outputs)
         token = _current.set(build)

@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opkiln import dsl
 from opkiln._operands import as_tensor
 from opkiln._trace import Traced, fail
 from opkiln.tbe._operator import Build
 
-__all__ = ["Schedule", "auto_schedule", "build", "cce_build_code", "get_soc_spec"]
+__all__ = ["Schedule", "auto_schedule", "build", "cce_build_code"]
 
 
 @dataclass(frozen=True)
@@ -25,27 +24,26 @@ def auto_schedule(result: Traced | Sequence[Traced]) -> Schedule:
     return Schedule([as_tensor(each) for each in results])
 
 
-def build(schedule: Schedule, config: Mapping[str, Any]) -> None:
+def build(schedule: Schedule | Sequence[Schedule], config: Mapping[str, Any]) -> None:
     """Ends the operator.
 
     The config's "tensor_list" has a placeholder for each input, in the call's order, and then the
-    results. "print_ir" prints the graph. Its other keys change nothing.
+    results. "print_ir" prints the graph. Its other keys change nothing. An operator for dynamic
+    shapes gives a list of schedules and a list of such lists, which here have one item each.
     """
+    if isinstance(schedule, list | tuple) and len(schedule) == 1:
+        schedule = schedule[0]
     if not isinstance(schedule, Schedule):
         fail(f"got {schedule!r} where the result of auto_schedule belongs")
     if "tensor_list" not in config:
         fail('the config has no "tensor_list"')
-    tensors = [as_tensor(each) for each in config["tensor_list"] if each is not None]
+    listed = config["tensor_list"]
+    if len(listed) == 1 and isinstance(listed[0], list | tuple):
+        listed = listed[0]
+    tensors = [as_tensor(each) for each in listed if each is not None]
     Build.current().finish(tensors, schedule.results, print_ir=bool(config.get("print_ir")))
 
 
 def cce_build_code(schedule: Schedule, config: Mapping[str, Any]) -> None:
     """The older name of `build`."""
     build(schedule, config)
-
-
-def get_soc_spec(key: str) -> str:
-    """For "SOC_VERSION": the full name of the call's SoC, such as "Ascend910B"."""
-    if key != "SOC_VERSION":
-        fail(f'the key is {key!r}, but the only one is "SOC_VERSION"')
-    return dsl.soc()

@@ -5,15 +5,21 @@ from types import SimpleNamespace
 
 from numpy.typing import DTypeLike
 
-from opkiln._operands import ShapeLike, as_dtype, as_shape
+from opkiln._operands import Const, Scalar, ShapeLike, as_dtype, as_shape, number_of
 from opkiln._trace import Traced
-from opkiln.dsl import const
 from opkiln.tbe._operator import Build
 
 __all__ = ["const", "placeholder", "target"]
 
 # `with target.cce():` chooses the only target that there is.
 target = SimpleNamespace(cce=nullcontext)
+
+
+def const(value: Scalar, dtype: DTypeLike | None = None) -> Const:
+    """A scalar. Without a dtype, an int is int32 and a float is float32."""
+    number = number_of(value)
+    default = getattr(value, "dtype", "float32" if isinstance(number, float) else "int32")
+    return Const(number, as_dtype(default if dtype is None else dtype))
 
 
 def placeholder(
