@@ -23,8 +23,10 @@ struct CaseTensor {
   std::optional<Tensor> value;
   // For an input without a value.
   RandomSpec random;
-  // The case's own word, for Python. TBE calls a bias NCHW, where `desc` has to say ND.
+  // As the case has them, for Python. TBE gives a bias of one axis its image's format, where `desc`
+  // has to say ND, or give it four original axes.
   Format written_format = Format::kNd;
+  Shape written_ori_shape;
 };
 
 struct CaseAttribute {

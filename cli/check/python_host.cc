@@ -17,6 +17,7 @@ Json Describe(const CaseTensor& tensor) {
             {"written_format", std::string(Name(tensor.written_format))}};
   if (!IsBlocked(desc.format)) return json;
   json["ori_shape"] = desc.ori_shape;
+  json["written_ori_shape"] = tensor.written_ori_shape;
   json["ori_format"] = std::string(Name(desc.ori_format));
   return json;
 }

@@ -62,6 +62,13 @@ absl::StatusOr<TensorDesc> WithoutPadding(const TensorDesc& desc, Format format,
   return TensorDesc{desc.dtype, shape};
 }
 
+// Ascend blocks a vector, such as a bias, as the channels of one pixel.
+Shape AsChannels(int64_t size, Format format) {
+  Shape shape{1, 1, 1, 1};
+  shape[std::min(ChannelAxis(format), shape.size() - 1)] = size;
+  return shape;
+}
+
 // The elements alone, as NumPy's tofile writes them.
 absl::StatusOr<Tensor> ReadRaw(const std::string& path, const TensorDesc& desc) {
   ASSIGN_OR_RETURN(const ByteSource source, OpenForReading(path));
@@ -168,7 +175,7 @@ absl::StatusOr<CaseTensor> TensorField::Describe(const Steps& steps) const {
   ASSIGN_OR_RETURN(const Format format, Item<Format>(kFormats, steps, ParseFormat));
   ASSIGN_OR_RETURN(const Format ori_format, Item<Format>(kOriFormats, steps, ParseFormat));
   ASSIGN_OR_RETURN(desc.shape, Item<Shape>(kShapes, steps, ParseShape));
-  ASSIGN_OR_RETURN(const Shape ori_shape, Item<Shape>(kOriShapes, steps, ParseShape));
+  ASSIGN_OR_RETURN(Shape ori_shape, Item<Shape>(kOriShapes, steps, ParseShape));
   if (IsDynamic(desc.shape)) {
     ASSIGN_OR_RETURN(desc.shape, Item(kTypicalShapes, steps, ParseShape, desc.shape));
   }
@@ -180,6 +187,12 @@ absl::StatusOr<CaseTensor> TensorField::Describe(const Steps& steps) const {
   }
   RETURN_IF_ERROR(Within("shape", Validate(desc)));
   tensor.written_format = format;
+  tensor.written_ori_shape = ori_shape;
+  if (format == Format::kNc1hwc0 && ori_shape.size() == 1) {
+    const bool is_original = desc.shape == ori_shape;
+    ori_shape = AsChannels(ori_shape[0], ori_format);
+    if (is_original) desc.shape = ori_shape;
+  }
   if (!IsBlocked(format)) {
     // Case files often give a bias its image's format, so a format of another rank is ignored.
     if (Validate({desc.dtype, desc.shape, format}).ok()) desc.format = format;

@@ -197,6 +197,19 @@ def wrong(x, y):
     assert check(source, cases).column("RESULT") == ["pass", "pass", "FAIL"] * 2
 
 
+@pytest.mark.parametrize("ori_format", ["NCHW", "NHWC", "ND"])
+@pytest.mark.parametrize("shape", [[20], [1, 2, 1, 1, 16]])
+def test_a_blocked_vector_keeps_its_one_original_axis(check, shape, ori_format):
+    source = """
+def negate(x, y):
+    assert (x["shape"], x["ori_shape"]) == ((1, 2, 1, 1, 16), (20,))
+    return [-x["value"].ravel()[:20]]
+"""
+    x = tensor(shape=shape, format="NC1HWC0", ori_format=ori_format, ori_shape=[20])
+    report = check(source, case("Neg", [x], [x], calc_expect_func_file="golden.py"))
+    assert (report.column("RESULT"), report.column("OFF")) == (["pass"], ["0/20"]), report.errors
+
+
 def test_a_large_tensor_passes_whole(check):
     report = check(ADD, add(dtype="float32", shape=[2048, 2049]))
     assert (report.column("RESULT"), report.column("OFF")) == (["pass"], [f"0/{2048 * 2049}"])

@@ -301,7 +301,9 @@ def test_a_real_te_is_neither_shadowed_nor_disturbed(unary, write, site):
     assert importlib.import_module("te") is real
 
 
-def test_mindspores_registration_needs_no_mindspore_but_uses_an_installed_one(unary, write, site):
+def test_mindspores_registration_needs_no_mindspore_and_the_rest_is_the_installed_ones(
+    unary, write, site
+):
     imports = (
         "from mindspore.ops.op_info_register import op_info_register, TBERegOp, DataType\n"
         "info = TBERegOp('Abs').input(0, 'x').dtype_format(DataType.F32_5HD).get_op_info()\n"
@@ -312,7 +314,8 @@ def test_mindspores_registration_needs_no_mindspore_but_uses_an_installed_one(un
         unary("data", "import mindspore.nn")
     write(site / "mindspore/__init__.py", "FACTOR = 2")
     importlib.invalidate_caches()
-    assert_same(unary("te.lang.cce.vmuls(data, FACTOR)", "from mindspore import FACTOR"), X * 2)
+    imports += "\nfrom mindspore import FACTOR"
+    assert_same(unary("te.lang.cce.vmuls(data, FACTOR)", imports), X * 2)
 
 
 def test_a_loaded_file_is_an_ordinary_module(write):

@@ -56,6 +56,8 @@ def _explain(error: BaseException) -> str:
 
 def _message_of(tensor: _Json, *, as_written: bool) -> kiln_pb2.Tensor:
     fields = {key: tensor.get(key) for key in ("dtype", "shape", "ori_shape", "ori_format")}
+    if as_written and tensor.get("written_ori_shape"):
+        fields["ori_shape"] = tensor["written_ori_shape"]
     return kiln_pb2.Tensor(format=tensor["written_format" if as_written else "format"], **fields)
 
 
@@ -86,7 +88,8 @@ class _Host:
     def _load(self, path: str) -> ModuleType:
         file = Path(path).absolute()
         if file.parent not in self._loaders:
-            sys.path.insert(0, str(file.parent))
+            # Last, since a folder of operators may have a select.py, as the standard library does.
+            sys.path.append(str(file.parent))
             self._loaders[file.parent] = Loader(file.parent)
         return self._loaders[file.parent].load(file)
 

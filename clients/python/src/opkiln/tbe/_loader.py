@@ -16,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from opkiln.tbe._stand_ins import FRAMEWORK, PACKAGES, import_stand_in
+from opkiln.tbe._stand_ins import FRAMEWORK, PACKAGES, import_stand_in, stands_in
 
 _IMPORTS_TBE = re.compile(rf"(?m)^\W*(?:from|import)\s+(?:{'|'.join(PACKAGES)})[\s.,]".encode())
 
@@ -33,7 +33,9 @@ def _find_installed(parts: Sequence[str]) -> Path | None:
     """Like `_find`, wherever Python would look. An editable install may not be on sys.path."""
     if found := _find(parts, sys.path):
         return found
-    specs = (finder.find_spec(parts[0], None) for finder in sys.meta_path)
+    specs = (
+        finder.find_spec(parts[0], None) for finder in sys.meta_path if hasattr(finder, "find_spec")
+    )
     spec = next(filter(None, specs), None)
     if spec and len(parts) > 1:
         return _find(parts[1:], spec.submodule_search_locations or [])
@@ -59,8 +61,8 @@ class Loader:
         self._folder = folder
         self._builtins = vars(builtins) | {"__import__": self._import}
         self._modules: dict[Path, ModuleType] = {}
-        # The names that Python's own import has served. NumPy imports some in every call.
-        self._ordinary: set[str] = set()
+        # The imports that Python itself has served. NumPy repeats some in every call.
+        self._ordinary: set[tuple[str, ...]] = set()
 
     def load(self, path: Path) -> ModuleType:
         """Runs a source file, or makes a package of a folder."""
@@ -94,9 +96,9 @@ class Loader:
         if level:
             folder = Path((globals or {})["__file__"]).parents[level - 1]
             return self._import_from(folder, parts, wanted) if name else self._own(folder, wanted)
-        if parts[0] in PACKAGES:
+        if stands_in(name, wanted):
             return import_stand_in(name, wanted)
-        if name in self._ordinary or parts[0] in sys.stdlib_module_names:
+        if (name, *wanted) in self._ordinary or parts[0] in sys.stdlib_module_names:
             return builtins.__import__(name, globals, locals, wanted)
         if self._is_sibling(parts[0]):
             return self._import_from(self._folder, parts, wanted)
@@ -123,8 +125,7 @@ class Loader:
                 if not path or error.name not in PACKAGES:
                     raise
             else:
-                if not hasattr(sys.modules.get(name), "__path__"):
-                    self._ordinary.add(name)
+                self._ordinary.add((name, *wanted))
                 return module
         assert path
         module = self._with_submodules(self.load(path), wanted)

@@ -16,7 +16,7 @@ from opkiln._trace import find_caller
 from opkiln.tbe import _dynamic, _registration, dsl, para_check, platform, shape_util, tvm
 
 PACKAGES = ("te", "topi", "tbe")
-# MindSpore's operators describe themselves with it. It stands in only where it is not installed.
+# Many published operators describe themselves to it.
 FRAMEWORK = "mindspore"
 
 
@@ -99,6 +99,20 @@ def _make_modules() -> dict[str, ModuleType]:
 
 
 _MODULES = _make_modules()
+
+
+def stands_in(name: str, wanted: Sequence[str]) -> bool:
+    """Whether this import gets a stand-in, whatever is installed.
+
+    MindSpore's registration does too, since its own decorator hides the function's parameters.
+    """
+    if name.partition(".")[0] in PACKAGES:
+        return True
+    return (
+        name in _MODULES
+        and bool(wanted)
+        and all(x in vars(_MODULES["mindspore.ops"]) for x in wanted)
+    )
 
 
 def import_stand_in(name: str, wanted: Sequence[str]) -> ModuleType:
