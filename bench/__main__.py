@@ -22,6 +22,7 @@ from bench.suites import (
     loading,
     models,
     new_shapes,
+    plugins,
     python_clients,
     resident,
     same_host,
@@ -49,6 +50,7 @@ SUITES = {
     "shapes": new_shapes.run,
     "growth": growth.run,
     "sim": simulator.run,
+    "plugin": plugins.run,
     "stress": stress.run,
 }
 # The options that make a run differ from the one that the docs describe.

@@ -24,9 +24,11 @@ if(OPKILN_GRPC_PREFIX)
 endif()
 install(DIRECTORY examples scenarios DESTINATION ${CMAKE_INSTALL_DATADIR}/opkiln
         PATTERN __pycache__ EXCLUDE)
-# For editors and linters. `opkiln plugin build` carries its own copy.
-install(DIRECTORY kernels/sim/ascendc/include/
-        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/opkiln/ascendc)
+# `opkiln plugin build` carries its own copy of these headers.
+set(ascendc_headers ${CMAKE_INSTALL_INCLUDEDIR}/opkiln/ascendc)
+install(DIRECTORY kernels/sim/ascendc/include/ DESTINATION ${ascendc_headers})
+target_include_directories(opkiln_ascendc INTERFACE $<INSTALL_INTERFACE:${ascendc_headers}>)
+opkiln_export(opkiln_ascendc)
 install(DIRECTORY proto DESTINATION ${CMAKE_INSTALL_DATADIR}/opkiln FILES_MATCHING PATTERN *.proto)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES CHANGELOG.md README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})

@@ -1,7 +1,7 @@
 opkiln_library(tensor
   SOURCES tensor/attribute.cc tensor/buffer.cc tensor/byte_size.cc tensor/dtype.cc
           tensor/element.cc tensor/format.cc tensor/layout.cc tensor/number.cc tensor/shape.cc
-          tensor/shape_pattern.cc tensor/status.cc tensor/text_file.cc
+          tensor/shape_pattern.cc tensor/status.cc tensor/text_file.cc tensor/kernel_report.cc
   PUBLIC absl::inlined_vector absl::statusor absl::strings absl::str_format
   PRIVATE ${icu_library})
 opkiln_library(soc SOURCES soc/soc.cc PUBLIC opkiln_tensor)
@@ -28,18 +28,16 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 add_subdirectory(ops)
 opkiln_library(core
-  SOURCES sim/chip.cc sim/core.cc sim/queues.cc sim/range_set.cc sim/trace.cc sim/unified_buffer.cc
-  PUBLIC opkiln_soc)
+  SOURCES sim/chip.cc sim/clock.cc sim/core.cc sim/findings.cc sim/history.cc sim/local_memory.cc
+          sim/pipes.cc sim/profile.cc sim/queues.cc sim/range_set.cc sim/trace.cc
+  PUBLIC opkiln_soc absl::btree absl::flat_hash_map)
 opkiln_library(sim
   SOURCES sim/engine/chunk.cc sim/engine/cube.cc sim/engine/cube_tiling.cc
           sim/engine/instruction_set.cc sim/engine/places.cc sim/engine/printer.cc
           sim/engine/rules.cc sim/engine/script.cc sim/engine/simulate.cc sim/engine/tiling.cc
           sim/engine/writer.cc
   PUBLIC opkiln_core opkiln_eval)
-opkiln_library(ascendc
-  SOURCES sim/ascendc/device_memory.cc sim/ascendc/lanes.cc sim/ascendc/launch.cc
-          sim/ascendc/transfers.cc sim/ascendc/vector_calls.cc sim/ascendc/vector_table.cc
-  PUBLIC opkiln_sim)
+add_subdirectory(sim/ascendc)
 opkiln_library(lower
   SOURCES lower/bind.cc lower/coerce.cc lower/constant_evaluator.cc lower/lowering.cc
           lower/shape_inputs.cc lower/strided_inputs.cc lower/turned_inputs.cc lower/weight_packings.cc

@@ -1,5 +1,6 @@
 #include "proto/convert.h"
 
+#include "kernels/tensor/kernel_report.h"
 #include "kernels/tensor/layout.h"
 #include "kernels/tensor/status.h"
 
@@ -68,7 +69,9 @@ absl::Status DecodeError(const v1::CallError& error) {
   // An error without a code must not read as success.
   const auto code =
       error.code() == 0 ? absl::StatusCode::kUnknown : static_cast<absl::StatusCode>(error.code());
-  const absl::Status status(code, error.message());
+  const absl::Status status =
+      WithKernelReport(absl::Status(code, error.message()),
+                       {{error.findings().begin(), error.findings().end()}, error.printed()});
   return error.retry_after_ms() == 0 ? status : WithRetryAfter(status, error.retry_after_ms());
 }
 
@@ -77,6 +80,9 @@ v1::CallError EncodeError(const absl::Status& status) {
   error.set_code(status.raw_code());
   error.set_message(std::string(status.message()));
   error.set_retry_after_ms(RetryAfterMs(status));
+  const KernelReport report = KernelReportOf(status);
+  error.mutable_findings()->Add(report.findings.begin(), report.findings.end());
+  error.set_printed(report.printed);
   return error;
 }
 

@@ -27,8 +27,9 @@ opkiln_library(plugin
   SOURCES plugin/binding.cc plugin/child.cc plugin/expression.cc plugin/formula.cc
           plugin/memory_file.cc plugin/package.cc plugin/plugin.cc plugin/spec.cc
           plugin/spec_checks.cc plugin/supervisor.cc plugin/worker.cc
+          plugin/job_runner.cc plugin/kernel_call.cc plugin/tiling_call.cc plugin/worker_pool.cc
   PUBLIC opkiln_host opkiln_kernels
-  PRIVATE opkiln_ascendc opkiln_json_reader ${CMAKE_DL_LIBS})
+  PRIVATE opkiln_launch opkiln_json_reader opkiln_transport ${CMAKE_DL_LIBS})
 opkiln_library(models
   SOURCES models/catalogue.cc models/footprint.cc models/graph_loader.cc models/graph_messages.cc
           models/graph_table.cc models/input_patterns.cc models/link.cc models/loaded_graph.cc

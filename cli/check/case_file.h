@@ -1,4 +1,4 @@
-// The case files of Ascend's single-operator tests. docs/ascend.md lists the fields.
+// The case files of Ascend's single-operator tests. docs/ascend-reference.md lists the fields.
 #pragma once
 
 #include <string>

@@ -1,7 +1,10 @@
 #include "cli/check/case_run.h"
 
 #include <algorithm>
+#include <iostream>
 
+#include "cli/common/calls/kernel_report.h"
+#include "cli/common/io/text.h"
 #include "kernels/tensor/layout.h"
 #include "kernels/tensor/status.h"
 
@@ -109,7 +112,11 @@ class Runner {
     Call call = call_;
     call.engine = engine;
     call.trace &= engine == "sim";
-    return operators_.Run(invocation, case_, std::move(call));
+    absl::StatusOr<Result> result = operators_.Run(invocation, case_, std::move(call));
+    if (const std::string report = FormatKernelReport(result); !report.empty()) {
+      std::cerr << Printable(case_.name) << " on " << call_.soc << ":\n" << report;
+    }
+    return result;
   }
 
   absl::StatusOr<std::vector<Tensor>> ExactAnswers() const {

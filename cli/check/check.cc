@@ -181,16 +181,16 @@ Command CheckCommand() {
       {"trace", "DIR", "Write a trace of each run", SetText(options->trace_folder)},
       {"golden", "DIR", "Write the inputs and the exact answers as .npy",
        SetText(options->golden_folder)}};
-  return {
-      .name = "check",
-      .summary = "Run a file of test cases on the sim engine, and compare with exact answers.",
-      .operands = "CASES.json",
-      .details =
-          "A case names a built-in, a plugin or an operator in Python. docs/ascend.md lists its "
-          "fields.\n\n"
-          "  opkiln check examples/less.json --operators examples/less.py --soc all",
-      .flags = WithConnectionFlags(std::move(flags), options->connection),
-      .run = [options](const Operands& operands) { return check::Check(operands, *options); }};
+  return {.name = "check",
+          .summary = "Run a file of test cases on the sim engine, and compare with exact answers.",
+          .operands = "CASES.json",
+          .details =
+              "A case names a built-in, a plugin or an operator in Python. "
+              "docs/ascend-reference.md lists its "
+              "fields.\n\n"
+              "  opkiln check examples/less.json --operators examples/less.py --soc all",
+          .flags = WithConnectionFlags(std::move(flags), options->connection),
+          .run = [options](const Operands& operands) { return check::Check(operands, *options); }};
 }
 
 }  // namespace opkiln::cli

@@ -13,6 +13,6 @@ opkiln_library(cli_tensors
           tensors/random.cc tensors/reorder.cc
   PUBLIC opkiln_cli_flags)
 opkiln_library(cli
-  SOURCES calls/call_options.cc calls/connection.cc calls/graph_file.cc calls/json.cc
+  SOURCES calls/call_options.cc calls/connection.cc calls/kernel_report.cc calls/graph_file.cc calls/json.cc
   PUBLIC opkiln_cli_tensors opkiln_service
   PRIVATE opkiln_access opkiln_host opkiln_message_json opkiln_wire)

@@ -6,9 +6,11 @@ foreach(header IN LISTS headers)
   file(READ ${folder}/${header} text)
   string(APPEND entries "{\"${header}\", R\"header(${text})header\"},\n")
 endforeach()
+list(JOIN OPKILN_KERNEL_COMPILE_FLAGS " " compile_flags)
 configure_file(headers.cc.in headers.cc @ONLY)
 
 opkiln_library(plugin_build
-  SOURCES build.cc plugin.cc source.cc ${CMAKE_CURRENT_BINARY_DIR}/headers.cc
+  SOURCES build.cc compiler.cc diagnostics.cc host_code.cc plugin.cc preprocessed.cc source.cc
+          ${CMAKE_CURRENT_BINARY_DIR}/headers.cc
   PUBLIC opkiln_cli
-  PRIVATE opkiln_plugin)
+  PRIVATE opkiln_json_reader opkiln_plugin ${CMAKE_DL_LIBS})

@@ -1,112 +1,85 @@
 #include "cli/plugin/build.h"
 
-#include <cstdlib>
 #include <filesystem>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_split.h"
+#include "absl/strings/match.h"
 #include "cli/common/io/files.h"
-#include "cli/plugin/headers.h"
+#include "cli/plugin/compiler.h"
+#include "cli/plugin/host_code.h"
+#include "cli/plugin/preprocessed.h"
 #include "cli/plugin/source.h"
 #include "kernels/tensor/status.h"
 #include "kernels/tensor/text_file.h"
-#include "service/plugin/child.h"
+#include "service/host/json_reader.h"
 #include "service/plugin/package.h"
 
 namespace opkiln::cli {
 namespace {
 
-namespace fs = std::filesystem;
-using Arguments = std::vector<std::string>;
+using json_reader::Json;
 
-absl::Status MakeFolder(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (!error) return absl::OkStatus();
-  return absl::ErrnoToStatus(error.value(), "cannot create " + Quote(folder.string()));
-}
-
-absl::StatusOr<fs::path> MakeScratchFolder() {
-  std::error_code error;
-  std::string path = fs::temp_directory_path(error) / "opkiln-XXXXXX";
-  if (!error && mkdtemp(path.data()) != nullptr) return path;
-  return absl::ErrnoToStatus(error ? error.value() : errno, "cannot create a temporary folder");
-}
-
-absl::Status WriteHeaders(const fs::path& folder) {
-  for (const Header& header : AscendCHeaders()) {
-    const fs::path path = folder / std::string(header.path);
-    RETURN_IF_ERROR(MakeFolder(path.parent_path()));
-    RETURN_IF_ERROR(WriteText(path, std::string(header.text)));
+// Keys may have any letter case.
+Json& Member(Json& object, const std::string& key) {
+  for (auto member = object.begin(); member != object.end(); ++member) {
+    if (absl::EqualsIgnoreCase(member.key(), key)) return member.value();
   }
-  return absl::OkStatus();
+  return object[key];
 }
 
-absl::Status RunCompiler(const BuildOptions& options, const Arguments& arguments) {
-  const char* const chosen = std::getenv("CXX");
-  Arguments command = absl::StrSplit(chosen != nullptr ? chosen : "", ' ', absl::SkipWhitespace());
-  if (command.empty()) command = {"c++"};
-  // Kernels pun types and narrow in braces, and a fused multiply-add would vary by host.
-  command.insert(command.end(), {"-std=gnu++17", "-O1", "-fPIC", "-fvisibility=hidden", "-fwrapv",
-                                 "-fno-strict-aliasing", "-ffp-contract=off", "-Wno-narrowing"});
-  command.insert(command.end(), arguments.begin(), arguments.end());
-  const absl::StatusOr<plugin::Ending> ending =
-      plugin::RunChild({command.front(), command}, [] { return false; });
-  if (!ending.ok()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(ending.status().message(), "; install g++, or name a C++ compiler in CXX"));
+// The spec as the plugin holds it, with what the flags say.
+absl::StatusOr<std::string> WithOptions(const std::string& text, const BuildOptions& options,
+                                        const SourceFile& kernel) {
+  ASSIGN_OR_RETURN(Json spec, json_reader::ParseJson(text));
+  if (!spec.is_object()) return text;
+  if (!options.host_path.empty() && Member(spec, "entry").is_null()) {
+    Member(spec, "entry") = GuessEntry(kernel.text, json_reader::TextOf(Member(spec, "name")));
   }
-  if (ending->succeeded()) return absl::OkStatus();
-  return InvalidArgument(Quote(options.kernel_path), " does not compile; see the messages above");
-}
-
-absl::StatusOr<std::string> Compile(const BuildOptions& options, const fs::path& scratch,
-                                    const std::string& source) {
-  // These files have names that no kernel would include by accident.
-  const std::string wrapped = scratch / "opkiln-wrapped.cpp";
-  const std::string preprocessed = scratch / "opkiln-wrapped.ii";
-  const std::string library = scratch / "opkiln-wrapped.so";
-  RETURN_IF_ERROR(WriteText(wrapped, source));
-  // The bundled headers come first, so that they win even if -I names the vendor's folder.
-  Arguments preprocess{"-E",      wrapped,
-                       "-o",      preprocessed,
-                       "-I",      scratch / "include",
-                       "-iquote", fs::path(options.kernel_path).parent_path() / "."};
-  preprocess.insert(preprocess.end(), options.preprocessor_flags.begin(),
-                    options.preprocessor_flags.end());
-  RETURN_IF_ERROR(RunCompiler(options, preprocess));
-  ASSIGN_OR_RETURN(std::string text, plugin::ReadWholeFile(preprocessed));
-  RETURN_IF_ERROR(WriteText(preprocessed, WithoutLaunches(std::move(text))));
-  // Host code that the entry does not reach is dropped. Any other missing symbol fails now.
-  RETURN_IF_ERROR(
-      RunCompiler(options, {preprocessed, "-shared", "-o", library, "-ffunction-sections",
-                            "-Wl,--gc-sections,--as-needed,-z,defs"}));
-  return plugin::ReadWholeFile(library);
+  if (!options.host_path.empty()) Member(spec, "host_code") = true;
+  if (options.lacks_auto_sync) Member(spec, "auto_sync") = false;
+  for (const std::string& kind : options.allowed) {
+    Json& allowed = Member(spec, "allow");
+    if (!allowed.is_null() && !allowed.is_array()) allowed = Json::array({allowed});
+    allowed.push_back(kind);
+  }
+  return spec.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 }  // namespace
 
 absl::StatusOr<std::string> BuildPlugin(const BuildOptions& options) {
   SourceFile kernel{options.kernel_path};
-  plugin::Package package;
   ASSIGN_OR_RETURN(kernel.text, ReadTextFile(kernel.path));
-  ASSIGN_OR_RETURN(package.spec, ReadTextFile(options.spec_path));
-  const absl::StatusOr<plugin::Spec> spec = plugin::Spec::Parse(package.spec);
-  if (!spec.ok()) return WithContext(Quote(options.spec_path), spec.status());
-
-  ASSIGN_OR_RETURN(const fs::path scratch, MakeScratchFolder());
-  const absl::Cleanup remove_scratch = [&scratch] {
-    std::error_code ignored;
-    fs::remove_all(scratch, ignored);
-  };
-  RETURN_IF_ERROR(WriteHeaders(scratch / "include"));
-  for (size_t variant = 0; variant < spec->variants(); ++variant) {
-    ASSIGN_OR_RETURN(
-        package.libraries.emplace_back(),
-        Compile(options, scratch, WrapKernel(kernel, *spec, options.spec_path, variant)));
+  ASSIGN_OR_RETURN(const auto compiler, Compiler::Create(options.preprocessor_flags));
+  BuiltHostCode host;
+  if (!options.host_path.empty()) {
+    ASSIGN_OR_RETURN(host, BuildHostCode(*compiler, options.host_path));
   }
+  const std::string& spec_path = options.spec_path.empty() ? options.host_path : options.spec_path;
+  if (options.spec_path.empty() && host.spec.empty()) {
+    return InvalidArgument(Quote(spec_path), " registers no OpDef with OP_ADD, so give --spec too");
+  }
+  ASSIGN_OR_RETURN(const std::string given,
+                   options.spec_path.empty() ? host.spec : ReadTextFile(spec_path));
+  const absl::StatusOr<std::string> text = WithOptions(given, options, kernel);
+  const absl::StatusOr<plugin::Spec> spec = text.ok() ? plugin::Spec::Parse(*text) : text.status();
+  if (!spec.ok()) return WithContext(Quote(spec_path), spec.status());
+  if (spec->has_host_code && options.host_path.empty())
+    return InvalidArgument(Quote(spec_path), " needs --host");
+
+  plugin::Package package{*text};
+  const auto rewrite = [&](std::string preprocessed) {
+    return ForHostCompiler(std::move(preprocessed), spec->entry);
+  };
+  for (size_t variant = 0; variant < spec->variants(); ++variant) {
+    const std::string wrapped =
+        WrapKernel(kernel, *spec, spec_path, host.tiling_declarations, variant);
+    ASSIGN_OR_RETURN(const std::string library,
+                     compiler->Compile({kernel.path, wrapped, true, rewrite}));
+    ASSIGN_OR_RETURN(package.libraries.emplace_back(), plugin::ReadWholeFile(library));
+  }
+  if (spec->has_host_code) package.libraries.push_back(std::move(host.library));
   RETURN_IF_ERROR(MakeFolder(options.folder));
-  std::string path = fs::path(options.folder) / (spec->name + plugin::kExtension);
+  std::string path = std::filesystem::path(options.folder) / (spec->name + plugin::kExtension);
   RETURN_IF_ERROR(WriteText(path, package.Serialize()));
   return path;
 }

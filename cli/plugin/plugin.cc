@@ -1,9 +1,11 @@
 #include <iostream>
 #include <memory>
 
+#include "absl/strings/str_split.h"
 #include "cli/commands.h"
 #include "cli/common/flags/flag_values.h"
 #include "cli/plugin/build.h"
+#include "kernels/sim/findings.h"
 
 namespace opkiln::cli {
 namespace {
@@ -16,6 +18,16 @@ Setter PassOn(const char* flag, BuildOptions& options) {
   };
 }
 
+Setter Allow(BuildOptions& options) {
+  return [&options](absl::string_view kinds) {
+    for (const absl::string_view kind : absl::StrSplit(kinds, ',')) {
+      RETURN_IF_ERROR(sim::ParseFindingKind(kind).status());
+      options.allowed.emplace_back(kind);
+    }
+    return absl::OkStatus();
+  };
+}
+
 absl::Status CheckUsage(const Operands& operands, const BuildOptions& options) {
   if (operands.empty() || operands.front() != "build") {
     return InvalidArgument("the one action is build",
@@ -23,7 +35,8 @@ absl::Status CheckUsage(const Operands& operands, const BuildOptions& options) {
   }
   if (operands.size() < 2) return InvalidArgument("name the kernel's source file");
   if (operands.size() > 2) return InvalidArgument("unexpected argument ", Quote(operands[2]));
-  if (options.spec_path.empty()) return InvalidArgument("--spec is required");
+  if (options.spec_path.empty() && options.host_path.empty())
+    return InvalidArgument("--spec is required, or --host");
   if (options.folder.empty()) return InvalidArgument("-o is required");
   return absl::OkStatus();
 }
@@ -49,11 +62,17 @@ Command PluginCommand() {
           "  opkiln plugin build add_custom.cpp --spec OP.json -o plugins\n"
           "  opkiln run AddCustom x.npy y.npy --plugin-dir plugins --stats",
       .flags = {{"spec", "FILE", "The kernel's OP.json", SetText(options->spec_path)},
+                {"host", "FILE", "The operator's host code, whose TilingFunc launches the kernel",
+                 SetText(options->host_path)},
                 {"output", "DIR", "The folder to put the plugin in", SetText(options->folder), 'o'},
                 {"include", "DIR", "Also look for headers there; may repeat",
                  PassOn("-I", *options), 'I'},
                 {"define", "NAME[=VALUE]", "Define a macro; may repeat", PassOn("-D", *options),
-                 'D'}},
+                 'D'},
+                {"no-auto-sync", "", "The device's compiler orders nothing by itself",
+                 SetTrue(options->lacks_auto_sync)},
+                {"allow", "KIND", "Do not report this kind of finding; may repeat",
+                 Allow(*options)}},
       .run = [options](const Operands& operands) { return Build(operands, *options); }};
 }
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
+#include "cli/plugin/preprocessed.h"
 #include "kernels/sim/ascendc/include/opkiln_ascendc/abi.h"
 
 namespace opkiln::cli {
@@ -50,48 +51,96 @@ int LineOfEntry(absl::string_view text, const std::string& entry) {
 }
 
 std::string Definitions(const Spec& spec, size_t variant) {
-  std::string text = "#include \"kernel_operator.h\"\n";
+  std::string text;
+  if (!spec.tiling.empty())
+    absl::StrAppend(&text, "#define OPKILN_TILING_BYTES ", spec.tiling_bytes, "\n");
+  text += "#include \"kernel_operator.h\"\n";
   for (const auto* tensors : {&spec.inputs, &spec.outputs}) {
     for (const Spec::Tensor& tensor : *tensors) {
       absl::SubstituteAndAppend(&text, "#ifndef DTYPE_$0\n#define DTYPE_$0 $1\n#endif\n",
                                 absl::AsciiStrToUpper(tensor.name), TypeOf(tensor.dtypes[variant]));
     }
   }
+  if (spec.tiling.empty()) return text;
   const std::string name = spec.tiling_struct.empty() ? "OpkilnTilingFields" : spec.tiling_struct;
   absl::StrAppend(&text, "struct ", name, " {");
   for (const Spec::Field& field : spec.tiling) {
     absl::StrAppend(&text, TypeOf(field.dtype), " ", field.name,
                     field.is_array ? absl::StrCat("[", field.values.size(), "]") : "", ";");
   }
-  absl::SubstituteAndAppend(&text,
-                            "};\nusing OpkilnTilingData = $0;\n"
-                            "namespace opkiln_ascendc { constexpr size_t kTilingBytes = $1; }",
-                            name, spec.tiling_bytes);
-  return text;
+  return absl::StrCat(text, "}; using OpkilnTilingData = ", name, ";");
 }
 
 std::string Assertion(const std::string& condition, const std::string& message) {
   return absl::StrCat("static_assert(", condition, ", ", Literal(message), ");");
 }
 
-std::string EntryChecks(const Spec& spec) {
-  std::vector<std::string> addresses;
+// The names of the addresses that a plugin's `run` is given, in their order.
+std::vector<std::string> AddressesOf(const Spec& spec) {
+  std::vector<std::string> names;
   for (const auto* tensors : {&spec.inputs, &spec.outputs}) {
-    for (const Spec::Tensor& tensor : *tensors) addresses.push_back(tensor.name);
+    for (const Spec::Tensor& tensor : *tensors) names.push_back(tensor.name);
   }
-  const bool has_tiling = !spec.tiling.empty();
-  if (spec.workspace) addresses.emplace_back("the workspace");
-  if (has_tiling) addresses.emplace_back("the tiling data");
-  // Tiling data may come as a struct. Its address may follow a workspace that the spec leaves out.
-  const std::string taken =
-      has_tiling ? "Entry::kAddresses + Entry::kStructs" : "Entry::kAddresses";
-  std::string text = Assertion(absl::Substitute("$0 == $1 || ($2 && $0 == $1 + 1)", taken,
-                                                addresses.size(), has_tiling && !spec.workspace),
-                               absl::Substitute("$0 must take $1 addresses: $2", spec.entry,
-                                                addresses.size(), absl::StrJoin(addresses, ", ")));
+  names.insert(names.end(), {plugin::kWorkspace, plugin::kTiling});
+  return names;
+}
+
+// The tensors that have pointers of their own, where the spec gives no order.
+std::vector<std::string> DefaultPointers(const Spec& spec) {
+  std::vector<std::string> names;
+  for (const auto* tensors : {&spec.inputs, &spec.outputs}) {
+    for (const Spec::Tensor& tensor : *tensors) {
+      if (tensor.in_place.empty()) names.push_back(tensor.name);
+    }
+  }
+  return names;
+}
+
+bool HasTiling(const Spec& spec) { return spec.has_host_code || !spec.tiling.empty(); }
+
+// An expression for each pointer of the entry. There may be more than it takes.
+std::string Pointers(const Spec& spec) {
+  const std::vector<std::string> known = AddressesOf(spec);
+  const auto address = [&](size_t index) { return absl::StrCat("given.addresses[", index, "]"); };
+  std::vector<std::string> pointers =
+      spec.arguments.empty() ? DefaultPointers(spec) : spec.arguments;
+  for (std::string& name : pointers) {
+    const auto found = std::ranges::find(known, name);
+    name = found != known.end() ? address(found - known.begin()) : "nullptr";
+  }
+  if (spec.arguments.empty()) {
+    // The tiling data's address may follow a workspace that the spec leaves out.
+    pointers.push_back(absl::Substitute(
+        "$0 && Entry::kAddresses == $1 && Entry::kStructs == 0 ? $2 : $3", !spec.workspace,
+        pointers.size() + 1, address(known.size() - 1), address(known.size() - 2)));
+    pointers.push_back(address(known.size() - 1));
+  }
+  return absl::StrJoin(pointers, ", ");
+}
+
+std::string PointerCheck(const Spec& spec) {
+  std::vector<std::string> names = spec.arguments;
+  std::string condition = absl::StrCat("Entry::kAddresses == ", names.size());
+  if (names.empty()) {
+    names = DefaultPointers(spec);
+    if (spec.workspace) names.emplace_back("the workspace");
+    if (HasTiling(spec)) names.emplace_back("the tiling data");
+    // Tiling data may come as a struct.
+    condition = absl::Substitute(
+        "$0 == $1 || ($2 && $0 == $1 + 1)",
+        HasTiling(spec) ? "Entry::kAddresses + Entry::kStructs" : "Entry::kAddresses", names.size(),
+        HasTiling(spec) && !spec.workspace);
+  }
+  return Assertion(condition, absl::Substitute("$0 must take $1 addresses: $2", spec.entry,
+                                               names.size(), absl::StrJoin(names, ", ")));
+}
+
+std::string EntryChecks(const Spec& spec) {
+  std::string text = PointerCheck(spec);
   text += Assertion(
-      absl::StrCat("Entry::kStructs == 0 || (Entry::kStructs == 1 && Entry::kStructBytes == ",
-                   spec.tiling_bytes, ")"),
+      absl::Substitute(
+          "Entry::kStructs == 0 || (Entry::kStructs == 1 && ($0 || Entry::kStructBytes == $1))",
+          spec.has_host_code, spec.tiling_bytes),
       absl::Substitute("a struct that $0 takes must be its tiling data, whose fields have $1 bytes",
                        spec.entry, spec.tiling_bytes));
   text +=
@@ -106,55 +155,30 @@ std::string EntryChecks(const Spec& spec) {
   return text;
 }
 
-// Where the literal that starts at `quote` ends.
-size_t EndOfLiteral(const std::string& text, size_t quote) {
-  size_t at = quote + 1;
-  while (at < text.size() && text[at] != text[quote] && text[at] != '\n')
-    at += text[at] == '\\' ? 2 : 1;
-  return at;
-}
-
 }  // namespace
 
 std::string WrapKernel(const SourceFile& kernel, const Spec& spec, absl::string_view spec_path,
-                       size_t variant) {
+                       absl::string_view tiling_declarations, size_t variant) {
   // The caller is one line, so that the compiler blames every error in it on the spec's first line.
   const std::string caller = absl::Substitute(
-      "namespace opkiln_entry { constexpr auto kEntry = &::$0; "
-      "using Entry = opkiln_ascendc::Signature<std::remove_const_t<decltype(kEntry)>>; $1 "
-      "void Run(const opkiln_ascendc::Host* host, void* const* addresses, const uint64_t* scalars) "
-      "{"
-      "opkiln_ascendc::host = host; Entry::Call(kEntry, $2, $3, addresses, scalars); } } "
-      "extern \"C\" __attribute__((visibility(\"default\"))) const opkiln_ascendc::Kernel $4 = "
-      "{{$5, $6}, opkiln_entry::Run};\n",
-      spec.entry, EntryChecks(spec), spec.inputs.size() + spec.outputs.size(),
-      spec.workspace.has_value(), opkiln_ascendc::kKernelSymbol, Literal(kernel.path),
-      LineOfEntry(kernel.text, spec.entry));
-  return absl::StrCat(LineOneOf(spec_path), Definitions(spec, variant), LineOneOf(kernel.path),
-                      kernel.text, "\n", LineOneOf(spec_path), caller);
+      "namespace opkiln_entry { using namespace opkiln_ascendc; constexpr auto kEntry = &::$0; "
+      "constexpr Site kSite{$4, $5}; using Entry = "
+      "Signature<std::remove_const_t<decltype(kEntry)>>; $1 "
+      "void Run(Host* running, const void* arguments) { host = running; "
+      "const auto& given = *static_cast<const PluginArguments*>(arguments); void* const pointers[] "
+      "= {$2}; "
+      "Entry::Call(kEntry, {pointers, given.scalars, given.tiling}, kSite); } } "
+      "extern \"C\" __attribute__((visibility(\"default\"))) const opkiln_ascendc::Kernel $3 = "
+      "{opkiln_entry::kSite, &opkiln_ascendc::traits, opkiln_entry::Run};\n",
+      SymbolOf(spec.entry), EntryChecks(spec), Pointers(spec), opkiln_ascendc::kKernelSymbol,
+      Literal(kernel.path), LineOfEntry(kernel.text, spec.entry));
+  return absl::StrCat(LineOneOf(spec_path), Definitions(spec, variant), tiling_declarations,
+                      LineOneOf(kernel.path), kernel.text, "\n", LineOneOf(spec_path), caller);
 }
 
-std::string WithoutLaunches(std::string preprocessed) {
-  std::string& text = preprocessed;
-  for (size_t at = 0; (at = text.find_first_of("\"'<", at)) != std::string::npos; ++at) {
-    if (text[at] != '<') {
-      at = EndOfLiteral(text, at);
-      continue;
-    }
-    const absl::string_view before = absl::string_view(text).substr(0, at);
-    if (text.compare(at, 3, "<<<") != 0 || absl::EndsWith(before, "operator")) continue;
-    const size_t close = text.find(">>>", at);
-    if (close == std::string::npos) break;
-    const size_t end = text.find_first_not_of('>', close);
-    for (; at < std::min(end, text.size()); ++at) {
-      // A line that starts with # tells the compiler where it is.
-      if (text[at] == '#' && text[at - 1] == '\n')
-        at = std::min(text.find('\n', at), text.size() - 1);
-      if (text[at] != '\n') text[at] = ' ';
-    }
-    --at;
-  }
-  return preprocessed;
+std::string WrapHostCode(const SourceFile& host) {
+  return absl::StrCat(LineOneOf(host.path), host.text,
+                      "\n#include \"opkiln_ascendc/host/entry.h\"\n");
 }
 
 }  // namespace opkiln::cli

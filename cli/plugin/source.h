@@ -16,10 +16,10 @@ struct SourceFile {
 // The kernel, between what the spec defines for it and the code that calls its entry. That code
 // checks the entry's parameters, and the compiler blames a mismatch on `spec_path`.
 std::string WrapKernel(const SourceFile& kernel, const plugin::Spec& spec,
-                       absl::string_view spec_path, size_t variant);
+                       absl::string_view spec_path, absl::string_view tiling_declarations,
+                       size_t variant);
 
-// Blanks each `<<<blocks, control, stream>>>`, which only the device's compiler reads. The launch
-// becomes a plain call, in host code that nothing runs. Lines and columns stay as they are.
-std::string WithoutLaunches(std::string preprocessed);
+// The operator's host code, and then the code that calls it.
+std::string WrapHostCode(const SourceFile& host);
 
 }  // namespace opkiln::cli

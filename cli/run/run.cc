@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "cli/commands.h"
 #include "cli/common/calls/call_options.h"
+#include "cli/common/calls/kernel_report.h"
 #include "cli/common/flags/flag_values.h"
 #include "cli/common/io/files.h"
 #include "cli/common/io/progress_line.h"
@@ -48,11 +49,24 @@ void AddProfile(int64_t cycles, const Profile& profile, Table& table) {
                              {"cores", absl::StrCat(profile.cores)},
                              {"buffer", absl::StrCat(FormatBytes(profile.buffer_peak_bytes), " of ",
                                                      FormatBytes(profile.buffer_capacity_bytes))},
+                             {"read", FormatBytes(profile.bytes_read)},
+                             {"written", FormatBytes(profile.bytes_written)},
                              {"limit", profile.limiting_pipe}});
   for (const auto& [pipe, busy] : profile.busy_cycles) {
     if (busy > 0) table.push_back({pipe, absl::StrCat(busy, " busy (", Share(busy, cycles), ")")});
   }
   for (const std::string& work : profile.scalar_fallbacks) table.push_back({"fallback", work});
+}
+
+std::string FormatLines(const Profile& profile) {
+  if (profile.lines.empty()) return "";
+  Table table{{"LINE", "INSTRUCTIONS", "BUSY", "WAITING"}};
+  for (const SourceLine& line : profile.lines) {
+    table.push_back({absl::StrCat(Printable(line.file), ":", line.line),
+                     absl::StrCat(line.instructions), absl::StrCat(line.busy_cycles),
+                     absl::StrCat(line.waiting_cycles)});
+  }
+  return "\n" + FormatTable(table);
 }
 
 std::string FormatStats(const Stats& stats) {
@@ -64,7 +78,7 @@ std::string FormatStats(const Stats& stats) {
                {"compile", FormatDuration(stats.compile_time)},
                {"execute", FormatDuration(stats.execute_time)}});
   if (stats.profile) AddProfile(stats.cycles, *stats.profile, table);
-  return FormatTable(table);
+  return FormatTable(table) + (stats.profile ? FormatLines(*stats.profile) : "");
 }
 
 std::string FormatKernels(const Stats& stats) {
@@ -118,8 +132,11 @@ absl::Status Run(const Operands& operands, const RunOptions& options) {
                    MakeCall(connection.client, operands, options, Descriptions::kRefuse));
   if (files > 0 && named == 0) call.outputs = files;
   call.trace = !options.trace_path.empty();
-  ASSIGN_OR_RETURN(const Result result,
-                   Execute(connection.client, std::move(call), options.progress));
+  const absl::StatusOr<Result> answer =
+      Execute(connection.client, std::move(call), options.progress);
+  std::cerr << FormatKernelReport(answer);
+  RETURN_IF_ERROR(answer.status());
+  const Result& result = *answer;
   for (size_t i = 0; i < result.outputs.size(); ++i) {
     if (files > 0) {
       RETURN_IF_ERROR(WriteOutput(options.paths[i], result.outputs[i]));

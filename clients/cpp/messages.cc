@@ -104,7 +104,15 @@ Profile DecodeProfile(const v1::Profile& message) {
       .buffer_capacity_bytes = Signed(message.buffer_capacity_bytes()),
       .limiting_pipe = message.limiting_pipe(),
       .scalar_fallbacks = {message.scalar_fallbacks().begin(), message.scalar_fallbacks().end()},
-      .trace = message.trace()};
+      .trace = message.trace(),
+      .bytes_read = Signed(message.bytes_read()),
+      .bytes_written = Signed(message.bytes_written()),
+      .warnings = {message.warnings().begin(), message.warnings().end()},
+      .printed = message.printed()};
+  for (const v1::SourceLine& line : message.lines()) {
+    profile.lines.push_back({line.file(), line.line(), Signed(line.instructions()),
+                             Signed(line.busy_cycles()), Signed(line.waiting_cycles())});
+  }
   for (const auto& [pipe, cycles] : message.busy_cycles())
     profile.busy_cycles[pipe] = Signed(cycles);
   return profile;

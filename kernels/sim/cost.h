@@ -1,4 +1,5 @@
-// How long each kind of instruction keeps its pipe busy. docs/ascend.md describes the model.
+// How long each kind of instruction keeps its pipe busy. docs/ascend-reference.md describes the
+// model.
 #pragma once
 
 #include <algorithm>
@@ -30,6 +31,9 @@ class CostModel {
     const int64_t repeats = CeilDiv(bytes, kRepeatBytes);
     return kVectorLatency * CeilDiv(repeats, kMostRepeats) + repeats * cycles_per_repeat;
   }
+
+  // Between the cube unit's own buffers.
+  static int64_t Load(int64_t bytes) { return kCubeLatency + CeilDiv(bytes, kRepeatBytes); }
 
   static int64_t Cube(int64_t fractals) { return kCubeLatency + fractals; }
 

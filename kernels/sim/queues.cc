@@ -6,84 +6,99 @@
 
 namespace opkiln::sim {
 
+absl::StatusOr<TQue> TQue::Create(Core& core, Space space, Route route, int buffers, int64_t bytes,
+                                  int depth) {
+  ASSIGN_OR_RETURN(const int first, core.memory().Reserve(core.site(), space, buffers, bytes));
+  return TQue(core, route, first, buffers, depth);
+}
+
 absl::StatusOr<LocalTensor> TQue::AllocTensor() {
-  UnifiedBuffer& memory = core_->buffer();
-  for (int tried = 0; tried < buffers_; ++tried) {
-    const int buffer = first_ + next_;
-    next_ = (next_ + 1) % buffers_;
-    if (memory.is_free(buffer)) return memory.Acquire(core_->site(), buffer);
+  for (int tried = 0; tried < buffers(); ++tried) {
+    const int index = std::exchange(next_, (next_ + 1) % buffers());
+    if (BufferAt(index).in_use) continue;
+    core_->Receive("AllocTensor", route_.producer, freed_[index]);
+    return core_->memory().Acquire(core_->site(), first_ + index);
   }
   return Mistake(core_->site(), "AllocTensor finds no free buffer: InitBuffer gave this queue ",
-                 buffers_, buffers_ == 1 ? " buffer, which is" : " buffers, and all are",
-                 " in use since AllocTensor", memory.last_change(first_ + next_).At(),
+                 buffers(), buffers() == 1 ? " buffer, which is" : " buffers, and all are",
+                 " in use since AllocTensor", BufferAt(next_).changed.At(),
                  ". Call FreeTensor first, or ask for more buffers");
 }
 
-absl::Status TQue::EnQue(const LocalTensor& tensor) {
+absl::Status TQue::EnQue(const LocalTensor& tensor, Pipe producer) {
+  core_->CheckLive("EnQue", tensor);
   RETURN_IF_ERROR(CheckHeld("EnQue", tensor));
   if (queued() >= depth_) {
-    return Mistake(core_->site(), "EnQue on a full queue: its depth is ", depth_,
-                   ". Call DeQue first, or declare a deeper TQue");
+    core_->Report(Finding::Kind::kFullQueue, "EnQue", " on a full queue: its depth is ", depth_,
+                  ". Call DeQue first, or declare a deeper TQue");
   }
-  queued_.push_back(tensor);
+  queued_.push_back({tensor, core_->Send(producer)});
   return absl::OkStatus();
 }
 
-absl::StatusOr<LocalTensor> TQue::DeQue() {
+absl::StatusOr<LocalTensor> TQue::DeQue(Pipe consumer) {
   if (queued_.empty()) {
     return Mistake(core_->site(), "DeQue on an empty queue, where the device would wait for ever: ",
                    "each DeQue needs an EnQue before it");
   }
-  const LocalTensor tensor = queued_.front();
+  const LocalTensor tensor = queued_.front().tensor;
+  core_->Receive("DeQue", consumer, queued_.front().filled);
   queued_.erase(queued_.begin());
   return tensor;
 }
 
 absl::Status TQue::FreeTensor(const LocalTensor& tensor) {
+  if (!core_->CheckLive("FreeTensor", tensor)) return absl::OkStatus();
   RETURN_IF_ERROR(CheckHeld("FreeTensor", tensor));
-  core_->buffer().Release(core_->site(), tensor.buffer);
+  freed_[tensor.buffer - first_] = core_->Send(route_.consumer);
+  core_->memory().Release(core_->site(), tensor.buffer);
   return absl::OkStatus();
 }
 
 int TQue::free_buffers() const {
   int count = 0;
-  for (int i = 0; i < buffers_; ++i) count += core_->buffer().is_free(first_ + i) ? 1 : 0;
+  for (int index = 0; index < buffers(); ++index) count += BufferAt(index).in_use ? 0 : 1;
   return count;
 }
 
-absl::Status TQue::CheckAllFreed() const {
-  for (int buffer = first_; buffer < first_ + buffers_; ++buffer) {
-    if (core_->buffer().is_free(buffer)) continue;
-    const bool waits = std::ranges::count(queued_, buffer, &LocalTensor::buffer) > 0;
-    return Mistake(core_->buffer().last_change(buffer),
-                   "the tensor of this AllocTensor is leaked: ",
-                   waits ? "it is still in its queue, with no DeQue and" : "there is",
-                   " no FreeTensor for it by the end of the kernel");
+void TQue::ReportLeaks() const {
+  for (int index = 0; index < buffers(); ++index) {
+    if (!BufferAt(index).in_use) continue;
+    Finding leak = core_->Found(
+        Finding::Kind::kLeak, "", "the tensor of this AllocTensor is leaked: ",
+        IsQueued(first_ + index) ? "it is still in its queue, with no DeQue and" : "there is",
+        " no FreeTensor for it by the end of the kernel");
+    leak.site = BufferAt(index).changed;
+    core_->findings().Report(leak);
   }
-  return absl::OkStatus();
+}
+
+const LocalMemory::Allocation& TQue::BufferAt(int index) const {
+  return *core_->memory().Find(first_ + index);
+}
+
+bool TQue::IsQueued(int buffer) const {
+  return std::ranges::any_of(queued_,
+                             [&](const Queued& each) { return each.tensor.buffer == buffer; });
 }
 
 absl::Status TQue::CheckHeld(absl::string_view call, const LocalTensor& tensor) const {
-  RETURN_IF_ERROR(core_->buffer().CheckLive(core_->site(), call, tensor));
-  if (tensor.buffer < first_ || tensor.buffer >= first_ + buffers_) {
-    return Mistake(core_->site(), call, " is given a tensor of another TQue or TBuf, allocated",
-                   core_->buffer().last_change(tensor.buffer).At());
+  if (tensor.buffer < first_ || tensor.buffer >= first_ + buffers()) {
+    const LocalMemory::Allocation* const other = core_->memory().Find(tensor.buffer);
+    return Mistake(
+        core_->site(), call, " is given a tensor of another TQue or TBuf",
+        other != nullptr && other->changed.known() ? ", allocated" + other->changed.At() : "");
   }
-  if (std::ranges::count(queued_, tensor.buffer, &LocalTensor::buffer) > 0) {
+  if (IsQueued(tensor.buffer)) {
     return Mistake(core_->site(), call,
-                   " is given a tensor that is still in the queue: ", "call DeQue first");
+                   " is given a tensor that is still in the queue: call DeQue first");
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<TQue> TPipe::InitQueue(int buffers, int64_t bytes, int depth) {
-  ASSIGN_OR_RETURN(const int first, core_.buffer().Reserve(core_.site(), buffers, bytes));
-  return TQue(core_, first, buffers, depth);
-}
-
-absl::StatusOr<TBuf> TPipe::InitBuffer(int64_t bytes) {
-  ASSIGN_OR_RETURN(const int buffer, core_.buffer().Reserve(core_.site(), 1, bytes));
-  return TBuf(core_.buffer().Acquire(core_.site(), buffer));
+absl::StatusOr<LocalTensor> InitBuffer(Core& core, Space space, int64_t bytes) {
+  ASSIGN_OR_RETURN(const int buffer, core.memory().Reserve(core.site(), space, 1, bytes));
+  return core.memory().Acquire(core.site(), buffer);
 }
 
 }  // namespace opkiln::sim

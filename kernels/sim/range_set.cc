@@ -34,6 +34,11 @@ bool RangeSet::Contains(Range range) const {
   return run != runs_.end() && run->begin <= range.begin;
 }
 
+bool RangeSet::Overlaps(Range range) const {
+  const auto* const run = std::ranges::upper_bound(runs_, range.begin, {}, &Range::end);
+  return run != runs_.end() && run->Overlaps(range);
+}
+
 std::vector<Range> RangeSet::Gaps(Range range) const {
   std::vector<Range> gaps;
   for (const auto* run = std::ranges::upper_bound(runs_, range.begin, {}, &Range::end);

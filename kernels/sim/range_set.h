@@ -13,6 +13,7 @@ struct Range {
   int64_t end = 0;
 
   int64_t size() const { return end - begin; }
+  bool Overlaps(const Range& other) const { return begin < other.end && other.begin < end; }
   bool operator==(const Range&) const = default;
 };
 
@@ -25,6 +26,7 @@ class RangeSet {
 
   absl::Span<const Range> runs() const { return runs_; }
   bool Contains(Range range) const;
+  bool Overlaps(Range range) const;
   // The parts of `range` that it lacks, in order.
   std::vector<Range> Gaps(Range range) const;
 

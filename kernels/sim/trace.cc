@@ -22,8 +22,9 @@ std::string Quoted(absl::string_view text) {
 
 }  // namespace
 
-void Trace::BeginLaunch(absl::string_view name, int cores, int64_t cycle) {
-  if (cores > std::ssize(shares_)) shares_.resize(cores);
+void Trace::BeginLaunch(absl::string_view name, const Grid& grid, int cores, int64_t cycle) {
+  while (std::ssize(shares_) < cores)
+    shares_.push_back({grid.NameOf(static_cast<int>(shares_.size()))});
   if (HasRoom(0)) AddMark(0, name, cycle);
 }
 
@@ -35,13 +36,24 @@ void Trace::Add(int core, Pipe pipe, absl::string_view name, Range cycles, Site 
     ++left_out_;
     return;
   }
+  AddSpan(core, pipe, "", name, cycles, site);
+}
+
+void Trace::AddWait(int core, Pipe pipe, absl::string_view call, Range cycles, Site site) {
+  if (!HasRoom(core)) return;
+  AddSpan(core, pipe, R"(,"cat":"wait","cname":"grey")", absl::StrCat("wait: ", call), cycles,
+          site);
+}
+
+void Trace::AddSpan(int core, Pipe pipe, absl::string_view style, absl::string_view name,
+                    Range cycles, Site site) {
   const int64_t before = std::ssize(events_);
   absl::StrAppend(&events_, R"({"ph":"X","pid":)", core, R"(,"tid":)", static_cast<int>(pipe),
-                  R"(,"name":)", Quoted(name), R"(,"ts":)", Microseconds(cycles.begin),
+                  style, R"(,"name":)", Quoted(name), R"(,"ts":)", Microseconds(cycles.begin),
                   R"(,"dur":)", Microseconds(cycles.size()), R"(,"args":{"start":)", cycles.begin,
                   R"(,"cycles":)", cycles.size(),
                   site.known() ? R"(,"line":)" + Quoted(site.ToString()) : "", "}},\n");
-  share.bytes += std::ssize(events_) - before;
+  shares_[core].bytes += std::ssize(events_) - before;
 }
 
 std::string Trace::Finish() const {
@@ -51,7 +63,7 @@ std::string Trace::Finish() const {
                     R"(","args":{)", how, "}},\n");
   };
   for (size_t core = 0; core < shares_.size(); ++core) {
-    describe(core, 0, "process_name", absl::StrCat(R"("name":"core )", core, "\""));
+    describe(core, 0, "process_name", R"("name":)" + Quoted(shares_[core].name));
     describe(core, 0, "process_sort_index", absl::StrCat(R"("sort_index":)", core));
     for (const Pipe pipe : kPipes) {
       describe(core, static_cast<int>(pipe), "thread_name",

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/string_view.h"
+#include "kernels/sim/grid.h"
 #include "kernels/sim/profile.h"
 #include "kernels/sim/range_set.h"
 #include "kernels/sim/site.h"
@@ -20,17 +21,22 @@ class Trace {
 
   explicit Trace(const Soc& soc) : soc_(soc) {}
 
-  void BeginLaunch(absl::string_view name, int cores, int64_t cycle);
+  void BeginLaunch(absl::string_view name, const Grid& grid, int cores, int64_t cycle);
   void Add(int core, Pipe pipe, absl::string_view name, Range cycles, Site site);
+  // The pipe idles until a signal comes. The event is named "wait: <call>".
+  void AddWait(int core, Pipe pipe, absl::string_view call, Range cycles, Site site);
   std::string Finish() const;
 
  private:
   struct Share {
+    std::string name;
     int64_t bytes = 0;
     bool cut = false;
   };
 
   bool HasRoom(int core) const;
+  void AddSpan(int core, Pipe pipe, absl::string_view style, absl::string_view name, Range cycles,
+               Site site);
   std::string Microseconds(int64_t cycles) const;
   void AddMark(int core, absl::string_view name, int64_t cycle);
 

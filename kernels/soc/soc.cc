@@ -23,17 +23,23 @@ constexpr VectorUnit kUnit910{kWithI32, kF16F32, kF16F32, kF16F32, false, {DType
 constexpr VectorUnit kUnit310P{kWithI16, kWithI16, kF16F32, kF16F32, false, kWithI32};
 constexpr VectorUnit kUnitB{kWithI16, kWithI16, kF16F32, kF16F32, true, kWithI32};
 
+constexpr CoreFeatures kCore310{true, false, false, 8};
+constexpr CoreFeatures kCore310B{true, true, false, 8};
+constexpr CoreFeatures kCore310P{false, false, false, 8};
+constexpr CoreFeatures kCore910{false, false, false, 4};
+constexpr CoreFeatures kCore910B{true, true, true, 8};
+
 // clang-format off
 constexpr auto kSocs = std::to_array<Soc>({
   // name          aliases                cube vec MHz   UB          L1          L0C         memory     bandwidth
-  {"Ascend310",   {},                     2,   2,  680,  248 * kKiB, kMiB,       256 * kKiB, 8 * kGB,   51 * kGB,   kUnit310},
-  {"Ascend310B",  {"310B1"},              1,   1,  1224, 248 * kKiB, kMiB,       128 * kKiB, 32 * kGiB, 51 * kGB,   kUnitB},
-  {"Ascend310P",  {"310P3"},              8,   15, 1060, 256 * kKiB, kMiB,       256 * kKiB, 24 * kGB,  204 * kGB,  kUnit310P},
-  {"Ascend910",   {"910A"},               32,  32, 1000, 256 * kKiB, kMiB,       256 * kKiB, 32 * kGB,  1200 * kGB, kUnit910},
-  {"Ascend910B",  {"910B1", "Atlas A2"},  24,  48, 1850, 192 * kKiB, 512 * kKiB, 128 * kKiB, 64 * kGiB, 1600 * kGB, kUnitB},
-  {"Ascend910B2", {},                     24,  48, 1800, 192 * kKiB, 512 * kKiB, 128 * kKiB, 64 * kGiB, 1600 * kGB, kUnitB, true},
-  {"Ascend910B3", {},                     20,  40, 1800, 192 * kKiB, 512 * kKiB, 128 * kKiB, 64 * kGiB, 1600 * kGB, kUnitB, true},
-  {"Ascend910B4", {},                     20,  40, 1500, 192 * kKiB, 512 * kKiB, 128 * kKiB, 64 * kGiB, 1600 * kGB, kUnitB, true},
+  {"Ascend310",   {},                     2,   2,  680,  248 * kKiB, kMiB,       256 * kKiB, 8 * kGB,   51 * kGB,   kUnit310,  kCore310},
+  {"Ascend310B",  {"310B1"},              1,   1,  1224, 248 * kKiB, kMiB,       128 * kKiB, 32 * kGiB, 51 * kGB,   kUnitB,    kCore310B},
+  {"Ascend310P",  {"310P3"},              8,   15, 1060, 256 * kKiB, kMiB,       256 * kKiB, 24 * kGB,  204 * kGB,  kUnit310P, kCore310P},
+  {"Ascend910",   {"910A"},               32,  32, 1000, 256 * kKiB, kMiB,       256 * kKiB, 32 * kGB,  1200 * kGB, kUnit910,  kCore910},
+  {"Ascend910B",  {"910B1", "Atlas A2"},  24,  48, 1850, 192 * kKiB, 512 * kKiB, 128 * kKiB, 64 * kGiB, 1600 * kGB, kUnitB,    kCore910B},
+  {"Ascend910B2", {},                     24,  48, 1800, 192 * kKiB, 512 * kKiB, 128 * kKiB, 64 * kGiB, 1600 * kGB, kUnitB,    kCore910B, true},
+  {"Ascend910B3", {},                     20,  40, 1800, 192 * kKiB, 512 * kKiB, 128 * kKiB, 64 * kGiB, 1600 * kGB, kUnitB,    kCore910B, true},
+  {"Ascend910B4", {},                     20,  40, 1500, 192 * kKiB, 512 * kKiB, 128 * kKiB, 64 * kGiB, 1600 * kGB, kUnitB,    kCore910B, true},
 });
 // clang-format on
 

@@ -22,6 +22,15 @@ struct VectorUnit {
   DTypeSet less_works_in;
 };
 
+// What a hand-written kernel may count on.
+struct CoreFeatures {
+  bool has_padded_copies;  // DataCopyPad.
+  bool has_fix_pipe;       // Without it, the vector pipe empties L0C.
+  // Whether the cube unit and the vector unit are in cores of their own.
+  bool is_split;
+  int event_ids;
+};
+
 struct Soc {
   absl::string_view name;
   std::array<absl::string_view, 2> aliases;
@@ -34,12 +43,18 @@ struct Soc {
   int64_t memory_bytes;
   int64_t bytes_per_second;
   VectorUnit vector_unit;
+  CoreFeatures core;
   // Differs from another SoC only in cores and clock. The default pool leaves it out.
   bool is_variant = false;
 };
 
 // A vector instruction handles this much in one repeat, on every SoC.
 inline constexpr int64_t kRepeatBytes = 256;
+
+// The unified buffer is addressed in blocks of this size.
+inline constexpr int64_t kBlockBytes = 32;
+// The size of L0A, and of L0B.
+inline constexpr int64_t kL0Bytes = 64 << 10;
 
 absl::Span<const Soc> AllSocs();
 

@@ -68,6 +68,18 @@ void EncodeProfile(const sim::Profile& profile, v1::Profile& message) {
   }
   for (const std::string& work : profile.scalar_fallbacks) message.add_scalar_fallbacks(work);
   message.set_trace(profile.trace);
+  message.set_bytes_read(profile.bytes_read);
+  message.set_bytes_written(profile.bytes_written);
+  for (const sim::Profile::Line& line : profile.lines) {
+    v1::SourceLine& added = *message.add_lines();
+    added.set_file(line.file);
+    added.set_line(line.line);
+    added.set_instructions(line.instructions);
+    added.set_busy_cycles(line.busy_cycles);
+    added.set_waiting_cycles(line.waiting_cycles);
+  }
+  message.mutable_warnings()->Add(profile.warnings.begin(), profile.warnings.end());
+  message.set_printed(profile.printed);
 }
 
 void EncodeKernelTimes(const CallStats::StepTimes& steps, int64_t& room, v1::Stats& message) {

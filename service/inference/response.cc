@@ -32,6 +32,11 @@ void Describe(const sim::Profile& profile, ModelInferResponse& response) {
     parameters["busy_cycles." + std::string(Name(pipe))].set_int64_param(profile.busy(pipe));
   }
   parameters["scalar_fallbacks"].set_string_param(absl::StrJoin(profile.scalar_fallbacks, "; "));
+  parameters["bytes_read"].set_int64_param(profile.bytes_read);
+  parameters["bytes_written"].set_int64_param(profile.bytes_written);
+  if (!profile.warnings.empty())
+    parameters["warnings"].set_string_param(absl::StrJoin(profile.warnings, "\n"));
+  if (!profile.printed.empty()) parameters["printed"].set_string_param(profile.printed);
   if (!profile.trace.empty()) parameters["trace"].set_string_param(profile.trace);
 }
 

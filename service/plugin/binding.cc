@@ -2,14 +2,16 @@
 
 #include <algorithm>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "kernels/lower/coerce.h"
+#include "kernels/sim/ascendc/launch.h"
 #include "kernels/tensor/status.h"
 
 namespace opkiln::plugin {
 namespace {
 
-constexpr int64_t kMostBlocks = 65535;
 constexpr int64_t kLargestWorkspace = int64_t{1} << 48;
 
 template <typename Items>
@@ -18,18 +20,27 @@ std::string NamesOf(const Items& items) {
   return items.empty() ? "none" : absl::StrJoin(items, ", ", append);
 }
 
+Value ValueOf(const Attribute& attribute) {
+  if (const auto* list = std::get_if<std::vector<int64_t>>(&attribute))
+    return Shape(list->begin(), list->end());
+  if (const auto* real = std::get_if<double>(&attribute)) return *real;
+  return std::get<int64_t>(attribute);
+}
+
 class Binder {
  public:
   Binder(const Spec& spec, const PlanRequest& request)
       : spec_(spec), request_(request), scope_{request.soc, ValuesOf(*request.soc)} {}
 
-  absl::StatusOr<Binding> Bind();
+  absl::StatusOr<Binding> Bind(const Binding::Tiler& tile);
 
  private:
   absl::Status TakeInputs();
   absl::Status ChooseVariant();
   absl::Status TakeAttributes();
   absl::Status RunSteps();
+  absl::Status RunHostCode(const Binding::Tiler& tile);
+  absl::Status EvaluateLaunch();
   absl::Status DescribeOutputs();
   absl::Status FillArguments();
   absl::Status Store(const Spec::Field& field, std::byte* place);
@@ -44,29 +55,38 @@ class Binder {
   Binding binding_;
 };
 
-absl::StatusOr<Binding> Binder::Bind() {
+absl::StatusOr<Binding> Binder::Bind(const Binding::Tiler& tile) {
   binding_.soc = request_.soc;
   RETURN_IF_ERROR(TakeInputs());
   RETURN_IF_ERROR(ChooseVariant());
   RETURN_IF_ERROR(TakeAttributes());
   RETURN_IF_ERROR(RunSteps());
+  RETURN_IF_ERROR(spec_.has_host_code ? RunHostCode(tile) : EvaluateLaunch());
   RETURN_IF_ERROR(DescribeOutputs());
   RETURN_IF_ERROR(FillArguments());
   return std::move(binding_);
 }
 
 absl::Status Binder::TakeInputs() {
-  if (request_.inputs.size() != spec_.inputs.size()) {
-    return InvalidArgument("got ", request_.inputs.size(), " inputs, but it takes ",
-                           spec_.inputs.size(), " (", NamesOf(spec_.inputs), ")");
+  const size_t given = request_.inputs.size();
+  if (given > spec_.inputs.size() ||
+      !std::ranges::all_of(absl::MakeSpan(spec_.inputs).subspan(given),
+                           &Spec::Tensor::is_optional)) {
+    return InvalidArgument("got ", given, " inputs, but it takes ", spec_.inputs.size(), " (",
+                           NamesOf(spec_.inputs), ")");
   }
+  binding_.inputs.resize(spec_.inputs.size());
   for (size_t i = 0; i < spec_.inputs.size(); ++i) {
-    const std::string& name = spec_.inputs[i].name;
-    if (!request_.inputs[i]) return InvalidArgument("input ", name, " is required");
-    const TensorDesc& desc = binding_.inputs.emplace_back(request_.inputs[i]->desc);
-    RETURN_IF_ERROR(WithContext("input " + name, Validate(desc)));
-    scope_.values[name] = desc.shape;
-    scope_.dtypes[name] = desc.dtype;
+    const Spec::Tensor& input = spec_.inputs[i];
+    if (i < given && request_.inputs[i]) {
+      binding_.inputs[i] = request_.inputs[i]->desc;
+      RETURN_IF_ERROR(WithContext("input " + input.name, Validate(*binding_.inputs[i])));
+    } else if (!input.is_optional) {
+      return InvalidArgument("input ", input.name, " is required");
+    }
+    const TensorDesc desc = binding_.inputs[i].value_or(TensorDesc{input.dtypes.front(), {0}});
+    scope_.values[input.name] = desc.shape;
+    scope_.dtypes[input.name] = desc.dtype;
   }
   return absl::OkStatus();
 }
@@ -76,8 +96,11 @@ absl::Status Binder::ChooseVariant() {
   for (size_t variant = 0; variant < spec_.variants(); ++variant) {
     const auto dtype_of = [&](const Spec::Tensor& tensor) { return tensor.dtypes[variant]; };
     const DType result = dtype_of(spec_.outputs.front());
+    const auto fits = [&](const Spec::Tensor& input, const std::optional<TensorDesc>& desc) {
+      return !desc || desc->dtype == dtype_of(input);
+    };
     if (request_.out_dtype.value_or(result) == result &&
-        std::ranges::equal(spec_.inputs, binding_.inputs, {}, dtype_of, &TensorDesc::dtype)) {
+        std::ranges::equal(spec_.inputs, binding_.inputs, fits)) {
       binding_.variant = variant;
       for (const Spec::Tensor& output : spec_.outputs)
         scope_.dtypes[output.name] = dtype_of(output);
@@ -103,16 +126,14 @@ absl::Status Binder::TakeAttributes() {
   }
   for (const Spec::Attribute& attribute : spec_.attributes) {
     const auto given = request_.attributes.find(attribute.name);
-    if (given == request_.attributes.end()) {
-      if (!attribute.default_value)
-        return InvalidArgument("attribute ", attribute.name, " is required");
-      scope_.values[attribute.name] = *attribute.default_value;
-      continue;
-    }
-    const absl::StatusOr<Attribute> value = Coerce(given->second, DefinitionOf(attribute));
+    const bool is_given = given != request_.attributes.end();
+    if (!is_given && !attribute.default_value)
+      return InvalidArgument("attribute ", attribute.name, " is required");
+    const absl::StatusOr<Attribute> value =
+        is_given ? Coerce(given->second, attribute.definition()) : *attribute.default_value;
     if (!value.ok()) return WithContext("attribute " + attribute.name, value.status());
-    scope_.values[attribute.name] =
-        attribute.is_float ? Value(std::get<double>(*value)) : Value(std::get<int64_t>(*value));
+    binding_.attributes.push_back(*value);
+    if (attribute.has_value()) scope_.values[attribute.name] = ValueOf(*value);
   }
   return absl::OkStatus();
 }
@@ -134,6 +155,50 @@ absl::Status Binder::RunSteps() {
   return absl::OkStatus();
 }
 
+absl::Status Binder::RunHostCode(const Binding::Tiler& tile) {
+  std::vector<bool> is_open;
+  for (const Spec::Tensor& output : spec_.outputs) {
+    const auto shape = scope_.values.find(output.name);
+    is_open.push_back(shape == scope_.values.end());
+    binding_.outputs.push_back(
+        {scope_.dtypes[output.name], is_open.back() ? Shape() : std::get<Shape>(shape->second)});
+  }
+  if (const absl::Status status = tile(binding_, is_open); !status.ok()) {
+    return WithContext("the host code fails for " + Given(), status);
+  }
+  if (binding_.workspace_bytes < 0 || binding_.workspace_bytes > kLargestWorkspace) {
+    return InvalidArgument("the host code asks for a workspace of ",
+                           static_cast<uint64_t>(binding_.workspace_bytes), " bytes");
+  }
+  if (binding_.blocks < 0)
+    return InvalidArgument("the host code does not call SetBlockDim for ", Given());
+  scope_.values[kBlockDim] = binding_.blocks;
+  // The steps have only given it its default.
+  binding_.text = absl::StrReplaceAll(binding_.text, {{absl::StrCat(kBlockDim, " = 1\n"), ""}});
+  for (size_t i = 0; i < spec_.outputs.size(); ++i) {
+    const Value& shape = scope_.values[spec_.outputs[i].name] = binding_.outputs[i].shape;
+    if (is_open[i])
+      absl::StrAppend(&binding_.text, "the shape of ", spec_.outputs[i].name, " = ",
+                      ToString(shape), "\n");
+  }
+  binding_.outputs.clear();
+  absl::StrAppend(&binding_.text, kBlockDim, " = ", binding_.blocks,
+                  "\ntiling_key = ", binding_.tiling_key,
+                  "\nworkspace = ", binding_.workspace_bytes,
+                  "\ntiling data = ", absl::BytesToHexString(binding_.tiling), "\n");
+  return absl::OkStatus();
+}
+
+absl::Status Binder::EvaluateLaunch() {
+  ASSIGN_OR_RETURN(binding_.workspace_bytes, Count(spec_.workspace, kLargestWorkspace));
+  ASSIGN_OR_RETURN(binding_.tiling_key, Count(spec_.tiling_key, INT64_MAX));
+  binding_.tiling.resize(spec_.tiling_bytes);
+  for (const Spec::Field& field : spec_.tiling) {
+    RETURN_IF_ERROR(Store(field, reinterpret_cast<std::byte*>(&binding_.tiling[field.offset])));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Binder::DescribeOutputs() {
   if (request_.outputs < 0 || request_.outputs > std::ssize(spec_.outputs)) {
     return InvalidArgument("asked for ", request_.outputs, " outputs, but it has ",
@@ -148,8 +213,9 @@ absl::Status Binder::DescribeOutputs() {
                              ", so it cannot start as ", output.initial, ", which is ",
                              ToString(scope_.values[output.initial]));
     }
-    if (!binding_.inputs.empty() && binding_.inputs.front().shape == desc.shape) {
-      TensorDesc formatted = binding_.inputs.front();
+    if (!binding_.inputs.empty() && binding_.inputs.front() &&
+        binding_.inputs.front()->shape == desc.shape) {
+      TensorDesc formatted = *binding_.inputs.front();
       formatted.dtype = desc.dtype;
       if (Validate(formatted).ok()) desc = formatted;
     }
@@ -161,17 +227,11 @@ absl::Status Binder::DescribeOutputs() {
 absl::Status Binder::FillArguments() {
   const absl::StatusOr<int64_t> blocks = AsInteger(scope_.values[kBlockDim]);
   const bool has_work = std::ranges::any_of(binding_.outputs, &TensorDesc::elements);
-  if (!blocks.ok() || *blocks < (has_work ? 1 : 0) || *blocks > kMostBlocks) {
+  if (!blocks.ok() || *blocks < (has_work ? 1 : 0) || *blocks > sim::kMostBlocks) {
     return InvalidArgument("block_dim is ", ToString(scope_.values[kBlockDim]), " for ", Given(),
-                           ", but must be an integer from 1 to ", kMostBlocks);
+                           ", but must be an integer from 1 to ", sim::kMostBlocks);
   }
-  binding_.blocks = static_cast<int>(*blocks);
-  ASSIGN_OR_RETURN(binding_.workspace_bytes, Count(spec_.workspace, kLargestWorkspace));
-  ASSIGN_OR_RETURN(binding_.tiling_key, Count(spec_.tiling_key, INT64_MAX));
-  binding_.tiling.resize(spec_.tiling_bytes);
-  for (const Spec::Field& field : spec_.tiling) {
-    RETURN_IF_ERROR(Store(field, reinterpret_cast<std::byte*>(&binding_.tiling[field.offset])));
-  }
+  binding_.blocks = *blocks;
   for (const Spec::Field& field : spec_.scalars) {
     RETURN_IF_ERROR(Store(field, reinterpret_cast<std::byte*>(&binding_.scalars.emplace_back())));
   }
@@ -214,28 +274,20 @@ absl::Status Binder::At(const Spec::Formula& formula, const absl::Status& status
 std::string Binder::Given() const {
   std::vector<std::string> inputs;
   inputs.reserve(binding_.inputs.size());
-  for (const TensorDesc& desc : binding_.inputs) {
-    inputs.push_back(absl::StrCat(spec_.inputs[inputs.size()].name, " = ", ToString(desc)));
+  for (const std::optional<TensorDesc>& desc : binding_.inputs) {
+    inputs.push_back(
+        absl::StrCat(spec_.inputs[inputs.size()].name, " = ", desc ? ToString(*desc) : "none"));
   }
   return inputs.empty() ? "no inputs" : absl::StrJoin(inputs, ", ");
 }
 
 }  // namespace
 
-absl::StatusOr<Binding> Binding::Create(const Spec& spec, const PlanRequest& request) {
-  absl::StatusOr<Binding> binding = Binder(spec, request).Bind();
+absl::StatusOr<Binding> Binding::Create(const Spec& spec, const PlanRequest& request,
+                                        const Tiler& tile) {
+  absl::StatusOr<Binding> binding = Binder(spec, request).Bind(tile);
   if (!binding.ok()) return WithContext(spec.name, binding.status());
   return binding;
-}
-
-AttributeDef DefinitionOf(const Spec::Attribute& attribute) {
-  AttributeDef def{attribute.name,
-                   attribute.is_float ? AttributeType::kFloat : AttributeType::kInt};
-  if (const std::optional<Value>& value = attribute.default_value) {
-    def.default_value = attribute.is_float ? Attribute(std::get<double>(*value))
-                                           : Attribute(std::get<int64_t>(*value));
-  }
-  return def;
 }
 
 }  // namespace opkiln::plugin

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,14 +14,22 @@ namespace opkiln::plugin {
 
 // A spec's answers for one call.
 struct Binding {
-  // Checks the call, and evaluates every expression.
-  static absl::StatusOr<Binding> Create(const Spec& spec, const PlanRequest& request);
+  // Runs the operator's host code. It is given all but the launch and the outputs that `is_open`
+  // marks, and sets those.
+  using Tiler = std::function<absl::Status(Binding& binding, const std::vector<bool>& is_open)>;
+
+  // Checks the call, and evaluates every expression. Only a spec with host code needs `tile`.
+  static absl::StatusOr<Binding> Create(const Spec& spec, const PlanRequest& request,
+                                        const Tiler& tile = {});
 
   const Soc* soc = nullptr;
   size_t variant = 0;
-  std::vector<TensorDesc> inputs;
+  // One for each of the spec's.
+  std::vector<std::optional<TensorDesc>> inputs;
   std::vector<TensorDesc> outputs;
-  int blocks = 0;
+  // In the order of the spec.
+  std::vector<Attribute> attributes;
+  int64_t blocks = 0;
   int64_t workspace_bytes = 0;
   std::string tiling;
   uint64_t tiling_key = 0;
@@ -27,9 +37,8 @@ struct Binding {
   std::vector<uint64_t> scalars;
   // "block_dim = 8", and so on: a line for each expression.
   std::string text;
+  // What the host code printed.
+  std::string printed;
 };
-
-// How callers see it.
-AttributeDef DefinitionOf(const Spec::Attribute& attribute);
 
 }  // namespace opkiln::plugin

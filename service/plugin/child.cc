@@ -6,19 +6,18 @@
 
 #include <algorithm>
 #include <csignal>
-#include <thread>
 
 #include "kernels/tensor/status.h"
-#include "service/host/clock.h"
 
 namespace opkiln::plugin {
-namespace {
 
-constexpr int kExtraDescriptor = 3;
-
-absl::StatusOr<pid_t> Spawn(const Child& child) {
+absl::StatusOr<pid_t> StartChild(const Child& child) {
+  constexpr int kExtraDescriptor = 3;
+  // If our parent left this ignored, children would vanish with their exit status.
+  std::signal(SIGCHLD, SIG_DFL);
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
+  if (child.output) posix_spawn_file_actions_adddup2(&files, *child.output, STDERR_FILENO);
   if (child.input) posix_spawn_file_actions_adddup2(&files, *child.input, STDIN_FILENO);
   if (child.extra) posix_spawn_file_actions_adddup2(&files, *child.extra, kExtraDescriptor);
   posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
@@ -46,28 +45,16 @@ absl::StatusOr<pid_t> Spawn(const Child& child) {
   return id;
 }
 
-}  // namespace
+Ending EndingOf(int status) {
+  return WIFEXITED(status) ? Ending{.exit_status = WEXITSTATUS(status)}
+                           : Ending{.signal = WTERMSIG(status)};
+}
 
-absl::StatusOr<Ending> RunChild(const Child& child, absl::FunctionRef<bool()> should_stop) {
-  // If our parent left this ignored, children would vanish with their exit status.
-  std::signal(SIGCHLD, SIG_DFL);
-  ASSIGN_OR_RETURN(const pid_t id, Spawn(child));
-  Ending ending;
-  siginfo_t info{};
-  // It is not reaped yet, so its id cannot pass to another process before the kill.
-  for (const Time start = Clock::now();
-       waitid(P_PID, id, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && info.si_pid == 0;) {
-    ending.was_stopped = should_stop();
-    if (ending.was_stopped) break;
-    std::this_thread::sleep_for(std::clamp<Duration>((Clock::now() - start) / 32,
-                                                     std::chrono::microseconds(500),
-                                                     std::chrono::milliseconds(10)));
+Ending AwaitChild(pid_t id) {
+  int status = 0;
+  while (waitpid(id, &status, 0) < 0 && errno == EINTR) {
   }
-  kill(child.is_detached ? -id : id, SIGKILL);
-  while (waitid(P_PID, id, &info, WEXITED) != 0 && errno == EINTR) {
-  }
-  (info.si_code == CLD_EXITED ? ending.exit_status : ending.signal) = info.si_status;
-  return ending;
+  return EndingOf(status);
 }
 
 }  // namespace opkiln::plugin

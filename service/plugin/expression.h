@@ -18,8 +18,8 @@ struct Scope {
   std::map<std::string, DType> dtypes;
 };
 
-// An expression of OP.json, such as "min(cores, ceil_div(numel(x), 4096))". docs/ascend.md gives
-// the language.
+// An expression of OP.json, such as "min(cores, ceil_div(numel(x), 4096))".
+// docs/ascend-reference.md gives the language.
 struct Expression {
   static absl::StatusOr<Expression> Parse(absl::string_view text);
 

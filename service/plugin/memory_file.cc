@@ -32,23 +32,31 @@ absl::Status MoveAll(int64_t bytes, Move move) {
 absl::StatusOr<MemoryFile> MemoryFile::Create(int64_t bytes) {
   // Above the numbers that a child's descriptors take, even if our standard input is closed.
   constexpr int kLowestDescriptor = 4;
-  const Descriptor first(memfd_create("opkiln-plugin", MFD_CLOEXEC));
+  const Descriptor first(memfd_create("opkiln-plugin", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (first.get() < 0) return Failure(errno);
   MemoryFile file(fcntl(first.get(), F_DUPFD_CLOEXEC, kLowestDescriptor));
-  if (file.descriptor() < 0 || ftruncate(file.descriptor(), bytes) != 0) return Failure(errno);
+  if (file.file_->get() < 0 || ftruncate(file.file_->get(), bytes) != 0) return Failure(errno);
   return file;
 }
 
 absl::Status MemoryFile::Write(int64_t offset, const void* data, int64_t bytes) const {
   return MoveAll(bytes, [&](int64_t done) {
-    return pwrite(descriptor(), static_cast<const char*>(data) + done, bytes - done, offset + done);
+    return pwrite(file_->get(), static_cast<const char*>(data) + done, bytes - done, offset + done);
   });
 }
 
 absl::Status MemoryFile::Read(int64_t offset, void* data, int64_t bytes) const {
   return MoveAll(bytes, [&](int64_t done) {
-    return pread(descriptor(), static_cast<char*>(data) + done, bytes - done, offset + done);
+    return pread(file_->get(), static_cast<char*>(data) + done, bytes - done, offset + done);
   });
 }
+
+absl::Status MemoryFile::OpenForOutput(int64_t offset) const {
+  const bool is_open = fcntl(file_->get(), F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK) == 0 &&
+                       lseek(file_->get(), offset, SEEK_SET) == offset;
+  return is_open ? absl::OkStatus() : Failure(errno);
+}
+
+int64_t MemoryFile::output_offset() const { return lseek(file_->get(), 0, SEEK_CUR); }
 
 }  // namespace opkiln::plugin

@@ -16,7 +16,11 @@ class MemoryFile {
 
   absl::Status Write(int64_t offset, const void* data, int64_t bytes) const;
   absl::Status Read(int64_t offset, void* data, int64_t bytes) const;
-  int descriptor() const { return file_->get(); }
+  // Later writes to its descriptor go to `offset` and on, and fail at the file's end.
+  absl::Status OpenForOutput(int64_t offset) const;
+  // Where the next such write would go.
+  int64_t output_offset() const;
+  const Descriptor& descriptor() const { return *file_; }
 
  private:
   explicit MemoryFile(int descriptor) : file_(std::make_shared<Descriptor>(descriptor)) {}

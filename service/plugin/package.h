@@ -1,5 +1,5 @@
 // A plugin's file. One line names the format, its version and the size of each part. The parts
-// follow: OP.json, then a shared library for each variant.
+// follow: OP.json, then a shared library for each variant, and last that of any host code.
 #pragma once
 
 #include <string>

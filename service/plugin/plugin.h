@@ -25,7 +25,7 @@ class Plugin {
   DType OutputDType(size_t output, DType dtype) const;
 
   // Checks the call, and gives an executable of one step, which only runs while the plugin lives.
-  // Its one listing has the kernel's arguments.
+  // It waits for any host code. Its one listing has the kernel's arguments.
   absl::StatusOr<Executable> MakeExecutable(const PlanRequest& request,
                                             const PlanOptions& options) const;
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "kernels/lower/coerce.h"
 #include "kernels/ops/registry.h"
 #include "service/host/json_reader.h"
 #include "service/plugin/spec_checks.h"
@@ -62,6 +63,37 @@ Reader AsExpression(std::optional<Expression>& expression) {
   };
 }
 
+Reader AsTruth(bool& truth) {
+  return [&truth](const Json& json) {
+    if (!json.is_boolean()) return Expected("true or false", json);
+    truth = json.get<bool>();
+    return absl::OkStatus();
+  };
+}
+
+absl::StatusOr<AttributeType> ParseAttributeType(const std::string& name) {
+  using enum AttributeType;
+  const std::map<std::string, AttributeType> types{
+      {"int", kInt},       {"float", kFloat},      {"bool", kBool},
+      {"string", kString}, {"list_int", kIntList}, {"list_float", kFloatList}};
+  if (const auto found = types.find(absl::AsciiStrToLower(name)); found != types.end())
+    return found->second;
+  return InvalidArgument("type: it must be int, float, bool, string, list_int or list_float, not ",
+                         Quote(name));
+}
+
+absl::StatusOr<Attribute> AttributeOf(const Json& json) {
+  if (json.is_string()) return json.get<std::string>();
+  if (json.is_boolean()) return int64_t{json.get<bool>() ? 1 : 0};
+  if (json.is_number_integer()) return json.get<int64_t>();
+  if (json.is_number()) return json.get<double>();
+  if (json.is_array() && std::ranges::all_of(json, &Json::is_number_integer))
+    return json.get<std::vector<int64_t>>();
+  if (json.is_array() && std::ranges::all_of(json, &Json::is_number))
+    return json.get<std::vector<double>>();
+  return Expected("a number, a list of them or a string", json);
+}
+
 class SpecReader {
  public:
   absl::StatusOr<Spec> Read(const Json& json);
@@ -72,19 +104,28 @@ class SpecReader {
   absl::Status ReadRequirement(const Json& json);
   absl::Status ReadLet(const std::string& name, const Json& json);
   static absl::Status ReadField(const Json& json, bool is_tiling, std::vector<Spec::Field>& fields);
+  absl::Status CheckOutputsHaveShapes();
   void LayOutTiling();
 
   Spec spec_;
 };
 
 absl::StatusOr<Spec> SpecReader::Read(const Json& json) {
-  std::optional<Expression> block_dim = *Expression::Parse("1");
+  std::optional<Expression> block_dim;
   std::optional<Expression> workspace;
   std::optional<Expression> tiling_key;
   const auto summarise = [&](absl::string_view text) {
     spec_.summary = std::string(text);
     absl::RemoveExtraAsciiWhitespace(&spec_.summary);
     return absl::OkStatus();
+  };
+  const auto allow = [&](absl::string_view name) -> absl::Status {
+    ASSIGN_OR_RETURN(const sim::Finding::Kind kind, sim::ParseFindingKind(name));
+    spec_.allowed.set(static_cast<size_t>(kind));
+    return absl::OkStatus();
+  };
+  const auto add_argument = [&](const Json& item) {
+    return AsName(spec_.arguments.emplace_back())(item.is_null() ? Json(kNull) : item);
   };
   RETURN_IF_ERROR(ReadObject(
       json, {{"name", AsName(spec_.name)},
@@ -104,7 +145,11 @@ absl::StatusOr<Spec> SpecReader::Read(const Json& json) {
               AnyNumberOf([&](const Json& item) { return ReadField(item, true, spec_.tiling); })},
              {"tiling_struct", AsName(spec_.tiling_struct)},
              {"tiling_key", AsExpression(tiling_key)},
-             {"workspace", AsExpression(workspace)}}));
+             {kWorkspace, AsExpression(workspace)},
+             {"arguments", EachOf(add_argument)},
+             {"allow", AnyNumberOf(AsText(allow))},
+             {"auto_sync", AsTruth(spec_.has_auto_sync)},
+             {"host_code", AsTruth(spec_.has_host_code)}}));
   if (spec_.name.empty()) return Missing("name");
   if (spec_.entry.empty()) return Missing("entry");
   if (spec_.outputs.empty()) return Missing("outputs");
@@ -114,7 +159,12 @@ absl::StatusOr<Spec> SpecReader::Read(const Json& json) {
                            "Custom");
   }
   if (spec_.summary.empty()) spec_.summary = "The Ascend C kernel " + spec_.entry;
-  spec_.steps.push_back({kBlockDim, {kBlockDim, *block_dim}});
+  if (spec_.has_host_code && (block_dim || workspace || tiling_key || !spec_.tiling.empty())) {
+    return InvalidArgument(
+        "the host code gives block_dim, workspace, tiling and tiling_key, so leave them out");
+  }
+  RETURN_IF_ERROR(CheckOutputsHaveShapes());
+  spec_.steps.push_back({kBlockDim, {kBlockDim, block_dim.value_or(*Expression::Parse("1"))}});
   if (workspace) spec_.workspace = {"workspace", *workspace};
   if (tiling_key) spec_.tiling_key = {"tiling_key", *tiling_key};
   LayOutTiling();
@@ -128,16 +178,20 @@ absl::Status SpecReader::ReadTensor(const Json& json, bool is_output) {
   json_reader::Keys keys{{"name", AsName(tensor.name)},
                          {"dtype", AppendParsed(tensor.dtypes, ParseType)},
                          {"shape", AsExpression(shape)}};
-  if (is_output) keys["initial"] = AsName(tensor.initial);
+  if (is_output)
+    keys.insert({{"initial", AsName(tensor.initial)}, {"in_place", AsName(tensor.in_place)}});
+  if (!is_output) keys["optional"] = AsTruth(tensor.is_optional);
   RETURN_IF_ERROR(ReadObject(json, keys));
   if (tensor.name.empty()) return Missing("name");
-  if (tensor.dtypes.empty()) return Missing("dtype");
-  if (is_output && !shape) return Missing("shape");
-  if (is_output) {
+  if (tensor.dtypes.empty() && tensor.in_place.empty()) return Missing("dtype");
+  if (!shape && !tensor.in_place.empty())
+    shape = *Expression::Parse("shape(" + tensor.in_place + ")");
+  if (is_output && shape) {
     spec_.steps.push_back({tensor.name, {"the shape of " + tensor.name, *shape}});
   } else if (shape) {
-    RETURN_IF_ERROR(
-        ReadRequirement(absl::StrCat("shape(", tensor.name, ") == (", shape->text, ")")));
+    RETURN_IF_ERROR(ReadRequirement(
+        absl::StrCat(tensor.is_optional ? "numel(" + tensor.name + ") == 0 || " : "", "shape(",
+                     tensor.name, ") == (", shape->text, ")")));
   }
   (is_output ? spec_.outputs : spec_.inputs).push_back(std::move(tensor));
   return absl::OkStatus();
@@ -149,23 +203,24 @@ absl::Status SpecReader::ReadAttribute(const Json& json) {
   std::optional<Json> given;
   const auto keep = [&](const Json& value) {
     given = value;
-    return value.is_number() || value.is_boolean() ? absl::OkStatus() : Expected("a number", value);
+    return absl::OkStatus();
   };
   RETURN_IF_ERROR(ReadObject(
       json, {{"name", AsName(attribute.name)}, {"type", AsName(type)}, {"default", keep}}));
   if (attribute.name.empty()) return Missing("name");
-  absl::AsciiStrToLower(&type);
-  if (type != "int" && type != "float") {
-    return InvalidArgument("type: it must be int or float, not ", Quote(type));
-  }
-  attribute.is_float = type == "float";
+  ASSIGN_OR_RETURN(attribute.type, ParseAttributeType(type));
   if (!given) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Expression literal, Expression::Parse(json_reader::TextOf(*given)));
-  ASSIGN_OR_RETURN(attribute.default_value, literal.evaluate({}));
-  if (!attribute.is_float)
-    return WithContext("default", AsInteger(*attribute.default_value).status());
-  if (const auto* whole = std::get_if<int64_t>(&*attribute.default_value)) {
-    attribute.default_value = static_cast<double>(*whole);
+  absl::StatusOr<Attribute> value = AttributeOf(*given);
+  if (value.ok()) value = Coerce(*value, attribute.definition());
+  if (value.ok()) attribute.default_value = *value;
+  return value.ok() ? absl::OkStatus() : WithContext("default", value.status());
+}
+
+absl::Status SpecReader::CheckOutputsHaveShapes() {
+  for (const Spec::Tensor& output : spec_.outputs) {
+    if (spec_.has_host_code || std::ranges::count(spec_.steps, output.name, &Spec::Step::name) > 0)
+      continue;
+    return WithContext("output " + output.name, Missing("shape"));
   }
   return absl::OkStatus();
 }

@@ -1,4 +1,5 @@
-// OP.json: what a kernel takes and gives, and how it is launched. docs/ascend.md is its reference.
+// OP.json: what a kernel takes and gives, and how it is launched. docs/ascend-reference.md is its
+// reference.
 #pragma once
 
 #include <optional>
@@ -6,6 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/ops/operator.h"
+#include "kernels/sim/findings.h"
 #include "service/plugin/expression.h"
 
 namespace opkiln::plugin {
@@ -17,6 +20,11 @@ inline constexpr const char* kBlockDim = "block_dim";
 // An output's `initial` value, if it is not an input's name.
 inline constexpr const char* kZeros = "zeros";
 
+// What `arguments` may name beside the tensors and the scalars.
+inline constexpr const char* kWorkspace = "workspace";
+inline constexpr const char* kTiling = "tiling";
+inline constexpr const char* kNull = "null";
+
 struct Spec {
   struct Tensor {
     std::string name;
@@ -24,12 +32,23 @@ struct Spec {
     std::vector<DType> dtypes;
     // For an output: what it holds before the kernel runs. Empty means nothing.
     std::string initial;
+    // For an output: the input whose memory it is, if there is one.
+    std::string in_place;
+    // For an input: whether a call may omit it. Its address is then null, and its shape [0].
+    bool is_optional = false;
   };
 
   struct Attribute {
     std::string name;
-    bool is_float = false;
-    std::optional<Value> default_value;
+    AttributeType type = AttributeType::kInt;
+    std::optional<opkiln::Attribute> default_value;
+
+    // How callers see it.
+    AttributeDef definition() const { return {name, type, default_value}; }
+    // Expressions have no strings, and no lists of floats.
+    bool has_value() const {
+      return type != AttributeType::kString && type != AttributeType::kFloatList;
+    }
   };
 
   // An expression, and where in the file it is.
@@ -73,6 +92,12 @@ struct Spec {
   std::string tiling_struct;
   std::optional<Formula> tiling_key;
   std::optional<Formula> workspace;
+  // The entry's pointers, if the file gives their order.
+  std::vector<std::string> arguments;
+  // Whether host code gives the tiling, the blocks, the workspace and the shapes that are missing.
+  bool has_host_code = false;
+  bool has_auto_sync = true;
+  sim::Finding::Kinds allowed;
 };
 
 // The names that come from the SoC.

@@ -23,6 +23,49 @@ std::vector<Spec::Tensor*> TensorsOf(Spec& spec) {
   return tensors;
 }
 
+// Such an output starts as its input, and by default has its dtypes.
+absl::Status TieInPlaceOutputs(Spec& spec) {
+  for (Spec::Tensor& output : spec.outputs) {
+    if (output.in_place.empty()) continue;
+    const auto input = std::ranges::find(spec.inputs, output.in_place, &Spec::Tensor::name);
+    if (input == spec.inputs.end() || !output.initial.empty() ||
+        std::ranges::count(spec.outputs, output.in_place, &Spec::Tensor::in_place) > 1) {
+      return InvalidArgument(output.name,
+                             " is in place, so it must name an input that no other output"
+                             " names, and have no initial value");
+    }
+    if (output.dtypes.empty()) output.dtypes = input->dtypes;
+    output.initial = input->name;
+  }
+  return absl::OkStatus();
+}
+
+// Leaves only the pointers in `arguments`, and puts the scalars in its order if it names them.
+absl::Status SortArguments(Spec& spec) {
+  std::vector<std::string> known{kWorkspace, kTiling, kNull};
+  for (const Spec::Tensor* tensor : TensorsOf(spec)) known.push_back(tensor->name);
+  std::vector<std::string> pointers;
+  std::vector<Spec::Field> scalars;
+  for (const std::string& name : spec.arguments) {
+    if (std::ranges::count(known, name) > 0) {
+      pointers.push_back(name);
+    } else if (const auto scalar = std::ranges::find(spec.scalars, name, &Spec::Field::name);
+               scalar != spec.scalars.end()) {
+      scalars.push_back(*scalar);
+    } else {
+      return InvalidArgument("arguments: ", Quote(name), " is none of ", absl::StrJoin(known, ", "),
+                             ", and no scalar's name");
+    }
+  }
+  if (!scalars.empty() && scalars.size() != spec.scalars.size()) {
+    return InvalidArgument("arguments: name each of the ", spec.scalars.size(),
+                           " scalars once, or none");
+  }
+  if (!scalars.empty()) spec.scalars = std::move(scalars);
+  spec.arguments = std::move(pointers);
+  return absl::OkStatus();
+}
+
 absl::Status MatchDTypes(Spec& spec) {
   size_t variants = 1;
   for (const Spec::Tensor* tensor : TensorsOf(spec))
@@ -42,9 +85,9 @@ absl::Status CheckInitials(const Spec& spec) {
   for (const Spec::Tensor& output : spec.outputs) {
     if (output.initial.empty() || output.initial == kZeros) continue;
     const auto input = std::ranges::find(spec.inputs, output.initial, &Spec::Tensor::name);
-    if (input == spec.inputs.end() || input->dtypes != output.dtypes) {
+    if (input == spec.inputs.end() || input->is_optional || input->dtypes != output.dtypes) {
       return InvalidArgument("the initial value of ", output.name, " must be ", kZeros,
-                             " or an input of its dtype, not ", output.initial);
+                             " or a required input of its dtype, not ", output.initial);
     }
   }
   return absl::OkStatus();
@@ -60,7 +103,9 @@ absl::StatusOr<Names> NamesOf(Spec& spec) {
     kind.insert(name);
   };
   for (const auto& [name, value] : ValuesOf(DefaultSoc())) add(names.values, name);
-  for (const Spec::Attribute& attribute : spec.attributes) add(names.values, attribute.name);
+  for (const Spec::Attribute& attribute : spec.attributes) {
+    if (attribute.has_value()) add(names.values, attribute.name);
+  }
   for (const Spec::Tensor& input : spec.inputs) add(names.tensors, input.name);
   for (const Spec::Step& step : spec.steps) {
     const bool is_output = std::ranges::count(spec.outputs, step.name, &Spec::Tensor::name) > 0;
@@ -129,9 +174,10 @@ absl::Status Order(std::vector<Spec::Step>& steps) {
 }  // namespace
 
 absl::Status CheckAndOrder(Spec& spec) {
-  if (std::max(TensorsOf(spec).size(), spec.scalars.size()) > kMostArguments) {
+  if (std::max({TensorsOf(spec).size(), spec.scalars.size(), spec.attributes.size()}) >
+      kMostArguments) {
     return InvalidArgument("a kernel takes at most ", kMostArguments,
-                           " tensors, and as many scalars");
+                           " tensors, and as many scalars and attributes");
   }
   if (spec.steps.size() > kMostSteps) {
     return InvalidArgument("let and requires hold at most ", kMostSteps, " expressions");
@@ -139,6 +185,8 @@ absl::Status CheckAndOrder(Spec& spec) {
   if (!spec.tiling_struct.empty() && spec.tiling.empty()) {
     return InvalidArgument("tiling_struct needs the fields in tiling");
   }
+  RETURN_IF_ERROR(TieInPlaceOutputs(spec));
+  RETURN_IF_ERROR(SortArguments(spec));
   RETURN_IF_ERROR(MatchDTypes(spec));
   RETURN_IF_ERROR(CheckInitials(spec));
   ASSIGN_OR_RETURN(const Names names, NamesOf(spec));

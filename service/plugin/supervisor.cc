@@ -4,166 +4,165 @@
 
 #include <algorithm>
 #include <csignal>
-#include <memory>
 
-#include "kernels/sim/instruction.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "kernels/tensor/kernel_report.h"
 #include "kernels/tensor/status.h"
 #include "service/host/json_reader.h"
-#include "service/plugin/child.h"
-#include "service/plugin/job.h"
 
 namespace opkiln::plugin {
 namespace {
 
-// A file's name may be in any encoding, and the wire takes only UTF-8.
+constexpr auto kMostPrinted = static_cast<int64_t>(sim::Profile::kMostPrintedBytes);
+
+// A kernel's text may be in any encoding, and the wire takes only UTF-8.
 std::string ValidUtf8(const std::string& text) {
   using json_reader::Json;
+  if (std::ranges::all_of(text, absl::ascii_isascii)) return text;
   return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
-class Supervisor {
- public:
-  explicit Supervisor(const PluginCall& call) : call_(call) {}
-
-  absl::StatusOr<sim::Profile> Run();
-
- private:
-  void DescribeJob();
-  void AddRegion(const std::string& name, DType dtype, int64_t bytes, bool starts_written,
-                 bool is_output);
-  absl::Status Send(const MemoryFile& shared) const;
-  absl::Status Explain(const Ending& ending, const Report& report) const;
-  absl::StatusOr<sim::Profile> Receive(const MemoryFile& shared, const Report& report) const;
-
-  const PluginCall& call_;
-  const Spec& spec_ = call_.spec;
-  const Binding& binding_ = call_.binding;
-  // The worker cannot touch this copy.
-  const std::unique_ptr<Job> job_ = std::make_unique<Job>();
-  int64_t bytes_ = RoundUp(kRegionsOffset, getpagesize());
-};
-
-absl::StatusOr<sim::Profile> Supervisor::Run() {
-  DescribeJob();
-  ASSIGN_OR_RETURN(const MemoryFile shared, MemoryFile::Create(bytes_));
-  RETURN_IF_ERROR(Send(shared));
-  const Time start = Clock::now();
-  const absl::StatusOr<Ending> ending =
-      RunChild({.program = "/proc/self/exe",
-                .arguments = {"opkiln", kWorkerFlag},
-                .input = shared.descriptor(),
-                .extra = call_.library.descriptor(),
-                .is_detached = true},
-               [&] { return call_.cancelled || Clock::now() - start >= call_.timeout; });
-  if (!ending.ok()) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat(spec_.name, " has no worker process: ", ending.status().message()));
-  }
-  if (call_.cancelled) return absl::CancelledError("the call was cancelled");
-  Report report{};
-  RETURN_IF_ERROR(shared.Read(offsetof(Job, report), &report, sizeof(report)));
-  if (report.state == Report::State::kDone) return Receive(shared, report);
-  const absl::Status failure = Explain(*ending, report);
-  return absl::Status(failure.code(), ValidUtf8(std::string(failure.message())));
+std::string OneLine(const std::string& text) {
+  return absl::StrReplaceAll(ValidUtf8(text), {{"\n", " "}});
 }
 
-void Supervisor::DescribeJob() {
-  job_->name.Set(spec_.name);
-  job_->soc.Set(binding_.soc->name);
-  job_->server = getpid();
-  job_->blocks = binding_.blocks;
-  job_->tiling_key = binding_.tiling_key;
-  job_->trace = call_.trace;
-  std::ranges::copy(binding_.scalars, job_->scalars.begin());
-  for (size_t i = 0; i < spec_.inputs.size(); ++i) {
-    const TensorDesc& desc = binding_.inputs[i];
-    AddRegion("input " + spec_.inputs[i].name, desc.dtype, desc.bytes(), true, false);
+// As many whole errors as any transport carries, and always what ended the run.
+std::string MessageOf(const std::vector<std::string>& errors, absl::string_view ending) {
+  constexpr size_t kRoom = 2200;
+  std::string message;
+  size_t shown = 0;
+  while (shown < errors.size() && message.size() + errors[shown].size() + ending.size() < kRoom) {
+    absl::StrAppend(&message, errors[shown++], "\n");
   }
-  for (size_t i = 0; i < spec_.outputs.size(); ++i) {
-    const TensorDesc& desc = binding_.outputs[i];
-    const Spec::Tensor& output = spec_.outputs[i];
-    AddRegion("output " + output.name, desc.dtype, desc.bytes(), !output.initial.empty(), true);
-  }
-  AddRegion("the workspace", DType::kUint8, binding_.workspace_bytes, false, false);
-  AddRegion("the tiling data", DType::kUint8, std::ssize(binding_.tiling), true, false);
-}
-
-void Supervisor::AddRegion(const std::string& name, DType dtype, int64_t bytes, bool starts_written,
-                           bool is_output) {
-  bytes_ += RoundUp(bytes, getpagesize());
-  Region& region = job_->regions[job_->region_count++];
-  region = {{}, dtype, starts_written, is_output, bytes_ - RoundUp(bytes, sim::kBlockBytes), bytes};
-  region.name.Set(name);
-}
-
-absl::Status Supervisor::Send(const MemoryFile& shared) const {
-  RETURN_IF_ERROR(shared.Write(0, job_.get(), sizeof(Job)));
-  const auto fill = [&](size_t region, const void* data) {
-    return shared.Write(job_->regions[region].offset, data, job_->regions[region].bytes);
-  };
-  const size_t inputs = spec_.inputs.size();
-  for (size_t input = 0; input < inputs; ++input) {
-    RETURN_IF_ERROR(fill(input, call_.buffers[input].data()));
-    for (size_t output = 0; output < spec_.outputs.size(); ++output) {
-      const std::string& initial = spec_.outputs[output].initial;
-      if (initial == kZeros || initial != spec_.inputs[input].name) continue;
-      RETURN_IF_ERROR(fill(inputs + output, call_.buffers[input].data()));
-    }
-  }
-  return fill(job_->region_count - 1, binding_.tiling.data());
-}
-
-absl::Status Supervisor::Explain(const Ending& ending, const Report& report) const {
-  if (report.state == Report::State::kFailed)
-    return absl::FailedPreconditionError(report.failure.Get());
-  const bool has_run = report.state == Report::State::kRunning;
-  const std::string who = absl::StrCat(
-      has_run ? absl::StrCat(report.file.Get(), ":", report.line, ": after this line, ") : "",
-      spec_.name);
-  const std::string core = has_run && binding_.blocks > 1
-                               ? absl::StrCat(" (core ", report.block, " of ", binding_.blocks, ")")
-                               : "";
-  if (ending.was_stopped) {
-    return absl::DeadlineExceededError(absl::StrCat(who, " was stopped at the --plugin-timeout of ",
-                                                    ToSetting(call_.timeout),
-                                                    "; is it in an endless loop?", core));
-  }
-  if (ending.signal == 0) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(who, " ended its process with status ", ending.exit_status, core));
-  }
-  const char* const signal = sigabbrev_np(ending.signal);
-  std::string cause =
-      absl::StrCat(" crashed with SIG", signal != nullptr ? signal : absl::StrCat(ending.signal));
-  if (report.fault_region > 0 && report.fault_region <= job_->region_count) {
-    const Region& region = job_->regions[report.fault_region - 1];
-    absl::StrAppend(&cause, ": a pointer reached device memory out of range, at byte ",
-                    report.fault_offset, " of ", region.name.Get(), ", which has ", region.bytes,
-                    " bytes");
-  }
-  return absl::FailedPreconditionError(absl::StrCat(who, cause, core));
-}
-
-absl::StatusOr<sim::Profile> Supervisor::Receive(const MemoryFile& shared,
-                                                 const Report& report) const {
-  for (size_t i = 0; i < spec_.outputs.size(); ++i) {
-    const size_t index = spec_.inputs.size() + i;
-    const Region& region = job_->regions[index];
-    RETURN_IF_ERROR(shared.Read(region.offset, call_.buffers[index].data(), region.bytes));
-  }
-  std::string trace(std::clamp<int64_t>(report.trace_bytes, 0, sim::Trace::kMostBytes), '\0');
-  RETURN_IF_ERROR(shared.Read(kTraceOffset, trace.data(), std::ssize(trace)));
-  return sim::Profile{.cycles = report.cycles,
-                      .cores = report.cores,
-                      .buffer_peak_bytes = report.buffer_peak_bytes,
-                      .buffer_capacity_bytes = binding_.soc->unified_buffer_bytes,
-                      .busy_cycles = report.busy_cycles,
-                      .limiting_pipe = std::min(report.limiting_pipe, sim::kPipes.back()),
-                      .trace = std::move(trace)};
+  if (shown < errors.size())
+    absl::StrAppend(&message, "and ", errors.size() - shown, " more findings\n");
+  absl::StrAppend(&message, ending);
+  return std::string(absl::StripTrailingAsciiWhitespace(message));
 }
 
 }  // namespace
 
-absl::StatusOr<sim::Profile> RunInWorker(const PluginCall& call) { return Supervisor(call).Run(); }
+Supervisor::Supervisor(const std::string& name) : end_(RoundUp(sizeof(SharedHead), getpagesize())) {
+  job_->name.Set(name);
+}
+
+uint32_t Supervisor::AddRegion(const std::string& name, DType dtype, int64_t bytes,
+                               sim::DeviceTensor::Role role, bool starts_written) {
+  Region& region = job_->regions[job_->region_count];
+  region = {{}, dtype, role, starts_written, end_, bytes};
+  region.name.Set(name);
+  end_ += RoundUp(bytes, getpagesize());
+  return job_->region_count++;
+}
+
+absl::Status Supervisor::Open() {
+  ASSIGN_OR_RETURN(shared_, MemoryFile::Create(end_ + kMostPrinted));
+  RETURN_IF_ERROR(shared_->OpenForOutput(end_));
+  return shared_->Write(0, job_.get(), sizeof(Job));
+}
+
+absl::Status Supervisor::Write(uint32_t region, const void* data) const {
+  return shared_->Write(job_->regions[region].offset, data, job_->regions[region].bytes);
+}
+
+absl::Status Supervisor::Read(uint32_t region, void* data) const {
+  return shared_->Read(job_->regions[region].offset, data, job_->regions[region].bytes);
+}
+
+template <typename Item>
+absl::StatusOr<std::vector<Item>> Supervisor::ReadItems(size_t offset, int64_t count,
+                                                        size_t most) const {
+  std::vector<Item> items(std::min<uint64_t>(count, most));
+  RETURN_IF_ERROR(shared_->Read(offset, items.data(), items.size() * sizeof(Item)));
+  return items;
+}
+
+absl::StatusOr<std::string> Supervisor::ReadPrinted() const {
+  const int64_t bytes = shared_->output_offset() - end_;
+  ASSIGN_OR_RETURN(const std::vector<char> text, ReadItems<char>(end_, bytes, kMostPrinted));
+  // A write that does not fit fails whole, or stops at a page.
+  const bool is_cut = bytes > kMostPrinted - getpagesize();
+  return ValidUtf8({text.begin(), text.end()}) +
+         (is_cut ? "\n[opkiln: the output is cut here]\n" : "");
+}
+
+absl::StatusOr<sim::Profile> Supervisor::Run(const WorkerPool& workers, Duration timeout,
+                                             absl::FunctionRef<bool()> is_cancelled) const {
+  const Time start = Clock::now();
+  const absl::StatusOr<std::optional<Ending>> ending =
+      workers.Run(*shared_, [&] { return is_cancelled() || Clock::now() - start >= timeout; });
+  if (!ending.ok()) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(job_->name.Get(), " has no worker process: ", ending.status().message()));
+  }
+  if (is_cancelled()) return absl::CancelledError("the call was cancelled");
+  Report report{};
+  RETURN_IF_ERROR(shared_->Read(offsetof(Job, report), &report, sizeof(report)));
+  ASSIGN_OR_RETURN(
+      const auto findings,
+      ReadItems<Texts::Finding>(offsetof(SharedHead, texts.findings), report.finding_count,
+                                std::tuple_size_v<decltype(Texts::findings)>));
+  KernelReport said;
+  ASSIGN_OR_RETURN(said.printed, ReadPrinted());
+  std::vector<std::string> errors;
+  for (const Texts::Finding& finding : findings) {
+    said.findings.push_back(OneLine(finding.text.Get()));
+    if (!finding.is_warning) errors.push_back(said.findings.back());
+  }
+  const absl::Status end = Explain(*ending, report, timeout);
+  if (!end.ok() || !errors.empty()) {
+    const absl::StatusCode code = end.ok() ? absl::StatusCode::kFailedPrecondition : end.code();
+    return WithKernelReport({code, MessageOf(errors, OneLine(std::string(end.message())))}, said);
+  }
+  ASSIGN_OR_RETURN(sim::Profile profile, ReadProfile(report));
+  profile.warnings = std::move(said.findings);
+  profile.printed = std::move(said.printed);
+  return profile;
+}
+
+absl::Status Supervisor::Explain(const std::optional<Ending>& ending, const Report& report,
+                                 Duration timeout) const {
+  if (report.state == Report::State::kDone) return absl::OkStatus();
+  if (report.state == Report::State::kFailed)
+    return absl::FailedPreconditionError(report.failure.Get());
+  const std::string who = absl::StrCat(
+      report.line > 0 ? absl::StrCat(report.file.Get(), ":", report.line, ": after this line, ")
+                      : "",
+      job_->name.Get());
+  const auto [was_stopped, signal, exit_status] = ending.value_or(Ending());
+  if (was_stopped) {
+    return absl::DeadlineExceededError(
+        absl::StrCat(who, " was stopped at the --plugin-timeout of ", ToSetting(timeout),
+                     "; is it in an endless loop?", report.core.Get()));
+  }
+  const char* const name = sigabbrev_np(signal);
+  const std::string how = signal == 0 ? absl::StrCat(" ended its process with status ", exit_status)
+                                      : absl::StrCat(" was killed by SIG",
+                                                     name != nullptr ? name : absl::StrCat(signal));
+  return absl::FailedPreconditionError(absl::StrCat(who, how, report.core.Get()));
+}
+
+absl::StatusOr<sim::Profile> Supervisor::ReadProfile(const Report& report) const {
+  ASSIGN_OR_RETURN(const auto lines,
+                   ReadItems<Texts::Line>(offsetof(SharedHead, texts.lines), report.line_count,
+                                          sim::Profile::kMostLines));
+  ASSIGN_OR_RETURN(const auto trace, ReadItems<char>(offsetof(SharedHead, texts.trace),
+                                                     report.trace_bytes, sim::Trace::kMostBytes));
+  sim::Profile given{.cycles = report.cycles,
+                     .cores = report.cores,
+                     .buffer_peak_bytes = report.buffer_peak_bytes,
+                     .busy_cycles = report.busy_cycles,
+                     .bytes_read = report.bytes_read,
+                     .bytes_written = report.bytes_written};
+  for (const Texts::Line& line : lines) {
+    given.lines.push_back({ValidUtf8(line.file.Get()), line.line, line.instructions,
+                           line.busy_cycles, line.waiting_cycles});
+  }
+  // Adding it works out its limiting pipe.
+  sim::Profile profile{.trace = {trace.begin(), trace.end()}};
+  profile.Add(given);
+  return profile;
+}
 
 }  // namespace opkiln::plugin

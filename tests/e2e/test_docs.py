@@ -68,10 +68,11 @@ def test_the_ascend_pages_python_prints_the_messages_that_it_shows(server, check
     assert json.loads((checkout / "less.trace.json").read_text())["traceEvents"]
 
 
-def test_the_ascend_pages_commands_print_what_it_shows(binary, checkout):
+@pytest.mark.parametrize("page", ["docs/ascend.md", "docs/ascend-reference.md"])
+def test_the_ascend_pages_commands_print_what_it_shows(binary, checkout, page):
     variables = Command(binary, checkout).environment
     variables["PATH"] = f"{binary.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
-    session = "".join(text for _, text in blocks("docs/ascend.md", "console"))
+    session = "".join(text for _, text in blocks(page, "console"))
     steps = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE)
     assert steps
     for line, shown in steps:
@@ -86,6 +87,34 @@ def test_the_ascend_pages_commands_print_what_it_shows(binary, checkout):
             check=False,
         ).stdout
         assert pattern_of(shown).fullmatch(printed), f"{line} printed:\n{printed}"
+
+
+def test_the_ascend_references_function_gives_a_cases_exact_answer(binary, tmp_path):
+    ((_, code),) = blocks("docs/ascend-reference.md", "python")
+    (tmp_path / "golden.py").write_text(code)
+    tensor = {"type": "float32", "shape": [8]}
+    case = {
+        "op": "Add",
+        "calc_expect_func_file": "golden.py:add",
+        "input_desc": [tensor, tensor],
+        "output_desc": [tensor],
+    }
+    (tmp_path / "case.json").write_text(json.dumps(case))
+    subprocess.run(
+        [binary, "check", "case.json", "--python", sys.executable],
+        cwd=tmp_path,
+        env=Command(binary, tmp_path).environment,
+        timeout=PATIENCE_SECONDS,
+        check=True,
+    )
+
+
+def test_the_ascend_reference_explains_every_kind_of_finding():
+    source = (ROOT / "kernels/sim/findings.cc").read_text()
+    kinds = re.findall(r'"([a-z-]+)"', source.split("kKindNames{")[1].split("}")[0])
+    table = (ROOT / "docs/ascend-reference.md").read_text().split("### Findings")[1].split("###")[0]
+    assert kinds
+    assert re.findall(r"^\| `([a-z-]+)`", table, re.MULTILINE) == kinds
 
 
 def test_the_protocol_pages_graph_runs(kiln):

@@ -6,7 +6,6 @@
 #include "gtest/gtest.h"
 #include "kernels/sim/chip.h"
 #include "kernels/sim/queues.h"
-#include "kernels/tensor/status.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/matchers.h"
 
@@ -16,41 +15,58 @@ namespace {
 using test::IsOk;
 using test::Must;
 
-auto IsMistake(const std::string& part) {
-  return test::Fails(absl::StatusCode::kFailedPrecondition, part);
-}
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
 
-void OnOneCore(const std::function<void(Core&)>& body) {
-  Chip chip(DefaultSoc(), false);
-  EXPECT_THAT(chip.Launch("test", 1,
-                          [&](Core& core) {
-                            body(core);
-                            return absl::OkStatus();
-                          }),
-              IsOk());
-}
+// A chip, and what it has found.
+struct Bench {
+  explicit Bench(Chip::Options options = {}) : chip(DefaultSoc(), findings, options) {}
+
+  void Launch(int blocks, const std::function<void(Core&)>& body) {
+    chip.BeginLaunch("a \"name\"\xff", {.blocks = blocks});
+    for (int id = 0; id < blocks; ++id) {
+      Core& core = chip.Start(id);
+      body(core);
+      chip.End(core);
+    }
+    chip.EndLaunch();
+  }
+
+  std::vector<std::string> found;
+  Findings findings{{}, [this](const Finding& finding) { found.push_back(finding.ToString()); }};
+  Chip chip;
+};
 
 // Each tile takes 100 cycles to copy in, 70 to compute and 30 to copy out.
-absl::Status RunTiles(Core& core, int tiles, int buffers, int64_t device_bytes = 0) {
-  ASSIGN_OR_RETURN(TQue in, TPipe(core).InitQueue(buffers, 1000, 1));
-  ASSIGN_OR_RETURN(TQue out, TPipe(core).InitQueue(buffers, 1000, 1));
+void RunTiles(Core& core, int tiles, int buffers, int64_t device_bytes = 0) {
+  TQue in =
+      Must(TQue::Create(core, Space::kUnified, {Pipe::kMte2, Pipe::kVector}, buffers, 1000, 1));
+  TQue out =
+      Must(TQue::Create(core, Space::kUnified, {Pipe::kVector, Pipe::kMte3}, buffers, 1000, 1));
+  const auto range = [&](const LocalTensor& tensor) { return Must(core.Locate("", "", tensor)); };
+  const auto hand_over = [](TQue& queue, const LocalTensor& tensor) {
+    EXPECT_THAT(queue.EnQue(tensor), IsOk());
+    EXPECT_THAT(queue.DeQue().status(), IsOk());
+  };
   for (int tile = 0; tile < tiles; ++tile) {
-    ASSIGN_OR_RETURN(const LocalTensor x, in.AllocTensor());
-    ASSIGN_OR_RETURN(const LocalTensor y, out.AllocTensor());
-    RETURN_IF_ERROR(core.Issue({Pipe::kMte2, "CopyIn", 100, {}, {x}, device_bytes}));
-    RETURN_IF_ERROR(core.Issue({Pipe::kVector, "Exp", 70, {x}, {y}}));
-    RETURN_IF_ERROR(core.Issue({Pipe::kMte3, "CopyOut", 30, {y}, {}, device_bytes}));
-    RETURN_IF_ERROR(in.FreeTensor(x));
-    RETURN_IF_ERROR(out.FreeTensor(y));
+    const LocalTensor x = Must(in.AllocTensor());
+    const LocalTensor y = Must(out.AllocTensor());
+    core.Issue({Pipe::kMte2, "CopyIn", 100, {}, {range(x)}, device_bytes});
+    hand_over(in, x);
+    core.Issue({Pipe::kVector, "Exp", 70, {range(x)}, {range(y)}});
+    hand_over(out, y);
+    core.Issue({Pipe::kMte3, "CopyOut", 30, {range(y)}, {}, 0, device_bytes});
+    EXPECT_THAT(in.FreeTensor(x), IsOk());
+    EXPECT_THAT(out.FreeTensor(y), IsOk());
   }
-  return in.CheckAllFreed();
 }
 
 Profile ProfileOf(int blocks, int tiles, int buffers, int64_t device_bytes = 0) {
-  Chip chip(DefaultSoc(), true);
-  const auto kernel = [&](Core& core) { return RunTiles(core, tiles, buffers, device_bytes); };
-  EXPECT_THAT(chip.Launch("a \"name\"\xff", blocks, kernel), IsOk());
-  return chip.Finish();
+  Bench bench({.trace = true});
+  bench.Launch(blocks, [&](Core& core) { RunTiles(core, tiles, buffers, device_bytes); });
+  EXPECT_THAT(bench.found, IsEmpty());
+  return bench.chip.Finish();
 }
 
 TEST(RangeSet, AgreesWithABitForEachByte) {
@@ -89,21 +105,69 @@ TEST(Core, DoubleBuffersKeepTheSlowestPipeBusy) {
   const Profile profile = ProfileOf(1, 10, 2);
   EXPECT_EQ(profile.cycles, 10 * 100 + 70 + 30);
   EXPECT_EQ(profile.limiting_pipe, Pipe::kMte2);
-  EXPECT_THAT(profile.busy_cycles, testing::ElementsAre(1000, 700, 0, 300, 0));
+  EXPECT_THAT(profile.busy_cycles, ElementsAre(1000, 700, 0, 300, 0, 0, 0));
   EXPECT_EQ(profile.buffer_peak_bytes, 4 * 1024);
   EXPECT_EQ(profile.buffer_capacity_bytes, 192 * 1024);
 }
 
 TEST(Core, AScalarInstructionHoldsUpEveryLaterOne) {
-  OnOneCore([](Core& core) {
-    EXPECT_THAT(core.Issue({Pipe::kVector, "a", 50}), IsOk());
-    EXPECT_THAT(core.Issue({Pipe::kScalar, "b", 20}), IsOk());
-    EXPECT_THAT(core.Issue({Pipe::kMte2, "c", 40}), IsOk());
-    EXPECT_EQ(core.end_cycle(), 60);
-    core.Barrier();
-    EXPECT_THAT(core.Issue({Pipe::kMte3, "d", 5}), IsOk());
-    EXPECT_EQ(core.end_cycle(), 65);
+  Bench().Launch(1, [](Core& core) {
+    core.Issue({Pipe::kVector, "a", 50});
+    core.Issue({Pipe::kScalar, "b", 20});
+    core.Issue({Pipe::kMte2, "c", 40});
+    EXPECT_EQ(core.pipes().end_cycle(), 60);
+    core.Drain("");
+    core.Issue({Pipe::kMte3, "d", 5});
+    EXPECT_EQ(core.pipes().end_cycle(), 65);
   });
+}
+
+// The oracle keeps, for each instruction, the set of all those that are sure to end before it
+// starts.
+TEST(Core, FindsARaceExactlyWhenNoChainOfSignalsOrdersTwoAccesses) {
+  constexpr std::array kUsed{Pipe::kMte2, Pipe::kVector, Pipe::kMte3, Pipe::kMte1};
+  struct Done {
+    size_t pipe;
+    Range range;
+    bool writes;
+  };
+  std::mt19937 random(1);
+  std::array<int, 2> verdicts{};
+  for (int round = 0; round < 3000; ++round) {
+    Bench bench({.has_auto_sync = false});
+    bool races = false;
+    bench.Launch(1, [&](Core& core) {
+      std::vector<Done> done;
+      std::array<std::set<size_t>, kUsed.size()> ended;
+      for (int step = 0; step < 40 && !races; ++step) {
+        const size_t pipe = random() % kUsed.size();
+        if (random() % 6 != 0) {
+          const size_t to = random() % kUsed.size();
+          core.Order("", kUsed[pipe], kUsed[to]);
+          const std::set<size_t> known = ended[pipe];
+          ended[to].insert(known.begin(), known.end());
+          for (size_t i = 0; i < done.size(); ++i) {
+            if (done[i].pipe == pipe) ended[to].insert(i);
+          }
+          continue;
+        }
+        const auto begin = static_cast<int64_t>(random() % 24);
+        const Done next{
+            pipe, {begin, begin + 1 + static_cast<int64_t>(random() % 12)}, random() % 2 == 0};
+        for (size_t i = 0; i < done.size(); ++i) {
+          races |= done[i].range.Overlaps(next.range) && (done[i].writes || next.writes) &&
+                   !ended[pipe].contains(i);
+        }
+        Instruction instruction{kUsed[pipe]};
+        (next.writes ? instruction.writes : instruction.reads) = {&next.range, 1};
+        core.Issue(instruction);
+        done.push_back(next);
+        ASSERT_EQ(!bench.found.empty(), races) << "round " << round << ", step " << step;
+      }
+    });
+    ++verdicts.at(races ? 1 : 0);
+  }
+  EXPECT_THAT(verdicts, testing::Each(testing::Gt(500)));
 }
 
 TEST(Chip, CoresRunSideBySideAndFurtherBlocksWait) {
@@ -113,10 +177,9 @@ TEST(Chip, CoresRunSideBySideAndFurtherBlocksWait) {
 }
 
 TEST(Chip, LaunchesRunOneAfterAnother) {
-  Chip chip(DefaultSoc(), false);
-  for (const int blocks : {3, 2}) {
-    EXPECT_THAT(chip.Launch("x", blocks, [](Core& core) { return RunTiles(core, 1, 1); }), IsOk());
-  }
+  Bench bench;
+  for (const int blocks : {3, 2}) bench.Launch(blocks, [](Core& core) { RunTiles(core, 1, 1); });
+  const Chip& chip = bench.chip;
   EXPECT_EQ(chip.Finish().cycles, 400);
   EXPECT_EQ(chip.Finish().cores, 3);
   EXPECT_EQ(chip.Finish().trace, "");
@@ -141,11 +204,11 @@ TEST(Trace, HasALaneForEachPipeOfEachCoreAndEndsWithTheProfile) {
   double end = 0;
   for (const auto& event : trace["traceEvents"]) {
     lanes += event["name"] == "thread_name" ? 1 : 0;
-    if (event["ph"] != "X") continue;
+    if (event["ph"] != "X" || event.contains("cat")) continue;
     ++instructions;
     end = std::max(end, event["ts"].get<double>() + event["dur"].get<double>());
   }
-  EXPECT_EQ(lanes, 3 * 5);
+  EXPECT_EQ(lanes, 3 * 7);
   EXPECT_EQ(instructions, 3 * 4 * 3);
   EXPECT_NEAR(end * 1850, static_cast<double>(profile.cycles), 0.01);
   EXPECT_EQ(trace["otherData"]["instructions_left_out"], 0);
@@ -160,7 +223,7 @@ TEST(Trace, IsCutOnEveryCoreAlikeAndSaysSo) {
   int cuts = 0;
   for (const auto& event : trace["traceEvents"]) {
     cuts += event["name"] == "the trace was cut here" ? 1 : 0;
-    if (event["ph"] != "X") continue;
+    if (event["ph"] != "X" || event.contains("cat")) continue;
     ++instructions;
     shown.insert(event["pid"].get<int>());
   }
@@ -169,45 +232,31 @@ TEST(Trace, IsCutOnEveryCoreAlikeAndSaysSo) {
   EXPECT_EQ(trace["otherData"]["instructions_left_out"], 48 * 400 * 3 - instructions);
 }
 
-TEST(UnifiedBuffer, HoldsExactlyTheSocsBytes) {
-  OnOneCore([](Core& core) {
-    EXPECT_THAT(TPipe(core).InitQueue(2, 96 * 1024, 1), IsOk());
+TEST(LocalMemory, HoldsExactlyTheSocsBytes) {
+  Bench().Launch(1, [](Core& core) {
+    EXPECT_THAT(TQue::Create(core, Space::kUnified, {}, 2, 96 * 1024, 1), IsOk());
     core.set_site({"k.cpp", 7});
-    EXPECT_THAT(TPipe(core).InitBuffer(1),
-                IsMistake("k.cpp:7: InitBuffer needs 196640 bytes of unified buffer; Ascend910B "
-                          "has 196608"));
+    EXPECT_THAT(
+        InitBuffer(core, Space::kUnified, 1),
+        test::Fails(
+            absl::StatusCode::kFailedPrecondition,
+            "k.cpp:7: InitBuffer needs 196640 bytes of unified buffer; Ascend910B has 196608"));
   });
 }
 
-TEST(UnifiedBuffer, AStaleTensorStaysDeadWhenItsBufferIsAllocatedAgain) {
-  OnOneCore([](Core& core) {
-    TQue queue = Must(TPipe(core).InitQueue(1, 64, 1));
+TEST(LocalMemory, AStaleTensorStaysDeadWhenItsBufferIsAllocatedAgain) {
+  Bench bench;
+  bench.Launch(1, [](Core& core) {
+    TQue queue = Must(TQue::Create(core, Space::kUnified, {}, 1, 64, 1));
     const LocalTensor old = Must(queue.AllocTensor());
-    EXPECT_THAT(core.Issue({.name = "Fill", .writes = {old}}), IsOk());
+    const Range range = Must(core.Locate("Fill", "writes", old));
+    std::ranges::fill(core.memory().NewMarks(range), kWritten);
     EXPECT_THAT(queue.FreeTensor(old), IsOk());
-    const LocalTensor fresh = Must(queue.AllocTensor());
-    EXPECT_THAT(core.Issue({.name = "Fill", .writes = {old}}), IsMistake("after FreeTensor"));
-    EXPECT_THAT(core.Issue({.name = "Use", .reads = {fresh}}), IsMistake("uninitialised"));
+    EXPECT_TRUE(core.CheckLive("Fill", Must(queue.AllocTensor())));
+    EXPECT_FALSE(core.CheckLive("Fill", old));
+    EXPECT_TRUE(core.memory().IsAll(range, kUnwritten));
   });
-}
-
-TEST(UnifiedBuffer, GapsPassThroughElementwiseInstructionsUntilTheyAreUsed) {
-  OnOneCore([](Core& core) {
-    const LocalTensor narrow = Must(TPipe(core).InitBuffer(64)).Get();
-    const LocalTensor wide = Must(TPipe(core).InitBuffer(128)).Get();
-    const auto cast = [&] {
-      core.set_site({"k.cpp", 1});
-      return core.Issue({.name = "Cast", .reads = {narrow}, .writes = {wide}, .passes_gaps = true});
-    };
-    EXPECT_THAT(cast(), IsMistake("k.cpp:1: Cast reads uninitialised"));
-    EXPECT_THAT(core.Issue({.name = "CopyIn", .writes = {narrow.First(10)}}), IsOk());
-    EXPECT_THAT(cast(), IsOk());
-    core.set_site({"k.cpp", 2});
-    EXPECT_THAT(core.Issue({.name = "CopyOut", .reads = {wide.First(20)}}), IsOk());
-    const absl::Status used = core.Issue({.name = "CopyOut", .reads = {wide.First(24)}});
-    EXPECT_THAT(used, IsMistake("k.cpp:1: Cast reads uninitialised"));
-    EXPECT_THAT(used, IsMistake("CopyOut at k.cpp:2"));
-  });
+  EXPECT_THAT(bench.found, ElementsAre(HasSubstr("after FreeTensor")));
 }
 
 }  // namespace

@@ -440,7 +440,8 @@ TEST(Cube, FillsItsBuffersAndNoMore) {
       EXPECT_EQ(launch.script.cores, soc.cube_cores);
       const std::map<absl::string_view, int64_t> sizes{
           {"L1", soc.l1_bytes}, {"L0A", 64 << 10}, {"L0B", 64 << 10}, {"L0C", soc.l0c_bytes}};
-      for (const auto& [name, half_bytes] : CubeBuffersOf(launch, *launch.script.cube)) {
+      for (const auto& [space, half_bytes] : CubeBuffersOf(launch, *launch.script.cube)) {
+        const absl::string_view name = Name(space);
         EXPECT_LE(2 * half_bytes, sizes.at(name)) << soc.name << " " << name;
         EXPECT_GE(4 * half_bytes, sizes.at(name)) << soc.name << " " << name;
       }
@@ -468,7 +469,7 @@ TEST(Cube, CopiesWhileItMultipliesAndStopsWhenCancelled) {
   const std::vector<Array> inputs = InputsOf(graph, false, random);
   const sim::Profile profile = Simulate(plan, inputs).profile;
   EXPECT_LT(profile.cycles, profile.busy(sim::Pipe::kMte2) + profile.busy(sim::Pipe::kCube));
-  EXPECT_GT(profile.busy(sim::Pipe::kMte3), 0);
+  EXPECT_GT(profile.busy(sim::Pipe::kFix), 0);
   EXPECT_EQ(Simulate(plan, inputs, true).status.code(), absl::StatusCode::kCancelled);
 }
 

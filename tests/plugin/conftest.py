@@ -6,18 +6,19 @@ import opkiln
 from tests.cli.command import Command
 from tests.e2e.support.once import made_once
 from tests.e2e.support.server import Server
-from tests.plugin.support import EXAMPLES, KERNELS
+from tests.plugin.support import EXAMPLES, KERNELS, LINEAR_HOST, LINEAR_KERNEL
 
 
 @pytest.fixture(scope="session")
 def plugins(binary, run_folder):
-    sources = [(source, source.with_name("OP.json")) for source in EXAMPLES.glob("*/*.cpp")]
+    sources = [(*spec.parent.glob("*.cpp"), spec) for spec in EXAMPLES.glob("*/OP.json")]
     sources += [(source, source.with_suffix(".json")) for source in KERNELS.glob("*.cpp")]
 
     def build(folder):
         command = Command(binary, run_folder)
         for source, spec in sources:
             command.output("plugin", "build", source, "--spec", spec, "-o", folder)
+        command.output("plugin", "build", LINEAR_KERNEL, "--host", LINEAR_HOST, "-o", folder)
 
     return made_once(run_folder / "plugins", build)
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 KERNELS = Path(__file__).parent / "kernels"
 EXAMPLES = Path(__file__).parents[2] / "examples/ascendc"
+LINEAR_KERNEL = EXAMPLES / "linear/op_kernel/linear_custom.cpp"
+LINEAR_HOST = EXAMPLES / "linear/op_host/linear_custom.cpp"
 SOCS = ["Ascend310", "Ascend310B", "Ascend310P", "Ascend910", "Ascend910B"]
 
 
@@ -18,8 +20,8 @@ def enumerators(source):
 MISTAKES = enumerators("mistakes.cpp")
 
 
-def site(mark):
+def site(mark, source="mistakes.cpp"):
     """`mistakes.cpp:N`, for the line whose comment has this word."""
-    lines = (KERNELS / "mistakes.cpp").read_text().splitlines()
+    lines = (KERNELS / source).read_text().splitlines()
     (number,) = [n for n, line in enumerate(lines, 1) if mark in line.partition(";  //")[2].split()]
-    return f"mistakes.cpp:{number}"
+    return f"{source}:{number}"

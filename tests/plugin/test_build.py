@@ -1,8 +1,13 @@
 """`opkiln plugin build`."""
 
 import json
+import re
 
+import numpy as np
 import pytest
+
+import opkiln
+from tests.e2e.support.server import Server
 
 KERNEL = """\
 #include "kernel_operator.h"
@@ -75,11 +80,89 @@ def test_a_line_is_right_after_a_launch_and_comments_in_gbk(command, write):
 def test_a_failed_build_shows_the_compilers_message_and_keeps_the_old_plugin(command, write):
     write()
     command.output(*BUILD)
-    write(KERNEL.replace("out.SetValue", "out.SetValu"))
+    write(KERNEL.replace("out.SetValue(i,", "out.SetValue(out,"))
     message = command.failure(1, *BUILD)
     assert "fill.cpp:7:" in message
     assert "does not compile" in message
     assert command.output(*RUN) == "[123, 123]\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "missing"),
+    [
+        ("out.SetValue", "out.SetValu", "SetValu"),
+        (
+            "  for (",
+            "  AscendC::MrgSort4Info info; info.count = n; AscendC::Ceil(info, n); for (",
+            "MrgSort4Info",
+        ),
+        ("  for (", "  Sort32<half>(out, out, n); for (", "Sort32"),
+        ("beside.h", "lib/hccl/hccl.h", "lib/hccl/hccl.h"),
+    ],
+)
+def test_a_missing_name_gets_one_line(command, write, old, new, missing):
+    write(KERNEL.replace(old, new))
+    (line,) = command.failure(1, *BUILD).splitlines()
+    assert re.search(rf"fill.cpp:\d: opkiln has no {missing},", line)
+
+
+@pytest.mark.parametrize("entry", ["div", "asinh", "index"])
+def test_an_entry_may_be_named_like_a_function_of_the_c_library(command, write, entry):
+    launch = "void start(GM_ADDR y) { fill<<<1, nullptr, nullptr>>>(y, 2); }"
+    write((KERNEL + launch).replace("fill", entry).replace("__aicore__", "[aicore]"), entry=entry)
+    command.output(*BUILD)
+    assert command.output(*RUN) == "[123, 123]\n"
+
+
+def test_an_omitted_input_has_a_null_address(command, write):
+    kernel = """
+extern "C" void fill(int32_t* a, int32_t* b, int32_t* y, uint32_t n) {
+  y[0] = a != nullptr ? *a : -1, y[1] = b != nullptr ? *b : -1;
+}"""
+    write(
+        kernel, inputs=[{"name": n, "dtype": "int32", "shape": [1], "optional": True} for n in "ab"]
+    )
+    command.output(*BUILD)
+    five = np.int32([5])
+    with (
+        Server(command.binary, "--plugin-dir", command.folder / "out/new") as server,
+        opkiln.connect(server.address) as kiln,
+    ):
+        for inputs, want in ([], [-1, -1]), ([five], [5, -1]), ([None, five], [-1, 5]):
+            assert kiln.run("Fill", *inputs).tolist() == want
+
+
+def test_arguments_come_in_any_order_and_may_change_in_place(command, write):
+    kernel = """
+#include "kernel_operator.h"
+extern "C" __global__ __aicore__ void fill(int32_t* old, float gain, GM_ADDR none,
+                                           int32_t* x, int32_t step) {
+  static int calls = 0;
+  *old = x[0] + ++calls + (none == nullptr ? 0 : 1000);
+  for (int i = 0; i < 2; ++i) x[i] = x[i] * gain + step;
+}"""
+    spec = {
+        "inputs": [{"name": "x", "dtype": "int32"}],
+        "outputs": [
+            {"name": "new", "in_place": "x"},
+            {"name": "old", "dtype": "int32", "shape": "[]"},
+        ],
+        "scalars": [
+            {"name": "step", "dtype": "int32", "value": 1},
+            {"name": "gain", "dtype": "float32", "value": 10},
+        ],
+        "arguments": ["old", "gain", None, "x", "step"],
+    }
+    write(kernel, **spec)
+    command.output(*BUILD)
+    with (
+        Server(command.binary, "--plugin-dir", command.folder / "out/new") as server,
+        opkiln.connect(server.address) as kiln,
+    ):
+        x = kiln.upload(np.int32([2, 3]))
+        # Neither the handle nor the kernel's static variable keeps anything of a call.
+        for _ in range(3):
+            assert [each.tolist() for each in kiln.run("Fill", x)] == [[21, 31], 3]
 
 
 @pytest.mark.parametrize(

@@ -217,10 +217,15 @@ def test_computing_past_a_ragged_tail_is_no_mistake_while_nothing_uses_it(call):
 @pytest.mark.parametrize(
     ("soc", "fold"), [("Ascend910B", np.sum), ("Ascend310", np.max), ("Ascend310B", np.min)]
 )
-def test_the_idioms_of_real_kernels_work_unchanged(kiln, server, soc, fold):
+def test_the_idioms_of_real_kernels_work_unchanged(kiln, capsys, soc, fold):
     x, start = whole((5, 16)), np.arange(-8, 8, dtype=np.float32)
     total, facts = kiln.run("Idioms", x, start, gain=1.5, soc=soc)
     assert_same(total, fold([start, *x], 0))
-    assert facts.tolist() == [[1.75, 2, 516, soc == "Ascend310", 5, 1.015625]] * 5
+    assert facts[:, :6].tolist() == [[1.75, 2, 516, soc == "Ascend310", 5, 1.015625]] * 5
     assert_same(kiln.run("Idioms", x, start, gain=0, outputs=1, soc=soc), total)
-    assert "columns <<<16>>>\n" in server.log()
+    assert "columns <<<16>>>\n" in capsys.readouterr().out
+
+
+def test_a_cast_from_int32_to_float16_takes_the_scale(call):
+    x = np.arange(-150, 151, dtype=np.int32) * 1001
+    assert_starts_with(call("Cast", x, to=np.float16, scalar=0.125), x / 8)

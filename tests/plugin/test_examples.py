@@ -29,10 +29,13 @@ def test_its_cycles_follow_the_documented_model(kiln):
     x = normal(8192, bfloat16)
     stats = kiln.call("AddCustom", x, x).stats
     copy, vector = 100 + 2 + 16384 // 64, 16 + 32768 // 256
-    # The first Cast overlaps the second copy.
-    assert stats.cycles == 2 * copy + 3 * vector + copy
-    busy = {"MTE2": 2 * copy, "VECTOR": 4 * vector, "CUBE": 0, "MTE3": copy, "SCALAR": 0}
-    assert dict(stats.profile.busy_cycles) == busy
+    # Both DeQues come before the first Cast, so it waits for both copies.
+    assert stats.cycles == 2 * copy + 4 * vector + copy
+    busy = {"MTE2": 2 * copy, "VECTOR": 4 * vector, "MTE3": copy}
+    assert dict(stats.profile.busy_cycles) == busy | dict.fromkeys(
+        ["SCALAR", "MTE1", "CUBE", "FIX"], 0
+    )
+    assert (stats.profile.bytes_read, stats.profile.bytes_written) == (2 * x.nbytes, x.nbytes)
     assert stats.profile.limiting_pipe == "MTE2"
 
 
@@ -68,8 +71,9 @@ def test_a_trace_has_each_core_and_the_kernels_lines(kiln):
     stats = kiln.call("AddTiled", x, x, trace=True).stats
     events = json.loads(stats.profile.trace)["traceEvents"]
     lanes = {(e["pid"], e["tid"]): e["args"]["name"] for e in events if e["name"] == "thread_name"}
-    work = [event for event in events if event["ph"] == "X"]
-    steps = [("MTE2", "DataCopyPad")] * 2 + [("VECTOR", "Add"), ("MTE3", "DataCopyPad")]
+    work = [event for event in events if event["ph"] == "X" and "cat" not in event]
+    steps = [("SCALAR", "GET_TILING_DATA"), *[("MTE2", "DataCopyPad")] * 2]
+    steps += [("VECTOR", "Add"), ("MTE3", "DataCopyPad")]
     assert [(e["pid"], lanes[e["pid"], e["tid"]], e["name"]) for e in work] == [
         (core, *step) for core in range(3) for step in steps
     ]
@@ -82,7 +86,7 @@ def test_a_trace_has_each_core_and_the_kernels_lines(kiln):
     assert not kiln.call("AddTiled", x, x).stats.profile.trace
 
 
-@pytest.mark.parametrize("soc", ["Ascend310B", "Ascend910B"])
+@pytest.mark.parametrize("soc", SOCS)
 @pytest.mark.parametrize("shape", [(5,), (3, 0), (0, 3), (601, 13), (2, 3, 20_001)], ids=str)
 def test_row_sum_takes_any_rows(kiln, soc, shape):
     x = np.random.default_rng(0).integers(-100, 100, shape).astype(np.float32)

@@ -22,7 +22,7 @@ from tests.e2e.support.once import made_once
 from tests.e2e.support.onnx_models import assert_close, normal, onnx_runtime, parse
 from tests.e2e.support.server import Server, wait_until
 from tests.e2e.support.wire import MIB, Wire, header, inline
-from tests.plugin.support import EXAMPLES, SOCS
+from tests.plugin.support import EXAMPLES
 
 SOURCE = Path(__file__).parent / "nodes/scale_shift.cpp"
 ENDLESS, OVERRUN = 1, 2
@@ -112,7 +112,7 @@ def powers():
 
 
 @pytest.mark.parametrize("engine", ["jit", "sim"])
-@pytest.mark.parametrize("soc", SOCS)
+@pytest.mark.parametrize("soc", ["Ascend310", "Ascend310B", "Ascend910B"])
 def test_plugins_run_between_compiled_nodes(kiln, engine, soc):
     with kiln.load_graph(network()) as model:
         for x in X, X[:1], X[:0]:
@@ -306,10 +306,11 @@ def test_endless_nodes_hold_up_no_other_call_and_can_be_cancelled(serve, connect
     assert_same(kiln.run("Neg", large), -large)
     assert_same(kiln.run("NonZero", X), np.int64(X.nonzero()))
     assert_is_network(kiln.load_graph(network()).run([X]))
+    workers = len(workers_of(server))
     for call in range(2):
         stream.send(call, cancel=True)
         assert_error(stream.finish(call).error, "CANCELLED")
-        wait_until(lambda left=1 - call: len(workers_of(server)) == left)
+        wait_until(lambda left=workers - 1 - call: len(workers_of(server)) == left)
 
 
 def test_the_profile_is_the_sum_of_the_simulated_steps(kiln):
@@ -341,7 +342,7 @@ def test_a_trace_lays_the_steps_end_to_end(kiln, engine):
         stats = model.call([X], engine=engine, trace=True, outputs=["y"]).stats
     trace = json.loads(stats.profile.trace)
     events, megahertz = trace["traceEvents"], trace["otherData"]["megahertz"]
-    work = [event for event in events if event["ph"] == "X"]
+    work = [event for event in events if event["ph"] == "X" and "cat" not in event]
     assert max(e["args"]["start"] + e["args"]["cycles"] for e in work) == stats.cycles
     assert all(e["ts"] * megahertz == pytest.approx(e["args"]["start"], abs=0.1) for e in work)
     first, second = (

@@ -12,7 +12,7 @@ X = np.arange(128, dtype=np.float32)
 # What each message says after its line.
 WORDS = {
     "buffer_overflow": ["InitBuffer needs 229376 bytes of unified buffer; Ascend910B has 196608"],
-    "tensor_overflow": ["Adds overflows", "writes 260 bytes", "gave it 256"],
+    "tensor_overflow": ["Adds overflows", "260 bytes", "gave it 256"],
     "bfloat16_add": [
         "Add does not take bfloat16 on Ascend910B",
         "Cast to float32 in a TBuf with CAST_NONE",
@@ -42,9 +42,8 @@ WORDS = {
     "unset_tensor": ["no AllocTensor, DeQue or Get"],
     "no_init_buffer": ["call InitBuffer"],
     "empty_queue": ["DeQue on an empty queue"],
-    "full_queue": ["EnQue on a full queue", "depth is 1"],
+    "full_queue": ["EnQue on a full queue", "depth is 1", "[full-queue]"],
     "too_many_allocs": ["AllocTensor finds no free buffer", "1 buffer"],
-    "leak": ["leaked", "no FreeTensor"],
     "same_bytes": [
         "two cores write the same bytes: DataCopy on core 1 writes bytes 224 to 255 of output z",
         "as core 0 does at " + site("copy_out"),
@@ -52,7 +51,7 @@ WORDS = {
     "unwritten_tail": ["output left unwritten", "bytes 480 to 511", "elements 120 to 127"],
     "unwritten_output": ["output left unwritten", "512 of its 512 bytes"],
     "unwritten_by_pointer": ["output left unwritten", "bytes 508 to 511"],
-    "small_work": ["ReduceSum's work overflows", "64 bytes"],
+    "small_work": ["ReduceSum overflows", "64 bytes"],
     "many_repeats": ["256 repeats", "255"],
     "wide_mask": ["mask of 65", "64 lanes"],
     "assertion": ['ASSERT fails: which != assertion && "a reason"'],
@@ -103,13 +102,31 @@ def test_the_unified_buffer_has_the_size_of_the_soc(kiln):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("null_pointer", ["Mistakes crashed with SIGSEGV"]),
-        ("pointer_overrun", ["out of range, at byte 512 of output z, which has 512 bytes"]),
-        ("aborts", ["crashed with SIGABRT"]),
-        ("exits", ["ended its process with status 0"]),
-        ("recursion", ["crashed with SIGSEGV"]),
+        ("leak", "leaked: there is no FreeTensor"),
+        ("empty_copy", "copies nothing"),
+        ("dead_value", "GetValue reads uninitialised"),
+        ("dead_overread", "out of range: bytes 288 to 543"),
     ],
 )
-def test_a_crash_fails_only_its_call_and_names_the_last_line(kiln, name, words):
-    assert_blames(kiln, name, "runaway", words)
+def test_a_harmless_mistake_is_one_warning_and_the_result_comes_back(kiln, name, words):
+    with pytest.warns(opkiln.KernelWarning, match=f"{site(name)}: warning: .*{words}") as caught:
+        result = kiln.call("Mistakes", X, which=MISTAKES[name])
+    assert_same(result.outputs[0], 2 * X)
+    assert list(result.stats.profile.warnings) == [str(each.message) for each in caught]
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "words"),
+    [
+        ("null_pointer", "null_pointer", ["Mistakes crashed with SIGSEGV: a pointer is null"]),
+        ("pointer_overrun", "pointer_overrun", ["out of range: bytes 512 to 515 of output z"]),
+        ("divides", "divides", ["divided by 0"]),
+        ("aborts", "aborts", ["crashed with SIGABRT"]),
+        ("recursion", "recursion", ["crashed with SIGSEGV"]),
+        ("exits", "runaway", ["after this line, Mistakes ended its process with status 0"]),
+    ],
+)
+def test_a_crash_fails_only_its_call_and_names_its_line(kiln, name, line, words):
+    assert_blames(kiln, name, line, words)
     assert_same(kiln.run("Mistakes", X), 2 * X)

@@ -1,8 +1,10 @@
 """A plugin is served like any operator, and whatever its kernel does harms no other call."""
 
 import json
+import os
 import re
 import shutil
+import signal
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,7 +57,8 @@ def start_loops(cleanup):
             request = header("Mistakes", inline(X))
             request.attrs["which"].i = MISTAKES[which]
             stream.send(call, header=request)
-        wait_until(lambda: len(workers_of(server)) == count)
+        # Each worker has forked the process of its call.
+        wait_until(lambda: len(living_in(workers_of(server))) >= 2 * count)
         return stream, workers_of(server)
 
     return start
@@ -91,17 +94,17 @@ def test_loops_hold_up_no_other_call_and_a_cancel_ends_only_its_own(serve, conne
     kiln, large = connect(server), np.ones(1 << 21, np.float32)
     assert_same(kiln.run("Neg", large), -large)
     assert_same(kiln.run("Neg", X, engine="sim"), -X)
-    assert_same(kiln.run("Mistakes", X), 2 * X)
+    assert_same(kiln.run("RowSum", X), np.asarray(X.sum()))
     for call in range(2):
         stream.send(call, cancel=True)
         assert_error(stream.finish(call).error, "CANCELLED")
-        wait_until(lambda left=1 - call: len(workers_of(server)) == left)
+        wait_until(lambda left=2 - call: len(workers_of(server)) == left)
 
 
 def test_a_drain_ends_a_loop_and_what_it_started(serve, start_loops):
     server = serve("--drain-timeout", "100ms")
     _, workers = start_loops(server, which="endless_with_child")
-    wait_until(lambda: len(living_in(workers)) == 2)
+    wait_until(lambda: len(living_in(workers)) == 3)
     server.stop()
     wait_until(lambda: not living_in(workers))
 
@@ -112,6 +115,20 @@ def test_a_worker_does_not_outlive_a_killed_server(serve, start_loops):
     wait_until(lambda: living_in(workers))
     server.kill()
     wait_until(lambda: not living_in(workers))
+
+
+def test_a_worker_serves_call_after_call_and_one_that_has_died_is_replaced(serve, connect):
+    kiln = connect(server := serve())
+    assert kiln.run("RowSum", X) == X.sum()
+    (worker,) = workers_of(server)
+    assert kiln.run("RowSum", 2 * X) == 2 * X.sum()
+    assert workers_of(server) == [worker]
+    os.killpg(worker, signal.SIGKILL)
+    wait_until(lambda: not living_in([worker]))
+    assert kiln.run("RowSum", X) == X.sum()
+    (other,) = workers_of(server)
+    server.kill()
+    wait_until(lambda: not living_in([other]))
 
 
 def test_a_server_without_standard_input_runs_plugins(start_server, plugins, connect):
@@ -165,7 +182,7 @@ def test_the_folder_may_come_from_a_variable_or_the_config_file(
     [
         (lambda data: data[:-1], "cut short"),
         (lambda data: b"\x7fELF" + data, "not a plugin"),
-        (lambda data: data.replace(b"opkiln-plugin 1 ", b"opkiln-plugin 0 "), 'version "0"'),
+        (lambda data: data.replace(b"opkiln-plugin 2 ", b"opkiln-plugin 1 "), 'version "1"'),
         (lambda data: data, "a second plugin with the name RowSum"),
     ],
 )

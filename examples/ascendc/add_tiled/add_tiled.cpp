@@ -1,5 +1,6 @@
 // z = x + y at any size. Each core takes a run of tiles, and copies one in while it adds another.
 // The last tile may be ragged, so the copies are DataCopyPad's, which are exact to the byte.
+// Where a SoC lacks that call, the scalar pipe moves what is left after the whole blocks.
 #include "kernel_operator.h"
 
 using namespace AscendC;
@@ -18,6 +19,7 @@ class KernelAddTiled {
     const uint64_t rest = tiling.total_length - first;
     length_ = rest < tiling.core_length ? rest : tiling.core_length;
     tile_length_ = tiling.tile_length;
+    has_copy_pad_ = tiling.has_copy_pad;
     x_global_.SetGlobalBuffer((__gm__ T*)x + first, length_);
     y_global_.SetGlobalBuffer((__gm__ T*)y + first, length_);
     z_global_.SetGlobalBuffer((__gm__ T*)z + first, length_);
@@ -40,11 +42,23 @@ class KernelAddTiled {
     return {1, static_cast<uint32_t>(count * sizeof(T)), 0, 0, 0};
   }
 
+  template <typename To, typename From>
+  __aicore__ inline void CopyWithoutPad(const To& to, const From& from, uint32_t count) {
+    const uint32_t whole = count - count % (32 / sizeof(T));
+    DataCopy(to, from, whole);
+    for (uint32_t i = whole; i < count; ++i) to.SetValue(i, from.GetValue(i));
+  }
+
   __aicore__ inline void CopyIn(uint64_t offset, uint32_t count) {
     LocalTensor<T> x = x_queue_.AllocTensor<T>();
     LocalTensor<T> y = y_queue_.AllocTensor<T>();
-    DataCopyPad(x, x_global_[offset], OneBurst(count), DataCopyPadExtParams<T>());
-    DataCopyPad(y, y_global_[offset], OneBurst(count), DataCopyPadExtParams<T>());
+    if (has_copy_pad_) {
+      DataCopyPad(x, x_global_[offset], OneBurst(count), DataCopyPadExtParams<T>());
+      DataCopyPad(y, y_global_[offset], OneBurst(count), DataCopyPadExtParams<T>());
+    } else {
+      CopyWithoutPad(x, x_global_[offset], count);
+      CopyWithoutPad(y, y_global_[offset], count);
+    }
     x_queue_.EnQue(x);
     y_queue_.EnQue(y);
   }
@@ -61,7 +75,11 @@ class KernelAddTiled {
 
   __aicore__ inline void CopyOut(uint64_t offset, uint32_t count) {
     LocalTensor<T> z = z_queue_.DeQue<T>();
-    DataCopyPad(z_global_[offset], z, OneBurst(count));
+    if (has_copy_pad_) {
+      DataCopyPad(z_global_[offset], z, OneBurst(count));
+    } else {
+      CopyWithoutPad(z_global_[offset], z, count);
+    }
     z_queue_.FreeTensor(z);
   }
 
@@ -70,6 +88,7 @@ class KernelAddTiled {
   GlobalTensor<T> x_global_, y_global_, z_global_;
   uint64_t length_;
   uint32_t tile_length_;
+  bool has_copy_pad_;
 };
 
 extern "C" __global__ __aicore__ void add_tiled(GM_ADDR x, GM_ADDR y, GM_ADDR z, GM_ADDR workspace,

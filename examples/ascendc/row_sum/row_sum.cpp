@@ -10,13 +10,22 @@ constexpr uint32_t kLanes = 256 / sizeof(float);
 
 __aicore__ inline uint64_t Least(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
+// For a SoC that lacks DataCopyPad. The scalar pipe moves what is left after the whole blocks.
+template <typename To, typename From>
+__aicore__ inline void CopyWithoutPad(const To& to, const From& from, uint32_t count) {
+  const uint32_t whole = count - count % (32 / sizeof(float));
+  DataCopy(to, from, whole);
+  for (uint32_t i = whole; i < count; ++i) to.SetValue(i, from.GetValue(i));
+}
+
 class KernelRowSum {
  public:
   __aicore__ inline void Init(GM_ADDR x, GM_ADDR y, uint64_t rows, uint64_t core_rows,
-                              uint64_t columns) {
+                              uint64_t columns, uint32_t has_copy_pad) {
     const uint64_t first = GetBlockIdx() * core_rows;
     rows_ = Least(core_rows, rows - first);
     columns_ = columns;
+    has_copy_pad_ = has_copy_pad;
     x_global_.SetGlobalBuffer((__gm__ float*)x + first * columns, rows_ * columns);
     y_global_.SetGlobalBuffer((__gm__ float*)y + first, rows_);
     pipe_.InitBuffer(x_queue_, 2, kTileLength * sizeof(float));
@@ -53,7 +62,11 @@ class KernelRowSum {
   __aicore__ inline void CopyIn(uint64_t offset, uint32_t count) {
     LocalTensor<float> x = x_queue_.AllocTensor<float>();
     const DataCopyExtParams burst{1, static_cast<uint32_t>(count * sizeof(float)), 0, 0, 0};
-    DataCopyPad(x, x_global_[offset], burst, DataCopyPadExtParams<float>());
+    if (has_copy_pad_) {
+      DataCopyPad(x, x_global_[offset], burst, DataCopyPadExtParams<float>());
+    } else {
+      CopyWithoutPad(x, x_global_[offset], count);
+    }
     x_queue_.EnQue(x);
   }
 
@@ -69,7 +82,11 @@ class KernelRowSum {
   __aicore__ inline void CopyOut(uint64_t row, uint32_t count) {
     LocalTensor<float> y = y_queue_.DeQue<float>();
     const DataCopyExtParams burst{1, static_cast<uint32_t>(count * sizeof(float)), 0, 0, 0};
-    DataCopyPad(y_global_[row], y, burst);
+    if (has_copy_pad_) {
+      DataCopyPad(y_global_[row], y, burst);
+    } else {
+      CopyWithoutPad(y_global_[row], y, count);
+    }
     y_queue_.FreeTensor(y);
   }
 
@@ -79,11 +96,13 @@ class KernelRowSum {
   TBuf<TPosition::VECCALC> work_, part_, total_;
   GlobalTensor<float> x_global_, y_global_;
   uint64_t rows_, columns_;
+  bool has_copy_pad_;
 };
 
 extern "C" __global__ __aicore__ void row_sum(GM_ADDR x, GM_ADDR y, uint64_t rows,
-                                              uint64_t core_rows, uint64_t columns) {
+                                              uint64_t core_rows, uint64_t columns,
+                                              uint32_t has_copy_pad) {
   KernelRowSum kernel;
-  kernel.Init(x, y, rows, core_rows, columns);
+  kernel.Init(x, y, rows, core_rows, columns, has_copy_pad);
   kernel.Process();
 }

@@ -2,14 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/sim/range_set.h"
-#include "kernels/sim/site.h"
+#include "kernels/sim/ascendc/data.h"
+#include "kernels/sim/ascendc/data_caches.h"
+#include "kernels/sim/ascendc/operands.h"
+#include "kernels/sim/core.h"
 #include "kernels/tensor/buffer.h"
 #include "kernels/tensor/dtype.h"
 
@@ -17,78 +17,69 @@ namespace opkiln::sim {
 
 // What one of a kernel's addresses points to.
 struct DeviceTensor {
-  std::string name;  // As a message says it: `output "z"`.
-  DType dtype = DType::kUint8;
-  Buffer bytes;
-  bool starts_written = false;
-  bool is_output = false;
-};
-
-// The device memory of one launch. It knows which core wrote each byte, and on which line.
-//
-// A kernel may also write through a plain pointer, unseen. So unwritten memory is filled with a
-// pattern, and counts as written where that has gone.
-class DeviceMemory {
- public:
-  // Who touches memory.
-  struct User {
-    absl::string_view call;
-    Site site;
-    int core = 0;
-    bool is_atomic = false;
+  enum class Role : uint8_t {
+    kInput,   // The kernel must not write it.
+    kOutput,  // It must end with a value in every byte.
+    kScratch,
+    // One that the kernel writes at all counts as an output.
+    kUnknown,
   };
 
-  // Bytes of one tensor.
+  std::string name;  // As a message says it: `output z`.
+  DType dtype = DType::kUint8;
+  Buffer bytes;
+  Role role = Role::kInput;
+  bool starts_written = true;
+};
+
+// The device memory of one launch. It knows which pipe of which core has used each byte.
+class DeviceMemory {
+ public:
+  // Bytes that are meant to be of one tensor, and may lie outside it.
   struct Place {
     size_t tensor = 0;
     Range range;
   };
 
-  // Bytes that hold nothing that a kernel may count on, and the mistake of using them.
-  struct Gap {
-    Range range;
-    absl::Status mistake;
-  };
+  // The tensors lie among `addresses`, far enough apart to tell which one a stray address means.
+  DeviceMemory(const std::vector<DeviceTensor>& tensors, Range addresses);
 
-  explicit DeviceMemory(const std::vector<DeviceTensor>& tensors);
+  absl::StatusOr<Place> Find(Site site, absl::string_view call, const abi::Global& start,
+                             int64_t bytes) const;
+  bool Contains(const Place& place) const;
+  // " reads device memory out of range: bytes 0 to 3 of output z, which has 2 bytes"
+  std::string OutOfRange(absl::string_view verb, const Place& place) const;
 
-  // `offset` counts from `base`, which is in the tensor or near it. `verb` is for the message.
-  absl::StatusOr<Place> Find(const User& user, absl::string_view verb, const void* base,
-                             int64_t offset, int64_t bytes) const;
-  std::byte* data(const Place& place) const;
+  // Appends the bytes to `into`.
+  void Read(Core& core, const Access& access, const Place& place, Data& into);
+  void Write(Core& core, Access access, const Place& place, const Data& from, int64_t offset);
+  // The bytes as they are, for an atomic write or a dump. Those that nothing wrote are kUnwritten.
+  Data Peek(const Place& place) const;
 
-  // The parts that nothing has written, or that another core has.
-  std::vector<Gap> Read(const User& user, const Place& place) const;
-  // Fails if another core wrote any of it, unless both writes are atomic.
-  absl::Status Write(const User& user, const Place& place);
+  void CleanCacheLine(int core, const Place& place);
+  void CleanCache(int core, bool keeps_stores);
 
   // The line to blame if the tensor at `base` is never written.
   void NoteUse(Site site, const void* base);
-  // `entry` is blamed for an output that no line has used.
-  absl::Status CheckOutputsWritten(Site entry) const;
+  // Reports the bytes that are unwritten or in doubt. `entry` is blamed for an output that no line
+  // has used.
+  void CheckOutputs(Findings& findings, const Grid& grid, Site entry) const;
 
  private:
-  struct Run {
-    int64_t end = 0;
-    User writer;
-  };
-  // By their first byte. No two overlap.
-  using Runs = std::map<int64_t, Run>;
-
   struct State {
     DeviceTensor tensor;
-    Runs runs;
+    History history;
+    DataCaches caches;
     Site used;
   };
 
   size_t Nearest(const void* address) const;
-  static Runs::const_iterator FirstOver(const Runs& runs, int64_t byte);
-  // The parts of `range` that `user` would race for, each with the core that wrote it.
-  static std::vector<std::pair<Range, User>> Races(const Runs& runs, const User& user, Range range);
-  static std::vector<Range> Untracked(const Runs& runs, Range range);
-  static std::vector<Range> Unwritten(const State& state, Range range);
+  Range Inside(const Place& place) const;
+  static void Track(Core& core, const Access& access, State& state, Range range);
+  static void CheckOutput(Findings& findings, const Grid& grid, Site entry, const State& state);
 
   std::vector<State> states_;
+  const Range addresses_;
 };
 
 }  // namespace opkiln::sim

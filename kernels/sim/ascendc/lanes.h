@@ -5,25 +5,28 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/sim/ascendc/operands.h"
-#include "kernels/sim/site.h"
+#include "kernels/sim/ascendc/core_state.h"
 
 namespace opkiln::sim {
 
-// Lanes of one repeat that are neighbours in every operand. A call by count is one piece, which
-// goes on past its repeat.
+// Lanes of one repeat that are neighbours in every operand.
 struct Piece {
   int64_t repeat = 0;
   int64_t lane = 0;
   int64_t count = 0;
 };
 
-// The call's pieces, in order. A repeat has `lanes` lanes, and no piece crosses a multiple of
-// `cut`.
-absl::StatusOr<std::vector<Piece>> CutIntoPieces(Site site, const abi::VectorCall& call,
-                                                 int64_t lanes, int64_t cut);
+// The call's own extent, or the one that the core's mask gives it. A call that sets the mask leaves
+// it so.
+abi::Extent TakeMask(const abi::Extent& extent, VectorMask& mask);
 
-// That piece of an operand whose elements have `size` bytes.
-LocalTensor PieceOf(const abi::Operand& operand, int64_t size, const Piece& piece);
+// The extent's pieces, in order. A repeat has `lanes` lanes, and no piece crosses a multiple of
+// `cut`. With a `cut` of 0, a call by count is one piece, which goes on past its repeat.
+absl::StatusOr<std::vector<Piece>> CutIntoPieces(Site site, absl::string_view call,
+                                                 const abi::Extent& extent, int64_t lanes,
+                                                 int64_t cut);
+
+// Where the piece starts in an operand whose elements have `bits`, counted in bits.
+int64_t BitOffsetOf(const abi::Operand& operand, int64_t bits, const Piece& piece);
 
 }  // namespace opkiln::sim

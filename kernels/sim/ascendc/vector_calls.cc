@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "kernels/sim/ascendc/gathers.h"
 #include "kernels/sim/ascendc/lanes.h"
+#include "kernels/sim/ascendc/row_calls.h"
 #include "kernels/sim/ascendc/vector_table.h"
 #include "kernels/tensor/status.h"
 
@@ -13,169 +15,211 @@ namespace opkiln::sim {
 namespace {
 
 using enum VectorOp::Form;
-using Tensors = absl::InlinedVector<LocalTensor, 3>;
 
 // SELMODE::VSEL_CMPMASK_SPR
 constexpr int kReusesBits = 0;
 
+// An operand and its elements. Those of under a byte are widened to one while they are worked on.
+struct Lanes {
+  abi::Operand operand;
+  DType dtype = DType::kBool;
+  int64_t bits = 1;
+};
+
+absl::StatusOr<Lanes> LanesOf(Site site, const char* call, const abi::Operand& operand,
+                              bool is_mask) {
+  if (is_mask) return Lanes{operand};
+  if (operand.dtype == abi::kInt4) return Lanes{operand, DType::kInt8, 4};
+  const absl::StatusOr<DType> dtype = DTypeFromOnnx(operand.dtype);
+  if (!dtype.ok()) return Mistake(site, call, " takes only numbers");
+  return Lanes{operand, *dtype, 8 * int64_t{SizeOf(*dtype)}};
+}
+
 class VectorRun {
  public:
-  VectorRun(Core& core, const abi::VectorCall& call, const VectorOp& op, DType source, DType result)
-      : core_(core),
+  VectorRun(CoreState& state, const abi::VectorCall& call, const VectorOp& op)
+      : core_(state.core),
         call_(call),
         op_(op),
-        sources_(call.sources, call.source_count),
-        source_(source),
-        result_(result),
-        widest_(std::max(SizeOf(source), SizeOf(result))),
-        lanes_(kRepeatBytes / widest_) {}
+        extent_(TakeMask(call.extent, state.mask)),
+        effects_(state.Begin(call.name, Pipe::kVector)) {}
 
   absl::Status Run();
 
  private:
+  absl::Status TakeOperands();
   int64_t Cut() const;
   int64_t Repeats() const;
-  // The bytes that hold a piece's bits.
-  LocalTensor BitsOf(const abi::Operand& operand, const Piece& piece) const;
-  int64_t FirstBit(const Piece& piece) const;
+  int64_t FirstBit(const Lanes& lanes, const Piece& piece) const;
+
+  // Both give the addresses.
+  absl::StatusOr<Range> Read(const Lanes& lanes, const Piece& piece, Data& into);
+  absl::StatusOr<Range> Write(const Piece& piece, const Data& from);
 
   absl::Status Map(const Piece& piece);
-  absl::Status AccessChosen(const Piece& piece, absl::Span<const std::byte> conditions,
-                            const Tensors& reads, const LocalTensor& result);
+  void CheckOverlap(const Piece& piece, Range source, Range result);
   absl::Status Reduce(absl::Span<const Piece> pieces);
   absl::Status ReduceGroup(absl::Span<const Piece> pieces, int64_t position);
 
   Core& core_;
   const abi::VectorCall& call_;
   const VectorOp& op_;
-  const absl::Span<const abi::Operand> sources_;
-  const DType source_;
-  const DType result_;
-  const int64_t widest_;
-  const int64_t lanes_;
+  const abi::Extent extent_;
+  Effects effects_;
+  absl::InlinedVector<Lanes, 3> sources_;
+  Lanes result_;
+  int64_t widest_bits_ = 8;
+  // Of a repeat.
+  int64_t lanes_ = 0;
+  // What the earlier pieces have written.
+  RangeSet written_;
 };
 
-absl::Status VectorRun::Run() {
-  ASSIGN_OR_RETURN(const std::vector<Piece> pieces,
-                   CutIntoPieces(core_.site(), call_, lanes_, Cut()));
-  if (pieces.empty()) return absl::OkStatus();
-  Tensors reads;
-  for (const abi::Operand& source : sources_) {
-    if (source.scalar == nullptr) reads.push_back(TensorAt(source.tensor, 0));
+absl::Status VectorRun::TakeOperands() {
+  ASSIGN_OR_RETURN(result_, LanesOf(core_.site(), call_.name, call_.result, op_.form == kCompare));
+  for (const abi::Operand& source : absl::MakeSpan(call_.sources, call_.source_count)) {
+    const bool is_mask = op_.form == kChoose && sources_.empty();
+    ASSIGN_OR_RETURN(sources_.emplace_back(), LanesOf(core_.site(), call_.name, source, is_mask));
+    widest_bits_ = std::max({widest_bits_, result_.bits, sources_.back().bits});
   }
-  const LocalTensor result = TensorAt(call_.result.tensor, 0);
+  lanes_ = 8 * kRepeatBytes / widest_bits_;
+  const Lanes& first = sources_[op_.form == kChoose ? 1 : 0];
+  if (op_.form != kConvert && first.bits == 4)
+    return Mistake(core_.site(), "only Cast takes int4b_t");
+  // A call by count has no strides of its own.
+  if (!call_.extent.by_repeats) {
+    for (Lanes& source : sources_) source.operand.repeat_stride = 8 * source.bits / widest_bits_;
+    if (!op_.reduces()) result_.operand.repeat_stride = 8 * result_.bits / widest_bits_;
+  }
+  return CheckDTypes(core_, op_, first.dtype, result_.dtype);
+}
+
+absl::Status VectorRun::Run() {
+  RETURN_IF_ERROR(TakeOperands());
+  ASSIGN_OR_RETURN(const std::vector<Piece> pieces,
+                   CutIntoPieces(core_.site(), call_.name, extent_, lanes_, Cut()));
+  if (pieces.empty()) return absl::OkStatus();
   // A reduction may put its few results anywhere.
-  RETURN_IF_ERROR(core_.CheckAligned(
-      {.name = op_.name, .reads = reads, .writes = {&result, op_.reduces() ? 0U : 1U}}));
-  Tensors writes{result};
-  if (op_.form == kReduceAll) writes.push_back(reads.back());
+  if (!op_.reduces()) effects_.CheckAligned("destination", call_.result.tensor);
+  for (const Lanes& source : sources_) {
+    if (source.operand.scalar == nullptr) effects_.CheckAligned("source", source.operand.tensor);
+  }
+  if (op_.form == kCompare && !extent_.by_repeats && extent_.count % lanes_ != 0) {
+    core_.Report(Finding::Kind::kFieldLimit, call_.name, " has a count of ", extent_.count,
+                 ", and must cover whole repeats of ", kRepeatBytes,
+                 " bytes: round it up to a multiple of ", lanes_);
+  }
   if (op_.reduces()) {
     RETURN_IF_ERROR(Reduce(pieces));
   } else {
     for (const Piece& piece : pieces) RETURN_IF_ERROR(Map(piece));
   }
-  core_.Schedule({Pipe::kVector, op_.name,
-                  CostModel::Vector(Repeats() * kRepeatBytes, op_.cycles_per_repeat), reads,
-                  writes});
+  effects_.Issue(CostModel::Vector(Repeats() * kRepeatBytes, op_.cycles_per_repeat));
   return absl::OkStatus();
 }
 
 int64_t VectorRun::Cut() const {
   if (op_.form == kReducePair) return 2;
-  const auto is_dense = [](const abi::Operand& operand) { return operand.block_stride == 1; };
-  const bool joins_blocks = is_dense(call_.result) && std::ranges::all_of(sources_, is_dense);
-  return joins_blocks && op_.form != kReduceBlock ? lanes_ : kBlockBytes / widest_;
+  const auto is_dense = [](const Lanes& lanes) { return lanes.operand.block_stride == 1; };
+  if (op_.form == kReduceBlock || !is_dense(result_) || !std::ranges::all_of(sources_, is_dense))
+    return lanes_ / 8;
+  const bool reuses_bits = op_.form == kChoose && call_.mode == kReusesBits;
+  return call_.extent.by_repeats || reuses_bits ? lanes_ : 0;
 }
 
 int64_t VectorRun::Repeats() const {
-  return call_.extent.by_repeats ? call_.extent.repeats : CeilDiv(call_.extent.count, lanes_);
+  return extent_.by_repeats ? extent_.repeats : CeilDiv(extent_.count, lanes_);
 }
 
-int64_t VectorRun::FirstBit(const Piece& piece) const {
+// A mask has no strides.
+int64_t VectorRun::FirstBit(const Lanes& lanes, const Piece& piece) const {
+  if (lanes.bits > 1) return BitOffsetOf(lanes.operand, lanes.bits, piece);
   const bool reuses = op_.form == kChoose && call_.mode == kReusesBits;
   return (reuses ? 0 : piece.repeat * lanes_) + piece.lane;
 }
 
-LocalTensor VectorRun::BitsOf(const abi::Operand& operand, const Piece& piece) const {
-  const bool reuses = op_.form == kChoose && call_.mode == kReusesBits;
-  const int64_t first = FirstBit(piece);
-  const int64_t end = first + (reuses ? std::min(piece.count, lanes_) : piece.count);
-  return TensorAt(operand.tensor, 0).Slice(first / 8, CeilDiv(end, 8) - first / 8);
+absl::StatusOr<Range> VectorRun::Read(const Lanes& lanes, const Piece& piece, Data& into) {
+  const int64_t first = FirstBit(lanes, piece);
+  const int64_t bytes = CeilDiv(first % 8 + piece.count * lanes.bits, 8);
+  if (lanes.bits >= 8) return effects_.Read(lanes.operand.tensor, first / 8, bytes, into);
+  Data packed;
+  ASSIGN_OR_RETURN(const Range range,
+                   effects_.Read(lanes.operand.tensor, first / 8, bytes, packed));
+  into = Data(piece.count);
+  for (int64_t i = 0, bit = first % 8; i < piece.count; ++i, bit += lanes.bits) {
+    const int field =
+        static_cast<int>(packed.data()[bit / 8] >> (bit % 8)) & ((1 << lanes.bits) - 1);
+    into.data()[i] = static_cast<std::byte>(field < 8 ? field : field - 16);
+    into.SetMark(i, 1, packed.WorstOf(bit / 8, 1));
+  }
+  return range;
+}
+
+absl::StatusOr<Range> VectorRun::Write(const Piece& piece, const Data& from) {
+  const abi::Local& tensor = result_.operand.tensor;
+  const int64_t first = FirstBit(result_, piece);
+  if (result_.bits >= 8) return effects_.Write(tensor, first / 8, from.size(), from, 0);
+  Data packed(CeilDiv(first % 8 + piece.count * result_.bits, 8));
+  // The first byte keeps its earlier bits, and the last one's further bits are cleared.
+  ASSIGN_OR_RETURN(
+      const Range start,
+      core_.Locate(call_.name, "writes", TensorAt(tensor, 0).Slice(first / 8, packed.size())));
+  packed.data()[0] = *core_.memory().data(start.begin) & std::byte((1 << (first % 8)) - 1);
+  for (int64_t i = 0, bit = first % 8; i < piece.count; ++i, bit += result_.bits) {
+    const int field = std::clamp<int>(static_cast<int8_t>(from.data()[i]), -8, 7) & 15;
+    packed.data()[bit / 8] |= static_cast<std::byte>(field << (bit % 8));
+    // A byte that is half past a ragged tail is in no doubt, since its first bits are of use.
+    if (bit % 8 == 0) packed.SetMark(bit / 8, 1, from.WorstOf(i, 1));
+  }
+  return effects_.Write(tensor, first / 8, packed.size(), packed, 0);
 }
 
 absl::Status VectorRun::Map(const Piece& piece) {
-  const auto is_bits = [&](size_t source) { return op_.form == kChoose && source == 0; };
-  Tensors reads;
-  for (size_t i = 0; i < sources_.size(); ++i) {
-    if (sources_[i].scalar != nullptr) continue;
-    reads.push_back(is_bits(i) ? BitsOf(sources_[i], piece)
-                               : PieceOf(sources_[i], SizeOf(source_), piece));
-  }
-  const LocalTensor result = op_.form == kCompare ? BitsOf(call_.result, piece)
-                                                  : PieceOf(call_.result, SizeOf(result_), piece);
-  // What a Select writes depends on its bits, so for now only its sources' places are checked.
-  const LocalTensor written = op_.form == kChoose ? result.First(0) : result;
-  RETURN_IF_ERROR(
-      core_.Access({.name = op_.name, .reads = reads, .writes = {written}, .passes_gaps = true}));
-
-  const int64_t shift = FirstBit(piece) % 8;
-  std::vector<std::byte> conditions;
+  absl::InlinedVector<Data, 3> values(sources_.size());
+  absl::InlinedVector<Range, 3> ranges(sources_.size());
   absl::InlinedVector<eval::Elements, 3> operands;
-  // Scalars come after the tensors.
   for (size_t i = 0; i < sources_.size(); ++i) {
-    if (sources_[i].scalar != nullptr) {
-      operands.push_back({source_, static_cast<const std::byte*>(sources_[i].scalar), true});
-    } else if (is_bits(i)) {
-      const std::byte* const bits = core_.data(reads[i]);
-      const int64_t period = call_.mode == kReusesBits ? lanes_ : piece.count;
-      for (int64_t lane = 0; lane < piece.count; ++lane) {
-        const int64_t bit = shift + lane % period;
-        conditions.push_back(bits[bit / 8] >> (bit % 8) & std::byte{1});
-      }
-      RETURN_IF_ERROR(AccessChosen(piece, conditions, reads, result));
-      operands.push_back({DType::kBool, conditions.data()});
-    } else {
-      operands.push_back({source_, core_.data(reads[i])});
+    const auto* const scalar = static_cast<const std::byte*>(sources_[i].operand.scalar);
+    if (scalar == nullptr) {
+      ASSIGN_OR_RETURN(ranges[i], Read(sources_[i], piece, values[i]));
     }
+    operands.push_back(
+        {sources_[i].dtype, scalar != nullptr ? scalar : values[i].data(), scalar != nullptr});
   }
-  // The result may overlap a source.
-  const Buffer out = Buffer::Allocate(piece.count * SizeOf(result_));
-  op_.compute({op_.primitive, call_.mode, result_, operands, out.data(), piece.count});
-  std::byte* const target = core_.data(result);
-  if (op_.form != kCompare) {
-    std::memcpy(target, out.data(), result.bytes);
-    return absl::OkStatus();
+  const int64_t size = SizeOf(result_.dtype);
+  Data out(piece.count * size);
+  op_.compute({op_.primitive, static_cast<int>(call_.mode), result_.dtype, operands, out.data(),
+               piece.count, piece.repeat * lanes_ + piece.lane});
+  if (op_.form != kChoose) {
+    for (const Data& value : values) out.Inherit(value, piece.count);
+  } else if (!std::ranges::all_of(values, &Data::is_sure)) {
+    // A lane is as well defined as its bit and the source that the bit picks.
+    for (int64_t lane = 0; lane < piece.count; ++lane) {
+      out.SetMark(
+          lane * size, size,
+          values[values[0].data()[lane] == std::byte{1} ? 1 : 2].WorstOf(lane * size, size));
+    }
+    out.Inherit(values[0], piece.count);
   }
-  for (int64_t lane = 0; lane < piece.count; ++lane) {
-    const int64_t bit = shift + lane;
-    // The last byte's further bits are cleared.
-    target[bit / 8] &= std::byte((1 << (bit % 8)) - 1);
-    target[bit / 8] |= out.data()[lane] << (bit % 8);
-  }
+  ASSIGN_OR_RETURN(const Range result, Write(piece, out));
+  for (const Range& source : ranges) CheckOverlap(piece, source, result);
+  written_.Add(result);
   return absl::OkStatus();
 }
 
-// A lane of the result is as well defined as its bit and the source that the bit picks.
-absl::Status VectorRun::AccessChosen(const Piece& piece, absl::Span<const std::byte> conditions,
-                                     const Tensors& reads, const LocalTensor& result) {
-  const int64_t size = SizeOf(source_);
-  const int64_t period = call_.mode == kReusesBits ? lanes_ : piece.count;
-  const auto byte_of = [&](int64_t lane) { return (FirstBit(piece) % 8 + lane % period) / 8; };
-  for (int64_t begin = 0, end = 0; begin < piece.count; begin = end) {
-    while (end < piece.count && conditions[end] == conditions[begin] &&
-           byte_of(end) == byte_of(begin)) {
-      ++end;
-    }
-    const auto lanes_of = [&](const LocalTensor& x) {
-      return x.Slice(begin * size, (end - begin) * size);
-    };
-    Tensors used{reads[0].Slice(byte_of(begin), 1)};
-    const size_t chosen = conditions[begin] == std::byte{1} ? 1 : 2;
-    if (chosen < reads.size()) used.push_back(lanes_of(reads[chosen]));
-    RETURN_IF_ERROR(core_.Access(
-        {.name = op_.name, .reads = used, .writes = {lanes_of(result)}, .passes_gaps = true}));
+// The unit reads ahead of its writes by an unknown amount. So an element's result may replace that
+// element, or earlier ones if it is narrower, and no other element of a source.
+void VectorRun::CheckOverlap(const Piece& piece, Range source, Range result) {
+  const bool is_in_place =
+      source.begin == result.begin && (result.size() <= source.size() || piece.count <= lanes_);
+  if (source.size() == 0 || is_in_place) return;
+  const bool is_narrowed = result.size() < source.size() && result.begin < source.begin;
+  if ((source.Overlaps(result) && !is_narrowed) || written_.Overlaps(source)) {
+    core_.Report(
+        Finding::Kind::kOverlap, call_.name,
+        "'s destination overlaps a source in part, so it may overwrite elements before it reads"
+        " them. Operands must overlap wholly or not at all");
   }
-  return absl::OkStatus();
 }
 
 absl::Status VectorRun::Reduce(absl::Span<const Piece> pieces) {
@@ -196,45 +240,59 @@ absl::Status VectorRun::Reduce(absl::Span<const Piece> pieces) {
 }
 
 absl::Status VectorRun::ReduceGroup(absl::Span<const Piece> pieces, int64_t position) {
-  const int64_t size = SizeOf(source_);
-  std::vector<std::byte> terms;
-  for (const Piece& piece : pieces) {
-    const LocalTensor part = PieceOf(sources_[0], size, piece);
-    RETURN_IF_ERROR(core_.Access({.name = op_.name, .reads = {part}}));
-    terms.insert(terms.end(), core_.data(part), core_.data(part) + part.bytes);
-  }
+  enum Order : uint8_t { kValue, kValueIndex, kIndexValue, kIndex };
+  const DType dtype = sources_[0].dtype;
+  const int64_t size = SizeOf(dtype);
+  Data terms;
+  for (const Piece& piece : pieces) RETURN_IF_ERROR(Read(sources_[0], piece, terms).status());
   if (op_.form == kReduceAll) {
-    const LocalTensor work = TensorAt(sources_[1].tensor, Repeats() * size);
-    RETURN_IF_ERROR(core_.Access({.name = absl::StrCat(op_.name, "'s work"), .writes = {work}}));
-    core_.buffer().Spoil(work);
+    Data garbage(Repeats() * size);
+    garbage.SetMark(0, garbage.size(), kUnwritten);
+    const LocalTensor work = TensorAt(sources_[1].operand.tensor, garbage.size());
+    RETURN_IF_ERROR(effects_.Write(PlaceOf(work), 0, garbage.size(), garbage, 0).status());
   }
-  const bool gives_index = call_.mode != 0 && op_.primitive != Primitive::kAdd;
-  const LocalTensor result =
-      TensorAt(call_.result.tensor, 0).Slice(position * size, gives_index ? 2 * size : size);
-  RETURN_IF_ERROR(core_.Access({.name = op_.name, .writes = {result}}));
-  op_.compute({op_.primitive,
-               gives_index ? 1 : 0,
-               result_,
-               {{source_, terms.data()}},
-               core_.data(result),
-               std::ssize(terms) / size});
-  return absl::OkStatus();
+  Data value(size);
+  op_.compute(
+      {op_.primitive, 0, dtype, {{dtype, terms.data()}}, value.data(), terms.size() / size});
+  const int64_t order = op_.primitive == Primitive::kAdd ? int64_t{kValue} : call_.mode;
+  int64_t index = order == kValue
+                      ? 0
+                      : IndexOf({dtype, value.data()}, {dtype, terms.data()}, terms.size() / size);
+  const Piece* piece = pieces.data();
+  while (index >= piece->count) index -= (piece++)->count;
+  index += piece->lane + (op_.form == kReduceAll ? piece->repeat * lanes_ : 0);
+  Data out;
+  if (order == kIndexValue || order == kIndex) out.Append(&index, order == kIndex ? 4 : size);
+  if (order != kIndex) out.Append(value.data(), size);
+  if (order == kValueIndex) out.Append(&index, size);
+  out.SetMark(0, out.size(), terms.WorstOf(0, terms.size()));
+  return effects_.Write(call_.result.tensor, position * out.size(), out.size(), out, 0).status();
 }
 
 }  // namespace
 
-absl::Status RunVectorCall(Core& core, const abi::VectorCall& call) {
+absl::StatusOr<int64_t> RunVectorCall(CoreState& state, const abi::VectorCall& call) {
+  Core& core = state.core;
+  ASSIGN_OR_RETURN(const bool is_here, HasSpace(core, call.name, Space::kUnified));
+  if (!is_here) return 0;
+  for (int i = -1; i < call.source_count; ++i) {
+    const Space space = SpaceOf(core, (i < 0 ? call.result : call.sources[i]).tensor);
+    if (space == Space::kUnified) continue;
+    return Mistake(core.site(), call.name,
+                   " works in the unified buffer, but one of its tensors is in the ", Name(space));
+  }
+  if (IsGather(call.name)) return RunGather(state, call);
+  if (IsRowCall(call.name)) {
+    RETURN_IF_ERROR(RunRowCall(state, call));
+    return 0;
+  }
   const VectorOp* const op = FindVectorOp(call.name);
   if (op == nullptr) {
     return Mistake(core.site(), "this opkiln has no ", call.name,
                    "; build the plugin again with it");
   }
-  const absl::StatusOr<DType> source = DTypeFromOnnx(call.sources[call.source_count - 1].dtype);
-  const absl::StatusOr<DType> result =
-      op->form == kCompare ? DType::kBool : DTypeFromOnnx(call.result.dtype);
-  if (!source.ok() || !result.ok()) return Mistake(core.site(), call.name, " takes only numbers");
-  RETURN_IF_ERROR(CheckDTypes(core.site(), core.soc(), *op, *source, *result));
-  return VectorRun(core, call, *op, *source, *result).Run();
+  RETURN_IF_ERROR(VectorRun(state, call, *op).Run());
+  return 0;
 }
 
 }  // namespace opkiln::sim

@@ -59,6 +59,76 @@ void Fill(const Job& job) { eval::Duplicate(job.sources[0], job.out, job.count);
 
 void Relu(const Job& job) { Finish(job, kMax, {job.sources[0], Constant(0.0, job.result).get()}); }
 
+void ThenRelu(const Job& job) {
+  const Scratch plain = Apply(job.primitive, job.result, job.sources, job.count);
+  Finish(job, kMax, {plain.get(), Constant(0.0, job.result).get()});
+}
+
+void LeakyRelu(const Job& job) {
+  const Elements x = job.sources[0];
+  const Scratch is_negative = Apply(kLess, kBool, {x, Constant(0.0, x.dtype).get()}, job.count);
+  const Scratch scaled = Apply(kMul, job.result, job.sources, job.count);
+  Finish(job, kSelect, {is_negative.get(), scaled.get(), x});
+}
+
+// Rounds once. The last source is the destination, which is the term or else a factor.
+template <bool kAddsDestination, bool kHasRelu>
+void MultiplyAdd(const Job& job) {
+  const DType wide = IsFloat(job.result) ? kFloat32 : job.result;
+  const auto widened = [&](int source) {
+    return Apply(kCast, wide, {job.sources[source]}, job.count);
+  };
+  const Scratch sum = Apply(kMulAdd, wide,
+                            {widened(0).get(), widened(kAddsDestination ? 1 : 2).get(),
+                             widened(kAddsDestination ? 2 : 1).get()},
+                            job.count);
+  Finish(job, kCast,
+         {kHasRelu ? Apply(kMax, wide, {sum.get(), Constant(0.0, wide).get()}, job.count).get()
+                   : sum.get()});
+}
+
+// The library's functions are worked out in float64, and rounded once.
+void InFloat64(const Job& job,
+               absl::FunctionRef<double(int64_t index, double x, double y)> function) {
+  const Scratch x = Apply(kCast, kFloat64, {job.sources.front()}, job.count);
+  const Scratch y = Apply(kCast, kFloat64, {job.sources.back()}, job.count);
+  auto* const values = reinterpret_cast<double*>(x.bytes.data());
+  for (int64_t i = 0; i < job.count; ++i) {
+    values[i] =
+        function(job.first + i, values[i], reinterpret_cast<const double*>(y.bytes.data())[i]);
+  }
+  Finish(job, kCast, {x.get()});
+}
+
+template <double (*kFunction)(double)>
+void OfOne(const Job& job) {
+  InFloat64(job, [](int64_t, double x, double) { return kFunction(x); });
+}
+
+template <double (*kFunction)(double, double)>
+void OfTwo(const Job& job) {
+  InFloat64(job, [](int64_t, double x, double y) { return kFunction(x, y); });
+}
+
+// The step is the second source, or else 1.
+void Progression(const Job& job) {
+  InFloat64(job, [&](int64_t index, double first, double step) {
+    return first + static_cast<double>(index) * (job.sources.size() > 1 ? step : 1);
+  });
+}
+
+double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double Swish(double x, double beta) { return x * Sigmoid(beta * x); }
+double Silu(double x) { return Swish(x, 1); }
+double Gelu(double x) { return x * Sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x)); }
+double FasterGelu(double x) { return Swish(x, 1.702); }
+double Frac(double x) { return x - std::trunc(x); }
+double Sign(double x) { return x == 0 || std::isnan(x) ? 0 : std::copysign(1.0, x); }
+
+void Same(const Job& job) {
+  std::memcpy(job.out, job.sources[0].data, job.count * SizeOf(job.result));
+}
+
 void Reciprocal(const Job& job) {
   Finish(job, kDiv, {Constant(1.0, job.result).get(), job.sources[0]});
 }
@@ -90,7 +160,7 @@ void Compare(const Job& job) {
 
 // A float that is too large to have a fraction stays as it is, as does NaN.
 void RoundInPlace(const Job& job, dsl::Rounding rounding) {
-  const Scratch x = Apply(kCast, kFloat32, job.sources, job.count);
+  const Scratch x = Apply(kCast, kFloat32, {job.sources[0]}, job.count);
   const Scratch integers(kInt32, job.count);
   eval::Round(x.get(), kInt32, rounding, integers.bytes.data(), job.count);
   const Scratch whole = Apply(kCast, kFloat32, {integers.get()}, job.count);
@@ -113,6 +183,7 @@ void Saturate(const Job& job) {
   Finish(job, kCast, {within.get()});
 }
 
+// The second source is SetDeqScale's, if it is a float.
 void Cast(const Job& job) {
   using enum dsl::Rounding;
   constexpr std::array kByMode{
@@ -120,7 +191,12 @@ void Cast(const Job& job) {
       dsl::Rounding::kTrunc, kOdd};
   const dsl::Rounding rounding = kByMode[job.mode % kByMode.size()];
   const DType from = job.sources[0].dtype;
-  if (from == job.result && IsFloat(from) && job.mode != 0) {
+  if (job.sources[1].dtype == kFloat32) {
+    const Scratch scale = Apply(kCast, kFloat64, {job.sources[1]}, job.count);
+    const Scratch wide = Apply(kCast, kFloat64, {job.sources[0]}, job.count);
+    const Scratch scaled = Apply(kMul, kFloat64, {wide.get(), scale.get()}, job.count);
+    eval::Round(scaled.get(), job.result, rounding, job.out, job.count);
+  } else if (from == job.result && IsFloat(from) && job.mode != 0) {
     RoundInPlace(job, rounding);
   } else if (IsSignedInt(from) && IsSignedInt(job.result) && !Holds(job.result, from)) {
     Saturate(job);
@@ -129,18 +205,12 @@ void Cast(const Job& job) {
   }
 }
 
-// `count` is that of the terms. With a mode, the index of the first that equals the result follows.
+// `count` is that of the terms.
 void Reduce(const Job& job) {
   const Scratch terms = Apply(kCast, kFloat32, job.sources, job.count);
-  float total = 0;
-  auto* const total_bytes = reinterpret_cast<std::byte*>(&total);
-  eval::Reduce(job.primitive, {kFloat32, terms.bytes.data(), job.count}, total_bytes);
-  eval::Evaluate(kCast, job.result, {{kFloat32, total_bytes}}, job.out, 1);
-  if (job.mode == 0) return;
-  const auto* const first = reinterpret_cast<const float*>(terms.bytes.data());
-  const auto is_it = [&](float term) { return term == total || std::isnan(term); };
-  const int64_t index = std::find_if(first, first + job.count, is_it) - first;
-  std::memcpy(job.out + SizeOf(job.result), &index, SizeOf(job.result));
+  const Scratch total(kFloat32, 1);
+  eval::Reduce(job.primitive, {kFloat32, terms.bytes.data(), job.count}, total.bytes.data());
+  eval::Evaluate(kCast, job.result, {total.get()}, job.out, 1);
 }
 
 DTypeSet Arithmetic(const VectorUnit& unit) { return unit.arithmetic; }
@@ -148,46 +218,95 @@ DTypeSet WithScalar(const VectorUnit& unit) { return unit.scalar_arithmetic; }
 DTypeSet Division(const VectorUnit& unit) { return unit.division; }
 DTypeSet Transcendental(const VectorUnit& unit) { return unit.transcendental; }
 DTypeSet Reals(const VectorUnit& /*unit*/) { return {kFloat16, kFloat32}; }
+DTypeSet Shifted(const VectorUnit& /*unit*/) { return {kInt16, kUint16, kInt32, kUint32}; }
+DTypeSet Counted(const VectorUnit& /*unit*/) { return {kInt16, kInt32, kFloat16, kFloat32}; }
 DTypeSet Any(const VectorUnit& /*unit*/) { return kAllDTypes; }
 
 constexpr int64_t kSlow = CostModel::kSlowRepeat;
 constexpr int64_t kAcross = CostModel::kReduceRepeat;
+// A polynomial or two.
+constexpr int64_t kLibrary = 16;
 
 // clang-format off
 constexpr auto kOps = std::to_array<VectorOp>({
-    {"Add",            kMap,          Arithmetic,     kAdd,    1,       Plain},
-    {"Sub",            kMap,          Arithmetic,     kSub,    1,       Plain},
-    {"Mul",            kMap,          Arithmetic,     kMul,    1,       Plain},
-    {"Max",            kMap,          Arithmetic,     kMax,    1,       Plain},
-    {"Min",            kMap,          Arithmetic,     kMin,    1,       Plain},
-    {"Relu",           kMap,          Arithmetic,     kMax,    1,       Relu},
-    {"Adds",           kMap,          WithScalar,     kAdd,    1,       Plain},
-    {"Muls",           kMap,          WithScalar,     kMul,    1,       Plain},
-    {"Maxs",           kMap,          WithScalar,     kMax,    1,       Plain},
-    {"Mins",           kMap,          WithScalar,     kMin,    1,       Plain},
-    {"Div",            kMap,          Division,       kDiv,    kSlow,   Plain},
-    {"Sqrt",           kMap,          Division,       kSqrt,   kSlow,   Plain},
-    {"Rsqrt",          kMap,          Division,       kSqrt,   kSlow,   Rsqrt},
-    {"Reciprocal",     kMap,          Division,       kDiv,    kSlow,   Reciprocal},
-    {"Abs",            kMap,          Division,       kAbs,    1,       Plain},
-    {"Exp",            kMap,          Transcendental, kExp,    kSlow,   Plain},
-    {"Ln",             kMap,          Transcendental, kLog,    kSlow,   Plain},
-    {"And",            kMap,          Any,            kAnd,    1,       OnBytes},
-    {"Or",             kMap,          Any,            kOr,     1,       OnBytes},
-    {"Not",            kMap,          Any,            kXor,    1,       OnBytes},
-    {"Duplicate",      kMap,          Any,            kScalar, 1,       Fill},
-    {"Cast",           kConvert,      Any,            kCast,   1,       Cast},
-    {"Compare",        kCompare,      Transcendental, kLess,   1,       Compare},
-    {"CompareScalar",  kCompare,      Transcendental, kLess,   1,       Compare},
-    {"Select",         kChoose,       Transcendental, kSelect, 1,       Plain},
-    {"ReduceSum",      kReduceAll,    Reals,          kAdd,    kAcross, Reduce},
-    {"ReduceMax",      kReduceAll,    Reals,          kMax,    kAcross, Reduce},
-    {"ReduceMin",      kReduceAll,    Reals,          kMin,    kAcross, Reduce},
-    {"WholeReduceSum", kReduceRepeat, Reals,          kAdd,    kAcross, Reduce},
-    {"BlockReduceSum", kReduceBlock,  Reals,          kAdd,    kAcross, Reduce},
-    {"BlockReduceMax", kReduceBlock,  Reals,          kMax,    kAcross, Reduce},
-    {"BlockReduceMin", kReduceBlock,  Reals,          kMin,    kAcross, Reduce},
-    {"PairReduceSum",  kReducePair,   Reals,          kAdd,    kAcross, Reduce},
+    {"Add",              kMap,          Arithmetic,     kAdd,        1,        Plain},
+    {"Sub",              kMap,          Arithmetic,     kSub,        1,        Plain},
+    {"Mul",              kMap,          Arithmetic,     kMul,        1,        Plain},
+    {"Max",              kMap,          Arithmetic,     kMax,        1,        Plain},
+    {"Min",              kMap,          Arithmetic,     kMin,        1,        Plain},
+    {"Relu",             kMap,          Arithmetic,     kMax,        1,        Relu},
+    {"Adds",             kMap,          WithScalar,     kAdd,        1,        Plain},
+    {"Muls",             kMap,          WithScalar,     kMul,        1,        Plain},
+    {"Maxs",             kMap,          WithScalar,     kMax,        1,        Plain},
+    {"Mins",             kMap,          WithScalar,     kMin,        1,        Plain},
+    {"Div",              kMap,          Division,       kDiv,        kSlow,    Plain},
+    {"Sqrt",             kMap,          Division,       kSqrt,       kSlow,    Plain},
+    {"Rsqrt",            kMap,          Division,       kSqrt,       kSlow,    Rsqrt},
+    {"Reciprocal",       kMap,          Division,       kDiv,        kSlow,    Reciprocal},
+    {"Abs",              kMap,          Division,       kAbs,        1,        Plain},
+    {"Exp",              kMap,          Transcendental, kExp,        kSlow,    Plain},
+    {"Ln",               kMap,          Transcendental, kLog,        kSlow,    Plain},
+    {"And",              kMap,          Any,            kAnd,        1,        OnBytes},
+    {"Or",               kMap,          Any,            kOr,         1,        OnBytes},
+    {"Not",              kMap,          Any,            kXor,        1,        OnBytes},
+    {"Duplicate",        kMap,          Any,            kScalar,     1,        Fill},
+    {"AddRelu",          kMap,          Arithmetic,     kAdd,        1,        ThenRelu},
+    {"SubRelu",          kMap,          Arithmetic,     kSub,        1,        ThenRelu},
+    {"LeakyRelu",        kMap,          Reals,          kMul,        1,        LeakyRelu},
+    {"Axpy",             kMap,          Reals,          kMulAdd,     1,        MultiplyAdd<true, false>},
+    {"MulAddDst",        kMap,          Reals,          kMulAdd,     1,        MultiplyAdd<true, false>},
+    {"FusedMulAdd",      kMap,          Reals,          kMulAdd,     1,        MultiplyAdd<false, false>},
+    {"FusedMulAddRelu",  kMap,          Reals,          kMulAdd,     1,        MultiplyAdd<false, true>},
+    {"ShiftLeft",        kMap,          Shifted,        kShiftLeft,  1,        Plain},
+    {"ShiftRight",       kMap,          Shifted,        kShiftRight, 1,        Plain},
+    {"Xor",              kMap,          Any,            kXor,        kSlow,    OnBytes},
+    {"Copy",             kMap,          Any,            kBitcast,    1,        Same},
+    {"CreateVecIndex",   kMap,          Counted,        kCast,       1,        Progression},
+    {"ArithProgression", kMap,          Counted,        kCast,       1,        Progression},
+    {"Power",            kMap,          Counted,        kCast,       kLibrary, OfTwo<std::pow>},
+    {"Fmod",             kMap,          Reals,          kCast,       kLibrary, OfTwo<std::fmod>},
+    {"Swish",            kMap,          Reals,          kCast,       kLibrary, OfTwo<Swish>},
+    {"Sigmoid",          kMap,          Reals,          kCast,       kLibrary, OfOne<Sigmoid>},
+    {"Silu",             kMap,          Reals,          kCast,       kLibrary, OfOne<Silu>},
+    {"Gelu",             kMap,          Reals,          kCast,       kLibrary, OfOne<Gelu>},
+    {"FasterGelu",       kMap,          Reals,          kCast,       kLibrary, OfOne<FasterGelu>},
+    {"Tanh",             kMap,          Reals,          kCast,       kLibrary, OfOne<std::tanh>},
+    {"Erf",              kMap,          Reals,          kCast,       kLibrary, OfOne<std::erf>},
+    {"Erfc",             kMap,          Reals,          kCast,       kLibrary, OfOne<std::erfc>},
+    {"Sin",              kMap,          Reals,          kCast,       kLibrary, OfOne<std::sin>},
+    {"Cos",              kMap,          Reals,          kCast,       kLibrary, OfOne<std::cos>},
+    {"Tan",              kMap,          Reals,          kCast,       kLibrary, OfOne<std::tan>},
+    {"Asin",             kMap,          Reals,          kCast,       kLibrary, OfOne<std::asin>},
+    {"Acos",             kMap,          Reals,          kCast,       kLibrary, OfOne<std::acos>},
+    {"Atan",             kMap,          Reals,          kCast,       kLibrary, OfOne<std::atan>},
+    {"Sinh",             kMap,          Reals,          kCast,       kLibrary, OfOne<std::sinh>},
+    {"Cosh",             kMap,          Reals,          kCast,       kLibrary, OfOne<std::cosh>},
+    {"Asinh",            kMap,          Reals,          kCast,       kLibrary, OfOne<std::asinh>},
+    {"Acosh",            kMap,          Reals,          kCast,       kLibrary, OfOne<std::acosh>},
+    {"Atanh",            kMap,          Reals,          kCast,       kLibrary, OfOne<std::atanh>},
+    {"Log",              kMap,          Reals,          kCast,       kSlow,    OfOne<std::log>},
+    {"Log2",             kMap,          Reals,          kCast,       kSlow,    OfOne<std::log2>},
+    {"Log10",            kMap,          Reals,          kCast,       kSlow,    OfOne<std::log10>},
+    {"Floor",            kMap,          Reals,          kCast,       kSlow,    OfOne<std::floor>},
+    {"Ceil",             kMap,          Reals,          kCast,       kSlow,    OfOne<std::ceil>},
+    {"Round",            kMap,          Reals,          kCast,       kSlow,    OfOne<std::nearbyint>},
+    {"Trunc",            kMap,          Reals,          kCast,       kSlow,    OfOne<std::trunc>},
+    {"Frac",             kMap,          Reals,          kCast,       kSlow,    OfOne<Frac>},
+    {"Sign",             kMap,          Reals,          kCast,       kSlow,    OfOne<Sign>},
+    {"Cast",             kConvert,      Any,            kCast,       1,        Cast},
+    {"Compare",          kCompare,      Transcendental, kLess,       1,        Compare},
+    {"CompareScalar",    kCompare,      Transcendental, kLess,       1,        Compare},
+    {"Select",           kChoose,       Transcendental, kSelect,     1,        Plain},
+    {"ReduceSum",        kReduceAll,    Reals,          kAdd,        kAcross,  Reduce},
+    {"ReduceMax",        kReduceAll,    Reals,          kMax,        kAcross,  Reduce},
+    {"ReduceMin",        kReduceAll,    Reals,          kMin,        kAcross,  Reduce},
+    {"WholeReduceSum",   kReduceRepeat, Reals,          kAdd,        kAcross,  Reduce},
+    {"WholeReduceMax",   kReduceRepeat, Reals,          kMax,        kAcross,  Reduce},
+    {"WholeReduceMin",   kReduceRepeat, Reals,          kMin,        kAcross,  Reduce},
+    {"BlockReduceSum",   kReduceBlock,  Reals,          kAdd,        kAcross,  Reduce},
+    {"BlockReduceMax",   kReduceBlock,  Reals,          kMax,        kAcross,  Reduce},
+    {"BlockReduceMin",   kReduceBlock,  Reals,          kMin,        kAcross,  Reduce},
+    {"PairReduceSum",    kReducePair,   Reals,          kAdd,        kAcross,  Reduce},
 });
 // clang-format on
 
@@ -206,9 +325,9 @@ std::string OnTheScalarPipe(const std::string& socs) {
                       " on the scalar pipe, with GetValue and SetValue");
 }
 
-absl::Status CheckCast(Site site, const Soc& soc, DType from, DType to) {
-  const VectorUnit& unit = soc.vector_unit;
-  if (Converts(unit, from, to)) return absl::OkStatus();
+void CheckCast(const Core& core, DType from, DType to) {
+  const VectorUnit& unit = core.soc().vector_unit;
+  if (Converts(unit, from, to)) return;
   std::string remedy = OnTheScalarPipe(
       SocsWhere([&](const VectorUnit& other) { return Converts(other, from, to); }));
   for (const DType step : {kFloat16, kFloat32}) {
@@ -216,8 +335,8 @@ absl::Status CheckCast(Site site, const Soc& soc, DType from, DType to) {
       remedy = absl::StrCat("Cast to ", Name(step), " first");
     }
   }
-  return Mistake(site, "Cast does not take ", Name(from), " to ", Name(to), " on ", soc.name, ". ",
-                 remedy);
+  core.Report(Finding::Kind::kUnsupported, "Cast", " does not take ", Name(from), " to ", Name(to),
+              " on ", core.soc().name, ". ", remedy);
 }
 
 std::string Remedy(const VectorUnit& unit, const VectorOp& op, DType dtype) {
@@ -250,13 +369,27 @@ const VectorOp* FindVectorOp(absl::string_view name) {
   return op == kOps.end() ? nullptr : op;
 }
 
-absl::Status CheckDTypes(Site site, const Soc& soc, const VectorOp& op, DType source,
-                         DType result) {
-  if (op.form == kConvert) return CheckCast(site, soc, source, result);
-  const DTypeSet taken = op.dtypes(soc.vector_unit);
-  if (taken.Contains(source)) return absl::OkStatus();
-  return Mistake(site, op.name, " does not take ", Name(source), " on ", soc.name, "; it takes ",
-                 taken.ToString(), ". ", Remedy(soc.vector_unit, op, source));
+absl::Status CheckDTypes(const Core& core, const VectorOp& op, DType source, DType result) {
+  const VectorUnit& unit = core.soc().vector_unit;
+  if (op.form == kConvert) CheckCast(core, source, result);
+  if (op.dtypes(unit).Contains(source)) return absl::OkStatus();
+  const std::string lack =
+      absl::StrCat(" does not take ", Name(source), " on ", core.soc().name, "; it takes ",
+                   op.dtypes(unit).ToString(), ". ", Remedy(unit, op, source));
+  if (!op.dtypes(DefaultSoc().vector_unit).Contains(source == kBfloat16 ? kFloat32 : source)) {
+    return Mistake(core.site(), op.name, lack);
+  }
+  core.Report(Finding::Kind::kUnsupported, op.name, lack);
+  return absl::OkStatus();
+}
+
+int64_t IndexOf(Elements extreme, Elements terms, int64_t count) {
+  const double wanted = ToDouble(LoadNumber(extreme.dtype, extreme.data));
+  for (int64_t i = 0; i < count; ++i) {
+    const double term = ToDouble(LoadNumber(terms.dtype, terms.data + i * SizeOf(terms.dtype)));
+    if (term == wanted || std::isnan(term)) return i;
+  }
+  return 0;
 }
 
 }  // namespace opkiln::sim

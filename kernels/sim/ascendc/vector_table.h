@@ -8,7 +8,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "kernels/eval/evaluate.h"
-#include "kernels/sim/site.h"
+#include "kernels/sim/core.h"
 #include "kernels/soc/soc.h"
 
 namespace opkiln::sim {
@@ -33,6 +33,8 @@ struct VectorOp {
     absl::Span<const eval::Elements> sources;
     std::byte* out;  // It overlaps no source.
     int64_t count;
+    // The index of its first element in the whole call.
+    int64_t first = 0;
   };
 
   absl::string_view name;
@@ -48,7 +50,11 @@ struct VectorOp {
 // Null for an unknown name.
 const VectorOp* FindVectorOp(absl::string_view name);
 
-// Refuses a dtype that the SoC's instruction lacks, and says what to do instead.
-absl::Status CheckDTypes(Site site, const Soc& soc, const VectorOp& op, DType source, DType result);
+// Reports a dtype that the SoC's instruction lacks, and says what to do instead. It fails if no SoC
+// has an instruction that is like it.
+absl::Status CheckDTypes(const Core& core, const VectorOp& op, DType source, DType result);
+
+// Of the first of `count` terms that equals `extreme`, or is NaN.
+int64_t IndexOf(eval::Elements extreme, eval::Elements terms, int64_t count);
 
 }  // namespace opkiln::sim

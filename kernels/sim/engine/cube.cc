@@ -7,6 +7,7 @@
 #include "kernels/eval/evaluate.h"
 #include "kernels/eval/products.h"
 #include "kernels/sim/engine/cube_tiling.h"
+#include "kernels/sim/queues.h"
 #include "kernels/tensor/status.h"
 
 namespace opkiln::sim {
@@ -37,32 +38,50 @@ class Bursts {
   int64_t count_ = 0;
 };
 
-// One of the unit's buffers. The host has done with one half before it starts on the other, so the
-// two differ only in their times.
+// One of the unit's buffers, as the host holds it. The host has done with one half before it starts
+// on the other, so it needs only one.
 class Memory {
  public:
-  Memory(const Core& core, int number, DType dtype, int64_t elements)
-      : half_(core.CubeBuffer(2 * number)),
-        other_(core.CubeBuffer((2 * number) + 1)),
-        dtype_(dtype),
-        size_(SizeOf(dtype)),
-        bytes_(elements * size_) {}
+  Memory(DType dtype, int64_t elements)
+      : dtype_(dtype), size_(SizeOf(dtype)), bytes_(elements * size_) {}
 
-  const LocalTensor& half() const { return half_; }
-  const LocalTensor& NextHalf() {
-    std::swap(half_, other_);
-    return half_;
-  }
   DType dtype() const { return dtype_; }
   int64_t size() const { return size_; }
   std::byte* At(int64_t element) { return bytes_.data() + element * size_; }
 
  private:
-  LocalTensor half_;
-  LocalTensor other_;
   DType dtype_;
   int64_t size_;
   std::vector<std::byte> bytes_;
+};
+
+// The same buffer as the core holds it: a queue of two halves, which orders the pipes on its sides.
+class Halves {
+ public:
+  absl::Status Init(Core& core, const CubeBuffer& buffer, Route route) {
+    core_ = &core;
+    ASSIGN_OR_RETURN(queue_, TQue::Create(core, buffer.space, route, 2, buffer.half_bytes, 1));
+    return absl::OkStatus();
+  }
+
+  // Lets go of the present half, if there is one, and takes the other for the producer.
+  absl::Status Next() {
+    if (half_) RETURN_IF_ERROR(queue_->FreeTensor(*half_));
+    ASSIGN_OR_RETURN(half_, queue_->AllocTensor());
+    ASSIGN_OR_RETURN(range_, core_->Locate("AllocTensor", "writes", *half_));
+    return absl::OkStatus();
+  }
+  absl::Status HandOver() {
+    RETURN_IF_ERROR(queue_->EnQue(*half_));
+    return queue_->DeQue().status();
+  }
+  Range range() const { return range_; }
+
+ private:
+  Core* core_ = nullptr;
+  std::optional<TQue> queue_;
+  std::optional<LocalTensor> half_;
+  Range range_;
 };
 
 // On the host, the left factor lies as rows × terms, the right one as blocks × terms × lanes, and
@@ -79,23 +98,34 @@ class CubeRunner {
         right_(launch.routine.Factor(1)),
         store_(launch.routine.exprs.back()) {}
 
+  absl::Status Init() {
+    const auto [l1, l0a, l0b, l0c] = CubeBuffersOf(launch_, cube_);
+    RETURN_IF_ERROR(l1_halves_.Init(core_, l1, {Pipe::kMte2, Pipe::kMte1}));
+    RETURN_IF_ERROR(l0a_halves_.Init(core_, l0a, {Pipe::kMte1, multiplier_}));
+    RETURN_IF_ERROR(l0b_halves_.Init(core_, l0b, {Pipe::kMte1, multiplier_}));
+    return l0c_halves_.Init(core_, l0c, {multiplier_, Pipe::kFix});
+  }
+
   absl::Status RunTile(const Launch::Box& tile, absl::FunctionRef<bool()> yield) {
     const int64_t batch_rows = launch_.cube->batch_rows;
     const int64_t terms = NumElements(sum_.terms);
     const int64_t end = tile.start.rows + tile.size.rows;
     for (box_ = tile; box_.start.rows < end; box_.start.rows += box_.size.rows) {
       box_.size.rows = std::min(end - box_.start.rows, batch_rows - box_.start.rows % batch_rows);
-      l0c_.NextHalf();
+      RETURN_IF_ERROR(l0c_halves_.Next());
       std::memset(l0c_.At(0), 0, blocks() * room_.rows * kCubeLanes * l0c_.size());
       for (int64_t first = 0; first < terms; first += cube_.l1_terms) {
         if (!yield()) return absl::CancelledError("the call was cancelled");
         const int64_t count = std::min(cube_.l1_terms, terms - first);
+        RETURN_IF_ERROR(l1_halves_.Next());
         CopyInLeft(first, count);
         CopyInRight(first, count);
+        RETURN_IF_ERROR(l1_halves_.HandOver());
         for (int64_t next = 0; next < count; next += cube_.l0_terms) {
-          Multiply(next, std::min(cube_.l0_terms, count - next));
+          RETURN_IF_ERROR(Multiply(next, std::min(cube_.l0_terms, count - next)));
         }
       }
+      RETURN_IF_ERROR(l0c_halves_.HandOver());
       CopyOut();
     }
     return absl::OkStatus();
@@ -137,7 +167,7 @@ class CubeRunner {
         to = std::copy_n(from + run.begin, run.size(), to);
       }
     }
-    ScheduleCopyIn(l1_left_, box_.size.rows * count, bursts);
+    IssueCopyIn(0, box_.size.rows * count, bursts);
   }
 
   void CopyInRight(int64_t first, int64_t count) {
@@ -165,16 +195,28 @@ class CubeRunner {
         for (int64_t next = 0; next < together; ++next) copy(block + next, term);
       }
     }
-    ScheduleCopyIn(l1_right_, box_.size.columns * count, bursts);
+    IssueCopyIn(room_.rows * cube_.l1_terms, box_.size.columns * count, bursts);
   }
 
-  void ScheduleCopyIn(Memory& to, int64_t elements, const Bursts& bursts) {
+  // `first` counts the elements before them in the half of L1.
+  void IssueCopyIn(int64_t first, int64_t elements, const Bursts& bursts) {
+    const int64_t start = l1_halves_.range().begin + first * SizeOf(cube_.dtype);
     const int64_t bytes = elements * SizeOf(cube_.dtype);
-    core_.Schedule({.pipe = Pipe::kMte2,
-                    .name = "DataCopy",
-                    .cycles = core_.cost().Copy(bytes, bursts.count()),
-                    .writes = {to.NextHalf()},
-                    .device_bytes = bytes});
+    core_.Issue({.pipe = Pipe::kMte2,
+                 .name = "DataCopy",
+                 .cycles = core_.cost().Copy(bytes, bursts.count()),
+                 .writes = {{start, start + bytes}},
+                 .bytes_read = bytes});
+  }
+
+  absl::Status IssueLoad(Halves& to, int64_t elements) {
+    RETURN_IF_ERROR(to.Next());
+    core_.Issue({Pipe::kMte1,
+                 "LoadData",
+                 CostModel::Load(elements * SizeOf(cube_.dtype)),
+                 {l1_halves_.range()},
+                 {to.range()}});
+    return to.HandOver();
   }
 
   // `lines` runs of `count` terms, each of `width` elements.
@@ -188,7 +230,7 @@ class CubeRunner {
   }
 
   // A last fractal's padding takes time, but is not added: a zero could change a zero's sign.
-  void Multiply(int64_t first, int64_t count) {
+  absl::Status Multiply(int64_t first, int64_t count) {
     const int64_t rows = box_.size.rows;
     LoadData(l1_left_, l0a_, rows, 1, first, count);
     LoadData(l1_right_, l0b_, blocks(), kCubeLanes, first, count);
@@ -197,16 +239,19 @@ class CubeRunner {
           {store_.dtype, l0a_.At(0), l0b_.At(block * count * kCubeLanes), rows, count},
           l0c_.At(block * room_.rows * kCubeLanes));
     }
-    const bool is_scalar = !cube_.fallback.empty();
+    RETURN_IF_ERROR(IssueLoad(l0a_halves_, rows * count));
+    RETURN_IF_ERROR(IssueLoad(l0b_halves_, box_.size.columns * count));
     // Two loads and a multiply-add.
     const int64_t operations = 3 * rows * box_.size.columns * count;
     const int64_t fractals =
         CeilDiv(rows, kFractalSide) * blocks() * CeilDiv(count, FractalTerms(cube_.dtype));
-    core_.Schedule({.pipe = is_scalar ? Pipe::kScalar : Pipe::kCube,
-                    .name = "Mmad",
-                    .cycles = is_scalar ? CostModel::Scalar(operations) : CostModel::Cube(fractals),
-                    .reads = {l1_left_.half(), l1_right_.half()},
-                    .writes = {l0c_.half()}});
+    core_.Issue({.pipe = multiplier_,
+                 .name = "Mmad",
+                 .cycles = multiplier_ == Pipe::kCube ? CostModel::Cube(fractals)
+                                                      : CostModel::Scalar(operations),
+                 .reads = {l0a_halves_.range(), l0b_halves_.range()},
+                 .writes = {l0c_halves_.range()}});
+    return absl::OkStatus();
   }
 
   void CopyOut() {
@@ -220,11 +265,11 @@ class CubeRunner {
       }
     }
     const int64_t bytes = box_.size.elements() * l0c_.size();
-    core_.Schedule({.pipe = Pipe::kMte3,
-                    .name = "Fixpipe",
-                    .cycles = core_.cost().Copy(bytes, bursts.count()),
-                    .reads = {l0c_.half()},
-                    .device_bytes = bytes});
+    core_.Issue({.pipe = Pipe::kFix,
+                 .name = "Fixpipe",
+                 .cycles = core_.cost().Copy(bytes, bursts.count()),
+                 .reads = {l0c_halves_.range()},
+                 .bytes_written = bytes});
   }
 
   const Launch& launch_;
@@ -238,11 +283,16 @@ class CubeRunner {
   // A tile, in whole fractals.
   const Launch::Size room_{.rows = RoundUp(launch_.tile.rows, kFractalSide),
                            .columns = RoundUp(launch_.tile.columns, kFractalSide)};
-  Memory l1_left_{core_, 0, left_.dtype, room_.rows* cube_.l1_terms};
-  Memory l1_right_{core_, 1, right_.dtype, room_.columns* cube_.l1_terms};
-  Memory l0a_{core_, 2, store_.dtype, room_.rows* cube_.l0_terms};
-  Memory l0b_{core_, 3, store_.dtype, room_.columns* cube_.l0_terms};
-  Memory l0c_{core_, 4, store_.dtype, room_.elements()};
+  Memory l1_left_{left_.dtype, room_.rows* cube_.l1_terms};
+  Memory l1_right_{right_.dtype, room_.columns* cube_.l1_terms};
+  Memory l0a_{store_.dtype, room_.rows* cube_.l0_terms};
+  Memory l0b_{store_.dtype, room_.columns* cube_.l0_terms};
+  Memory l0c_{store_.dtype, room_.elements()};
+  const Pipe multiplier_ = cube_.fallback.empty() ? Pipe::kCube : Pipe::kScalar;
+  Halves l1_halves_;
+  Halves l0a_halves_;
+  Halves l0b_halves_;
+  Halves l0c_halves_;
   // The rows of the tile that share their right factor.
   Launch::Box box_;
   // The bytes of a row of the left factor that L1 takes next.
@@ -254,6 +304,7 @@ class CubeRunner {
 absl::Status RunOnCube(const Launch& launch, absl::Span<const Buffer> buffers, Core& core,
                        int64_t begin, int64_t end, absl::FunctionRef<bool()> yield) {
   CubeRunner runner(launch, buffers, core);
+  RETURN_IF_ERROR(runner.Init());
   for (int64_t tile = begin; tile < end; ++tile) {
     RETURN_IF_ERROR(runner.RunTile(launch.BoxOf(launch.grid(), tile), yield));
   }

@@ -4,13 +4,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/sim/engine/instruction_set.h"
-#include "kernels/sim/instruction.h"
 
 namespace opkiln::sim {
 namespace {
 
-// Of L0A, and of L0B, on every SoC.
-constexpr int64_t kL0Bytes = int64_t{64} << 10;
 constexpr int64_t kMostRows = 8 * kFractalSide;
 
 const Expr& SumOf(const LoopNest& nest) { return nest.routine.exprs[nest.routine.Contraction()]; }
@@ -68,10 +65,10 @@ std::array<CubeBuffer, 4> CubeBuffersOf(const LoopNest& nest, const Script::Cube
   const int64_t rows = RoundUp(nest.tile.rows, kFractalSide);
   const int64_t columns = RoundUp(nest.tile.columns, kFractalSide);
   const int64_t size = SizeOf(cube.dtype);
-  return {{{"L1", (rows + columns) * cube.l1_terms * size},
-           {"L0A", rows * cube.l0_terms * size},
-           {"L0B", columns * cube.l0_terms * size},
-           {"L0C", rows * columns * SizeOf(SumOf(nest).dtype)}}};
+  return {{{Space::kL1, (rows + columns) * cube.l1_terms * size},
+           {Space::kL0A, rows * cube.l0_terms * size},
+           {Space::kL0B, columns * cube.l0_terms * size},
+           {Space::kL0C, rows * columns * SizeOf(SumOf(nest).dtype)}}};
 }
 
 }  // namespace opkiln::sim

@@ -6,8 +6,8 @@
 #include <array>
 #include <cstdint>
 
-#include "absl/strings/string_view.h"
 #include "kernels/sim/engine/script.h"
+#include "kernels/sim/local_memory.h"
 #include "kernels/soc/soc.h"
 
 namespace opkiln::sim {
@@ -21,7 +21,7 @@ int64_t FractalTerms(DType dtype);
 Script TileForCube(const Soc& soc, LoopNest& nest);
 
 struct CubeBuffer {
-  absl::string_view name;
+  Space space;
   int64_t half_bytes = 0;
 };
 std::array<CubeBuffer, 4> CubeBuffersOf(const LoopNest& nest, const Script::Cube& cube);

@@ -84,8 +84,8 @@ class Printer {
     absl::StrAppendFormat(&text_, "\n  %d terms, in fractals of %d x %d x %d %s\n",
                           NumElements(nest_.cube->contraction->terms), kFractalSide, kFractalSide,
                           FractalTerms(cube.dtype), Name(cube.dtype));
-    for (const auto& [name, bytes] : CubeBuffersOf(nest_, cube)) {
-      absl::StrAppendFormat(&text_, "    %-4s 2 x %d bytes\n", name, bytes);
+    for (const auto& [space, bytes] : CubeBuffersOf(nest_, cube)) {
+      absl::StrAppendFormat(&text_, "    %-4s 2 x %d bytes\n", Name(space), bytes);
     }
     const Routine& routine = nest_.routine;
     absl::StrAppendFormat(&text_,
@@ -133,6 +133,7 @@ class Printer {
   std::vector<std::string> Arguments(const Script::Instruction& instruction) const {
     const Script::Opcode opcode = instruction.opcode;
     if (opcode <= kFreeTensor) return {names_[*instruction.result.place]};
+    if (opcode <= kMte2ToVector) return {opcode == kMte2ToVector ? "MTE2_V" : "V_MTE2"};
     std::vector<std::string> words{instruction.result.place ? Print(instruction.result)
                                                             : Memory(instruction.access)};
     if (opcode == kCopyIn || opcode == kGather) words.push_back(Memory(instruction.access));
@@ -168,6 +169,8 @@ std::string NameOf(const Script::Instruction& instruction) {
     case kEnQue:       return "EnQue";
     case kDeQue:       return "DeQue";
     case kFreeTensor:  return "FreeTensor";
+    case kVectorToMte2:
+    case kMte2ToVector: return "SetWaitFlag";
     case kCopyIn:
     case kCopyOut:     return "DataCopyPad";
     case kCompute:     return NameOf(primitive) + (takes_number && has_scalar_form ? "s" : "");

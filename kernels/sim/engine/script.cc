@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "kernels/sim/instruction.h"
+#include "kernels/soc/soc.h"
 
 namespace opkiln::sim {
 

@@ -59,6 +59,9 @@ struct Script {
     kEnQue,
     kDeQue,
     kFreeTensor,
+    // A SetFlag and a WaitFlag, around a copy that no queue orders.
+    kVectorToMte2,
+    kMte2ToVector,
     kCopyIn,
     kCopyOut,
     kCompute,  // An elementwise primitive.

@@ -55,7 +55,7 @@ class Runner {
       }
     }
     for (const Held& place : places_) {
-      if (place.queue) RETURN_IF_ERROR(place.queue->CheckAllFreed());
+      if (place.queue) place.queue->ReportLeaks();
     }
     return absl::OkStatus();
   }
@@ -68,16 +68,18 @@ class Runner {
   };
 
   absl::Status Init() {
-    TPipe pipe(core_);
     const int buffers = script_.buffers_per_queue;
     for (const Script::Place& place : script_.places) {
       const int64_t bytes = BufferBytes(launch_, script_, place);
       Held& held = places_.emplace_back();
       if (place.is_queue()) {
-        ASSIGN_OR_RETURN(held.queue, pipe.InitQueue(buffers, bytes, buffers));
+        const Route route = place.kind == Script::Place::Kind::kIn
+                                ? Route{Pipe::kMte2, Pipe::kVector}
+                                : Route{Pipe::kVector, Pipe::kMte3};
+        ASSIGN_OR_RETURN(held.queue,
+                         TQue::Create(core_, Space::kUnified, route, buffers, bytes, buffers));
       } else {
-        ASSIGN_OR_RETURN(const TBuf scratch, pipe.InitBuffer(bytes));
-        held.tensor = scratch.Get();
+        ASSIGN_OR_RETURN(held.tensor, InitBuffer(core_, Space::kUnified, bytes));
       }
     }
     return absl::OkStatus();
@@ -100,26 +102,56 @@ class Runner {
 
   absl::Status Execute(const Script::Instruction& instruction, const Chunk& chunk) {
     if (instruction.opcode <= kFreeTensor) return UseQueue(instruction);
+    if (instruction.opcode <= kMte2ToVector) return UseFlag(instruction);
     if (!yield_()) return Cancelled();
     if (instruction.opcode == kJoin) return Join(instruction, chunk);
-    absl::InlinedVector<LocalTensor, 3> reads;
-    absl::InlinedVector<LocalTensor, 2> writes;
-    for (const Script::Tensor& x : instruction.operands) {
-      if (!x.place) continue;
-      const bool is_carry = script_.places[*x.place].kind == Script::Place::Kind::kCarry;
-      (is_carry ? writes.emplace_back() : reads.emplace_back()) = LocalOf(x, chunk);
-    }
-    if (instruction.result.place) writes.push_back(LocalOf(instruction.result, chunk));
-    Instruction issued{.name = instruction.name, .reads = reads, .writes = writes};
-    RETURN_IF_ERROR(core_.CheckAligned(issued));
-    RETURN_IF_ERROR(core_.Access(issued));
-
+    Instruction issued{.name = instruction.name.c_str()};
+    absl::InlinedVector<Range, 3> reads;
+    absl::InlinedVector<Range, 2> writes;
     absl::InlinedVector<View, 3> in;
-    for (const Script::Tensor& x : instruction.operands) in.push_back(ViewOf(x, chunk));
-    const View out = ViewOf(instruction.result, chunk);
+    for (const Script::Tensor& x : instruction.operands) {
+      View& view = in.emplace_back(ShapeOf(x, chunk));
+      if (!x.place) continue;
+      const LocalTensor tensor = LocalOf(x, chunk);
+      const bool is_carry = script_.places[*x.place].kind == Script::Place::Kind::kCarry;
+      ASSIGN_OR_RETURN(const Range range,
+                       is_carry ? Write(issued.name, tensor) : Read(issued.name, tensor));
+      (is_carry ? writes.emplace_back() : reads.emplace_back()) = range;
+      view.data = core_.memory().data(range.begin);
+    }
+    View out = ShapeOf(instruction.result, chunk);
+    if (instruction.result.place) {
+      ASSIGN_OR_RETURN(writes.emplace_back(),
+                       Write(issued.name, LocalOf(instruction.result, chunk)));
+      out.data = core_.memory().data(writes.back().begin);
+    }
     ASSIGN_OR_RETURN(const int64_t bursts, MoveBytes(instruction, chunk, in, out));
+    issued.reads = reads;
+    issued.writes = writes;
     Price(instruction, chunk, in, out, bursts, issued);
-    core_.Schedule(issued);
+    core_.Issue(issued);
+    return absl::OkStatus();
+  }
+
+  // A script writes its padding too, so it never reads an unwritten byte.
+  absl::StatusOr<Range> Read(const char* call, const LocalTensor& tensor) {
+    ASSIGN_OR_RETURN(const Range range, core_.Locate(call, "reads", tensor));
+    if (!core_.memory().IsAll(range, kWritten)) {
+      core_.findings().Report(core_.UnwrittenRead(call, range));
+    }
+    return range;
+  }
+
+  absl::StatusOr<Range> Write(const char* call, const LocalTensor& tensor) {
+    ASSIGN_OR_RETURN(const Range range, core_.Locate(call, "writes", tensor));
+    std::ranges::fill(core_.memory().NewMarks(range), kWritten);
+    return range;
+  }
+
+  absl::Status UseFlag(const Script::Instruction& instruction) {
+    const bool is_to_vector = instruction.opcode == kMte2ToVector;
+    core_.Order("WaitFlag", is_to_vector ? Pipe::kMte2 : Pipe::kVector,
+                is_to_vector ? Pipe::kVector : Pipe::kMte2);
     return absl::OkStatus();
   }
 
@@ -178,9 +210,11 @@ class Runner {
                                             ? SortOperations(elements, KeptBy(instruction))
                                             : elements * each);
     } else if (bursts > 0) {
-      issued.pipe = instruction.opcode == kCopyOut ? Pipe::kMte3 : Pipe::kMte2;
-      issued.device_bytes = elements * SizeOf(widest->dtype);
-      issued.cycles = core_.cost().Copy(issued.device_bytes, bursts);
+      const bool is_out = instruction.opcode == kCopyOut;
+      const int64_t bytes = elements * SizeOf(widest->dtype);
+      issued.pipe = is_out ? Pipe::kMte3 : Pipe::kMte2;
+      (is_out ? issued.bytes_written : issued.bytes_read) = bytes;
+      issued.cycles = core_.cost().Copy(bytes, bursts);
     } else {
       issued.cycles = CostModel::Vector(widest->bytes(), CyclesPerRepeat(instruction));
     }
@@ -203,36 +237,35 @@ class Runner {
     LocalTensor top = part;
     for (int number = std::max(depth - 1, lowest); number >= lowest; --number) {
       const bool joins = number < depth;
-      const std::array reads{top, joins ? level(number) : top};
-      RETURN_IF_ERROR(core_.Issue(
-          {.pipe = is_scalar ? Pipe::kScalar : Pipe::kVector,
-           .name = instruction.name,
-           .cycles = is_scalar ? CostModel::Scalar(4 * count) : CostModel::Vector(part.bytes),
-           .reads = reads,
-           .writes = {level(number)}}));
+      const char* const name = instruction.name.c_str();
+      std::array<Range, 2> reads;
+      ASSIGN_OR_RETURN(reads[0], Read(name, joins ? level(number) : top));
+      ASSIGN_OR_RETURN(reads[1], Read(name, top));
+      ASSIGN_OR_RETURN(const Range result, Write(name, level(number)));
+      core_.Issue({is_scalar ? Pipe::kScalar : Pipe::kVector,
+                   name,
+                   is_scalar ? CostModel::Scalar(4 * count) : CostModel::Vector(part.bytes),
+                   reads,
+                   {result}});
+      const LocalMemory& memory = core_.memory();
       eval::Evaluate(joins ? instruction.primitive : Primitive::kBitcast, dtype,
-                     {{dtype, core_.data(reads[1])}, {dtype, core_.data(top)}},
-                     core_.data(level(number)), count);
+                     {{dtype, memory.data(reads[0].begin)}, {dtype, memory.data(reads[1].begin)}},
+                     memory.data(result.begin), count);
       top = level(number);
     }
     return absl::OkStatus();
   }
 
+  // Only a number's view has its data yet.
   View ShapeOf(const Script::Tensor& x, const Chunk& chunk) const {
+    auto* const number = reinterpret_cast<std::byte*>(const_cast<uint64_t*>(&x.bits));
     const Axes axes = x.place ? script_.places[*x.place].axes : Axes();
-    return {x.dtype, nullptr, axes, !x.place, RoomOf(script_, chunk.extents(), axes)};
+    return {x.dtype, x.place ? nullptr : number, axes, !x.place,
+            RoomOf(script_, chunk.extents(), axes)};
   }
 
   LocalTensor LocalOf(const Script::Tensor& x, const Chunk& chunk) const {
     return places_[*x.place].tensor.First(ShapeOf(x, chunk).bytes());
-  }
-
-  // Only once the instruction has passed the core's checks.
-  View ViewOf(const Script::Tensor& x, const Chunk& chunk) const {
-    View view = ShapeOf(x, chunk);
-    view.data = x.place ? core_.data(places_[*x.place].tensor)
-                        : reinterpret_cast<std::byte*>(const_cast<uint64_t*>(&x.bits));
-    return view;
   }
 
   const Plan& plan_;
@@ -258,16 +291,28 @@ void NoteFallbacks(const Script& script, Chip& chip) {
 
 absl::StatusOr<Profile> Simulate(const Plan& plan, absl::Span<const Buffer> buffers, bool trace,
                                  absl::FunctionRef<bool()> yield) {
-  Chip chip(*plan.soc, trace);
+  // A script has no harmless mistakes.
+  absl::Status mistake;
+  Findings findings({},
+                    [&](const Finding& found) { mistake.Update(Mistake({}, found.ToString())); });
+  Chip chip(*plan.soc, findings, {.trace = trace});
   for (size_t i = 0; i < plan.launches.size(); ++i) {
     const Launch& launch = plan.launches[i];
+    const int cores = launch.script.cores;
     NoteFallbacks(launch.script, chip);
-    RETURN_IF_ERROR(chip.Launch(absl::StrCat("launch ", i), launch.script.cores, [&](Core& core) {
-      const int64_t begin = launch.tiles() * core.block() / core.blocks();
-      const int64_t end = launch.tiles() * (core.block() + 1) / core.blocks();
-      return launch.cube ? RunOnCube(launch, buffers, core, begin, end, yield)
-                         : Runner(plan, launch, buffers, core, yield).Run(begin, end);
-    }));
+    chip.BeginLaunch(absl::StrCat("launch ", i), {.blocks = cores});
+    for (int id = 0; id < cores; ++id) {
+      Core& core = chip.Start(id);
+      const int64_t begin = launch.tiles() * id / cores;
+      const int64_t end = launch.tiles() * (id + 1) / cores;
+      const absl::Status status = launch.cube
+                                      ? RunOnCube(launch, buffers, core, begin, end, yield)
+                                      : Runner(plan, launch, buffers, core, yield).Run(begin, end);
+      RETURN_IF_ERROR(mistake);
+      RETURN_IF_ERROR(status);
+      chip.End(core);
+    }
+    chip.EndLaunch();
   }
   return chip.Finish();
 }

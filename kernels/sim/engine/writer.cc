@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/sim/engine/instruction_set.h"
 #include "kernels/sim/engine/places.h"
-#include "kernels/sim/instruction.h"
+#include "kernels/soc/soc.h"
 
 namespace opkiln::sim {
 namespace {
@@ -142,9 +142,13 @@ class Writer {
     const bool is_scattered = AxesOf(displacement).run;
     Instruction gather =
         Planned(kGather, expr, {}, {Spread(displacement, {axes.rows, axes.lines, is_scattered})});
-    if (!is_scattered) gather.fallback.clear();
     gather.result = Scratch(expr.dtype, axes);
-    return Add(std::move(gather));
+    if (is_scattered) return Add(std::move(gather));
+    gather.fallback.clear();
+    Add({kVectorToMte2});
+    const Tensor gathered = Add(std::move(gather));
+    Add({kMte2ToVector});
+    return gathered;
   }
 
   Tensor Reduce(const Expr& expr) {

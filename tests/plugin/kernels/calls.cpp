@@ -65,6 +65,7 @@ void Run(const CallsTiling& args, const Buffers& buffers) {
     case Call::Not: return Not(z, a, n);
     case Call::Duplicate: return Duplicate(z, scalar, n);
     case Call::Cast:
+      if (args.scalar != 0) SetDeqScale(static_cast<half>(args.scalar));
       return WithType(args.to, [&](auto to) {
         Cast(z.template ReinterpretCast<decltype(to)>(), a, static_cast<RoundMode>(args.mode), n);
       });
@@ -89,6 +90,7 @@ void Run(const CallsTiling& args, const Buffers& buffers) {
     case Call::PairReduceSum: return PairReduceSum(z, a, 4, 64, 1, 1, 8);
     case Call::Bursts:
       DataCopy(work, global, {3, 2, 1, 0});
+      PipeBarrier<PIPE_ALL>();
       return DataCopy(z, work, DataCopyParams(2, 3, 0, 1));
     case Call::PaddedBursts: return DataCopyPad(z, global[1], {2, 3 * sizeof(T), 2 * sizeof(T), 1, 0}, {true, 2, 1, scalar});
     case Call::Elements:
@@ -96,10 +98,12 @@ void Run(const CallsTiling& args, const Buffers& buffers) {
       return z.SetValue(n, a(0));
     case Call::PastTheTail:
       DataCopyPad(work, global, {1, static_cast<uint16_t>(n * sizeof(T)), 0, 0}, {});
+      PipeBarrier<PIPE_ALL>();
       Muls(work, work, scalar, 128);
       return Adds(z, work, 0, n);
     case Call::MaskedTail:
       DataCopyPad(work, global, {1, static_cast<uint16_t>(n * sizeof(T)), 0, 0}, {});
+      PipeBarrier<PIPE_ALL>();
       buffers.b.Get<uint8_t>().SetValue(0, min(args.mode, int64_t{255}));
       return Select(z, buffers.b.Get<uint8_t>(), work, T(sqrt(4.0f)), SELMODE::VSEL_TENSOR_SCALAR_MODE, 8);
   }
@@ -119,6 +123,8 @@ extern "C" __global__ __aicore__ void calls(GM_ADDR a, GM_ADDR b, GM_ADDR z, Cal
   DataCopy(buffers.a.Get<uint8_t>(), as, args.bytes);
   DataCopy(buffers.b.Get<uint8_t>(), bs, args.bytes);
   Duplicate(buffers.z.Get<int16_t>(), 0, args.bytes / 2);
+  PipeBarrier<PIPE_ALL>();
   WithType(args.from, [&](auto from) { Run<decltype(from)>(args, buffers); });
+  PipeBarrier<PIPE_ALL>();
   DataCopy(zs, buffers.z.Get<uint8_t>(), args.bytes);
 }

@@ -73,7 +73,8 @@ extern "C" __global__ __aicore__ void idioms(__gm__ float* x, GM_ADDR start, con
   const auto slot = buffer.GetWithOffset<float>(8, 64);
   slot.SetValue(0, (float)gain + AscendC::ToFloat(bias));
 
-  facts += 6 * AscendC::GetBlockIdx();
+  // Each core has a cache line of its own.
+  facts += 16 * AscendC::GetBlockIdx();
   facts[0] = buffer.Get<float>(32)[16].GetValue(0);
   facts[1] = data.rank;
   facts[2] = data.dims[0] * 100 + data.dims[1];

@@ -38,6 +38,9 @@ enum Mistake {
   full_queue,
   too_many_allocs,
   leak,
+  empty_copy,
+  dead_value,
+  dead_overread,
   same_bytes,
   unwritten_tail,
   unwritten_output,
@@ -48,6 +51,7 @@ enum Mistake {
   assertion,
   null_pointer,
   pointer_overrun,
+  divides,
   aborts,
   exits,
   recursion,
@@ -58,17 +62,16 @@ enum Mistake {
 
 constexpr int kCount = 64;
 
-int Recurse(volatile int* depth) {
-  volatile int deeper = *depth + 1;
-  return deeper > 0 ? Recurse(&deeper) + deeper : 0;
-}
+// clang-format off
+int Recurse(volatile int* depth) { volatile int deeper = *depth + 1; return deeper > 0 ? Recurse(&deeper) + deeper : 0; };  // recursion
 
 void Misbehave(int which, GM_ADDR z, const LocalTensor<float>& tile) {
   Duplicate(tile, 0.0f, kCount);  // runaway
   volatile int spins = 0;
-  if (which == null_pointer) *reinterpret_cast<volatile int*>(intptr_t{spins}) = 1;
-  if (which == pointer_overrun) reinterpret_cast<volatile float*>(z)[GetBlockNum() * kCount] = 1;
-  if (which == aborts) abort();
+  if (which == null_pointer) *reinterpret_cast<volatile int*>(intptr_t{spins}) = 1;  // null_pointer
+  if (which == pointer_overrun) reinterpret_cast<volatile float*>(z)[GetBlockNum() * kCount] = 1;  // pointer_overrun
+  if (which == divides) spins = which / spins;  // divides
+  if (which == aborts) abort();  // aborts
   if (which == exits) exit(0);
   if (which == recursion) Recurse(&spins);
   if (which == endless_with_child) fork();
@@ -76,7 +79,6 @@ void Misbehave(int which, GM_ADDR z, const LocalTensor<float>& tile) {
   while (which == endless_calls) Duplicate(tile, 0.0f, kCount);  // endless_calls
 }
 
-// clang-format off
 extern "C" __global__ __aicore__ void mistakes(GM_ADDR x, GM_ADDR z, int32_t which) {
   TPipe pipe;
   TQue<TPosition::VECIN, 1> in, unready;
@@ -86,7 +88,7 @@ extern "C" __global__ __aicore__ void mistakes(GM_ADDR x, GM_ADDR z, int32_t whi
   const int first = GetBlockIdx() * kCount;
   const bool is_last = GetBlockIdx() == GetBlockNum() - 1;
   xs.SetGlobalBuffer((__gm__ float*)x + first, kCount);
-  zs.SetGlobalBuffer((__gm__ float*)z + first, kCount);  // unwritten_output unwritten_by_pointer
+  zs.SetGlobalBuffer((__gm__ float*)z + first, kCount);  // unwritten_output
   pipe.InitBuffer(in, 2, kCount * sizeof(float));
   pipe.InitBuffer(out, 1, kCount * sizeof(float));
   pipe.InitBuffer(scratch, 4096);
@@ -105,7 +107,11 @@ extern "C" __global__ __aicore__ void mistakes(GM_ADDR x, GM_ADDR z, int32_t whi
   if (which == read_out_of_range) DataCopy(a, xs[8], kCount);  // read_out_of_range
   if (which == value_out_of_range) xs.GetValue(-1);  // value_out_of_range
   if (which == no_global_buffer) DataCopy(a, nowhere, kCount);  // no_global_buffer
-  if (which != uninitialised) DataCopy(a, xs, which == uninitialised_tail ? 56 : kCount);
+  if (which == empty_copy) DataCopy(a, xs, DataCopyParams(1, 16 / 32, 0, 0));  // empty_copy
+  if (which == dead_overread) DataCopy(spare, xs[8], kCount);  // dead_overread
+  PipeBarrier<PIPE_MTE2>();
+  if (which != uninitialised && which != read_out_of_range) DataCopy(a, xs, which == uninitialised_tail ? 56 : kCount);
+  PipeBarrier<PIPE_MTE2>();
   if (which == unwritten_output_read) DataCopy(a, zs, kCount);  // unwritten_output_read
   if (which == other_cores_output_read && is_last) DataCopy(a, zs[-kCount], kCount);  // other_cores_output_read
   if (which != empty_queue) in.EnQue(a);
@@ -120,7 +126,8 @@ extern "C" __global__ __aicore__ void mistakes(GM_ADDR x, GM_ADDR z, int32_t whi
   if (which == bfloat16_cast) Cast(narrow, a, RoundMode::CAST_RINT, kCount);  // bfloat16_cast
   if (which == two_step_cast) Cast(scratch.Get<int8_t>(), a, RoundMode::CAST_RINT, kCount);  // two_step_cast
   if (which == float_exp) Exp(spare, a, kCount);  // float_exp
-  if (which == uninitialised_value) spare.GetValue(5);  // uninitialised_value
+  if (which == uninitialised_value) spare.SetValue(0, spare.GetValue(5));  // uninitialised_value
+  if (which == dead_value) spare.GetValue(5);  // dead_value
   if (which == unset_tensor) Abs(LocalTensor<float>(), a, kCount);  // unset_tensor
   if (which == many_repeats) Abs(b, a, 64, 256, {1, 1, 0, 0});  // many_repeats
   if (which == wide_mask) Abs(b, a, 65, 1, {});  // wide_mask
@@ -136,7 +143,7 @@ extern "C" __global__ __aicore__ void mistakes(GM_ADDR x, GM_ADDR z, int32_t whi
   if (which == write_out_of_range && is_last) DataCopy(zs[8], b, kCount);  // write_out_of_range
   if (which == same_bytes && is_last) DataCopy(zs[-8], b, 8);  // same_bytes
   if (which == unwritten_by_pointer) {
-    for (int i = 0; i < kCount - is_last; ++i) zs.GetPhyAddr()[i] = b.GetValue(i);
+    for (int i = 0; i < kCount - is_last; ++i) zs.GetPhyAddr()[i] = b.GetValue(i);  // unwritten_by_pointer
   } else if (which != unwritten_output) {
     DataCopy(zs, b, which == unwritten_tail && is_last ? 56 : kCount);  // unwritten_tail copy_out
   }

@@ -83,6 +83,15 @@ struct Call {
   std::optional<StateStep> step;
 };
 
+// A line of a plugin's source, on the core where it took longest.
+struct SourceLine {
+  std::string file;
+  int64_t line = 0;
+  int64_t instructions = 0;
+  int64_t busy_cycles = 0;
+  int64_t waiting_cycles = 0;
+};
+
 // Where a simulated call's time and unified buffer went.
 struct Profile {
   // The most that one kernel used.
@@ -97,6 +106,14 @@ struct Profile {
   std::vector<std::string> scalar_fallbacks;
   // If asked for: JSON in Chrome's trace format.
   std::string trace;
+  // What all cores together moved from and to device memory.
+  int64_t bytes_read = 0;
+  int64_t bytes_written = 0;
+  // Only plugins have the rest: their lines that took time, their harmless findings, and the output
+  // of printf and DumpTensor.
+  std::vector<SourceLine> lines;
+  std::vector<std::string> warnings;
+  std::string printed;
 };
 
 struct KernelTime {

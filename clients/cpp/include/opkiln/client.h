@@ -16,7 +16,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "kernels/tensor/status.h"  // For RetryAfterMs.
+#include "kernels/tensor/kernel_report.h"  // For KernelReportOf.
+#include "kernels/tensor/status.h"         // For RetryAfterMs.
 #include "opkiln/call.h"
 #include "opkiln/server_info.h"
 #include "opkiln/tensor.h"

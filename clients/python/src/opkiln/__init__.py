@@ -9,7 +9,7 @@ from importlib import metadata
 from opkiln import aio, dsl, tbe
 from opkiln._blocking import Client, Handle, Model, Stateful, connect
 from opkiln._builder import GraphBuilder
-from opkiln._errors import Error
+from opkiln._errors import Error, KernelWarning
 from opkiln._operator import Operator, operator
 from opkiln._results import Result
 from opkiln._tensor import Tensor
@@ -19,6 +19,7 @@ __all__ = [
     "Error",
     "GraphBuilder",
     "Handle",
+    "KernelWarning",
     "Model",
     "Operator",
     "Result",

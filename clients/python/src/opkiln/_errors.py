@@ -1,4 +1,4 @@
-"""The one exception that a failed call raises."""
+"""The one exception that a failed call raises, and the one warning."""
 
 import asyncio
 import re
@@ -30,6 +30,8 @@ class Error(Exception):
         message: The cause, for a person to read.
         retry_after: Seconds after which the server expects the same call to succeed, or None
             when it gave no such hint.
+        findings: For a plugin, every finding of its run, warnings too.
+        printed: For a plugin, the output of printf and DumpTensor.
     """
 
     def __init__(
@@ -39,9 +41,15 @@ class Error(Exception):
         self.code = code
         self.message = message
         self.retry_after = retry_after
+        self.findings: list[str] = []
+        self.printed = ""
 
     def __str__(self) -> str:
         return f"{self.code.name}: {self.message}"
+
+
+class KernelWarning(UserWarning):
+    """A harmless finding in a plugin, such as a tensor that is never freed."""
 
 
 @contextmanager
@@ -69,7 +77,11 @@ def client_closed() -> Error:
 
 def from_call_error(error: kiln_pb2.CallError) -> Error:
     code = _CODES.get(error.code, grpc.StatusCode.UNKNOWN)
-    return Error(code, error.message, error.retry_after_ms / 1000 or None)
+    failure = Error(code, error.message, error.retry_after_ms / 1000 or None)
+    failure.findings, failure.printed = list(error.findings), error.printed
+    if error.printed:
+        failure.add_note(f"The plugin printed:\n{error.printed}")
+    return failure
 
 
 def from_rpc_error(error: Any) -> Error:

@@ -15,7 +15,7 @@ from opkiln._graph import Graph
 from opkiln._inputs import Input, encode_inputs, first_handle_of, with_dtypes
 from opkiln._operator import Operator, Signature
 from opkiln._out import Out, holds_arrays
-from opkiln._results import Result
+from opkiln._results import Result, show_kernel_output
 from opkiln._tensor import is_blocked, like_stored
 from opkiln.v1 import kiln_pb2
 
@@ -154,6 +154,8 @@ class Request:
 
 def finish(result: Result, out: Out | None, stored_like: kiln_pb2.Tensor | None) -> Result:
     """Turns the server's result into the caller's."""
+    if result.stats.HasField("profile"):
+        show_kernel_output(result.stats.profile)
     if out:
         result = out.deliver(result)
     if stored_like is None:

@@ -1,5 +1,6 @@
 """What a call returns."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from opkiln import _dtypes
+from opkiln._errors import KernelWarning
 from opkiln._tensor import format_suffix
 from opkiln.v1 import kiln_pb2
 
@@ -86,6 +88,14 @@ def handles_in(values: Iterable[object]) -> Iterator[BaseHandle]:
             yield from handles_in(value)
         elif value is not None:
             raise TypeError(f"{type(value).__name__} is no handle")
+
+
+def show_kernel_output(profile: kiln_pb2.Profile) -> None:
+    """Passes on what a plugin has printed, and its warnings, as if it had run in this process."""
+    if profile.printed:
+        print(profile.printed, end="")
+    for finding in profile.warnings:
+        warnings.warn(finding, KernelWarning, stacklevel=1)
 
 
 def unpack(result: Result) -> Any:

@@ -1,4 +1,4 @@
-"""The primitives of an operator written in Python. docs/ascend.md is their manual.
+"""The primitives of an operator written in Python. docs/ascend-reference.md is their manual.
 
     @opkiln.operator
     def gap(x, y):

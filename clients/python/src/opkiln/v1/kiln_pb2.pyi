@@ -74,14 +74,18 @@ class CacheStatus(_message.Message):
     def __init__(self, level: _Optional[str] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., capacity_bytes: _Optional[int] = ..., hits: _Optional[int] = ..., misses: _Optional[int] = ..., evictions: _Optional[int] = ...) -> None: ...
 
 class CallError(_message.Message):
-    __slots__ = ["code", "message", "retry_after_ms"]
+    __slots__ = ["code", "findings", "message", "printed", "retry_after_ms"]
     CODE_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    PRINTED_FIELD_NUMBER: _ClassVar[int]
     RETRY_AFTER_MS_FIELD_NUMBER: _ClassVar[int]
     code: int
+    findings: _containers.RepeatedScalarFieldContainer[str]
     message: str
+    printed: str
     retry_after_ms: int
-    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., retry_after_ms: _Optional[int] = ...) -> None: ...
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ..., retry_after_ms: _Optional[int] = ..., findings: _Optional[_Iterable[str]] = ..., printed: _Optional[str] = ...) -> None: ...
 
 class Carry(_message.Message):
     __slots__ = ["input", "output"]
@@ -544,7 +548,7 @@ class PlanStatus(_message.Message):
     def __init__(self, key: _Optional[str] = ..., hits: _Optional[int] = ..., bytes: _Optional[int] = ...) -> None: ...
 
 class Profile(_message.Message):
-    __slots__ = ["buffer_capacity_bytes", "buffer_peak_bytes", "busy_cycles", "cores", "limiting_pipe", "scalar_fallbacks", "trace"]
+    __slots__ = ["buffer_capacity_bytes", "buffer_peak_bytes", "busy_cycles", "bytes_read", "bytes_written", "cores", "limiting_pipe", "lines", "printed", "scalar_fallbacks", "trace", "warnings"]
     class BusyCyclesEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -555,18 +559,28 @@ class Profile(_message.Message):
     BUFFER_CAPACITY_BYTES_FIELD_NUMBER: _ClassVar[int]
     BUFFER_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
     BUSY_CYCLES_FIELD_NUMBER: _ClassVar[int]
+    BYTES_READ_FIELD_NUMBER: _ClassVar[int]
+    BYTES_WRITTEN_FIELD_NUMBER: _ClassVar[int]
     CORES_FIELD_NUMBER: _ClassVar[int]
     LIMITING_PIPE_FIELD_NUMBER: _ClassVar[int]
+    LINES_FIELD_NUMBER: _ClassVar[int]
+    PRINTED_FIELD_NUMBER: _ClassVar[int]
     SCALAR_FALLBACKS_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     buffer_capacity_bytes: int
     buffer_peak_bytes: int
     busy_cycles: _containers.ScalarMap[str, int]
+    bytes_read: int
+    bytes_written: int
     cores: int
     limiting_pipe: str
+    lines: _containers.RepeatedCompositeFieldContainer[SourceLine]
+    printed: str
     scalar_fallbacks: _containers.RepeatedScalarFieldContainer[str]
     trace: str
-    def __init__(self, cores: _Optional[int] = ..., buffer_peak_bytes: _Optional[int] = ..., buffer_capacity_bytes: _Optional[int] = ..., limiting_pipe: _Optional[str] = ..., busy_cycles: _Optional[_Mapping[str, int]] = ..., scalar_fallbacks: _Optional[_Iterable[str]] = ..., trace: _Optional[str] = ...) -> None: ...
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, cores: _Optional[int] = ..., buffer_peak_bytes: _Optional[int] = ..., buffer_capacity_bytes: _Optional[int] = ..., limiting_pipe: _Optional[str] = ..., busy_cycles: _Optional[_Mapping[str, int]] = ..., scalar_fallbacks: _Optional[_Iterable[str]] = ..., trace: _Optional[str] = ..., bytes_read: _Optional[int] = ..., bytes_written: _Optional[int] = ..., lines: _Optional[_Iterable[_Union[SourceLine, _Mapping]]] = ..., warnings: _Optional[_Iterable[str]] = ..., printed: _Optional[str] = ...) -> None: ...
 
 class PutGraphRequest(_message.Message):
     __slots__ = ["graph", "name", "restores", "soc"]
@@ -643,6 +657,20 @@ class SharedPlace(_message.Message):
     size: int
     strides: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, region: _Optional[int] = ..., offset: _Optional[int] = ..., size: _Optional[int] = ..., strides: _Optional[_Iterable[int]] = ..., pending: bool = ...) -> None: ...
+
+class SourceLine(_message.Message):
+    __slots__ = ["busy_cycles", "file", "instructions", "line", "waiting_cycles"]
+    BUSY_CYCLES_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    WAITING_CYCLES_FIELD_NUMBER: _ClassVar[int]
+    busy_cycles: int
+    file: str
+    instructions: int
+    line: int
+    waiting_cycles: int
+    def __init__(self, file: _Optional[str] = ..., line: _Optional[int] = ..., instructions: _Optional[int] = ..., busy_cycles: _Optional[int] = ..., waiting_cycles: _Optional[int] = ...) -> None: ...
 
 class Stats(_message.Message):
     __slots__ = ["cache", "compile_ns", "cycles", "device", "execute_ns", "graph", "kernels", "profile", "queue_ns", "shared_products", "soc", "state", "tiles"]

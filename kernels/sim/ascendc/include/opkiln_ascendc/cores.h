@@ -1,63 +1,119 @@
-// Which core this is, and how its pipes wait for each other.
-//
-// The simulated core always waits for the data that an instruction needs. So events, and barriers
-// within one pipe, have no effect, and one that is missing goes unnoticed.
+// Which core this is, and how cores wait for each other.
 #pragma once
 
-#include "language.h"
+#include "events.h"
+#include "tensors.h"
 
-enum pipe_t { PIPE_S, PIPE_V, PIPE_M, PIPE_MTE1, PIPE_MTE2, PIPE_MTE3, PIPE_ALL };
-enum event_t {
-  EVENT_ID0,
-  EVENT_ID1,
-  EVENT_ID2,
-  EVENT_ID3,
-  EVENT_ID4,
-  EVENT_ID5,
-  EVENT_ID6,
-  EVENT_ID7
+enum KernelMetaType {
+  KERNEL_TYPE_AIV_ONLY,
+  KERNEL_TYPE_MIX_AIV_1_0,
+  KERNEL_TYPE_VECTORCORE,
+  KERNEL_TYPE_AIC_ONLY,
+  KERNEL_TYPE_MIX_AIC_1_0,
+  KERNEL_TYPE_MIX_AIC_1_1,
+  KERNEL_TYPE_AICORE,
+  KERNEL_TYPE_MIX_AICORE,
+  KERNEL_TYPE_MIX_VECTOR_CORE,
+  KERNEL_TYPE_MIX_AIC_1_2,
 };
 
-inline void pipe_barrier(pipe_t pipe) {
-  if (pipe == PIPE_ALL) opkiln_ascendc::host->barrier();
-}
-inline void set_flag(pipe_t, pipe_t, int32_t) {}
-inline void wait_flag(pipe_t, pipe_t, int32_t) {}
+namespace opkiln_ascendc {
 
-// Every core is a vector core.
-#define ASCEND_IS_AIV constexpr(true)
-#define ASCEND_IS_AIC constexpr(false)
-#define KERNEL_TASK_TYPE_DEFAULT(type) static_assert(true)
+// Outside a function, it holds for every kernel of the program.
+inline bool DeclareTask(KernelMetaType type, bool is_for_key) {
+  const Task task = type <= KERNEL_TYPE_VECTORCORE    ? Task::kVector
+                    : type <= KERNEL_TYPE_MIX_AIC_1_0 ? Task::kCube
+                    : type < KERNEL_TYPE_MIX_AIC_1_2  ? Task::kCubeAndVector
+                                                      : Task::kCubeAndTwoVectors;
+  if (host != nullptr) {
+    host->declare_task(task, is_for_key);
+  } else {
+    traits.task = task;
+  }
+  return true;
+}
+
+}  // namespace opkiln_ascendc
+
+#define KERNEL_TASK_TYPE_DEFAULT(type) \
+  [[maybe_unused]] const bool opkiln_task_type = opkiln_ascendc::DeclareTask(type, false)
+#define KERNEL_TASK_TYPE(key, type) \
+  static_cast<void>(TILING_KEY_IS(key) && opkiln_ascendc::DeclareTask(type, true))
+#define TILING_KEY_IS(key) (opkiln_ascendc::host->tiling_key == (key))
+#define TILING_KEY_VAR (opkiln_ascendc::host->tiling_key)
+
+// The device's compiler builds a kernel once for each kind of core. Here one build serves both.
+#define ASCEND_IS_AIV (opkiln_ascendc::host->self.has_vector_unit)
+#define ASCEND_IS_AIC (opkiln_ascendc::host->self.has_cube_unit)
+#define ASCEND_IS_NOT_AIV (!ASCEND_IS_AIV)
+#define ASCEND_IS_NOT_AIC (!ASCEND_IS_AIC)
+#define g_coreType (ASCEND_IS_AIV ? ::AscendC::AIV : ::AscendC::AIC)
 
 namespace AscendC {
 
-inline int64_t GetBlockIdx() { return opkiln_ascendc::host->block_index; }
-inline int64_t GetBlockNum() { return opkiln_ascendc::host->block_count; }
+inline constexpr int32_t MIX = 0;
+inline constexpr int32_t AIC = 1;
+inline constexpr int32_t AIV = 2;
 
-template <pipe_t kPipe>
-void PipeBarrier() {
-  pipe_barrier(kPipe);
+inline int64_t GetBlockIdx() { return opkiln_ascendc::host->self.index; }
+inline int64_t GetBlockNum() { return opkiln_ascendc::host->block_count; }
+inline int64_t GetSubBlockIdx() { return opkiln_ascendc::host->self.sub_index; }
+inline int64_t GetSubBlockNum() { return opkiln_ascendc::host->self.sub_count; }
+inline int64_t GetTaskRation() { return GetSubBlockNum(); }
+
+template <bool kVectorOnly = true>
+void SyncAll(OPKILN_SITE) {
+  opkiln_ascendc::host->sync_all(site, kVectorOnly, 0);
+}
+// The simulated cores need no room for their flags, here and in IBSet and IBWait.
+template <bool kVectorOnly = true>
+void SyncAll(const GlobalTensor<int32_t>&, const LocalTensor<int32_t>&, int32_t cores = 0,
+             OPKILN_SITE) {
+  opkiln_ascendc::host->sync_all(site, kVectorOnly, cores);
 }
 
-// clang-format off
-enum class HardEvent {
-  MTE2_V, MTE2_S, MTE2_MTE3,
-  V_V, V_S, V_MTE2, V_MTE3,
-  S_V, S_MTE2, S_MTE3,
-  MTE3_V, MTE3_S, MTE3_MTE2,
-};
-// clang-format on
-using TEventID = int8_t;
+template <bool kVectorOnly = true>
+void IBSet(const GlobalTensor<int32_t>& flags, const LocalTensor<int32_t>&, int32_t block,
+           int32_t id, OPKILN_SITE) {
+  opkiln_ascendc::host->set_core_flag(site, flags.place(), block, id);
+}
+template <bool kVectorOnly = true>
+void IBWait(const GlobalTensor<int32_t>& flags, const LocalTensor<int32_t>&, int32_t block,
+            int32_t id, OPKILN_SITE) {
+  opkiln_ascendc::host->wait_core_flag(site, flags.place(), block, id);
+}
 
-template <HardEvent>
-void SetFlag(int32_t) {}
-template <HardEvent>
-void WaitFlag(int32_t) {}
+// Mode 0 joins all cores of one kind, 1 a block's vector cores, and 2 those and its cube core.
+template <uint8_t kMode, pipe_t kPipe>
+void CrossCoreSetFlag(uint16_t id, OPKILN_SITE) {
+  opkiln_ascendc::host->set_cross_core_flag(site, kMode, kPipe, id);
+}
+template <uint8_t kMode = 0, pipe_t kPipe = PIPE_S>
+void CrossCoreWaitFlag(uint16_t id, OPKILN_SITE) {
+  opkiln_ascendc::host->wait_cross_core_flag(site, id);
+}
 
-template <bool kVectorOnly = true, typename... Arguments>
-void SyncAll(Arguments&&...) {
-  static_assert(kVectorOnly != kVectorOnly,
-                "opkiln runs cores one after another, so it cannot simulate SyncAll");
+enum class CacheLine { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
+enum class DcciDst { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
+
+template <typename T, CacheLine kLines, DcciDst = DcciDst::CACHELINE_OUT>
+void DataCacheCleanAndInvalid(const GlobalTensor<T>& tensor, OPKILN_SITE) {
+  const bool is_all = kLines == CacheLine::ENTIRE_DATA_CACHE;
+  opkiln_ascendc::host->clean_cache(site, is_all ? opkiln_ascendc::Global() : tensor.place());
 }
 
 }  // namespace AscendC
+
+enum cache_line_t { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
+enum dcci_dst_t { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
+
+inline void dcci(const volatile void* address, int64_t lines, int64_t = CACHELINE_OUT,
+                 OPKILN_SITE) {
+  const void* const line = lines == ENTIRE_DATA_CACHE ? nullptr : const_cast<const void*>(address);
+  opkiln_ascendc::host->clean_cache(site, {line, 0});
+}
+
+inline int64_t get_block_idx() { return AscendC::GetBlockIdx() / AscendC::GetSubBlockNum(); }
+inline int64_t get_block_num() { return AscendC::GetBlockNum(); }
+inline int64_t get_subblockid() { return AscendC::GetSubBlockIdx(); }
+inline int64_t get_subblockdim() { return AscendC::GetSubBlockNum(); }

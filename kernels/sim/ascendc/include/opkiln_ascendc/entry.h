@@ -3,22 +3,31 @@
 
 #include <tuple>
 
-#include "language.h"
+#include "tensors.h"
 
-// `opkiln plugin build` defines OpkilnTilingData from the tiling fields of OP.json.
+// `opkiln plugin build` defines OpkilnTilingData, from OP.json or from the host code.
 #define GET_TILING_DATA(name, address) GET_TILING_DATA_WITH_STRUCT(OpkilnTilingData, name, address)
 #define REGISTER_TILING_DEFAULT(Struct) using OpkilnTilingData = Struct
-#define GET_TILING_DATA_WITH_STRUCT(Struct, name, address)                               \
-  static_assert(sizeof(Struct) == opkiln_ascendc::kTilingBytes,                          \
-                "this struct's size differs from that of the tiling fields in OP.json"); \
-  Struct name = opkiln_ascendc::Load<Struct>(address)
-#define TILING_KEY_IS(key) (opkiln_ascendc::host->tiling_key == (key))
+#define REGISTER_TILING_FOR_TILINGKEY(condition, Struct) static_assert(true)
+#define GET_TILING_DATA_WITH_STRUCT(Struct, name, address) \
+  Struct name = opkiln_ascendc::LoadTiling<Struct>(address)
+#define GET_TILING_DATA_MEMBER(Struct, member, name, address) \
+  auto name = opkiln_ascendc::LoadTiling<Struct>(address).member
+
+// Where OP.json lists the tiling's fields, the build defines this as their size.
+#ifndef OPKILN_TILING_BYTES
+#define OPKILN_TILING_BYTES sizeof(Struct)
+#endif
+
+// The simulated device keeps no part of the workspace for itself.
+inline GM_ADDR GetSysWorkSpacePtr() { return opkiln_ascendc::host->workspace; }
 
 namespace AscendC {
 
-// The simulated device keeps no part of the workspace for itself.
+using ::GetSysWorkSpacePtr;
 inline GM_ADDR GetUserWorkspace(GM_ADDR workspace) { return workspace; }
 inline void SetSysWorkspace(GM_ADDR) {}
+inline void SetSysWorkspaceForce(GM_ADDR) {}
 
 }  // namespace AscendC
 
@@ -29,6 +38,13 @@ T Load(const void* address) {
   T value;
   __builtin_memcpy(static_cast<void*>(&value), address, sizeof(T));
   return value;
+}
+
+template <typename Struct>
+Struct LoadTiling(const void* address, OPKILN_SITE) {
+  static_assert(sizeof(Struct) == OPKILN_TILING_BYTES,
+                "this struct's size differs from that of the tiling fields in OP.json");
+  return GetValue<Struct>(site, Global{address, 0}, "GET_TILING_DATA");
 }
 
 template <typename T>
@@ -61,18 +77,15 @@ struct Signature<void (*)(Parameters...)> {
     return matches;
   }
 
-  static void Call(void (*entry)(Parameters...), int tensors, bool has_workspace,
-                   void* const* addresses, const uint64_t* scalars) {
-    void* const tiling = addresses[tensors + 1];
-    const bool skips_workspace = !has_workspace && kAddresses == tensors + 1 && kStructs == 0;
-    int address = 0;
+  static void Call(void (*entry)(Parameters...), PluginArguments arguments, Site site) {
     const auto take = [&](auto* kind) {
       using T = std::remove_pointer_t<decltype(kind)>;
       if constexpr (std::is_pointer_v<T>) {
-        return static_cast<T>(address == tensors && skips_workspace ? tiling
-                                                                    : addresses[address++]);
+        return static_cast<T>(*arguments.addresses++);
+      } else if constexpr (kIsScalar<T>) {
+        return Load<T>(arguments.scalars++);
       } else {
-        return Load<T>(kIsScalar<T> ? static_cast<const void*>(scalars++) : tiling);
+        return GetValue<T>(site, Global{arguments.tiling, 0}, "the entry");
       }
     };
     // Braces take them from left to right.

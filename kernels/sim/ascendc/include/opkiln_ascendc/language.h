@@ -6,15 +6,29 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <cstring>
+#include <limits>
 #include <type_traits>
 
-#include "abi.h"
+#include "instrumentation.h"
 
 #define __aicore__
 #define __global__
 #define __gm__
 #define __ubuf__
+#define __cbuf__
+#define __ca__
+#define __cb__
+#define __cc__
+#define __BLOCK_LOCAL__
+#define __force_inline__ inline
+#define __forceinline__ inline
 #define GM_ADDR uint8_t*
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+
+// The last parameter of each call that can be a mistake.
+#define OPKILN_SITE ::opkiln_ascendc::Site site = ::opkiln_ascendc::Site::Here()
 
 // Kernels test this to choose their code for Atlas A2. -D overrides it.
 #ifndef __CCE_AICORE__
@@ -41,6 +55,11 @@ struct bfloat16_t {
   }
 };
 
+// Two lie in a byte, so it only names a tensor's type.
+struct int4b_t {
+  int8_t storage;
+};
+
 // With two parameters, so that a kernel's own template of one is preferred.
 template <typename A, typename B>
 constexpr std::common_type_t<A, B> min(A a, B b) {
@@ -54,8 +73,13 @@ constexpr std::common_type_t<A, B> max(A a, B b) {
 
 namespace opkiln_ascendc {
 
-// Set before each block.
-inline const Host* host = nullptr;
+inline Traits traits;
+
+// A template that names one of these sets its trait when the program loads.
+template <typename>
+inline const bool kUsesVectorUnit = traits.uses_vector_unit = true;
+template <typename>
+inline const bool kUsesCubeUnit = traits.uses_cube_unit = true;
 
 // Its number in ONNX, or 0.
 template <typename T>
@@ -65,10 +89,29 @@ constexpr int32_t DTypeOf() {
   if constexpr (std::is_same_v<T, half>) return 10;
   if constexpr (std::is_same_v<T, double>) return 11;
   if constexpr (std::is_same_v<T, bfloat16_t>) return 16;
+  if constexpr (std::is_same_v<T, int4b_t>) return kInt4;
   constexpr int32_t kSigned[] = {3, 5, 6, 7};
   constexpr int32_t kUnsigned[] = {2, 4, 12, 13};
   if (!std::is_integral_v<T>) return 0;
   return (std::is_signed_v<T> ? kSigned : kUnsigned)[__builtin_ctz(sizeof(T))];
+}
+
+template <typename T>
+inline constexpr int64_t kBitsOf = std::is_same_v<T, int4b_t> ? 4 : 8 * sizeof(T);
+
+template <typename T>
+constexpr int64_t BytesOf(int64_t elements) {
+  return elements * kBitsOf<T> / 8;
+}
+
+// printf has no format for the 16-bit floats.
+template <typename T>
+auto Promoted(T value) {
+  if constexpr (std::is_same_v<T, half> || std::is_same_v<T, bfloat16_t>) {
+    return static_cast<double>(static_cast<float>(value));
+  } else {
+    return value;
+  }
 }
 
 // A parameter of this type takes no part in deducing T, so Adds on half tensors takes 1.0.
@@ -79,22 +122,25 @@ using Scalar = std::enable_if_t<true, T>;
 
 #define OPKILN_ASSERT(condition, text) \
   ((condition) ? void() : ::opkiln_ascendc::host->fail({__FILE__, __LINE__}, "ASSERT fails: " text))
+#define ASCENDC_DEBUG_ASSERT(condition, ...) OPKILN_ASSERT(condition, #condition)
+#define ascendc_assert(condition, ...) OPKILN_ASSERT(condition, #condition)
 #define ASSERT(condition) OPKILN_ASSERT(condition, #condition)
 #define ASCENDC_ASSERT(condition, ...) OPKILN_ASSERT(condition, #condition)
 
 namespace AscendC {
 
-using ::printf;
+using ::int4b_t;
 
 template <typename... Arguments>
+void printf(const char* format, Arguments... arguments) {
+  // The last argument keeps the compiler from warning of a format that has none.
+  ::printf(format, opkiln_ascendc::Promoted(arguments)..., 0);
+}
+template <typename... Arguments>
 void PRINTF(const char* format, Arguments... arguments) {
-  printf(format, arguments...);
+  AscendC::printf(format, arguments...);
 }
 
-template <typename T, typename U>
-using IsSameType = std::is_same<T, U>;
-
-constexpr float ToFloat(bfloat16_t value) { return value; }
-constexpr bfloat16_t ToBfloat16(float value) { return value; }
+inline void Trap(OPKILN_SITE) { opkiln_ascendc::host->fail(site, "the kernel calls Trap"); }
 
 }  // namespace AscendC

@@ -1,14 +1,10 @@
 // TPipe, TQue and TBuf: how a kernel gets its local tensors.
 #pragma once
 
-#include "cores.h"
+#include "events.h"
 #include "tensors.h"
 
 namespace AscendC {
-
-// The cube unit's positions are left out.
-enum class TPosition { VECIN, VECOUT, VECCALC };
-using QuePosition = TPosition;
 
 class TPipe;
 
@@ -21,17 +17,36 @@ class TQueBind {
   }
   template <typename T>
   bool EnQue(const LocalTensor<T>& tensor, OPKILN_SITE) {
-    opkiln_ascendc::host->enqueue(site, id_, tensor.place());
-    return true;
+    return EnQue<TPosition::MAX, TPosition::MAX>(tensor, site);
   }
   template <typename T>
   LocalTensor<T> DeQue(OPKILN_SITE) {
-    return LocalTensor<T>(opkiln_ascendc::host->dequeue(site, id_));
+    return DeQue<TPosition::MAX, TPosition::MAX, T>(site);
+  }
+  // For a queue that serves several stages: the positions of this one.
+  template <TPosition kStageFrom, TPosition kStageTo, typename T>
+  bool EnQue(const LocalTensor<T>& tensor, OPKILN_SITE) {
+    opkiln_ascendc::host->enqueue(site, id_, tensor.place(), kStageFrom, kStageTo);
+    return true;
+  }
+  template <TPosition kStageFrom, TPosition kStageTo, typename T>
+  LocalTensor<T> DeQue(OPKILN_SITE) {
+    return LocalTensor<T>(opkiln_ascendc::host->dequeue(site, id_, kStageFrom, kStageTo));
+  }
+  template <typename T>
+  void AllocTensor(LocalTensor<T>& tensor, OPKILN_SITE) {
+    tensor = AllocTensor<T>(site);
+  }
+  template <typename T>
+  void DeQue(LocalTensor<T>& tensor, OPKILN_SITE) {
+    tensor = DeQue<T>(site);
   }
   template <typename T>
   void FreeTensor(const LocalTensor<T>& tensor, OPKILN_SITE) {
     opkiln_ascendc::host->free_tensor(site, id_, tensor.place());
   }
+  // The simulated queues take no event ids.
+  void FreeAllEvent() {}
 
   int32_t GetTensorCountInQue(OPKILN_SITE) {
     return opkiln_ascendc::host->queued_tensors(site, id_);
@@ -53,7 +68,7 @@ class TBuf {
  public:
   template <typename T>
   LocalTensor<T> Get(OPKILN_SITE) const {
-    return GetWithOffset<T>(whole_.bytes / sizeof(T), 0, site);
+    return GetWithOffset<T>(whole_.bytes * 8 / opkiln_ascendc::kBitsOf<T>, 0, site);
   }
   template <typename T>
   LocalTensor<T> Get(uint32_t count, OPKILN_SITE) const {
@@ -62,9 +77,23 @@ class TBuf {
   template <typename T>
   LocalTensor<T> GetWithOffset(uint32_t count, uint32_t byte_offset, OPKILN_SITE) const {
     if (whole_.buffer < 0) opkiln_ascendc::host->fail(site, "Get on a TBuf before its InitBuffer");
-    const auto bytes = static_cast<int64_t>(count * sizeof(T));
-    return LocalTensor<T>({whole_.buffer, whole_.lease, byte_offset, bytes});
+    return LocalTensor<T>(
+        {whole_.buffer, whole_.lease, byte_offset, opkiln_ascendc::BytesOf<T>(count)});
   }
+
+  // A TBuf takes a queue's calls, and they order nothing.
+  template <typename T>
+  LocalTensor<T> AllocTensor(OPKILN_SITE) const {
+    return Get<T>(site);
+  }
+  template <typename T>
+  LocalTensor<T> DeQue(OPKILN_SITE) const {
+    return Get<T>(site);
+  }
+  template <typename T>
+  void EnQue(const LocalTensor<T>&) const {}
+  template <typename T>
+  void FreeTensor(const LocalTensor<T>&) const {}
 
  private:
   friend class TPipe;
@@ -73,50 +102,61 @@ class TBuf {
 
 class TPipe {
  public:
-  TPipe() {
-    if (current_ == nullptr) current_ = this;
-  }
+  TPipe() { Init(); }
   TPipe(const TPipe&) = delete;
   TPipe& operator=(const TPipe&) = delete;
   ~TPipe() { Destroy(); }
 
+  void Init() {
+    if (opkiln_ascendc::host != nullptr && current() == nullptr)
+      opkiln_ascendc::host->self.pipe = this;
+  }
+
   template <TPosition kFrom, TPosition kTo, int32_t kDepth, auto kOptions>
   bool InitBuffer(TQueBind<kFrom, kTo, kDepth, kOptions>& queue, uint8_t buffers, uint32_t bytes,
                   OPKILN_SITE) {
-    queue.id_ = opkiln_ascendc::host->init_queue(site, buffers, bytes, kDepth);
+    // A depth of 0 stands for a queue whose tensors stay in place.
+    queue.id_ = opkiln_ascendc::host->init_queue(site, kFrom, kTo, buffers, bytes,
+                                                 kDepth > 0 ? kDepth : buffers);
     return true;
   }
   template <TPosition kPosition>
   bool InitBuffer(TBuf<kPosition>& buffer, uint32_t bytes, OPKILN_SITE) {
-    buffer.whole_ = opkiln_ascendc::host->init_buffer(site, bytes);
+    buffer.whole_ = opkiln_ascendc::host->init_buffer(site, kPosition, bytes);
     return true;
   }
 
-  // Both take back the whole unified buffer.
+  // Both take back all of the core's memory.
   void Reset() { opkiln_ascendc::host->reset_pipe(); }
   void Destroy() {
-    if (current_ != this) return;
-    current_ = nullptr;
+    if (opkiln_ascendc::host == nullptr || current() != this) return;
+    opkiln_ascendc::host->self.pipe = nullptr;
     Reset();
   }
 
-  // Events have no effect: see cores.h.
-  TEventID FetchEventID(HardEvent) { return EVENT_ID0; }
-  template <HardEvent>
-  TEventID FetchEventID() {
-    return EVENT_ID0;
+  // Both give an id that is not allocated.
+  TEventID FetchEventID(HardEvent event, OPKILN_SITE) { return Take(site, event, false); }
+  template <HardEvent kEvent>
+  TEventID FetchEventID(OPKILN_SITE) {
+    return Take(site, kEvent, false);
   }
-  template <HardEvent>
-  TEventID AllocEventID() {
-    return EVENT_ID0;
+  template <HardEvent kEvent>
+  TEventID AllocEventID(OPKILN_SITE) {
+    return Take(site, kEvent, true);
   }
-  template <HardEvent>
-  void ReleaseEventID(TEventID) {}
+  template <HardEvent kEvent>
+  void ReleaseEventID(TEventID id, OPKILN_SITE) {
+    using namespace opkiln_ascendc;
+    host->release_event_id(site, Setter(kEvent), Waiter(kEvent), id);
+  }
 
-  static TPipe* current() { return current_; }
+  static TPipe* current() { return static_cast<TPipe*>(opkiln_ascendc::host->self.pipe); }
 
  private:
-  static inline TPipe* current_ = nullptr;
+  static TEventID Take(opkiln_ascendc::Site site, HardEvent event, bool keeps) {
+    using namespace opkiln_ascendc;
+    return host->take_event_id(site, Setter(event), Waiter(event), keeps);
+  }
 };
 
 }  // namespace AscendC

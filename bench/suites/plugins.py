@@ -1,0 +1,48 @@
+"""What a warm call of a plugin costs beyond its simulation."""
+
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+import opkiln
+from bench import report
+from bench.process import OPKILN, start_opkiln
+from bench.settings import Settings
+
+EXAMPLE = Path(__file__).parents[2] / "examples/ascendc/add_tiled"
+ROUNDS = 500
+
+
+def run(settings: Settings) -> list[report.Target]:
+    report.print_heading(
+        "A plugin's call",
+        "The median time of an Add of 64 floats from Python, with calls back to back. "
+        "The built-in is simulated within the server.",
+    )
+    report.print_header("Call", "Plugin, ms", "Built-in on `sim`, ms")
+    x = np.arange(64, dtype=np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        sources = [EXAMPLE / "add_tiled.cpp", "--spec", EXAMPLE / "OP.json"]
+        build = [OPKILN, "plugin", "build", *sources, "-o", folder]
+        subprocess.run(list(map(str, build)), check=True, stdout=subprocess.DEVNULL)
+        server = start_opkiln(settings.isa, "--plugin-dir", folder)
+        with server as address, opkiln.connect(address) as kiln:
+            plugin, built_in = (
+                milliseconds(kiln, op, x, settings.rounds(ROUNDS)) for op in ("AddTiled", "Add")
+            )
+    report.print_row("warm", f"{plugin:.2f}", f"{built_in:.2f}")
+    return [report.Target("Plugin less built-in, in ms", plugin - built_in, "at most", 2)]
+
+
+def milliseconds(kiln: opkiln.Client, op: str, x: np.ndarray, rounds: int) -> float:
+    times = []
+    for _ in range(1 + rounds):
+        start = time.perf_counter()
+        result = kiln.run(op, x, x, engine="sim")
+        times.append(time.perf_counter() - start)
+        np.testing.assert_array_equal(result, x + x)
+    return 1000 * median(times[1:])

@@ -1,0 +1,4 @@
+// An operator's host code includes this.
+#pragma once
+
+#include "opkiln_ascendc/host/contexts.h"

@@ -1,0 +1,4 @@
+// TCubeTiling and SoftMaxTiling.
+#pragma once
+
+#include "../opkiln_ascendc/library_tilings.h"
