@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 
 namespace opkiln::cli {
 namespace {
@@ -69,10 +70,13 @@ std::string MissingNames(absl::string_view messages) {
   for (const absl::string_view line : absl::StrSplit(messages, '\n')) {
     const std::optional<CompileError> error = ErrorOf(line);
     if (!error) continue;
-    const absl::string_view name = NameMissingIn(error->text);
+    const absl::string_view name = absl::StripPrefix(NameMissingIn(error->text), "::");
     if (name.empty() && lines.empty()) return "";
-    // A variable of a missing type is missing too. Ascend C's own names start with a capital.
-    const bool follows = !lines.empty() && (name.empty() || !absl::ascii_isupper(name.front()));
+    // What is declared with a missing name is missing too, often on the same line. Ascend C's own
+    // names start with a capital.
+    const bool follows =
+        !lines.empty() && (name.empty() || !absl::ascii_isupper(name.front()) ||
+                           absl::StartsWith(lines.back(), absl::StrCat(error->place, ":")));
     if (follows || lines.size() == kMostNames || !names.insert(name).second) continue;
     const size_t hint = error->text.find("; did you mean");
     const bool is_header = absl::StrContains(name, '.');

@@ -117,9 +117,9 @@ absl::StatusOr<std::optional<Place>> LookUp(Channel& channel, const std::string&
     // Replicas load a new file of their folder at slightly different times.
     const Holder& first = *std::ranges::max_element(
         holders, {}, [&](const Holder& holder) { return holder.replica == preferred; });
-    const Place place = holders.size() < replicas.size()
-                            ? Place{first.replica, first.graph.hash(), "", lease_end}
-                            : Place{};
+    Place place = holders.size() < replicas.size()
+                      ? Place{first.replica, first.graph.hash(), "", lease_end}
+                      : Place{};
     home.SetPlace(key, place);
     return place;
   }
@@ -131,7 +131,7 @@ absl::StatusOr<std::optional<Place>> LookUp(Channel& channel, const std::string&
     if (holder.named_at_us == latest.named_at_us) continue;
     RETURN_IF_ERROR(RemoveName(channel, key, holder, deadline));
   }
-  const Place place{latest.replica, latest.graph.hash(), epoch, IsHash(key) ? kNever : lease_end};
+  Place place{latest.replica, latest.graph.hash(), epoch, IsHash(key) ? kNever : lease_end};
   home.SetPlace(key, place);
   // A client that has no home yet settles beside the graph, so that its handles can meet it.
   home.Learn(/*asked=*/"", latest.replica);

@@ -30,7 +30,8 @@ void Clock::Join(const Clock& other) {
     for (const auto& [core, epochs] : *others_) has_grown |= Raise(joined[core], epochs);
   }
   // Sharing the other's table makes the next join of the two a comparison of pointers.
-  others_ = has_grown ? std::make_shared<Others>(std::move(joined)) : other.others_;
+  others_ = other.others_;
+  if (has_grown) others_ = std::make_shared<Others>(std::move(joined));
 }
 
 Clock Clock::SentFrom(int core) const {

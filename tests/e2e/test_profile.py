@@ -12,7 +12,7 @@ from tests.e2e.support.asserts import assert_same, fails
 from tests.e2e.support.wire import MIB, header, inline
 
 X = np.arange(20_000, dtype=np.float32)
-PIPES = {"MTE2", "VECTOR", "CUBE", "MTE3", "SCALAR"}
+PIPES = {"MTE2", "MTE1", "VECTOR", "CUBE", "FIX", "MTE3", "SCALAR"}
 
 
 @pytest.fixture(scope="module")

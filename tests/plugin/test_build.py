@@ -181,6 +181,12 @@ def test_an_entry_that_does_not_fit_the_spec_fails_the_build(command, write, cha
     assert words in message
 
 
+def test_a_misspelt_entry_gets_one_line(command, write):
+    write(entry="fil")
+    (line,) = command.failure(1, *BUILD).splitlines()
+    assert line.endswith("fil, and the source does not declare it; did you mean 'fill'?")
+
+
 def test_it_names_a_mistake_in_the_spec_and_a_missing_compiler(command, write):
     write(block_dim="numel(x)")
     assert '"OP.json": block_dim: there is no tensor "x"' in command.failure(1, *BUILD)

@@ -108,8 +108,8 @@ TEST(Spec, SaysWhereItIsWrong) {
           {"{\"name\": }", "it is not JSON"},
           {R"({"name": "Op"})", "\"entry\" is missing"},
           {R"({"name": "../Op"})", "name: a name is"},
-          {R"({"outputs": [{"name": "y", "dtype": "fp16"}]})",
-           "outputs: item 0: \"shape\" is missing"},
+          {R"({"name": "Op", "entry": "a", "outputs": [{"name": "y", "dtype": "fp16"}]})",
+           "output y: \"shape\" is missing"},
           {R"({"inputs": [{"name": "x", "dtype": "fp17"}]})", "inputs: item 0: dtype: "},
           {R"({"name": "Add", "entry": "a", "outputs": {"name": "y", "dtype": "fp16", "shape": []}})",
            "try AddCustom"},
@@ -117,7 +117,7 @@ TEST(Spec, SaysWhereItIsWrong) {
                 "outputs": {"name": "y", "dtype": ["int8", "bool"], "shape": []}})",
            "y lists 2 dtypes"},
           {R"({"name": "Op", "entry": "a", "outputs": {"name": "y", "dtype": "int8", "shape": [], "initial": "x"}})",
-           "must be zeros or an input"},
+           "must be zeros or a required input"},
           {SpecWith(R"("blockdim": 1)"), "unknown key \"blockdim\""},
           {SpecWith(R"("block_dim": "core")"), "block_dim: unknown name \"core\""},
           {SpecWith(R"("workspace": "x")"), "x is a tensor; write shape(x)"},
@@ -125,7 +125,7 @@ TEST(Spec, SaysWhereItIsWrong) {
           {SpecWith(R"j("let": {"n": "numel(y)"})j", "[n]"), "circle: the shape of y, let n"},
           {SpecWith(R"("scalars": [{"dtype": "int8"}])"), "\"value\" is missing"},
           {SpecWith(R"("attrs": [{"name": "k", "type": "int", "default": 0.5}])"),
-           "default: expected an integer"}}) {
+           "default: got 0.5, but its type is int"}}) {
     EXPECT_THAT(Spec::Parse(text), IsInvalid(error)) << text;
   }
 }
