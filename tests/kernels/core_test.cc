@@ -1,5 +1,6 @@
 #include <bitset>
 #include <functional>
+#include <map>
 #include <random>
 #include <set>
 
@@ -122,46 +123,63 @@ TEST(Core, AScalarInstructionHoldsUpEveryLaterOne) {
   });
 }
 
-// The oracle keeps, for each instruction, the set of all those that are sure to end before it
-// starts.
-TEST(Core, FindsARaceExactlyWhenNoChainOfSignalsOrdersTwoAccesses) {
-  constexpr std::array kUsed{Pipe::kMte2, Pipe::kVector, Pipe::kMte3, Pipe::kMte1};
-  struct Done {
-    size_t pipe;
+// Keeps, for each pipe, the set of all accesses that are sure to end before its next one starts.
+class RaceOracle {
+ public:
+  struct Access {
+    Pipe pipe;
     Range range;
     bool writes;
   };
+
+  void Order(Pipe from, Pipe to) {
+    const std::set<size_t> known = ended_[from];
+    ended_[to].insert(known.begin(), known.end());
+    for (size_t i = 0; i < done_.size(); ++i) {
+      if (done_[i].pipe == from) ended_[to].insert(i);
+    }
+  }
+
+  // Whether it races with an earlier one.
+  bool Add(const Access& next) {
+    bool races = false;
+    for (size_t i = 0; i < done_.size(); ++i) {
+      races |= done_[i].range.Overlaps(next.range) && (done_[i].writes || next.writes) &&
+               !ended_[next.pipe].contains(i);
+    }
+    done_.push_back(next);
+    return races;
+  }
+
+ private:
+  std::vector<Access> done_;
+  std::map<Pipe, std::set<size_t>> ended_;
+};
+
+TEST(Core, FindsARaceExactlyWhenNoChainOfSignalsOrdersTwoAccesses) {
+  constexpr std::array kUsed{Pipe::kMte2, Pipe::kVector, Pipe::kMte3, Pipe::kMte1};
   std::mt19937 random(1);
   std::array<int, 2> verdicts{};
   for (int round = 0; round < 3000; ++round) {
     Bench bench({.has_auto_sync = false});
     bool races = false;
     bench.Launch(1, [&](Core& core) {
-      std::vector<Done> done;
-      std::array<std::set<size_t>, kUsed.size()> ended;
+      RaceOracle oracle;
       for (int step = 0; step < 40 && !races; ++step) {
-        const size_t pipe = random() % kUsed.size();
+        const Pipe pipe = kUsed[random() % kUsed.size()];
         if (random() % 6 != 0) {
-          const size_t to = random() % kUsed.size();
-          core.Order("", kUsed[pipe], kUsed[to]);
-          const std::set<size_t> known = ended[pipe];
-          ended[to].insert(known.begin(), known.end());
-          for (size_t i = 0; i < done.size(); ++i) {
-            if (done[i].pipe == pipe) ended[to].insert(i);
-          }
+          const Pipe to = kUsed[random() % kUsed.size()];
+          core.Order("", pipe, to);
+          oracle.Order(pipe, to);
           continue;
         }
         const auto begin = static_cast<int64_t>(random() % 24);
-        const Done next{
+        const RaceOracle::Access next{
             pipe, {begin, begin + 1 + static_cast<int64_t>(random() % 12)}, random() % 2 == 0};
-        for (size_t i = 0; i < done.size(); ++i) {
-          races |= done[i].range.Overlaps(next.range) && (done[i].writes || next.writes) &&
-                   !ended[pipe].contains(i);
-        }
-        Instruction instruction{kUsed[pipe]};
+        races = oracle.Add(next);
+        Instruction instruction{pipe};
         (next.writes ? instruction.writes : instruction.reads) = {&next.range, 1};
         core.Issue(instruction);
-        done.push_back(next);
         ASSERT_EQ(!bench.found.empty(), races) << "round " << round << ", step " << step;
       }
     });
