@@ -64,6 +64,12 @@ History::Segments::iterator History::CutAt(int64_t at) {
 
 void History::Add(Range range, const Access& access) {
   if (range.size() <= 0) return;
+  // Most instructions use a whole tensor, as the one before them did.
+  if (const auto same = segments_.find(range.end);
+      same != segments_.end() && same->second.begin == range.begin) {
+    same->second.uses.Add(access);
+    return;
+  }
   CutAt(range.end);
   auto next = CutAt(range.begin);
   const auto join_with_previous = [&] {

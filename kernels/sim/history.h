@@ -59,7 +59,7 @@ class History {
     Uses uses;
   };
 
-  // By their ends. No two overlap, and no two neighbours have the same uses.
+  // By their ends. No two overlap. A cut joins the neighbours that have the same uses.
   using Segments = absl::btree_map<int64_t, Segment>;
 
   // Gives the first segment past `at`, having cut the one that spans it.

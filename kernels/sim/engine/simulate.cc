@@ -136,15 +136,15 @@ class Runner {
   // A script writes its padding too, so it never reads an unwritten byte.
   absl::StatusOr<Range> Read(const char* call, const LocalTensor& tensor) {
     ASSIGN_OR_RETURN(const Range range, core_.Locate(call, "reads", tensor));
-    if (!core_.memory().IsAll(range, kWritten)) {
-      core_.findings().Report(core_.UnwrittenRead(call, range));
+    if (!written_.Contains(range)) {
+      core_.findings().Report(core_.UnwrittenRead(call, written_.Gaps(range).front()));
     }
     return range;
   }
 
   absl::StatusOr<Range> Write(const char* call, const LocalTensor& tensor) {
     ASSIGN_OR_RETURN(const Range range, core_.Locate(call, "writes", tensor));
-    std::ranges::fill(core_.memory().NewMarks(range), kWritten);
+    written_.Add(range);
     return range;
   }
 
@@ -160,6 +160,7 @@ class Runner {
     if (instruction.opcode == kEnQue) return queue->EnQue(tensor);
     if (instruction.opcode == kFreeTensor) return queue->FreeTensor(tensor);
     ASSIGN_OR_RETURN(tensor, instruction.opcode == kDeQue ? queue->DeQue() : queue->AllocTensor());
+    if (instruction.opcode != kDeQue) written_.Remove(core_.memory().Find(tensor.buffer)->range);
     return absl::OkStatus();
   }
 
@@ -275,6 +276,8 @@ class Runner {
   Core& core_;
   absl::FunctionRef<bool()> yield_;
   std::vector<Held> places_;
+  // A mark for each byte, as a plugin's run keeps, would double the time.
+  RangeSet written_;
   Chunk::SortedRuns runs_;
 };
 
