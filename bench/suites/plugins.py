@@ -35,7 +35,8 @@ def run(settings: Settings) -> list[report.Target]:
                 milliseconds(kiln, op, x, settings.rounds(ROUNDS)) for op in ("AddTiled", "Add")
             )
     report.print_row("warm", f"{plugin:.2f}", f"{built_in:.2f}")
-    return [report.Target("Plugin less built-in, in ms", plugin - built_in, "at most", 2)]
+    beyond = plugin - built_in
+    return [report.Target("A plugin call, less the built-in / 2 ms", beyond / 2, "at most", 1)]
 
 
 def milliseconds(kiln: opkiln.Client, op: str, x: np.ndarray, rounds: int) -> float:

@@ -1,5 +1,6 @@
 #include "service/plugin/worker.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -12,6 +13,7 @@
 #include <csignal>
 #include <cstdio>
 #include <fstream>
+#include <utility>
 
 #include "kernels/tensor/byte_size.h"
 #include "service/host/clock.h"
@@ -29,8 +31,6 @@ constexpr int kAnswered = 113;
 // Keeps a runaway kernel from harming the server.
 void Confine() {
   prctl(PR_SET_NAME, "opkiln-plugin");
-  // The processes that a kernel leaves behind become this one's children.
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
   constexpr int kNiceness = 5;
   setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + kNiceness);
   std::ofstream("/proc/self/oom_score_adj") << 1000;
@@ -46,18 +46,22 @@ void Confine() {
 
 void Answer(int32_t answer) { send(STDIN_FILENO, &answer, sizeof(answer), MSG_NOSIGNAL); }
 
-[[noreturn]] void EndJob() {
-  Answer(kJobEnded);
-  _exit(kAnswered);
-}
-
 // The worker's whole group ends, and with it all that its jobs have started.
 [[noreturn]] void EndWorker() {
   kill(0, SIGKILL);
   _exit(1);
 }
 
+[[noreturn]] void EndJob() {
+  Answer(kJobEnded);
+  const bool has_children = waitpid(-1, nullptr, WNOHANG) >= 0;
+  if (has_children) EndWorker();
+  _exit(kAnswered);
+}
+
 [[noreturn]] void AwaitJob(const JobRunner& runner) {
+  // The processes that a kernel leaves behind become this one's children.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
   const Descriptor socket(STDIN_FILENO);
   pollfd asked{socket.get(), POLLIN};
   char go = 0;
@@ -70,27 +74,45 @@ void Answer(int32_t answer) { send(STDIN_FILENO, &answer, sizeof(answer), MSG_NO
   EndJob();
 }
 
+// Forking takes longer than a small job, so the next job's process is made during this one. It
+// waits until `gate` is closed.
+pid_t ForkBehind(Descriptor& gate, const JobRunner& runner) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) EndWorker();
+  Descriptor waiting_end(ends[0]);
+  gate = Descriptor(ends[1]);
+  const pid_t child = fork();
+  if (child < 0) EndWorker();
+  if (child > 0) return child;
+  gate = Descriptor();
+  char unused = 0;
+  if (read(waiting_end.get(), &unused, 1) != 0) EndWorker();
+  waiting_end = Descriptor();
+  AwaitJob(runner);
+}
+
 [[noreturn]] void Serve(const JobRunner& runner) {
   sigset_t child_signal;
   sigemptyset(&child_signal);
   sigaddset(&child_signal, SIGCHLD);
   sigprocmask(SIG_BLOCK, &child_signal, nullptr);
   const Descriptor endings(signalfd(-1, &child_signal, SFD_CLOEXEC));
+  Descriptor gate;
+  pid_t next = ForkBehind(gate, runner);
   while (true) {
-    const pid_t child = fork();
-    if (child == 0) AwaitJob(runner);
+    gate = Descriptor();
+    const pid_t child = std::exchange(next, ForkBehind(gate, runner));
     int status = 0;
-    while (child > 0 && waitpid(child, &status, WNOHANG) == 0) {
+    while (waitpid(child, &status, WNOHANG) == 0) {
       std::array<pollfd, 2> events{{{STDIN_FILENO, POLLRDHUP}, {endings.get(), POLLIN}}};
       transport::PollUntil(absl::MakeSpan(events), Time::max());
       signalfd_siginfo unused{};
       // A socket that is hung up means that the server has gone.
       if (events[0].revents != 0 || read(endings.get(), &unused, sizeof(unused)) < 0) EndWorker();
     }
-    const bool has_answered = WIFEXITED(status) && WEXITSTATUS(status) == kAnswered;
-    if (!has_answered) Answer(status);
-    const bool has_other_children = waitpid(-1, nullptr, WNOHANG) >= 0;
-    if (!has_answered || has_other_children) EndWorker();
+    if (WIFEXITED(status) && WEXITSTATUS(status) == kAnswered) continue;
+    Answer(status);
+    EndWorker();
   }
 }
 

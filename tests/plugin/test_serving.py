@@ -58,7 +58,7 @@ def start_loops(cleanup):
             request.attrs["which"].i = MISTAKES[which]
             stream.send(call, header=request)
         # Each worker has forked the process of its call.
-        wait_until(lambda: len(living_in(workers_of(server))) >= 2 * count)
+        wait_until(lambda: len(living_in(workers_of(server))) >= 3 * count)
         return stream, workers_of(server)
 
     return start
@@ -104,9 +104,17 @@ def test_loops_hold_up_no_other_call_and_a_cancel_ends_only_its_own(serve, conne
 def test_a_drain_ends_a_loop_and_what_it_started(serve, start_loops):
     server = serve("--drain-timeout", "100ms")
     _, workers = start_loops(server, which="endless_with_child")
-    wait_until(lambda: len(living_in(workers)) == 3)
+    # The worker, this call's process, its child, and the next call's process.
+    wait_until(lambda: len(living_in(workers)) == 4)
     server.stop()
     wait_until(lambda: not living_in(workers))
+
+
+def test_a_process_that_a_kernel_leaves_behind_ends_with_its_call(serve, connect):
+    kiln = connect(server := serve())
+    result = kiln.run("Mistakes", X, which=MISTAKES["leaves_child"])
+    wait_until(lambda: not living_in(workers_of(server)))
+    assert_same(kiln.run("Mistakes", X, which=MISTAKES["leaves_child"]), result)
 
 
 def test_a_worker_does_not_outlive_a_killed_server(serve, start_loops):

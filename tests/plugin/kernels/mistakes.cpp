@@ -58,6 +58,7 @@ enum Mistake {
   endless_loop,
   endless_calls,
   endless_with_child,
+  leaves_child,
 };
 
 constexpr int kCount = 64;
@@ -74,6 +75,7 @@ void Misbehave(int which, GM_ADDR z, const LocalTensor<float>& tile) {
   if (which == aborts) abort();  // aborts
   if (which == exits) exit(0);
   if (which == recursion) Recurse(&spins);
+  if (which == leaves_child && fork() == 0) pause();
   if (which == endless_with_child) fork();
   while (which == endless_loop || which == endless_with_child) spins = spins + 1;
   while (which == endless_calls) Duplicate(tile, 0.0f, kCount);  // endless_calls
