@@ -29,6 +29,7 @@ Value SplitAxis(Value x, size_t axis, int64_t inner);
 Value Arrange(Value x, absl::string_view from, absl::string_view to);
 
 // Each piece is stored straight into its window of the result. Together they cover it exactly.
+// Concat, Pad and a block's padding are pieces, so no inner loop tests for a border.
 struct Piece {
   Value value;
   Window window;

@@ -33,7 +33,8 @@ struct Flow {
     std::string name;
     std::shared_ptr<const Composite> graph;
     std::shared_ptr<const Flow> flow;
-    // For each value that it captures, the position in its step's `captures`.
+    // For each value that it captures, the position in its step's `captures`. A body shares what
+    // it reads of the graph around it, packed weights included, so nothing is copied.
     std::vector<int> captures;
   };
 

@@ -1,4 +1,6 @@
 // The part of a kernel that becomes machine code. It holds no size, so many shapes share it.
+// Sizes, strides and float attributes are its arguments, and C++ walks any further axes. The code
+// cache's key is the routine's printed text.
 #pragma once
 
 #include <cstddef>

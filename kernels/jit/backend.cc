@@ -65,6 +65,7 @@ void InitializeLlvm() {
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
     // Strength reduction would take a third of a compile, and makes no kernel faster.
+    // No other pass that can be switched off takes over a twentieth.
     if (llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("disable-lsr")) {
       option->addOccurrence(0, option->ArgStr, "true");
     }

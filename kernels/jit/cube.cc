@@ -248,6 +248,7 @@ class Cube {
     return patch.blocks == largest_.blocks;
   }
 
+  // Unrolling the terms, or a second loop without fetches, would double the code for at most 3%.
   Carried AddTerms(const Patch& patch, const Carried& sums) {
     llvm::SmallVector<llvm::Value*> lefts;
     for (int i = 0; i < patch.rows; ++i) lefts.push_back(LeftOf(first_row_, i));

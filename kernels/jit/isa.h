@@ -22,6 +22,7 @@ struct IsaTraits {
   int register_bytes;
   // What a loop works on at once. Narrow registers go in pairs, which hides the latency of long
   // formulas and lets narrow results be packed together.
+  // Four registers would run long formulas a tenth faster, but take 50% longer to compile.
   int vector_bytes;
   // Loads and stores of elements at least this wide can be masked.
   int narrowest_masked_bytes;

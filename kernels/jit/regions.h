@@ -1,4 +1,13 @@
 // Which terms each row of a contraction reads.
+//
+// The cube reads its left factor in place, through a table of the rows' addresses and a list of
+// runs of terms. So a convolution is a matrix product over its blocked image, and no window is
+// copied. Usually its padding is not copied either: the rows are grouped into *regions* that have
+// the same taps inside the image, and each region has its own runs.
+//
+// Other convolutions first copy the image with its padding: those with groups, under 16 channels,
+// over 8,192 terms or over 32 regions, and those of bfloat16 or integers. Single rows are copied
+// for AMX, and when a weight is not finite.
 #pragma once
 
 #include <cstdint>

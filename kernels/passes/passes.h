@@ -1,4 +1,5 @@
 // The passes from a graph to a plan. Each has a file of its own, and compiler.cc runs them.
+// The time of each grows with the number of nodes, and no faster.
 #pragma once
 
 #include <cstdint>
@@ -59,7 +60,8 @@ struct Compilation {
 };
 
 // Inserts TransData where a node cannot take a tensor in the format that it has, and where a result
-// must be in another. A tensor is converted to each format once, so inverse pairs cancel.
+// must be in another. A tensor is converted to each format once, so inverse pairs cancel. This
+// pass comes first, so that an operator's definition sees no block that it has not asked for.
 //
 //   before: Less(float16 NC1HWC0, float16 NC1HWC0)
 //   after:  TransData to NCHW twice, Less, TransData to NC1HWC0, since bool has another C0
@@ -95,6 +97,10 @@ void SplitReductions(Program& program);
 //
 //   before: max, sub, exp, sum, div, mul
 //   after:  one kernel that reads x and writes the softmax
+//
+// LayerNormalization is one kernel too, unless Scale or B varies along only some of the normalised
+// axes. Both take more kernels if Split has cut their reduction, which it does to a row of over
+// 2^18 terms, and to a wide tensor's column of over 4,096.
 absl::Status Fuse(Compilation& compilation);
 
 // Chooses each contraction's multiplier, and lays out its factors as that needs them or runs
@@ -140,7 +146,8 @@ absl::Status Chain(Compilation& compilation);
 
 // Finds what a contraction reads that follows from resident inputs alone, so that it can be kept.
 // Weights of under 8 bits are not kept unpacked, since saving memory is what they are for. Where a
-// contraction does not keep its right factor, it keeps what that is made from.
+// contraction does not keep its right factor, it keeps what that is made from. The first call
+// leaves the copy with the resident tensor, so layers that share a weight share its copy.
 //
 //   before: pack B, multiply
 //   after:  pack B unless an earlier call has, multiply

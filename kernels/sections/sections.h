@@ -4,6 +4,8 @@
 // the rest. Two sections share that plan only if they are the same graph: the same nodes and edges,
 // and inputs that planning cannot tell apart. So a plan is never used where it was not made for.
 //
+// If a cut would store what a whole plan would not, the graph is planned whole.
+//
 //   before: an embedding, 30 layers and a head
 //   after:  a plan for the embedding with the first layer, one for the 29 others, and the head's
 #pragma once

@@ -17,7 +17,8 @@ namespace opkiln {
 // that fails is dropped. Thread-safe, and processes may share a folder.
 class DiskCache {
  public:
-  // `scope` is part of every key.
+  // `scope` is part of every key. The server passes a digest of its build, LLVM's version and the
+  // instruction set.
   DiskCache(std::filesystem::path folder, int64_t capacity_bytes, std::string scope, Log log);
 
   std::optional<std::string> Find(const std::string& key);
