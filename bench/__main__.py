@@ -69,9 +69,27 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; by default, all")
     add("--record", action="store_true", help="writes the figures into docs/performance.md")
-    add("--only", type=pattern, default="", metavar="REGEX", help="picks workloads by name")
-    add("--against", type=pattern, default="", metavar="REGEX", help="picks peers by name")
-    add("--threads", type=int, choices=range(1, CPUS + 1), metavar="N", help="not both 1 and all")
+    add(
+        "--only",
+        type=pattern,
+        default="",
+        metavar="REGEX",
+        help="picks workloads by name, in any letter case; x stands for the multiplication sign",
+    )
+    add(
+        "--against",
+        type=pattern,
+        default="",
+        metavar="REGEX",
+        help="picks peers by name, in calls, kernels, cube and models",
+    )
+    add(
+        "--threads",
+        type=int,
+        choices=range(1, CPUS + 1),
+        metavar="N",
+        help="runs cube, models and decoding on N threads, instead of on both one and all",
+    )
     add("--quick", action="store_true", help="takes fewer turns")
     add("--isa", help="opkiln's instruction set, and that of the peers that can be held to it")
     arguments = parser.parse_args()

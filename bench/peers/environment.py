@@ -1,4 +1,7 @@
-"""Installs the peers, pinned, under the user's cache folder, and starts them there."""
+"""Installs the peers, pinned, under the user's cache folder, and starts them there.
+
+They come from conda-forge and PyPI, through micromamba, and llama.cpp is built from its source.
+"""
 
 import os
 import shutil

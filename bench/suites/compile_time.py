@@ -1,4 +1,11 @@
-"""What a first call waits for, by the real server's own stats, against XLA's compiler."""
+"""What a first call waits for, by the real server's own stats, against XLA's compiler.
+
+XLA's time covers tracing, lowering and compiling. Each round has new processes, which first compile
+another kernel, and no disk cache.
+
+Most of a cold compile is LLVM's code generator. On AVX2, much of that goes to splitting pairs of
+registers and masks.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path

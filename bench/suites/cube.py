@@ -1,4 +1,27 @@
-"""MatMul and Conv on the server's workers, against the fastest peer, on one thread and on all."""
+"""MatMul and Conv on the server's workers, against the fastest peer, on one thread and on all.
+
+As in a network, one job makes a few milliseconds of calls in a row. An int8 row is MatMulInteger of
+uint8 by int8, with weights of all 8 bits, or of the 7 that the peers need to be exact without VNNI.
+A peer whose sums saturate gets a dash. A row is marked "emulated", and counts in no mean, target or
+chart, if the peers have no instruction for its products. That is bfloat16 without AVX512-BF16 or
+AMX, and 8-bit weights without VNNI or AMX.
+
+The second operand is a weight for everyone, and is packed before the timing. Whatever is done to
+the first one counts in every call. Images come and go in each contender's own layout:
+
+    opkiln        Weights are resident. Images are NC1HWC0, but an input of 3 channels is NCHW.
+    oneDNN        It picks the layouts of both.
+    ONNX Runtime  Weights are initializers. Images are blocked, with the reorders cut out.
+    PyTorch       Weights are the fastest of plain, transposed, and packed for MKL or oneDNN.
+                  Images are the faster of channels-last and its oneDNN tensors.
+
+`--isa avx2` holds oneDNN and PyTorch to AVX2 too. ONNX Runtime has no such setting, so on a host
+with AVX-512 it is then left out.
+
+All contenders are near the multipliers' peak. opkiln spends up to 5% of a product of few terms on
+its rows' addresses and on starting its tiles. A first layer also pads and interleaves its image,
+and a last 8 filters fill only half of a register tile.
+"""
 
 from contextlib import ExitStack
 from statistics import geometric_mean

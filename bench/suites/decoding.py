@@ -1,4 +1,13 @@
-"""A language model's token through `model.stateful`, against ONNX Runtime and llama.cpp."""
+"""A language model's token through `model.stateful`, against ONNX Runtime and llama.cpp.
+
+A turn's time is the mean of its tokens, so it includes planning each new length. The 4-bit file
+lets ONNX Runtime round activations to int8, as llama.cpp does, while opkiln keeps float32.
+llama.cpp also has its embedding in 4 bits and its KV cache in 16. opkiln's logits must be within
+1e-3 of ONNX Runtime's with float32 activations.
+
+A token's bytes are the weights that it multiplies by, and its KV cache. The memory's speed is that
+of NumPy reading 1 GiB.
+"""
 
 import math
 from concurrent.futures import ThreadPoolExecutor

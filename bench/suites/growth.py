@@ -1,4 +1,12 @@
-"""What a job costs a fresh server in CPU time and memory, and what ten times that job costs."""
+"""What a job costs a fresh server in CPU time and memory, and what ten times that job costs.
+
+The jobs are three Adds of large tensors, two Adds for each of many shapes, and five small Adds on
+each of many open connections. Memory is the peak resident size. Both costs count only what goes
+beyond a server that has compiled the job's kernel, so neither job includes a compile. The ratios of
+time for cache entries and for connections swing between 10 and 15 from run to run.
+
+The suite's table of large graphs comes from planning.py.
+"""
 
 import ctypes
 import mmap

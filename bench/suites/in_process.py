@@ -1,4 +1,12 @@
-"""Calls from Python through shared memory, against computing the same in the caller's process."""
+"""Calls from Python through shared memory, against computing the same in the caller's process.
+
+The workloads are those of the `kernels` suite. opkiln's arrays come from `kiln.empty`. All
+contenders have the same CPUs and get their output's array in advance, and nothing is subtracted.
+
+A call adds 110 to 250 µs to its kernel. Python takes 45 to 110 µs of that, with caches that the
+kernel has just emptied. The rest is four hand-offs between threads that share the workers' CPUs. So
+kernels that take under half a millisecond lose, and longer ones mostly win.
+"""
 
 from contextlib import ExitStack
 from dataclasses import replace

@@ -1,4 +1,14 @@
-"""opkiln's vector kernels on one thread, against the fastest peer at each, and against a copy."""
+"""opkiln's vector kernels on one thread, against the fastest peer at each, and against a copy.
+
+SwiGLU and the names with a + are graphs of several nodes. PyTorch runs them eagerly, in place and
+with its own fused operators, and the other peers fuse what they can. Rows of 16-bit floats count on
+any host, since opkiln and the peers all widen them to float32 in registers. The copy is a memcpy.
+
+Cast and Less move their bytes as fast as the L2 cache allows, as the best peer does. They lose
+because opkiln's call overhead counts, and the peers' does not. With 16-bit elements the copy mostly
+fits the last cache, so a kernel's conversions make it slower than the copy. A transposition, or a
+sum down the columns, is slower than the copy because it touches many pages at once.
+"""
 
 from contextlib import ExitStack
 from statistics import geometric_mean

@@ -1,4 +1,8 @@
-"""From a model's file to its first answer, and the memory that it then takes."""
+"""From a model's file to its first answer, and the memory that it then takes.
+
+Each figure is the least of three, and each of those has a new server. The file is in the page
+cache. Memory is the growth of the server's anonymous pages.
+"""
 
 import re
 from pathlib import Path

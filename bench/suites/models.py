@@ -1,4 +1,10 @@
-"""Whole models called from the Python client, against the engines that run them in process."""
+"""Whole models called from the Python client, against the engines that run them in process.
+
+The peers have all their optimisations. OpenVINO is compiled for each call's shapes, and held to
+float32. Every result must be within 1e-3 of ONNX Runtime's without its optimisations, and Piper's
+samples are compared by their norm. Where activations are quantised, a result must instead be within
+1.25 times ONNX Runtime's distance from the float32 model.
+"""
 
 from bench import model_caller, report
 from bench.comparison import OPKILN, compete_on_threads, print_comparison, speedup_targets

@@ -1,4 +1,12 @@
-"""The C++ client's first round trip with a shape, against the same call once its plan is cached."""
+"""The C++ client's first round trip with a shape, against the same call once its plan is cached.
+
+The client calls with one new row length after another. Each first call comes straight after warm
+calls of the length before, and is paired with the next calls of its own length. Each column is a
+median over those pairs, and so is the ratio.
+
+A plan takes as long as one to four tiny warm calls. That time is spread evenly over the passes, and
+no function takes much over 1% of it.
+"""
 
 from statistics import median
 

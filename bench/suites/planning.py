@@ -1,4 +1,13 @@
-"""How the planning and the warm calls of a graph grow with its nodes, and what they hold up."""
+"""How the planning and the warm calls of a graph grow with its nodes, and what they hold up.
+
+Each chain is planned at seven new shapes whose code is cached, and its figure is the median of the
+server's `compile_ns`. Warm calls are timed from Python. So are the Adds of 1 KiB that go on while
+the longer chain is planned and run.
+
+Planning is slowest where no two nodes are alike, since no section's plan can be reused. A node of
+Resize or Attention is dozens of primitives, and each goes through every pass. Chains of Conv are
+planned whole too, since a cut would take their images out of blocks.
+"""
 
 import time
 from collections.abc import Callable

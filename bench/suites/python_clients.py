@@ -1,4 +1,8 @@
-"""A float32 Add from Python, against Triton. Each server is called through its own client."""
+"""A float32 Add from Python, against Triton. Each server is called through its own client.
+
+Calls go from NumPy to NumPy over gRPC, without shared memory, and nothing is subtracted. Triton's
+Add is NumPy's, in its Python backend, which is the only backend that its PyPI package has.
+"""
 
 from contextlib import ExitStack
 

@@ -1,4 +1,9 @@
-"""The `execute_ns` of calls in a row on resident tensors, against the bare kernel."""
+"""The `execute_ns` of calls in a row on resident tensors, against the bare kernel.
+
+The Python client makes the calls, in one race with the bare kernels. Where is the worst case: its
+tensors take 832 KiB of an L2 cache of 1 MiB, which the rest of a call needs too. The RPC that frees
+a kept result likewise pushes the inputs out of the nearest caches.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack

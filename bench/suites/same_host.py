@@ -1,4 +1,11 @@
-"""A float32 Add through shared memory, against TCP and against a conventional service."""
+"""A float32 Add through shared memory, against TCP and against a conventional service.
+
+The conventional service is that of the `wire` suite, called from C++. opkiln's C++ client passes
+ordinary arrays, for its result too.
+
+Over TCP, Python is slower than C++ because grpcio copies each message, and takes about 230 µs to
+pass it between its threads. The size of the frames does not change that.
+"""
 
 from contextlib import ExitStack
 from dataclasses import replace

@@ -1,4 +1,8 @@
-"""The sim engine against the jit engine, by the `execute_ns` of a server with one thread."""
+"""The sim engine against the jit engine, by the `execute_ns` of a server with one thread.
+
+The sim engine is slowest on long float16 formulas for Ascend310, such as Acosh, where each
+comparison takes several instructions. A kernel that needs the scalar pipe has no target.
+"""
 
 from statistics import median
 

@@ -1,4 +1,12 @@
-"""One server under too much load, and its small calls beside heavy ones, by `opkiln load`."""
+"""One server under too much load, and its small calls beside heavy ones, by `opkiln load`.
+
+Each figure is the median of 3 runs of 3 s. The peak is the best goodput of the 48 clients when they
+offer 0.8, 1 and 1.5 times the capacity.
+
+The load generator shares the server's CPUs. In an overload by Adds of 1 MiB, its clients and the
+refusals take much of those CPUs. Small calls beside very large ones are slower because they share a
+thread with the large calls' frames, while all CPUs are busy.
+"""
 
 import json
 import subprocess

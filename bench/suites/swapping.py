@@ -1,4 +1,9 @@
-"""What the calls of a model feel of another that takes its name."""
+"""What the calls of a model feel of another that takes its name.
+
+One Python client calls without a pause. The client, `opkiln graph put` and the server share the
+CPUs. Each server is new and has no disk cache, so the int8 model needs all its code compiled. Each
+figure is the median of three swaps.
+"""
 
 import os
 import shutil

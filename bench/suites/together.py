@@ -1,4 +1,8 @@
-"""What calls of one model gain from running at the same time."""
+"""What calls of one model gain from running at the same time.
+
+The clients are threads of one Python process, on the server's CPUs. The eight decoders have pasts
+of 9 to 300 tokens.
+"""
 
 from contextlib import ExitStack
 from dataclasses import replace

@@ -1,4 +1,14 @@
-"""A float32 Add over loopback from C++, against a conventional service and a raw stream."""
+"""A float32 Add over loopback from C++, against a conventional service and a raw stream.
+
+opkiln's client uses an open stream. The conventional service has unary RPCs with `bytes` fields.
+"Tuned malloc" is that service with opkiln's malloc settings at both ends. The raw stream moves the
+same bytes between arrays and computes nothing, so it is the limit. Both are in bench/native. For
+pipelined calls, each client has one thread and one connection, and the conventional one uses gRPC's
+asynchronous interface.
+
+At 1 MiB, three quarters of the time is the operating system's, and the raw stream is no faster than
+opkiln. Other frame sizes and flow-control windows do not help.
+"""
 
 from contextlib import ExitStack
 from dataclasses import replace
