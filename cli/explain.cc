@@ -67,7 +67,11 @@ Command ExplainCommand() {
           .operands = "OPERATOR INPUT...",
           .details =
               "The OPERATOR may be a graph, as for `run`. An INPUT is a dtype and a shape, or "
-              "anything that\n`run` takes.\n\n"
+              "anything that\n`run` takes.\n"
+              "A --weight may be a description too. Only the jit engine has assembly. A graph\n"
+              "with control flow starts with a Flow listing, and has no drawing. With --target,\n"
+              "this also warms that server's cache.\n"
+              "\n"
               "  opkiln explain Less 'float16[4,3,1,5]' 'float16[1,1,2,1]' --soc Ascend910\n"
               "  opkiln explain net.kiln 'float32[1,3,224,224]' --graphviz | dot -Tsvg > net.svg",
           .flags = WithCallFlags(

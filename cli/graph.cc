@@ -157,7 +157,14 @@ Command GraphCommand() {
       .operands = "put NAME FILE | list [GRAPH] | rm NAME | save GRAPH FILE.kiln",
       .details =
           "A FILE holds an ONNX model, a saved graph, or a Graph message as JSON or in binary.\n"
-          "A GRAPH is a name, a hash or such a file.\n\n"
+          "A GRAPH is a name, a hash or such a file.\n"
+          "An operand is a file if it has a / or ends in .onnx, .kiln, .json or .pb. Under\n"
+          "any other name, its contents tell its kind. A model's external data is read from\n"
+          "its folder, so a model on standard input (-) can have none.\n"
+          "\n"
+          "put replaces any graph that has the name. Without --target it only checks FILE.\n"
+          "rm takes a name or a hash. save writes the graph and its weights atomically.\n"
+          "\n"
           "  opkiln graph put minilm model.onnx --target 127.0.0.1:50051\n"
           "  opkiln graph put search search.json --weight corpus=corpus.npy --target "
           "127.0.0.1:50051\n"

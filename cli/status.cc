@@ -92,6 +92,9 @@ Command StatusCommand() {
   auto options = std::make_shared<StatusCommandOptions>();
   return {.name = "status",
           .summary = "Show a server's devices, caches and models.",
+          .details =
+              "--json prints the fields of kiln.proto under their names there. Unlike in\n"
+              "Protobuf's usual JSON, 64-bit integers are numbers, and defaults are printed.",
           .flags = WithConnectionFlags(
               {{"cache", "", "Also list each cached plan", SetTrue(options->cache)},
                {"json", "", "Print JSON", SetTrue(options->json)}},

@@ -175,7 +175,27 @@ Command ServeCommand() {
           .details =
               "--queue-depth overrides the variable OPKILN_QUEUE_DEPTH, which overrides the key\n"
               "queue-depth of the config file, and so on for each option.\n"
-              "Port 0 picks a free port. A SIZE is like 4GiB, and a TIME is like 30s or 500ms.",
+              "A switch's variable or key is true or false. In the config file, a relative path\n"
+              "starts from the file's folder, and an unknown or repeated key is an error.\n"
+              "\n"
+              "Port 0 picks a free port, and the host 0.0.0.0 includes IPv6. A TIME is like 30s,\n"
+              "500ms or 1m30s. A SIZE is like 4GiB or 4g (powers of 1024), or 4096MB (of 1000).\n"
+              "Defaults for memory and CPUs respect the cgroup, including memory.high.\n"
+              "\n"
+              "Calls that name no SoC go to Ascend910B, or else to the first SoC of --devices.\n"
+              "By default a device may take all of the shared budget, up to its SoC's memory.\n"
+              "A model's weights are in memory once. With --device-memory they count against\n"
+              "each device of the default SoC, and against a call on another SoC while it runs.\n"
+              "Plans get a quarter of --cache-size, and take up to 2 KiB a node. A plan that does\n"
+              "not fit is made again for each call.\n"
+              "\n"
+              "A line of --warmup is an operator or a model, a description such as float16[8,4],\n"
+              "float16[] or none for each input, and any of --attr, --soc, --engine, --out-dtype\n"
+              "and --outputs. All models and plugins load before the gRPC port opens.\n"
+              "\n"
+              "Once it serves, it prints: opkiln ready grpc=ADDRESS metrics=ADDRESS, followed by\n"
+              "http=ADDRESS if that port is on. A bad setting exits with 2. A port in use exits\n"
+              "with 1, as does a policy that forbids executable memory.",
           .flags = ServerFlags(*options),
           .configurable = true,
           .run = [options](const Operands&) { return Serve(*options); }};

@@ -31,7 +31,8 @@ struct RequestInfo {
   std::function<bool()> is_cancelled = [] { return false; };
 };
 
-// Names each request, checks its token, and logs its failures. Thread-safe.
+// Names each request, checks its token before any message is read, and logs its failures.
+// Thread-safe.
 class Gate {
  public:
   struct Rules {

@@ -7,6 +7,7 @@ namespace opkiln {
 // `name` shows in top and perf, up to 15 characters.
 
 // The calling thread has short work that someone waits for, so it takes a busy CPU when it wakes.
+// Linux honours this from 6.12.
 void MarkThreadPrompt(const char* name);
 
 // The calling thread has long work, so its waking interrupts no other.

@@ -41,7 +41,9 @@ struct Metrics::Series {
   std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
   Counters& requests = BuildCounter()
                            .Name("opkiln_requests_total")
-                           .Help("Calls that have ended.")
+                           .Help(
+                               "Calls that have ended. An operator or a SoC that does not exist is "
+                               "labelled unknown.")
                            .Register(*registry);
   Histograms& request_seconds = BuildHistogram()
                                     .Name("opkiln_request_seconds")

@@ -46,7 +46,10 @@ void ReadCache(const KernelCache::Usage& usage, Registry& registry) {
 
 // Devices that share a budget each report all of it, so their capacities cannot be added up.
 void ReadMemory(const Budget::Ledger& total, Registry& registry) {
-  auto& memory = AddGauge(registry, "opkiln_memory_bytes", "The memory of all devices together.");
+  auto& memory = AddGauge(
+      registry, "opkiln_memory_bytes",
+      "The memory of all devices together. Used counts reservations and resident tensors, but not "
+      "idle buffers. Committed is what handles and graphs hold, with room for packed weights.");
   Report(memory, {{"state", "used"}}, total.held.used());
   Report(memory, {{"state", "resident"}}, total.held.resident());
   Report(memory, {{"state", "committed"}}, total.held.tensors + total.held.promised);
@@ -54,8 +57,10 @@ void ReadMemory(const Budget::Ledger& total, Registry& registry) {
 }
 
 void ReadDevices(const DevicePool& pool, Registry& registry) {
-  auto& memory = AddGauge(registry, "opkiln_device_memory_bytes",
-                          "Device memory. Used counts reservations and resident tensors.");
+  auto& memory = AddGauge(
+      registry, "opkiln_device_memory_bytes",
+      "Device memory. Used counts reservations and resident tensors. Capacity is the budget less "
+      "what is resident on the devices that share it, so capacities do not add up.");
   auto& queue = AddGauge(registry, "opkiln_device_queue_depth",
                          "Calls that wait for memory or for a worker.");
   auto& busy = AddCounter(registry, "opkiln_device_busy_seconds_total",
@@ -80,12 +85,15 @@ std::string KindOfFailure(const absl::Status& failure) {
 }
 
 void ReadModelStates(const std::vector<ModelStatus>& models, Registry& registry) {
-  auto& states =
-      AddGauge(registry, "opkiln_model_state", "1 for the state that a model's version is in.");
+  auto& states = AddGauge(registry, "opkiln_model_state",
+                          "1 for the state that a model's version is in: ready, on_demand, "
+                          "loading, failed or unloaded.");
   auto& defaults = AddGauge(registry, "opkiln_model_default_version",
                             "The version that answers calls which name none.");
-  auto& failures = AddGauge(registry, "opkiln_model_load_failure",
-                            "1 while the file of a model's version, or of a plugin, cannot load.");
+  auto& failures =
+      AddGauge(registry, "opkiln_model_load_failure",
+               "1 while the file of a model's version, or of a plugin, cannot load. The reason is "
+               "invalid, unsupported, too_large, incomplete or unreadable.");
   auto& memory =
       AddGauge(registry, "opkiln_model_memory_bytes", "The weights of a model's version.");
   for (const ModelStatus& model : models) {

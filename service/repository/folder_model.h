@@ -29,6 +29,10 @@ struct FolderContext {
 // version has come, has changed or has gone. A file that fails is not tried again until it changes,
 // unless the fault was not its own, or the plugins have changed.
 //
+// Warming compiles the name's recent kinds of call, and runs as many as fit in a second. A model
+// that has had no calls is warmed with 1 for each free size. No metric counts these calls. A
+// removed default answers until its successor is ready, or frees its memory while calls wait.
+//
 // Not thread-safe. Its methods block while they load.
 class FolderModel {
  public:

@@ -34,7 +34,8 @@ std::vector<Flag> WithConnectionFlags(std::vector<Flag> own, ConnectionOptions& 
       own.end(),
       {{"target", "HOST:PORT", "The server, or unix:PATH (default: " + target + ")",
         SetText(options.target)},
-       {"plugin-dir", "DIR", "Plugins for the server in this process", SetText(options.plugin_dir)},
+       {"plugin-dir", "DIR", "Plugins for the server in this process (default: $OPKILN_PLUGIN_DIR)",
+        SetText(options.plugin_dir)},
        {"graph-dir", "DIR", "Saved graphs and models for the server in this process",
         SetText(options.graph_dir)},
        {"timeout", "TIME", "For each request, such as 30s (default: " + timeout + ")",
@@ -44,7 +45,8 @@ std::vector<Flag> WithConnectionFlags(std::vector<Flag> own, ConnectionOptions& 
        {"tls", "", "Use TLS, and trust the system's authorities", SetTrue(client.tls)},
        {"root-cert", "FILE", "Use TLS, and trust these authorities", SetText(client.root_cert)},
        {"client-cert", "FILE", "Use TLS, and show this certificate", SetText(client.client_cert)},
-       {"client-key", "FILE", "The key of --client-cert", SetText(client.client_key)}});
+       {"client-key", "FILE", "The key of --client-cert, without a password",
+        SetText(client.client_key)}});
   return own;
 }
 

@@ -25,7 +25,8 @@ struct InputOptions {
 
 // Each operand is a literal, DTYPE:LITERAL, a description, "none", or the path of a .npy file, and
 // may end in a format's suffix. A sequence is a list of those in parentheses.
-// docs/cli.md says how a literal's dtype is chosen. Bad text, unlike a bad file, is a usage error.
+// `opkiln run --help` says how a literal's dtype is chosen. Bad text, unlike a bad file, is a usage
+// error.
 absl::StatusOr<std::vector<std::optional<Tensor>>> ReadInputs(
     absl::Span<const std::string> operands, const OperatorInfo& op, const InputOptions& options);
 

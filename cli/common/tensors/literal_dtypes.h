@@ -1,4 +1,4 @@
-// The dtypes of literals that name none. docs/cli.md gives the rule.
+// The dtypes of literals that name none. `opkiln run --help` gives the rule.
 #pragma once
 
 #include <optional>

@@ -8,6 +8,7 @@
 
 namespace opkiln::cli {
 
+// Reads versions 1 to 3 of the format, in C or Fortran order and in either byte order.
 // Safe on untrusted bytes. The tensor may share them.
 absl::StatusOr<Tensor> ParseNpy(Buffer bytes);
 
