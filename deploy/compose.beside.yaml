@@ -21,6 +21,8 @@ services:
     # Longer than --drain-timeout.
     stop_grace_period: 40s
 
+  # Put your application here. It must run as the server's user, 10001, to open the socket. It needs
+  # no `ipc` or `shm_size` setting, and its tensors count against its own memory limit.
   client:
     <<: *beside
     command:

@@ -1,4 +1,25 @@
 # docker compose -f deploy/compose.yaml up [--scale opkiln=N] - see docs/deployment.md.
+#
+# The first run compiles opkiln. This file reads these variables, and gives their defaults below:
+#
+#   GRPC_PORT        the port for gRPC clients
+#   HTTP_PORT        the port for the inference protocol over HTTP
+#   GRAFANA_PORT     the dashboard, which needs no login
+#   PROMETHEUS_PORT  Prometheus and its alerts
+#   HAPROXY_PORT     the proxy's status page, /metrics and /ready
+#   MODELS           the folder of models, which user 10001 must be able to read
+#   REPLICA_MEMORY   each replica's limit, from which it sizes its devices
+#   LOAD_DURATION    how long the `load` profile sends scenarios/mixed.json
+#   JOBS             the build's compilers, which take up to 1 GiB each; one for each CPU by default
+#
+# No other variable of your shell reaches a container. Put the server's settings in a second file,
+# and name it with another -f. This one demands tokens:
+#
+#   services:
+#     opkiln: &with-tokens
+#       environment: {OPKILN_TOKEN_FILE: /run/tokens}
+#       volumes: ["/etc/opkiln/tokens:/run/tokens:ro"]
+#     load: *with-tokens
 name: opkiln
 
 x-confined: &confined

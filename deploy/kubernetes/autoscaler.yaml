@@ -8,7 +8,8 @@ spec:
   # With the pods of a rolling update, this must fit the proxy's REPLICAS_MAX.
   maxReplicas: 16
   metrics:
-    # Needs an adapter for the custom metrics API. Without one, CPU alone scales up, and never down.
+    # Needs an adapter for the custom metrics API, such as prometheus-adapter. Without one, CPU
+    # alone scales up, and never down.
     - type: Pods
       pods:
         metric: {name: opkiln_requests_in_flight}

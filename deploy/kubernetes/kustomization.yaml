@@ -10,6 +10,7 @@ resources:
   - ../haproxy
 secretGenerator:
   # Make the file yourself: (umask 077; openssl rand -hex 32 > deploy/kubernetes/tokens)
+  # Git ignores it, and nothing applies without it. To change the tokens, apply again.
   - name: opkiln-tokens
     files: [tokens]
     # Replicas reread the file, so new tokens need no new pods, which would lose their tensors.

@@ -35,7 +35,8 @@ spec:
             - name: NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
-            # In full, because HAProxy's resolver knows no search domains.
+            # In full, because HAProxy's resolver knows no search domains. Change it if the
+            # cluster's domain is not cluster.local.
             - {name: REPLICAS_NAME, value: opkiln-replicas.$(NAMESPACE).svc.cluster.local}
           ports:
             - {name: grpc, containerPort: 50051}

@@ -5,6 +5,8 @@ global:
 rule_files: [alerts.yml]
 
 # A compose service's name resolves to the address of each of its containers.
+# The alerts and the dashboard expect these two job names, on Kubernetes too. There the first job
+# works as it is, given the name that REPLICAS_NAME has in proxy.yaml.
 scrape_configs:
   - job_name: opkiln
     dns_sd_configs:

@@ -176,10 +176,16 @@ def test_haproxy_accepts_the_settings_of_its_pod_without_a_warning():
     subprocess.run(command, env=environment, check=True)
 
 
-def test_the_manual_has_every_variable_and_alert():
-    names = re.findall(r"\$\{(\w+)", (DEPLOY / "compose.yaml").read_text())
-    names += re.findall(r"\$\{(\w+)", (DEPLOY / "haproxy/haproxy.cfg").read_text())
-    names.remove("PIPELINE_BYTES")  # The file sets it for itself.
-    names += re.findall(r"- alert: (\w+)", (DEPLOY / "prometheus/alerts.yml").read_text())
-    manual = (ROOT / "docs/deployment.md").read_text()
-    assert set(re.findall(r"^\| `([A-Z]\w+)`", manual, re.MULTILINE)) == set(names)
+@pytest.mark.parametrize("file", ["compose.yaml", "haproxy/haproxy.cfg"])
+def test_a_files_opening_comment_describes_every_variable_that_it_reads(file):
+    text = (DEPLOY / file).read_text()
+    # Compose leaves $${NAME} to the container, and haproxy.cfg sets PIPELINE_BYTES for itself.
+    names = set(re.findall(r"(?<!\$)\$\{(\w+)", text)) - {"PIPELINE_BYTES"}
+    assert names
+    assert set(re.findall(r"^#   ([A-Z_]+)  +\S", text, re.MULTILINE)) == names
+
+
+def test_every_alert_says_what_is_wrong():
+    (group,) = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"]
+    assert group["rules"]
+    assert all(rule["annotations"]["summary"] for rule in group["rules"])

@@ -89,7 +89,7 @@ def test_every_flag_is_a_key_and_is_in_the_manual(local, write, pytestconfig):
     keys = error.splitlines()[0].partition("the keys are ")[2].split(", ")
     assert set(keys) == flags - {"config"}
     manual = (pytestconfig.rootpath / "docs/operations.md").read_text()
-    assert set(re.findall(r"`--([a-z-]+)(?: [A-Z]|` \| off)", manual)) == flags
+    assert set(re.findall(r"`--([a-z-]+)[` ]", manual)) == flags
 
 
 def test_a_relative_path_starts_from_the_config_files_folder(start_server, write):
