@@ -119,7 +119,7 @@ Results GeGlu(const Arguments& in) {
 
 std::vector<Operator> ActivationOperators() {
   return {
-      Unary("Relu", "max(X, 0).", kNumbers, [](Value x) { return Max(x, 0); }),
+      Unary("Relu", "max(X, 0). NaN propagates.", kNumbers, [](Value x) { return Max(x, 0); }),
       Activation("LeakyRelu", "X, or below 0, alpha * X.", {Float("alpha", 0.01)},
                  [](Value x, const Arguments& in) { return Leaky(x, in.Float("alpha")); }),
       {.name = "PRelu",
@@ -131,7 +131,8 @@ std::vector<Operator> ActivationOperators() {
              return Results{in.ShapedLike(in[0], Leaky(in[0], in[1]), "slope")};
            },
        .layouts = Layouts::kElementwise},
-      Activation("ThresholdedRelu", "X above alpha, and 0 elsewhere.", {Float("alpha", 1)},
+      Activation("ThresholdedRelu", "X above alpha, and 0 elsewhere. NaN gives 0.",
+                 {Float("alpha", 1)},
                  [](Value x, const Arguments& in) { return Select(x > in.Float("alpha"), x, 0); }),
       Activation("Elu", "X, or below 0, alpha * (exp(X) - 1).", {Float("alpha", 1)}, Elu),
       Activation(
@@ -164,7 +165,9 @@ std::vector<Operator> ActivationOperators() {
       Unary("Mish", "X * tanh(Softplus(X)).", kFloats, Mish),
       Unary("Softsign", "The input over 1 plus its magnitude.", kFloats, Softsign, kInputOutput),
       {.name = "Shrink",
-       .summary = "0 within lambd of 0, and elsewhere the input moved toward 0 by the bias.",
+       .summary = "0 within lambd of 0, and elsewhere the input moved toward 0 by the bias. NaN "
+                  "gives 0. For integers, a bias that is not whole computes in float64, and the "
+                  "result truncates and saturates.",
        .inputs = {{"input", kNumbers}},
        .outputs = {"output"},
        .attributes = {Float("bias", 0), Float("lambd", 0.5)},

@@ -219,7 +219,15 @@ Results RotaryEmbedding(const Arguments& in) {
 std::vector<Operator> AttentionOperators() {
   return {
       {.name = "Attention",
-       .summary = "softmax(Q * transpose(K) * scale + mask) * V, for each head.",
+       .summary =
+           "softmax(Q * transpose(K) * scale + mask) * V, for each head. No step is narrower than "
+           "float32, whatever softmax_precision says. A masked key's score has no effect, even if "
+           "it is NaN. Its value is multiplied by 0, as in ONNX Runtime, and so must be finite. A "
+           "query whose keys are all masked gives zeros. is_causal and the windows count from the "
+           "past keys, or else from the end of the nonpad_kv_seqlen valid ones. A mask of one "
+           "column is padded like any short mask, except at opset 23, where it broadcasts as in "
+           "PyTorch and ONNX Runtime refuses it. The jit engine holds the scores of only a few "
+           "queries at a time, unless they are an output.",
        .inputs = {{"Q", kFloats},
                   {"K", kFloats},
                   Separate("V", kFloats),

@@ -238,13 +238,16 @@ std::vector<Operator> IndexingOperators() {
        GatherNd,
        Layouts::kRearranging},
       {"ScatterElements",
-       "The data, with updates where GatherElements would read, applied in order.",
+       "The data, with updates where GatherElements would read, applied in order. The last of "
+       "equal indices in row-major order wins. A mean counts the data's own element. It sums "
+       "floats in float64, and for integers it is exact and rounds down.",
        writing,
        {"output"},
        {axis, reduction},
        ScatterElements},
       {"ScatterND",
-       "The data, with updates where GatherND would read, applied in order.",
+       "The data, with updates where GatherND would read, applied in order. Equal indices and "
+       "means are as in ScatterElements.",
        writing,
        {"output"},
        {reduction},
@@ -265,7 +268,8 @@ std::vector<Operator> IndexingOperators() {
                       {"time_axis", AttributeType::kInt, 0}},
        .define = ReverseSequence},
       {.name = "OneHot",
-       .summary = "A new axis of size depth: values[1] at each index, and values[0] elsewhere.",
+       .summary = "A new axis of size depth: values[1] at each index, and values[0] elsewhere. An "
+                  "index out of range gives only values[0].",
        .inputs = {Separate("indices", kNumbers),
                   Deciding("depth", Presence::kRequired, AttributeType::kNumber),
                   {"values", kAllDTypes}},

@@ -52,7 +52,8 @@ std::vector<Operator> LogicOperators() {
       Binary("BitwiseXor", "The bits in which A and B differ.", kIntegers, std::bit_xor()),
       Unary("BitwiseNot", "Every bit of X flipped.", kIntegers, std::bit_not()),
       {.name = "BitShift",
-       .summary = "X shifted by Y bits. A count that is negative or too large shifts all bits out.",
+       .summary = "X shifted by Y bits. A count that is negative or too large shifts all bits out. "
+                  "A right shift keeps the sign.",
        .inputs = {{"X", kIntegers}, {"Y", kIntegers}},
        .outputs = {"Z"},
        .attributes = {{"direction", AttributeType::kString, {}, {"LEFT", "RIGHT"}}},

@@ -56,7 +56,8 @@ std::vector<Operator> LossOperators() {
                                              Choice("reduction", {"mean", "sum", "none"})};
   return {
       {.name = "NegativeLogLikelihoodLoss",
-       .summary = "Minus the input at each target's class, times that class's weight.",
+       .summary = "Minus the input at each target's class, times that class's weight. A negative "
+                  "label counts from the end, and the mean of only ignored labels is NaN.",
        .inputs = {{"input", kFloats},
                   Separate("target", kIntegers),
                   {"weight", kFloats, Presence::kOptional}},

@@ -81,8 +81,8 @@ std::vector<Operator> MatrixOperators() {
        .define = [](const Arguments& in) { return Results{MatMul(in[0], in[1])}; },
        .layouts = Layouts::kRearranging},
       {.name = "Gemm",
-       .summary =
-           "alpha * A B + beta * C, where A and B may be transposed first. A may have any rank.",
+       .summary = "alpha * A B + beta * C, where A and B may be transposed first. A may have any "
+                  "rank. With beta=0, C is not read. For integers, alpha and beta must be whole.",
        .inputs = {{"A", kFactors}, {"B", kFactors}, {"C", kFactors, Presence::kOptional}},
        .outputs = {"Y"},
        .attributes = {{"alpha", AttributeType::kFloat, 1.0},

@@ -303,8 +303,8 @@ std::vector<Operator> MovementOperators() {
                   .define = StridedSlice,
                   .layouts = Layouts::kRearranging}}},
       {.name = "Pad",
-       .summary =
-           "Adds borders: pads has the widths before each axis, then after. A negative one crops.",
+       .summary = "Adds borders: pads has the widths before each axis, then after. Negative ones "
+                  "crop first. A border may be wider than the data, as in NumPy.",
        .inputs = {data,
                   Deciding("pads"),
                   {"constant_value", kAllDTypes, Presence::kOptional, InputRole::kScalar},

@@ -214,11 +214,21 @@ std::vector<Operator> NormalisationOperators() {
   const AttributeDef epsilon{"epsilon", AttributeType::kFloat, 1e-5};
   const AttributeDef stash_type{"stash_type", AttributeType::kDType, "float32"};
   return {
-      AlongOneAxis("Softmax", "exp(input) / sum(exp(input)) along the axis.", Softmax),
-      AlongOneAxis("LogSoftmax", "The logarithm of Softmax.", LogSoftmax),
-      AlongOneAxis("Hardmax", "1 for the first greatest along the axis, and 0 elsewhere.", Hardmax),
+      AlongOneAxis("Softmax",
+                   "exp(input) / sum(exp(input)) along the axis. It shifts by the maximum, and "
+                   "-inf has weight 0.",
+                   Softmax),
+      AlongOneAxis("LogSoftmax",
+                   "The logarithm of Softmax. A result near 0 keeps its digits: that of [0, -20] "
+                   "starts with -2e-9.",
+                   LogSoftmax),
+      AlongOneAxis(
+          "Hardmax",
+          "1 for the first greatest along the axis, and 0 elsewhere. A NaN counts as the greatest.",
+          Hardmax),
       {.name = "LpNormalization",
-       .summary = "The input over its norm along the axis, or 0 where that is 0.",
+       .summary = "The input over its norm along the axis, or 0 where that is 0. It scales first, "
+                  "so no square overflows or vanishes.",
        .inputs = {{"input", kFloats}},
        .outputs = {"output"},
        .attributes = {axis, {"p", AttributeType::kInt, 2}},
@@ -230,7 +240,8 @@ std::vector<Operator> NormalisationOperators() {
        .attributes = {axis, epsilon, stash_type},
        .define = LayerNormalization},
       {.name = "RMSNormalization",
-       .summary = "X / sqrt(mean(X * X) + epsilon) * scale, from the axis on, in scale's dtype.",
+       .summary = "X / sqrt(mean(X * X) + epsilon) * scale, from the axis on, in scale's dtype. "
+                  "Large values are scaled first, so no square overflows.",
        .inputs = {{"X", kFloats}, {"scale", kFloats}},
        .outputs = {"Y"},
        .attributes = {axis, epsilon, stash_type},

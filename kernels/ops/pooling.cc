@@ -265,7 +265,10 @@ std::vector<Operator> PoolingOperators() {
   const AttributeDef p{"p", AttributeType::kInt, 2};
   return {
       {.name = "MaxPool",
-       .summary = "The greatest of each window, and its flat index in X.",
+       .summary = "The greatest of each window, and its flat index in X. NaN propagates, and "
+                  "padding never wins: a window of padding alone gives the least value and index "
+                  "-1. The index is that of the first of equals, where -0 equals +0, and counts "
+                  "the elements of X in its plain format.",
        .inputs = {{"X", kNumbers}},
        .outputs = {"Y", "Indices"},
        .attributes =
@@ -274,7 +277,10 @@ std::vector<Operator> PoolingOperators() {
        .layouts = Layouts::kChannelwise,
        .blocks = BlocksForPool},
       {.name = "AveragePool",
-       .summary = "The mean of each window.",
+       .summary = "The mean of each window. A window that counts nothing gives NaN. With ceil_mode "
+                  "and count_include_pad, what a window reads past the stated padding does not "
+                  "count, as in PyTorch and ONNX Runtime. With dilations it does count, as in "
+                  "ONNX's reference and tests.",
        .inputs = {{"X", kFloats}},
        .outputs = {"Y"},
        .attributes = SlidingAttributes(
@@ -283,7 +289,7 @@ std::vector<Operator> PoolingOperators() {
        .layouts = Layouts::kChannelwise,
        .blocks = BlocksForPool},
       {.name = "LpPool",
-       .summary = "The p-norm of each window.",
+       .summary = "The p-norm of each window. It computes in float64.",
        .inputs = {{"X", kFloats}},
        .outputs = {"Y"},
        .attributes = SlidingAttributes({kernel_shape, ceil_mode, p}),
@@ -295,7 +301,7 @@ std::vector<Operator> PoolingOperators() {
       Global("GlobalAveragePool", "The mean of each channel of each instance.", kFloats,
              dsl::ReduceMean),
       {.name = "GlobalLpPool",
-       .summary = "The p-norm of each channel of each instance.",
+       .summary = "The p-norm of each channel of each instance. It computes in float64.",
        .inputs = {{"X", kFloats}},
        .outputs = {"Y"},
        .attributes = {p},

@@ -130,7 +130,9 @@ std::vector<Operator> QuantisationOperators() {
   const AttributeDef output_dtype = Optional("output_dtype", AttributeType::kDType);
   return {
       {.name = "QuantizeLinear",
-       .summary = "x / y_scale, rounded to even, plus y_zero_point, and saturated.",
+       .summary =
+           "x / y_scale, rounded to even, plus y_zero_point, and saturated. Unless precision says "
+           "otherwise, it divides in float32, or for int32 and float64 in float64.",
        .inputs = {Separate("x", kFloats | kInt32), Separate("y_scale", kFloats | kInt32),
                   Separate("y_zero_point", kQuantised, Presence::kOptional)},
        .outputs = {"y"},
@@ -153,7 +155,8 @@ std::vector<Operator> QuantisationOperators() {
        .layouts = Layouts::kChannelwise,
        .is_pointwise = true},
       {.name = "DynamicQuantizeLinear",
-       .summary = "x as uint8, with the scale and zero point that span its values and 0.",
+       .summary = "x as uint8, with the scale and zero point that span its values and 0. The scale "
+                  "is 1 where it would be 0, as for all zeros.",
        .inputs = {{"x", kHalfFloats | DTypeSet{DType::kFloat32}}},
        .outputs = {"y", "y_scale", "y_zero_point"},
        .define = DynamicQuantizeLinear,

@@ -138,19 +138,31 @@ Results CaffeReduction(const Arguments& in) {
 std::vector<Operator> ReductionOperators() {
   return {
       Reduction("ReduceSum", "The sum along the axes, or along all.", kNumbers, dsl::ReduceSum),
-      Reduction("ReduceMean", "The mean along the axes, or along all.", kNumbers, dsl::ReduceMean),
-      Reduction("ReduceProd", "The product along the axes, or along all.", kNumbers,
-                dsl::ReduceProduct),
+      Reduction("ReduceMean",
+                "The mean along the axes, or along all. For integers it is exact however large the "
+                "sum, and truncates. The mean of nothing is NaN, or 0 for integers.",
+                kNumbers, dsl::ReduceMean),
+      Reduction("ReduceProd",
+                "The product along the axes, or along all. It overflows or vanishes only if the "
+                "exact product does.",
+                kNumbers, dsl::ReduceProduct),
       Reduction("ReduceMax", "The greatest along the axes, or along all. NaN propagates.",
                 kAllDTypes, dsl::ReduceMax),
       Reduction("ReduceMin", "The least along the axes, or along all. NaN propagates.", kAllDTypes,
                 dsl::ReduceMin),
       Reduction("ReduceL1", "The sum of the magnitudes.", kNumbers, L1),
-      Reduction("ReduceL2", "The square root of the sum of the squares.", kNumbers, InFloats<L2>),
+      Reduction("ReduceL2",
+                "The square root of the sum of the squares. It scales first, so no square "
+                "overflows or vanishes. For integers it computes in float64, and truncates.",
+                kNumbers, InFloats<L2>),
       Reduction("ReduceSumSquare", "The sum of the squares.", kNumbers, SumSquare),
-      Reduction("ReduceLogSum", "The logarithm of the sum.", kNumbers, InFloats<LogSum>),
-      Reduction("ReduceLogSumExp", "The logarithm of the sum of the exponentials.", kNumbers,
-                InFloats<LogSumExp>),
+      Reduction("ReduceLogSum",
+                "The logarithm of the sum. For integers it computes in float64, and truncates.",
+                kNumbers, InFloats<LogSum>),
+      Reduction("ReduceLogSumExp",
+                "The logarithm of the sum of the exponentials. It shifts by the maximum, as "
+                "LogSoftmax does. For integers it computes in float64, and truncates.",
+                kNumbers, InFloats<LogSumExp>),
       Reduction("ReduceAll", "Whether no element is 0.", kAllDTypes, All),
       Reduction("ReduceAny", "Whether some element is not 0.", kAllDTypes, Any),
       {.name = "Reduction",
@@ -161,19 +173,33 @@ std::vector<Operator> ReductionOperators() {
                       {"axis", AttributeType::kInt, 0},
                       {"coeff", AttributeType::kFloat, 1.0}},
        .define = CaffeReduction},
-      ArgExtreme("ArgMax", "The index of the greatest along the axis, or of a NaN.",
+      ArgExtreme("ArgMax",
+                 "The index of the greatest along the axis. A NaN wins: the first, or with "
+                 "select_last_index the last. An empty axis is an error.",
                  dsl::ReduceMax),
-      ArgExtreme("ArgMin", "The index of the least along the axis, or of a NaN.", dsl::ReduceMin),
-      Cumulative("CumSum", "The running sum along the axis.", dsl::RunningSum, 0),
-      Cumulative("CumProd", "The running product along the axis.", RunningProduct, 1),
+      ArgExtreme("ArgMin",
+                 "The index of the least along the axis. A NaN wins: the first, or with "
+                 "select_last_index the last. An empty axis is an error.",
+                 dsl::ReduceMin),
+      Cumulative("CumSum",
+                 "The running sum along the axis. Rounding never makes a sum of positive terms "
+                 "fall, except by an ULP for float64 along the last axis. Along that axis, float32 "
+                 "is summed in float64.",
+                 dsl::RunningSum, 0),
+      Cumulative("CumProd",
+                 "The running product along the axis. Floats are multiplied in float64. It "
+                 "overflows or vanishes only if the exact product does.",
+                 RunningProduct, 1),
       {.name = "LogCumSumExp",
-       .summary = "The logarithm of the running sum of the exponentials along the axis.",
+       .summary = "The logarithm of the running sum of the exponentials along the axis. It "
+                  "computes in float64.",
        .inputs = {{"X", kFloats}},
        .outputs = {"Y"},
        .attributes = {{"axis", AttributeType::kInt, 0}},
        .define = LogCumSumExp},
       {.name = "TopK",
-       .summary = "The K greatest or least along the axis, always sorted. NaN is the greatest.",
+       .summary = "The K greatest or least along the axis, always sorted. NaN is the greatest, -0 "
+                  "equals +0, and the lower index wins a tie.",
        .inputs = {{"X", kNumbers}, Deciding("K", Presence::kRequired, AttributeType::kInt, "k")},
        .outputs = {"Values", "Indices"},
        .attributes = {{"axis", AttributeType::kInt, -1},

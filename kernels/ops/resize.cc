@@ -311,7 +311,16 @@ std::vector<Operator> ResizeOperators() {
   return {
       {.name = "Resize",
        .summary =
-           "X at another size, from the nearest elements or a linear or cubic blend of them.",
+           "X at another size, from the nearest elements or a linear or cubic blend of them. "
+           "Coordinates and weights are computed in float64, and an element without weight has no "
+           "effect. A size is the floor of its float32 product with the scale, whatever roi is, so "
+           "10 * 0.7 gives 7. A scale stands for the fraction that was rounded to it, such as 1/3 "
+           "or 6/5, if that fraction's terms multiply to at most 2^22. So nearest by 1/3 picks "
+           "elements 0, 3 and 6. ONNX's reference takes the float32 literally, and the element "
+           "before is sometimes picked by PyTorch (by 2.7) and ONNX Runtime (by 1.2). Unless it "
+           "crops, a result of X's shape is X even by a scale of 1.1, as in ONNX Runtime and "
+           "PyTorch's nearest, where ONNX's reference resamples. Integers blend in float32, or "
+           "from 32 bits on in float64, then round to even and saturate.",
        .inputs = {{"X", kAllDTypes},
                   Deciding("roi", Presence::kOptional, AttributeType::kFloatList),
                   Deciding("scales", Presence::kOptional, AttributeType::kFloatList),

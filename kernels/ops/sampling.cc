@@ -223,14 +223,17 @@ std::vector<Operator> SamplingOperators() {
   const AttributeDef align_corners{"align_corners", AttributeType::kBool, 0};
   return {
       {.name = "GridSample",
-       .summary = "X at the places in the grid, where -1 and 1 are the ends of an axis.",
+       .summary = "X at the places in the grid, where -1 and 1 are the ends of an axis. A NaN "
+                  "place gives NaN, or 0 for nearest. An infinite place is outside the image, or "
+                  "like NaN under reflection. Integer results truncate.",
        .inputs = {{"X", kAllDTypes}, Separate("grid", kFloats)},
        .outputs = {"Y"},
        .attributes = {align_corners, Choice("mode", {"linear", "nearest", "cubic"}),
                       Choice("padding_mode", {"zeros", "border", "reflection"})},
        .define = GridSample},
       {.name = "AffineGrid",
-       .summary = "A grid for GridSample: the pixels of an image of this size, moved by theta.",
+       .summary = "A grid for GridSample: the pixels of an image of this size, moved by theta. An "
+                  "axis of size 1 has the coordinate 0.",
        .inputs = {{"theta", kFloats}, Deciding("size")},
        .outputs = {"grid"},
        .attributes = {align_corners},
@@ -239,7 +242,8 @@ std::vector<Operator> SamplingOperators() {
       RoiAlignOperator(),
       MaxRoiPoolOperator(),
       {.name = "DeformConv",
-       .summary = "A Conv whose taps are each moved by an offset, and weighted by a mask.",
+       .summary = "A Conv whose taps are each moved by an offset, and weighted by a mask. Places "
+                  "that are not finite are read as in GridSample.",
        .inputs = {{"X", kFloats},
                   {"W", kFloats},
                   {"offset", kFloats},
@@ -262,7 +266,8 @@ std::vector<Operator> SamplingOperators() {
        .define = Col2Im,
        .layouts = Layouts::kRearranging},
       {.name = "MaxUnpool",
-       .summary = "Zeros, with each element of X at its flat index in I.",
+       .summary = "Zeros, with each element of X at its flat index in I. Indices count in the "
+                  "output's shape, and the last of equal ones wins.",
        .inputs = {{"X", kFloats},
                   Separate("I", kIntegers),
                   Deciding("output_shape", Presence::kOptional)},

@@ -193,7 +193,9 @@ std::vector<Operator> ShapeOperators() {
           {data, Deciding("shape")}, "reshaped", {{"allowzero", AttributeType::kBool, 0}}, Reshape),
       Reshaping("Flatten", "A matrix, whose rows are the axes before the axis.",
                 {{"input", kAllDTypes}}, "output", {{"axis", AttributeType::kInt, 1}}, Flatten),
-      Reshaping("Squeeze", "Removes the axes, or all of size 1.",
+      Reshaping("Squeeze",
+                "Removes the axes, or all of size 1. An empty list of axes removes none, as in "
+                "NumPy, where ONNX Runtime removes all of size 1.",
                 {data, Deciding("axes", Presence::kOptional)}, "squeezed", {}, Squeeze),
       Reshaping("Unsqueeze", "Inserts axes of size 1.", {data, Deciding("axes")}, "expanded", {},
                 Unsqueeze),
@@ -217,7 +219,9 @@ std::vector<Operator> ShapeOperators() {
       Reshaping("EyeLike", "A matrix of the input's shape, with 1 on diagonal k and 0 elsewhere.",
                 {{"input", kAllDTypes}}, "output",
                 {Optional("dtype", AttributeType::kDType), {"k", AttributeType::kInt, 0}}, EyeLike),
-      Reshaping("Range", "start + i * delta, for each i that stays short of the limit.",
+      Reshaping("Range",
+                "start + i * delta, for each i that stays short of the limit. Each element is "
+                "rounded once.",
                 {number("start"), number("limit"), number("delta")}, "output",
                 {{"stash_type", AttributeType::kDType, "float32"}}, Range),
   };

@@ -202,8 +202,11 @@ Operator WindowOperator(absl::string_view name, absl::string_view summary,
 std::vector<Operator> SignalOperators() {
   return {
       {.name = "DFT",
-       .summary = "The discrete Fourier transform along the axis, by default the last but one. The "
-                  "last holds a real number, or the two parts of a complex one.",
+       .summary =
+           "The discrete Fourier transform along the axis, by default the last but one. The last "
+           "holds a real number, or the two parts of a complex one. Any length up to 2^31 takes n "
+           "log n steps. The error is within 2e-6 of the largest value in float32, and 1e-14 in "
+           "float64. A real signal's first and Nyquist bins have an imaginary part of exactly +0.",
        .inputs = {{"input", kFloats},
                   DecidingInt("dft_length", Presence::kOptional),
                   DecidingInt("axis", Presence::kOptional)},
@@ -213,7 +216,10 @@ std::vector<Operator> SignalOperators() {
        .layouts = Layouts::kRearranging,
        .multiplies = true},
       {.name = "STFT",
-       .summary = "The DFT of each frame of the signal, times the window.",
+       .summary =
+           "The DFT of each frame of the signal, times the window. In a real signal's first and "
+           "Nyquist bins, the imaginary part is 2^-60 of the first bin's magnitude. So the "
+           "arctangent that exporters write gives pi there, as in PyTorch, and not -pi or NaN.",
        .inputs = {{"signal", kFloats},
                   DecidingInt("frame_step"),
                   {"window", kFloats, Presence::kOptional},
@@ -223,16 +229,21 @@ std::vector<Operator> SignalOperators() {
        .define = Stft,
        .layouts = Layouts::kRearranging,
        .multiplies = true},
-      WindowOperator("HannWindow", "0.5 - 0.5 cos(t), over one period.", {},
+      WindowOperator("HannWindow",
+                     "0.5 - 0.5 cos(t), over one period. A symmetric window of size 1 is [1].", {},
                      [](const Arguments& in) { return CosineWindow(in, {0.5, -0.5}); }),
       WindowOperator(
-          "HammingWindow", "alpha - beta cos(t), over one period.",
+          "HammingWindow",
+          "alpha - beta cos(t), over one period. Before opset 29, alpha and beta are 25/46 and "
+          "21/46. A symmetric window of size 1 is [1].",
           {{"alpha", AttributeType::kFloat, 0.54}, {"beta", AttributeType::kFloat, 0.46}},
           [](const Arguments& in) {
             return CosineWindow(in, {in.Float("alpha"), -in.Float("beta")});
           }),
-      WindowOperator("BlackmanWindow", "0.42 - 0.5 cos(t) + 0.08 cos(2t), over one period.", {},
-                     [](const Arguments& in) { return CosineWindow(in, {0.42, -0.5, 0.08}); }),
+      WindowOperator(
+          "BlackmanWindow",
+          "0.42 - 0.5 cos(t) + 0.08 cos(2t), over one period. A symmetric window of size 1 is [1].",
+          {}, [](const Arguments& in) { return CosineWindow(in, {0.42, -0.5, 0.08}); }),
       {.name = "MelWeightMatrix",
        .summary = "The triangular filters that take the bins of a onesided DFT to the mel scale.",
        .inputs = {DecidingInt("num_mel_bins"), DecidingInt("dft_length"),

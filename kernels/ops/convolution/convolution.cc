@@ -122,7 +122,10 @@ std::vector<Operator> ConvolutionOperators() {
       {"X", kFloats}, {"W", kFloats}, {"B", kFloats, Presence::kOptional}};
   return {
       {.name = "Conv",
-       .summary = "Convolves X with the filters W along 1 to 3 axes, and adds B.",
+       .summary = "Convolves X with the filters W along 1 to 3 axes, and adds B. Padding is 0 and "
+                  "is multiplied, so an infinite weight makes NaN of the windows that reach it. "
+                  "With finite weights the jit engine may skip the padding, which can only change "
+                  "the sign of a sum that underflows to zero.",
        .inputs = inputs,
        .outputs = {"Y"},
        .attributes = SlidingAttributes({group, kernel_shape}),
@@ -130,7 +133,8 @@ std::vector<Operator> ConvolutionOperators() {
        .layouts = Layouts::kChannelwise,
        .blocks = BlocksForConv},
       {.name = "ConvInteger",
-       .summary = "The int32 convolution of x and w less their zero points.",
+       .summary =
+           "The int32 convolution of x and w less their zero points. Padding is the zero point.",
        .inputs = {Separate("x", kBytes), Separate("w", kBytes),
                   Separate("x_zero_point", kBytes, Presence::kOptional),
                   Separate("w_zero_point", kBytes, Presence::kOptional)},

@@ -228,16 +228,21 @@ std::vector<Operator> ControlOperators() {
                    {{"cond", {DType::kBool}}}, {"outputs"},
                    {{"then_branch", AttributeType::kGraph}, {"else_branch", AttributeType::kGraph}},
                    If),
-      HostOperator("Loop",
-                   "Runs the body up to M times, while the condition holds. It gives the last "
-                   "carried values, and stacks the body's further outputs.",
-                   {{"M", kIntegers, Presence::kOptional},
-                    {"cond", {DType::kBool}, Presence::kOptional},
-                    any("v_initial")},
-                   {"v_final_and_scan_outputs"}, {body}, Loop),
+      HostOperator(
+          "Loop",
+          "Runs the body up to M times, while the condition holds. It gives the last carried "
+          "values, and stacks the body's further outputs. As in ONNX Runtime, it obeys the body's "
+          "condition even if cond is omitted. After no iteration, a stacked output has the dtype "
+          "and the shape that the body declares, with 0 for each free axis, or else those that an "
+          "iteration would give. A dtype that cannot be inferred is an error.",
+          {{"M", kIntegers, Presence::kOptional},
+           {"cond", {DType::kBool}, Presence::kOptional},
+           any("v_initial")},
+          {"v_final_and_scan_outputs"}, {body}, Loop),
       HostOperator("Scan",
                    "Runs the body for each slice of the last num_scan_inputs inputs. It gives the "
-                   "last state, and stacks the body's further outputs.",
+                   "last state, and stacks the body's further outputs. After no iteration, stacked "
+                   "outputs are as in Loop.",
                    {any("initial_state_and_scan_inputs")}, {"final_state_and_scan_outputs"},
                    {body,
                     {"num_scan_inputs", AttributeType::kInt},

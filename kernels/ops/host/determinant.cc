@@ -72,7 +72,9 @@ absl::StatusOr<RunValues> Det(HostArguments& in) {
 }  // namespace
 
 Operator DetOperator() {
-  return HostOperator("Det", "The determinant of each matrix in the last two axes.",
+  return HostOperator("Det",
+                      "The determinant of each matrix in the last two axes. It comes from an LU "
+                      "decomposition with pivoting, in float64.",
                       {{"X", kFloats}}, {"Y"}, {}, Det, DescribeDet);
 }
 

@@ -259,7 +259,8 @@ std::vector<Operator> RandomOperators() {
   Operator dropout = WithDraw(
       HostOperator("TrainingDropout",
                    "Dropout that trains, unless training_mode is false: each element is 0 with the "
-                   "chance of the ratio, and else is divided by 1 - ratio.",
+                   "chance of the ratio, and else is divided by 1 - ratio. With a seed, the mask "
+                   "is that of ONNX's reference, from MT19937.",
                    {{"data", kFloats},
                     {"ratio", kFloats, Presence::kOptional},
                     {"training_mode", {DType::kBool}, Presence::kOptional}},
@@ -269,12 +270,13 @@ std::vector<Operator> RandomOperators() {
   dropout.parts.front().inputs.push_back(Separate("mask", {DType::kBool}, Presence::kOptional));
 
   return {
-      WithDraw(HostOperator(
-                   "RandomUniform", "Numbers drawn evenly from low up to high.", {}, {"output"},
-                   {shape, low, high, dtype, seed},
-                   [](HostArguments& in) { return CallWithKey(in, "RandomUniform.draw"); },
-                   DescribeDraws),
-               "RandomUniform.draw", DrawUniform),
+      WithDraw(
+          HostOperator(
+              "RandomUniform", "Numbers drawn evenly from low up to high, which is never reached.",
+              {}, {"output"}, {shape, low, high, dtype, seed},
+              [](HostArguments& in) { return CallWithKey(in, "RandomUniform.draw"); },
+              DescribeDraws),
+          "RandomUniform.draw", DrawUniform),
       HostOperator(
           "RandomUniformLike", "RandomUniform, in the input's shape.", {{"input", kAllDTypes}},
           {"output"}, {low, high, own_dtype, seed},

@@ -199,11 +199,18 @@ Operator QuantisedLstm() {
 
 std::vector<Operator> RecurrentOperators() {
   return {
-      FloatLayer(kRnnCell, "RNN", "A simple recurrent layer: H = f(X W' + H R' + biases).",
+      FloatLayer(kRnnCell, "RNN",
+                 "A simple recurrent layer: H = f(X W' + H R' + biases). States stay float32 or "
+                 "float64 between steps. As in ONNX Runtime, a sequence of length 0 gives zero "
+                 "states even with initial_h.",
                  SharedRecurrentParts()),
-      FloatLayer(kGruCell, "GRU", "A recurrent layer with update, reset and hidden gates."),
-      FloatLayer(kLstmCell, "LSTM",
-                 "A recurrent layer with a cell state, and input, output, forget and cell gates."),
+      FloatLayer(
+          kGruCell, "GRU",
+          "A recurrent layer with update, reset and hidden gates. States are kept as in RNN."),
+      FloatLayer(
+          kLstmCell, "LSTM",
+          "A recurrent layer with a cell state, and input, output, forget and cell gates. States "
+          "are kept as in RNN. As in ONNX Runtime, clip does not apply to the cell state."),
       QuantisedLstm(),
   };
 }

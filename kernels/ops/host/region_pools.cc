@@ -283,7 +283,8 @@ absl::StatusOr<RunValues> MaxRoiPool(HostArguments& in) { return PoolRegions(in,
 Operator RoiAlignOperator() {
   return HostOperator(
       "RoiAlign",
-      "Cuts each region [x1, y1, x2, y2] into bins, and pools bilinear samples of each.",
+      "Cuts each region [x1, y1, x2, y2] into bins, and pools bilinear samples of each. Corners "
+      "must be finite and within 2^29 pixels. As in ONNX, max is over a sample's weighted corners.",
       {{"X", kFloats}, {"rois", kFloats}, {"batch_indices", kIntegers}}, {"Y"},
       {Choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}),
        Choice("mode", {"avg", "max"}),
@@ -296,7 +297,9 @@ Operator RoiAlignOperator() {
 
 Operator MaxRoiPoolOperator() {
   return HostOperator(
-      "MaxRoiPool", "Cuts each region [image, x1, y1, x2, y2] into bins, and takes their greatest.",
+      "MaxRoiPool",
+      "Cuts each region [image, x1, y1, x2, y2] into bins, and takes their greatest. Corners must "
+      "be finite and within 2^29 pixels.",
       {{"X", kFloats}, {"rois", kFloats}}, {"Y"},
       {{"pooled_shape", AttributeType::kIntList}, {"spatial_scale", AttributeType::kFloat, 1.0}},
       MaxRoiPool, DescribePooledRegions);

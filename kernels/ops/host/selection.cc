@@ -175,15 +175,19 @@ Descriptions DescribeUnique(const DescribedArguments& in) {
 std::vector<Operator> SelectionOperators() {
   const AttributeDef axis = Optional("axis", AttributeType::kInt);
   return {
-      HostOperator("NonZero", "The indices of the elements that are not 0, a row for each axis.",
+      HostOperator("NonZero",
+                   "The indices of the elements that are not 0, a row for each axis. A scalar "
+                   "gives no row, as ONNX's text says, where ONNX Runtime gives one.",
                    {{"X", kAllDTypes}}, {"Y"}, {}, NonZero, DescribeNonZero),
-      HostOperator("Compress",
-                   "The slices along the axis, or the elements, at which the condition is true.",
-                   {{"input", kAllDTypes}, {"condition", {DType::kBool}}}, {"output"}, {axis},
-                   Compress, DescribeSlices),
+      HostOperator(
+          "Compress",
+          "The slices along the axis, or the elements, at which the condition is true. A true "
+          "condition past the end is an error, as in NumPy, where ONNX Runtime ignores it.",
+          {{"input", kAllDTypes}, {"condition", {DType::kBool}}}, {"output"}, {axis}, Compress,
+          DescribeSlices),
       HostOperator("Unique",
                    "The distinct slices along the axis, or elements, sorted or as they first come. "
-                   "All NaNs are one value, the greatest.",
+                   "Both zeros are one value. So are all NaNs, which are the greatest.",
                    {{"X", kAllDTypes}}, {"Y", "indices", "inverse_indices", "counts"},
                    {axis, {"sorted", AttributeType::kBool, 1}}, Unique, DescribeUnique),
       NonMaxSuppressionOperator(),

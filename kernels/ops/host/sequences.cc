@@ -174,12 +174,14 @@ std::vector<Operator> SequenceOperators() {
                    {sequence, position}, {"output_sequence"}, {}, SequenceErase, LikeInput(0)),
       HostOperator("SequenceLength", "The number of tensors, as int64.", {sequence}, {"length"}, {},
                    SequenceLength, ScalarResult(DType::kInt64)),
-      HostOperator(
-          "SplitToSequence",
-          "The parts along an axis: of the sizes in split, of that one size, or of size 1.",
-          {{"input", kAllDTypes}, {"split", kPositions, Presence::kOptional}}, {"output_sequence"},
-          {{"axis", AttributeType::kInt, 0}, {"keepdims", AttributeType::kBool, 1}},
-          SplitToSequence, LikeInput(0)),
+      HostOperator("SplitToSequence",
+                   "The parts along an axis: of the sizes in split, of that one size, or of size "
+                   "1. With split=1 and keepdims=0 it drops the axis, as ONNX Runtime does, "
+                   "because PyTorch exports unbind that way. ONNX's text ignores keepdims there.",
+                   {{"input", kAllDTypes}, {"split", kPositions, Presence::kOptional}},
+                   {"output_sequence"},
+                   {{"axis", AttributeType::kInt, 0}, {"keepdims", AttributeType::kBool, 1}},
+                   SplitToSequence, LikeInput(0)),
       HostOperator("ConcatFromSequence", "The tensors joined along an axis, or along a new one.",
                    {sequence}, {"concat_result"},
                    {{"axis", AttributeType::kInt}, {"new_axis", AttributeType::kBool, 0}},

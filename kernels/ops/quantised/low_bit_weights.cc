@@ -231,7 +231,9 @@ std::vector<Operator> LowBitOperators() {
   const AttributeDef bits{"bits", AttributeType::kInt, 4};
   return {
       {.name = "com.microsoft.MatMulNBits",
-       .summary = "A times the transpose of B, plus bias. B has 2, 4 or 8 bits, in scaled blocks.",
+       .summary = "A times the transpose of B, plus bias. B has 2, 4 or 8 bits, in scaled blocks. "
+                  "It multiplies in float32 at any accuracy_level, where ONNX Runtime may round A "
+                  "to int8. The result has the bits of a MatMul with the weights written out.",
        .inputs = {{"A", kUpToFloat32},
                   Separate("B", kOnlyUint8),
                   {"scales", kUpToFloat32},
@@ -262,8 +264,8 @@ std::vector<Operator> LowBitOperators() {
        .layouts = Layouts::kRearranging,
        .multiplies = true},
       {.name = "com.microsoft.GatherBlockQuantized",
-       .summary =
-           "Gather, from data in scaled blocks. Unless unpacked, a byte holds 8 / bits codes.",
+       .summary = "Gather, from data in scaled blocks. Unless unpacked, a byte holds 8 / bits "
+                  "codes. An index out of range gives zeros.",
        .inputs = {Separate("data", kBytes), Separate("indices", kIntegers),
                   Separate("scales", kUpToFloat32), Separate("zero_points", kBytes, kMaybe)},
        .outputs = {"output"},
