@@ -19,7 +19,7 @@ struct InputRule {
 
 bool HasAutoDType(const v1::Tensor& tensor);
 
-// Replaces the dtype "auto" of each input that has no raw data. docs/protocol.md gives the rule.
+// Replaces the dtype "auto" of each input that has no raw data. kiln.proto gives the rule.
 void ChooseAutoDTypes(v1::ExecuteRequest& request, absl::FunctionRef<InputRule(int)> rule_at);
 
 }  // namespace opkiln::wire

@@ -16,9 +16,10 @@ struct Footprint {
 };
 
 // How a weight is packed depends on the shapes of a call. So this plans calls of the inputs that
-// the graph declares or suggests, with a few sizes for the free axes. If none of those calls is
-// one valid plan, it counts a copy of each weight that can reach a sum of products, and gives the
-// smallest call twice the room of the largest weight in float32.
+// the graph declares or suggests. Free axes get the least of a few usual sizes, up to 1,024, that
+// suits them. An undeclared input gets the sizes that its first weight or Reshape asks for. If none
+// of those calls is one valid plan, it counts a copy of each weight that can reach a sum of
+// products, and gives the smallest call twice the room of the largest weight in float32.
 //
 // The graph must have its weights' contents. This only fails if it is cancelled, or if the
 // graph has too many operations for a plan.
