@@ -58,7 +58,8 @@ struct ExpectFunction {
 struct Threshold {
   // A float is off when |got - want| > error * max(1, |want|).
   double error = 0.01;
-  // A case fails when more than this share of an output is off.
+  // A case fails when more than this share of an output is off. Case files usually say 0.05, but
+  // as a default that would hide a wrong tail.
   double share = 0;
 };
 

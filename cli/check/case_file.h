@@ -9,7 +9,8 @@
 
 namespace opkiln::cli::check {
 
-// At least one case, with lists expanded and values read. An error names the case and the field.
+// The file may have a byte-order mark, CRLF and comments, and dtypes in any usual spelling. Gives
+// at least one case, with lists expanded and values read. An error names the case and the field.
 absl::StatusOr<std::vector<Case>> ReadCases(const std::string& path);
 
 }  // namespace opkiln::cli::check

@@ -178,19 +178,32 @@ Command CheckCommand() {
        SetText(options->reference)},
       {"seed", "N", "Of the random inputs (default: 0)", SetCount(options->seed, 0, INT_MAX)},
       {"junit", "FILE", "Write the results as JUnit XML", SetText(options->junit)},
-      {"trace", "DIR", "Write a trace of each run", SetText(options->trace_folder)},
-      {"golden", "DIR", "Write the inputs and the exact answers as .npy",
+      {"trace", "DIR", "Write a trace of each run, as CASE.SOC.json",
+       SetText(options->trace_folder)},
+      {"golden", "DIR", "Write CASE.input0.npy, the exact CASE.SOC.output0.npy, and so on",
        SetText(options->golden_folder)}};
-  return {.name = "check",
-          .summary = "Run a file of test cases on the sim engine, and compare with exact answers.",
-          .operands = "CASES.json",
-          .details =
-              "A case names a built-in, a plugin or an operator in Python. "
-              "docs/ascend-reference.md lists its "
-              "fields.\n\n"
-              "  opkiln check examples/less.json --operators examples/less.py --soc all",
-          .flags = WithConnectionFlags(std::move(flags), options->connection),
-          .run = [options](const Operands& operands) { return check::Check(operands, *options); }};
+  return {
+      .name = "check",
+      .summary = "Run a file of test cases on the sim engine, and compare with exact answers.",
+      .operands = "CASES.json",
+      .details =
+          "A case names a built-in, a plugin or an operator in Python.\n"
+          "docs/ascend-reference.md lists its fields. The exit status is 0 only if all pass.\n\n"
+          "--operators offers each function that opkiln.operator marks, and each that has a\n"
+          "kernel_name parameter, as one in TBE's form. --python must have the opkiln client.\n"
+          "If python3 lacks it, the default is the checkout's .venv.\n\n"
+          "The report's columns:\n"
+          "  RESULT     pass; FAIL for a wrong value, dtype or shape; ERROR if the case or\n"
+          "             its exact answer did not run; UNCHECKED if it has no exact answer\n"
+          "             (an error in JUnit), or FAIL if the two engines then disagree\n"
+          "  WORST      The greatest |got - want| / max(1, |want|)\n"
+          "  OFF        How many elements are off, without a blocked tensor's padding\n"
+          "  BUFFER     The peak use of the unified buffer\n"
+          "  CYCLES     The estimated cycles\n"
+          "  FIRST OFF  The first element that is off, by its original axes\n\n"
+          "  opkiln check examples/less.json --operators examples/less.py --soc all",
+      .flags = WithConnectionFlags(std::move(flags), options->connection),
+      .run = [options](const Operands& operands) { return check::Check(operands, *options); }};
 }
 
 }  // namespace opkiln::cli

@@ -49,7 +49,9 @@ class PythonHost {
   absl::Status Find(const ExpectFunction& function);
 
   // Calls the case's function, for an exact answer to each output. An answer is ND, in a blocked
-  // output's stored shape or its original one.
+  // output's stored shape or its original one. The function gets bfloat16 as that of ml_dtypes, and
+  // an output's value as zeros, or None without a shape. If it fails or outlasts --timeout, only
+  // its own case is an ERROR.
   absl::StatusOr<std::vector<Tensor>> Expect(const Case& each, const Inputs& inputs);
 
  private:

@@ -58,20 +58,24 @@ Command PluginCommand() {
       .summary = "Build an Ascend C kernel into a plugin, for --plugin-dir.",
       .operands = "build KERNEL.cpp",
       .details =
-          "The compiler is the one in CXX, or else c++. It prints the plugin's path.\n\n"
+          "The compiler is the one in CXX, or else c++. It prints the plugin's path.\n"
+          "A failed build leaves the old plugin as it was.\n\n"
           "  opkiln plugin build add_custom.cpp --spec OP.json -o plugins\n"
           "  opkiln run AddCustom x.npy y.npy --plugin-dir plugins --stats",
-      .flags = {{"spec", "FILE", "The kernel's OP.json", SetText(options->spec_path)},
+      .flags = {{"spec", "FILE", "The kernel's OP.json; optional if --host registers an OpDef",
+                 SetText(options->spec_path)},
                 {"host", "FILE", "The operator's host code, whose TilingFunc launches the kernel",
                  SetText(options->host_path)},
-                {"output", "DIR", "The folder to put the plugin in", SetText(options->folder), 'o'},
+                {"output", "DIR", "The folder to put the plugin in, made if need be",
+                 SetText(options->folder), 'o'},
                 {"include", "DIR", "Also look for headers there; may repeat",
                  PassOn("-I", *options), 'I'},
                 {"define", "NAME[=VALUE]", "Define a macro; may repeat", PassOn("-D", *options),
                  'D'},
                 {"no-auto-sync", "", "The device's compiler orders nothing by itself",
                  SetTrue(options->lacks_auto_sync)},
-                {"allow", "KIND", "Do not report this kind of finding; may repeat",
+                {"allow", "KIND",
+                 "Do not report this kind of finding, or several with commas; may repeat",
                  Allow(*options)}},
       .run = [options](const Operands& operands) { return Build(operands, *options); }};
 }

@@ -1,5 +1,13 @@
-// How long each kind of instruction keeps its pipe busy. docs/ascend-reference.md describes the
-// model.
+// How long each kind of instruction keeps its pipe busy, in cycles. The constants are round
+// guesses, and docs/ascend-reference.md lists what is not modelled.
+//
+// An instruction starts when its pipe is free, and when all that is ordered before it and every
+// earlier scalar instruction have ended. The cores of a launch run side by side, with equal shares
+// of the SoC's bandwidth. Copies in and out draw on the same share, and what a core leaves idle is
+// lost. Blocks beyond the SoC's cores wait their turn.
+//
+// A call's cycles are those of each launch's slowest core, added up. The limiting pipe is the
+// busiest on those cores.
 #pragma once
 
 #include <algorithm>
@@ -35,6 +43,7 @@ class CostModel {
   // Between the cube unit's own buffers.
   static int64_t Load(int64_t bytes) { return kCubeLatency + CeilDiv(bytes, kRepeatBytes); }
 
+  // `fractals` counts the pairs that it multiplies.
   static int64_t Cube(int64_t fractals) { return kCubeLatency + fractals; }
 
   static int64_t Scalar(int64_t operations) { return kScalarCycles * operations; }
@@ -44,7 +53,8 @@ class CostModel {
     return static_cast<int64_t>(std::ceil(static_cast<double>(bytes) / shared_bytes_per_cycle_));
   }
 
-  // Values of `cycles_per_repeat`. Other vector instructions take 1.
+  // Values of `cycles_per_repeat`. The library's calls take 4 to 16, and other vector instructions
+  // take 1. A gather moves 8 elements a cycle.
   static constexpr int64_t kSlowRepeat = 4;    // Division, roots, exp and log.
   static constexpr int64_t kReduceRepeat = 2;  // Across the lanes.
 

@@ -1,4 +1,8 @@
 // The mistakes that a simulation notes and then runs past, so that one run shows them all.
+//
+// Other mistakes end the run: InitBuffer past the buffer's size, AllocTensor with no free buffer,
+// DeQue on an empty queue, a tensor of another queue, arguments that no instruction takes, cores
+// that all wait, a failed ASSERT, Trap, a plain pointer or an index out of range, and a crash.
 #pragma once
 
 #include <bitset>
@@ -18,23 +22,31 @@ struct Finding {
   // docs/ascend-reference.md says what each means.
   enum class Kind : uint8_t {
     kPipeRace,
+    // Copying bytes out unchanged, to where the core read them, races with no read.
     kCoreRace,
     kCacheLine,
     kStaleCache,
     kHang,
+    // A cross-core flag may be set up to 15 times before its wait.
     kFlagSetTwice,
     kFlagLeftSet,
+    // Ids across cores go up to 15.
     kEventId,
     kUninitialised,
     kOutOfRange,
     kTensorOverflow,
     kUnsetTensor,
+    // A TPipe's reset frees its tensors too.
     kUseAfterFree,
     kFullQueue,
+    // A reduction's result need not start on a block.
     kMisaligned,
     kPartialBlock,
     kOverlap,
+    // A Compare's count is not whole repeats of 256 bytes, or a copy has over 4,095 bursts or pads
+    // a side by over 32 bytes.
     kFieldLimit,
+    // Ascend910 and 310P lack DataCopyPad. Those and Ascend310 lack Fixpipe.
     kUnsupported,
     kAtomicLeftOn,
     kAtomicDType,

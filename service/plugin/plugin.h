@@ -1,4 +1,11 @@
 // Hand-written kernels, as operators.
+//
+// A plugin may also be a node of a graph, where it runs on the call's simulated SoC and the other
+// nodes on the call's engine. The node takes each tensor in the format that it has, and each run of
+// it has a process of its own. Its workspace and that process's copy of the tensors count while it
+// runs. An error has the node, and then the plugin's own message. `compile` and `explain` follow
+// shapes through a plugin outside a body. A trace marks where each such node starts, and
+// `time_kernels` gives its wall time. See also service/models/plugin_set.h.
 #pragma once
 
 #include <memory>

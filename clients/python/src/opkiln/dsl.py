@@ -1,12 +1,18 @@
-"""The primitives of an operator written in Python. docs/ascend-reference.md is their manual.
+"""The primitives of an operator written in Python. docs/ascend.md is a tutorial.
 
     @opkiln.operator
     def gap(x, y):
         _, _, shape = dsl.broadcast_shapes(x.shape, y.shape)
         return dsl.vabs(dsl.vsub(dsl.broadcast(x, shape), dsl.broadcast(y, shape)))
 
-A primitive's tensors have one shape and one dtype, and a scalar takes their dtype. Each primitive
-rounds its result once. A mistake raises `opkiln.Error`, with the file and line that made it.
+A traced tensor has a `shape` and a `dtype`, but no values. An omitted input is None, and a blocked
+one has its original shape. Operators may call each other, and run on both engines.
+
+A primitive's tensors have one shape and one dtype. A scalar is a number or a `const`, and is
+rounded to that dtype. Each primitive computes 16-bit floats in float32, and rounds its result once.
+A chain of primitives is one kernel and one pass over memory, broadcasts included.
+
+A mistake raises `opkiln.Error`, with the file and line that made it.
 """
 
 import operator as _operator
@@ -70,7 +76,10 @@ def const(value: Scalar, dtype: DTypeLike) -> Const:
 
 
 def op(op_type: str, /, *inputs: object, name: str | None = None, **options: object) -> Any:
-    """Calls a built-in, as a client's `run` does. `name` is its node's, for messages."""
+    """Calls a built-in or a plugin, with the attributes, `outputs` and `out_dtype` of `run`.
+
+    `name` is its node's, for messages.
+    """
     outputs = call_builtin(op_type, inputs, name, options)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -270,7 +279,7 @@ def _like(x: Traced, value: Traced | Scalar) -> Traced:
 
 
 def vcmp(lhs: Traced, rhs: Traced | Scalar, operation: str = "lt", mode: str = "bool") -> Traced:
-    """Compares by "lt", "le", "gt", "ge", "eq" or "ne", and gives bools."""
+    """Compares by "lt", "le", "gt", "ge", "eq" or "ne", and gives bools, never packed bits."""
     if operation not in _COMPARISONS:
         fail(f"the operation is {operation!r}, but must be one of {', '.join(_COMPARISONS)}")
     if mode != "bool":

@@ -1,5 +1,15 @@
 // Runs a kernel from a plain main(), on opkiln's simulated cores and with all of their checks. Link
-// the CMake target opkiln::ascendc.
+// the CMake target opkiln::ascendc, which defines ASCENDC_CPU_DEBUG and __CCE_KT_TEST__.
+//
+//   cmake -S examples/ascendc/cpu_debug -B debug && cmake --build debug
+//   gdb -ex 'break KernelAdd::Compute' -ex run debug/add_cpu
+//
+// Findings go to standard error, and a launch with a mistake exits with 1. A buffer that the kernel
+// writes counts as an output, unless its argument's name contains "workspace".
+//
+// The environment variable OPKILN_SOC names the SoC, which is Ascend910B by default. OPKILN_ALLOW
+// lists the kinds of finding to allow, with commas. Defining the macro OPKILN_NO_AUTO_SYNC has the
+// effect of `opkiln plugin build --no-auto-sync`.
 #pragma once
 
 #include <tuple>

@@ -10,6 +10,21 @@ A new one can import the same names from here:
     from opkiln.tbe import dsl, para_check, shape_util, tvm
 
 As in TBE, the primitives are here too, and `dsl` also schedules and builds.
+
+A loaded file may import these published modules. Each has the names of the module on its right:
+
+    te.lang.cce, tbe.dsl, and topi.generic for auto_schedule     dsl
+    te.tvm, tbe.tvm                                              tvm
+    para_check of te.utils or of tbe.common.utils                para_check
+    shape_util of the same, and te.lang.cce.util                 shape_util
+    topi.cce.util, te.utils.op_utils                             para_check and shape_util
+    te.platform, tbe.common.platform                             platform
+
+It may also import te.platform.fusion_manager, tbe.common.register and MindSpore's
+`op_info_register`, whose decorators leave the function as it is.
+
+Unlike those of `opkiln.dsl`, these primitives convert an integer tensor beside a float one to that
+float. `priority_flag` and `impl_mode` change nothing.
 """
 
 from opkiln import tbe  # This package, so that both ways to import it give one module.

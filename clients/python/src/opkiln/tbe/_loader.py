@@ -176,6 +176,11 @@ def load(source: str | os.PathLike[str]) -> ModuleType:
     """Runs a file of operators that import from `te`, `topi` or `tbe`, and gives it as a module.
 
     `source` is the file's path, or a module's name such as "impl.add". Each call runs it anew.
+
+    Only the `import` statements of the file and its helpers get opkiln's modules.
+    `importlib.import_module` does not, and an installed `te`, `topi` or `tbe` is left alone. The
+    helpers are the modules beside the file, those that it imports relatively or through its
+    folder's name, and installed ones that import TBE. Each call has its own copies of them.
     """
     path: Path | None = Path(source).absolute()
     if isinstance(source, str) and re.fullmatch(r"\w+(\.\w+)*(?<!\.py)", source):

@@ -168,5 +168,16 @@ def operator(function: Callable[..., Any]) -> Operator:
     The function gets a dict for each input of a call, then one for each output, then the call's
     attributes by name. Its outputs are the parameters after the inputs that have no default and are
     no attribute of the call.
+
+    A dict has "shape", "dtype", "format", "ori_shape" and "ori_format". An output's dict is like
+    the inputs', broadcast, unless `out_dtype` or a case file says more. With `check_op_params`,
+    optional inputs left off the end are None, and a DYNAMIC_INPUT gets a list of the inputs that
+    the others leave.
+
+    A placeholder may have any shape with its input's number of elements. A result that has the
+    placeholders' broadcast shape gets the inputs' broadcast shape.
+
+    The function sees a blocked input as it is stored, padding included, and a result of that shape
+    comes back in that format. Such an input cannot be a handle, and with `keep` the result is ND.
     """
     return function if isinstance(function, Operator) else TbeOperator(function)

@@ -1,4 +1,14 @@
 // Which core this is, and how cores wait for each other.
+//
+// On Ascend910B and its variants, the cube unit and the vector unit are in separate cores, which
+// share only device memory. Elsewhere a block is one core with both. A kernel states its task type
+// with KERNEL_TASK_TYPE_DEFAULT, or for one tiling key with KERNEL_TASK_TYPE:
+//
+//   KERNEL_TYPE_           A block has                  The default for a kernel that uses
+//   AIV_ONLY, MIX_AIV_1_0  a vector core                no cube unit
+//   AIC_ONLY, MIX_AIC_1_0  a cube core                  only the cube unit
+//   MIX_AIC_1_1            one of each
+//   MIX_AIC_1_2            a cube and two vector cores  both, or Matmul without ASCENDC_CUBE_ONLY
 #pragma once
 
 #include "events.h"

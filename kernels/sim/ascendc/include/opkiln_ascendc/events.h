@@ -1,4 +1,8 @@
 // How a core's pipes wait for each other.
+//
+// The scalar pipe issues every instruction. Each other pipe starts its own in order, and waits for
+// nothing unless it is told to. A queue is such a flag too: from MTE2 to V for VECIN, and from V to
+// MTE3 for VECOUT. A barrier on PIPE_ALL drains every pipe.
 #pragma once
 
 #include "language.h"

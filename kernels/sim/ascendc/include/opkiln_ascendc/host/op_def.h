@@ -1,4 +1,7 @@
 // OpDef, by which host code registers an operator's signature and its functions.
+//
+// With OP_ADD, a build needs no OP.json. The entry is then the source's only kernel, or else the
+// operator's name in snake case. InferDataType is not called, and DYNAMIC inputs are refused.
 #pragma once
 
 #include <deque>
