@@ -40,13 +40,25 @@ def connect(  # noqa: PLR0913 - these are the public keywords
 ) -> "Client":
     """Returns a client of the server at HOST:PORT or unix:PATH. It connects on its first call.
 
+    A target on this host ignores `http_proxy`. A failed TLS handshake is UNAVAILABLE, and the
+    message starts with its likely cause.
+
+    A client belongs to the process that uses it first, and raises FAILED_PRECONDITION in a child of
+    `fork`. A new client there raises too if the parent was in a call, had an asyncio client open,
+    or has turned off GRPC_ENABLE_FORK_SUPPORT. Start such a child with `spawn`.
+
     Keywords:
-        token: A bearer token. By default that of the variable OPKILN_TOKEN.
+        token: A bearer token. By default that of the variable OPKILN_TOKEN, and "" sends none.
+            Without TLS it travels as plain text.
         root_cert: The authorities to trust. Like the next two, it is a PEM file's path or
-            contents, and turns on TLS.
-        client_cert, client_key: This client's own, for mutual TLS.
-        tls: Turns on TLS. Without `root_cert`, gRPC's public authorities are trusted.
-        retry_seconds: How long to repeat a call whose server has gone. 0 turns retries off.
+            contents, is read once by this function, and turns on TLS.
+        client_cert, client_key: This client's own, for mutual TLS. The key has no password, and may
+            be in the certificate's file.
+        tls: Turns on TLS. Without `root_cert`, it trusts the public authorities that come with
+            grpcio, or those of GRPC_DEFAULT_SSL_ROOTS_FILE_PATH.
+        retry_seconds: How long to repeat a call whose server has gone. 0 turns retries off,
+            except that a call still leaves a stream that died while idle. `compile`, `explain`,
+            `operators` and `status` are repeated too, but `release` is not.
         shared_memory: Passes tensors through shared memory, if the server is on this host.
     """
     access = Access(token, tls, root_cert, client_cert, client_key)
@@ -54,7 +66,12 @@ def connect(  # noqa: PLR0913 - these are the public keywords
 
 
 class Client:
-    """A client of one server, made by `connect`. Thread-safe. Every failure is an `Error`."""
+    """A client of one server, made by `connect`. Thread-safe. Every failure is an `Error`.
+
+    Behind a proxy it keeps its handles and graphs on one replica, so that they can meet in a call.
+    If that replica goes, they are NOT_FOUND, and new ones gather on the replica that answers. To
+    call a named graph with handles, call `model(name)` before the first upload.
+    """
 
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -78,7 +95,10 @@ class Client:
         return run_sync(self._core.rpcs.share_memory(NO_DEADLINE))
 
     def empty(self, shape: int | Iterable[int], dtype: DTypeLike = np.float64) -> NDArray[Any]:
-        """As `np.empty`, but in shared memory if possible, where calls use it without a copy."""
+        """As `np.empty`, but in shared memory if possible, where calls use it without a copy.
+
+        Its views need no copy either. It stays valid after `close` or the server's death.
+        """
         run_sync(self._core.rpcs.share_memory(NO_DEADLINE))
         return self._core.empty(shape, dtype)
 
@@ -91,16 +111,37 @@ class Client:
         one. An output is an array, or a `Tensor` if its format is not ND. Both ways, a sequence is
         a list of tensors, and an empty optional is None.
 
+        An array may have any strides and byte order, and must not change during the call. bfloat16
+        is `ml_dtypes.bfloat16`. An int, a float or [] takes a dtype that suits its place: as an
+        operand that of the other operands, which must be able to hold it; as an index or a size an
+        integer; and alone int64 or float64.
+
+        To tell a sequence from nested numbers, the client asks the server about an operator when it
+        first gets a list. For a graph's name it asks in each such call, which a `Model` avoids.
+
+        A plugin that succeeds has its output written to `sys.stdout`, and each of its harmless
+        findings issued as a `KernelWarning`.
+
         Keywords:
-            soc, engine: Where to run.
-            out: An array for the output to land in, or a list with an array or None for each.
+            soc: Where to run. By default the first handle's SoC, or else the server's default.
+            engine: "jit", the default, or "sim", which simulates the SoC and profiles the call.
+            exact: Keep a graph from faster methods that change its bits.
+            out: An array for the output to land in, or a list with an array or None for each. It
+                must have the output's dtype and shape, and may overlap the inputs. Its contents are
+                undefined after a failure. A function with a parameter named `out` gets this keyword
+                as an attribute.
             out_dtype: The dtype of the first output.
-            outputs: How many outputs to return, or for a graph a list of their names.
-            keep, ttl: Leave the outputs on the device for `ttl` seconds, and return handles.
+            outputs: How many outputs to return, or for a graph a list of their names. By default
+                the required ones.
+            keep, ttl: Leave the outputs on the device for `ttl` seconds, and return handles. A
+                kept sequence is a list of handles.
             trace: Put a trace in the profile of a call on the sim engine.
             time_kernels: Put each kernel's time in the stats.
-            timeout: Seconds that the whole call may take.
-            Any other keyword is an attribute of the operator.
+            timeout: Seconds that the whole call may take, with any lookup of its name or reload of
+                its model.
+            Any other keyword is an attribute of the operator: a number, a text, a list of either, a
+                dtype or an array. Where it is a tensor, NumPy's values keep their dtype and their
+                bits, up to 1 MiB, and Python's become int64 or float32.
         """
         return unpack(run_sync(self._core.call(op, inputs, options)))
 
@@ -122,7 +163,14 @@ class Client:
 
     @arguments_of(Request)
     def compile(self, op: Op, /, *inputs: Input, **options: Any) -> kiln_pb2.CompileResponse:
-        """Warms the cache for a call. An input may be a description, such as "float16[4,3]"."""
+        """Warms the cache for a call. An input may be a description, such as "float16[4,3]".
+
+        A description may have a format, as on the command line. Behind a proxy, spell its dtype as
+        NumPy does ("float16", not "fp16"), or it may warm another replica.
+
+        The response has the `outputs`' descriptions, `memory_bytes` and `stats`. An output whose
+        size only a run can tell has no field set.
+        """
         return run_sync(self._core.compile(op, inputs, options))
 
     def explain(self, op: Op, /, *inputs: Input, assembly: bool = False, **options: Any) -> str:
@@ -144,13 +192,26 @@ class Client:
     ) -> "Model":
         """Registers an ONNX model: a file's path, its bytes, or an `onnx.ModelProto`.
 
-        The server imports it. External data is sent only from inside the folder of a path.
+        The server imports it, and a terminal shows the progress of a long load. External data is
+        sent only from regular files inside the folder of a path, or inside the folder that a hub's
+        cache links the model to. A file that changes during the load is FAILED_PRECONDITION.
+
+        Nodes that no output needs are dropped unchecked. A node without a name is named after its
+        first output, and one in a function has its caller's name and a "/" before its own. Equal
+        names get a suffix. A name of over 200 bytes becomes a digest and its last 100 bytes.
+
+        A body's weights move to the outermost graph. Those that equal another weight are held once,
+        though the load needs room for all of them.
 
         Keywords:
             name: Keeps the model under this name, in place of any graph that had it.
             soc: Where its weights stay.
             override: Initializers that each call gives instead.
-            plugins: Maps a node's name, or an operator, to the plugin that runs in its place.
+            plugins: Maps a node's name, or an operator with or without its domain, to the plugin
+                that runs in its place. A node's name comes before its operator, a key that is both
+                means both, and a key that fits no node is refused. The plugin must declare each of
+                the node's inputs and attributes. An omitted attribute has the plugin's default, and
+                not ONNX's. A node that the plugin refuses on every SoC stops the load.
         """
         options = load_options(name, soc, override, plugins)
         return run_sync(Model._load_onnx(self._core, source, options))
@@ -193,7 +254,11 @@ class Client:
 
 
 class Handle(BaseHandle):
-    """A tensor that stays on a device. Leaving its `with` block frees it."""
+    """A tensor that stays on a device. Leaving its `with` block frees it.
+
+    Each use renews its lease. Dropping the handle, or closing its client, leaves the tensor to that
+    lease. Any client with the same token can use it.
+    """
 
     def __enter__(self) -> Self:
         return self
@@ -217,7 +282,9 @@ class Model(BaseModel):
     """A graph on a server, with its weights. Thread-safe. Leaving its `with` block deletes it.
 
     One with a name is always whichever graph has that name now. One without is registered again if
-    the server has lost it.
+    the server has lost it, so keep its file or its arrays unchanged. A named one is registered
+    again after a restart of the server, unless it has seen its name removed or replaced. It never
+    takes the name from a later put, or from the server's folder.
     """
 
     def __enter__(self) -> Self:
@@ -241,7 +308,9 @@ class Model(BaseModel):
     def run(self, feeds: Feeds = (), /, **options: Any) -> list[Any]:
         """Returns the outputs in the model's order, or those that `outputs` names in that order.
 
-        The keywords are those of `Client.run`.
+        `feeds` is a dict by name, which may lack optional inputs, or a list in order. Python's
+        numbers and lists take the declared dtype. The keywords are those of `Client.run`. Work that
+        only unwanted outputs need is skipped, except that a Loop runs whole.
         """
         return self.call(feeds, **options).outputs
 
@@ -275,7 +344,15 @@ class Model(BaseModel):
 
 
 class Stateful(BaseStateful):
-    """A model with a state on the server, such as a KV cache. Its `with` block closes it."""
+    """A model with a state on the server, such as a KV cache. Its `with` block closes it.
+
+    The state belongs to its token, stays on its replica, and never runs another graph. Once its
+    lease has ended, each step is NOT_FOUND until `close`.
+
+    A cache that Concat or GroupQueryAttention appends to grows in place, and moves only when its
+    room runs out. GroupQueryAttention copies it for 32 steps after one with padding or a rewound
+    `seqlens_k`.
+    """
 
     def __enter__(self) -> Self:
         return self
@@ -287,7 +364,7 @@ class Stateful(BaseStateful):
         """One step, which returns the outputs that are not carried.
 
         The first gives the carried inputs too, and later ones omit them. One that raises leaves
-        the state as it was. The keywords are those of `Model.run`.
+        the state as it was. The keywords are those of `Model.run`, but the feeds must be tensors.
         """
         return self.call(feeds, **options).outputs
 

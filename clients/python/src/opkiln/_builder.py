@@ -71,7 +71,8 @@ class GraphBuilder:
     def weight(self, name: str, value: Weight) -> str:
         """Adds a tensor that stays on a device: an array, a handle, or a function that gives one.
 
-        An array is not copied until the graph is loaded.
+        An array is not copied until the graph is loaded, and a function is called when its turn
+        comes. A weight may have any size.
         """
         if name in self._shared.weights:
             raise Error(grpc.StatusCode.INVALID_ARGUMENT, f'two weights have the name "{name}"')
@@ -97,10 +98,16 @@ class GraphBuilder:
         out_dtype: DTypeLike | None = None,
         **attributes: Any,
     ) -> str | tuple[str, ...]:
-        """Adds a built-in operator, and returns its output, which has the node's name.
+        """Adds a built-in operator or a plugin, and returns its output, which has the node's name.
 
         With a list of names for its `outputs`, it returns those. None omits an optional input.
         An attribute that is a graph takes a `body()`.
+
+        A plugin gets each tensor in the format that it has, and runs on the call's simulated SoC in
+        a process of its own. Its workspace and that process's copy of the tensors count as the
+        call's memory while it runs. `compile` and `explain` follow shapes through a plugin that is
+        outside any body, and `time_kernels` gives its wall time. On the jit engine, a trace shows
+        only the plugins.
         """
         if name is None:
             numbered = (f"{op}_{number}" for number in count(self._shared.nodes))

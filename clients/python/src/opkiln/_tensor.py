@@ -19,7 +19,7 @@ class Tensor:
         data: The elements as they are stored, with any padding.
         format: Such as "NHWC" or "NC1HWC0".
         ori_shape, ori_format: What a blocked tensor was before blocking; it needs `ori_shape`.
-            A plain tensor's are its own shape and format.
+            Its `ori_format` is ND by default. A plain tensor's are its own shape and format.
     """
 
     def __init__(

@@ -54,7 +54,11 @@ def connect(  # noqa: PLR0913 - these are the public keywords
     retry_seconds: float = DEFAULT_RETRY_SECONDS,
     shared_memory: bool = True,
 ) -> "Client":
-    """As `opkiln.connect`. The client belongs to the event loop that uses it first."""
+    """As `opkiln.connect`. The client belongs to the event loop that uses it first.
+
+    On any other loop it raises FAILED_PRECONDITION. An operator's function is traced on another
+    thread, so that the loop goes on.
+    """
     access = Access(token, tls, root_cert, client_cert, client_key)
     return Client(Core(AsyncDriver(), Handle, target, access, retry_seconds, shared_memory))
 

@@ -1,4 +1,4 @@
-"""Calls through shared memory, as docs/shared-memory.md defines them.
+"""Calls through shared memory, as transport/session_socket.h defines them.
 
 transport   opens a session when the server is on this host, and remembers warm calls
 call        runs one call on a stream: places its tensors, and waits for its answer
