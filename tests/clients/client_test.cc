@@ -9,6 +9,7 @@
 #include "gtest/gtest.h"
 #include "kernels/tensor/status.h"
 #include "service/server.h"
+#include "tests/clients/examples.h"
 #include "tests/clients/ramps.h"
 #include "tests/clients/support.h"
 

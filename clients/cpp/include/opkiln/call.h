@@ -53,7 +53,7 @@ struct Call {
   bool keep = false;
   // The lease of kept outputs, which each use renews. 0 means 10 minutes.
   std::chrono::nanoseconds ttl{};
-  // Counts from submission, and holds even if the server hangs. 0 means no limit.
+  // Counts from submission, and holds even if the server hangs. 0 means ClientOptions::timeout.
   std::chrono::nanoseconds timeout{};
   // On a Stream, tells the server of this call at once, though earlier calls still send their
   // inputs. A busy server can then refuse it, where it would otherwise wait here for its turn.

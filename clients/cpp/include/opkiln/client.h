@@ -42,6 +42,15 @@ struct FinishedCall {
 // Behind a proxy, so does one whose inputs would not fit the proxy's buffer.
 // Behind a proxy, Wait and WaitUntil also look up graphs' names, which can overrun a deadline.
 // Destroying a Stream cancels its calls.
+//
+// It sends no call twice. So behind a proxy, a call that misses a name, or reaches a graph that has
+// been replaced, is NOT_FOUND, and only later ones go to the right replica. Client::GetGraph finds
+// that replica beforehand.
+//
+// A call is sent once the inputs of the one before have left. Small calls that are ready together
+// share a message, so while others are open, one that is submitted straight after a Wait may leave
+// only in the next. For 30 s after a refusal for load, a stream asks before it sends over 64 KiB.
+// If its Client has made no other request, its first calls use gRPC and not shared memory.
 class Stream {
  public:
   Stream(Stream&& other) noexcept;
@@ -52,7 +61,8 @@ class Stream {
   // nothing, except that the server maps any new shared memory.
   CallId Submit(Call call);
 
-  // The next call to finish, or nothing if none is pending.
+  // The next call to finish, or nothing if none is pending. It polls for up to 100 microseconds
+  // before it sleeps, as Client::Execute does.
   std::optional<FinishedCall> Wait();
 
   // Likewise, but also nothing once `deadline` has passed.
@@ -75,15 +85,16 @@ class Stream {
 struct ClientOptions {
   // For every request that has no timeout of its own. 0 means no limit.
   std::chrono::nanoseconds timeout{};
-  // How long Execute tries again when the server goes away. 0 means not at all. The default lets a
-  // proxy notice a dead replica, or a server restart.
+  // How long Execute tries again when the server goes away. The default lets a proxy notice a dead
+  // replica, or a server restart. 0 means not at all, even after a stream has died while idle.
   std::chrono::nanoseconds retry_time = std::chrono::seconds(3);
   // Sent with every request, as `authorization: Bearer TOKEN`. Without TLS it travels in the clear.
   std::string token;
   // Uses TLS, and trusts the system's authorities. Each of the files below turns TLS on too.
   bool tls = false;
   // Paths of PEM files, read when the Client is made: the authorities to trust in place of the
-  // system's, and the certificate and key to show a server that asks for them.
+  // system's, and the certificate and key to show a server that asks for them. The key must have no
+  // password. A refused handshake is UNAVAILABLE, with the likely cause.
   std::string root_cert;
   std::string client_cert;
   std::string client_key;
@@ -121,7 +132,9 @@ struct OnnxOptions {
 };
 
 // One connection to a server, made when it is first needed and again after it breaks.
-// Thread-safe. Copies share the connection.
+// Thread-safe. Copies share the connection. It reconnects with a back-off of about 1 s at most, and
+// ignores http_proxy for a target on this host. If the server breaks the protocol, a request is
+// INTERNAL, so a short result never passes for a whole one.
 class Client {
  public:
   // Takes the next bytes of a file.
@@ -135,7 +148,8 @@ class Client {
 
   // Runs one call, on an open stream that no other thread is using. If a server that has answered
   // before goes away, a call that uses no handle and keeps nothing is tried again for about 3 s,
-  // but not once two servers have gone away under it.
+  // but not once three streams have broken under it. If a stream has died while idle, any call is
+  // sent once more, and an output that was kept the first time goes when its lease ends.
   absl::StatusOr<Result> Execute(Call call) const;
 
   // Runs one call as the unary Execute RPC, with no retry. It is slower than Execute, and its
@@ -150,7 +164,8 @@ class Client {
   // Whether its calls go through shared memory. It connects to find out.
   bool SharesMemory() const;
   // An uninitialised tensor that travels without a copy where they do. So do its slices, and
-  // results. It may outlive the client and the server.
+  // results. It may outlive the client and the server. It is the fastest of Call::output_buffers,
+  // and may be an input at the same time. Without shared memory, it is ordinary memory.
   absl::StatusOr<Tensor> Empty(TensorDesc desc) const;
 
   // Puts a tensor on a device, and returns it with a handle in place of its contents.

@@ -45,7 +45,8 @@ struct Tensor {
     return {std::move(desc), Buffer(owner, owner->data(), owner->size() * sizeof(T)), {}};
   }
 
-  // The contents as T, which must have the dtype's layout: uint16_t serves for 16-bit floats.
+  // The contents as T, which must have the dtype's layout: uint16_t serves for 16-bit floats, and
+  // uint8_t for bool.
   template <typename T>
   absl::Span<T> As() const {
     return {reinterpret_cast<T*>(data.data()), data.size() / sizeof(T)};
