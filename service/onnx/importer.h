@@ -20,6 +20,15 @@ namespace opkiln::onnx {
 //   4. What has no problem is linked, and its calls are tried. All problems are named at once.
 //   5. The device grants room for the weights and the smallest call, and the weights are read.
 //
+// Step 4 names unknown operators, opsets and types; inputs, attributes and bodies that do not suit
+// their operator; damaged tensors and missing files; broken limits; dangling names and cycles; and
+// faults that would fail every call. Until then, no weight of over 4,096 elements is read.
+//
+// In its trial calls, an If that may go either way fails only if both branches do, and a fault in
+// or behind a Loop's body only leaves a doubt. Only dtypes are checked behind a sequence, behind
+// what a Loop stacks or reshapes, behind a shape that follows from a call's values, and for an
+// input that declares no shape.
+//
 // The result is an ordinary graph, whose hash does not depend on how the model stores its tensors.
 // These block, so they are not for a poller's thread.
 struct ImportRequest {
