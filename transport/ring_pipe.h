@@ -1,4 +1,19 @@
 // Messages between two processes, through shared memory.
+//
+// A stream's file has a page of counters, and then two rings of 128 KiB: one of StreamRequests and
+// one of StreamResponses. Each message follows its length in 4 bytes. It may wrap around, and may
+// be longer than its ring. The counters have 8 bytes each, at these offsets:
+//
+//     0  the bytes of requests that the client has written
+//   128  those that the server has read
+//   256  the bytes of responses that the server has written
+//   384  those that the client has read
+//   512  what the client sleeps for: 1 is bytes to read, 2 is room to write, and 3 is either
+//   640  the same for the server
+//
+// To sleep, set your word, fence, look at the counters again, and wait for a byte on the stream's
+// socket. After moving a counter, fence. If the other end sleeps for that, clear its word and send
+// it a byte.
 #pragma once
 
 #include <atomic>

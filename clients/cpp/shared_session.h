@@ -1,4 +1,4 @@
-// A client's session in shared memory. docs/shared-memory.md has the protocol.
+// A client's session in shared memory. transport/session_socket.h has the protocol.
 #pragma once
 
 #include <atomic>

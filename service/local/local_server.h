@@ -1,4 +1,5 @@
-// Calls from clients on this host, through shared memory. docs/shared-memory.md has the protocol.
+// Calls from clients on this host, through shared memory. The protocol is specified in
+// transport/session_socket.h.
 #pragma once
 
 #include <atomic>
