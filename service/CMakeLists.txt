@@ -88,7 +88,9 @@ opkiln_library(local
   PRIVATE OpenSSL::Crypto)
 
 opkiln_proto_library(health_proto ${GRPC_PROTO_DIR} grpc/health/v1/health.proto)
-opkiln_proto_library(reflection_proto ${GRPC_PROTO_DIR} grpc/reflection/v1alpha/reflection.proto)
+opkiln_proto_library(reflection_proto ${GRPC_PROTO_DIR} grpc/reflection/v1/reflection.proto)
+opkiln_proto_library(alpha_reflection_proto ${GRPC_PROTO_DIR}
+                     grpc/reflection/v1alpha/reflection.proto)
 opkiln_library(rpc
   SOURCES rpc/blocking_handler.cc rpc/call_handler.cc rpc/compile.cc
           rpc/compression.cc rpc/graph_transfers.cc rpc/handler.cc rpc/health_service.cc
@@ -96,7 +98,8 @@ opkiln_library(rpc
           rpc/poller.cc rpc/reflection_service.cc rpc/rpc_server.cc rpc/stream_handler.cc rpc/tls.cc
           rpc/unary_handler.cc
   PUBLIC opkiln_inference opkiln_local opkiln_onnx
-  PRIVATE opkiln_health_proto opkiln_reflection_proto opkiln_transport opkiln_version)
+  PRIVATE opkiln_alpha_reflection_proto opkiln_health_proto opkiln_reflection_proto
+          opkiln_transport opkiln_version)
 
 opkiln_library(service
   SOURCES server.cc

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "google/protobuf/descriptor.pb.h"
+#include "grpc/reflection/v1/reflection.pb.h"
 #include "grpc/reflection/v1alpha/reflection.pb.h"
 
 namespace opkiln::rpc {
@@ -10,8 +11,9 @@ namespace {
 
 using google::protobuf::DescriptorPool;
 using google::protobuf::FileDescriptor;
-using Request = grpc::reflection::v1alpha::ServerReflectionRequest;
-using Response = grpc::reflection::v1alpha::ServerReflectionResponse;
+// Both versions of the service have these messages, which differ only in their package.
+using Request = grpc::reflection::v1::ServerReflectionRequest;
+using Response = grpc::reflection::v1::ServerReflectionResponse;
 
 void SetNotFound(const std::string& name, Response& response) {
   response.mutable_error_response()->set_error_code(grpc::StatusCode::NOT_FOUND);
@@ -84,9 +86,13 @@ class ReflectionHandler final : public Handler {
 
 }  // namespace
 
-void AddReflectionMethod(Methods& methods) {
-  methods.emplace_back("grpc.reflection.v1alpha.ServerReflection.ServerReflectionInfo",
-                       Method::Rules{}, HandledBy<ReflectionHandler>(&methods));
+void AddReflectionMethods(Methods& methods) {
+  for (const FileDescriptor* version :
+       {Request::descriptor()->file(),
+        grpc::reflection::v1alpha::ServerReflectionRequest::descriptor()->file()}) {
+    methods.emplace_back(std::string(version->service(0)->method(0)->full_name()), Method::Rules{},
+                         HandledBy<ReflectionHandler>(&methods));
+  }
 }
 
 }  // namespace opkiln::rpc

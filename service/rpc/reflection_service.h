@@ -1,4 +1,4 @@
-// gRPC's server reflection.
+// gRPC's server reflection, as v1 and as v1alpha, which older tools still ask for.
 #pragma once
 
 #include "service/rpc/handler.h"
@@ -6,6 +6,6 @@
 namespace opkiln::rpc {
 
 // Describes the services of `methods`. gRPC's own reflection cannot be put behind the gate.
-void AddReflectionMethod(Methods& methods);
+void AddReflectionMethods(Methods& methods);
 
 }  // namespace opkiln::rpc

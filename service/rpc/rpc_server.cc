@@ -63,7 +63,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
   parts->kiln.AddMethods(parts->methods);
   AddInferenceMethods(inference, parts->methods);
   AddHealthMethods(parts->methods);
-  AddReflectionMethod(parts->methods);
+  AddReflectionMethods(parts->methods);
   for (Method& method : parts->methods) builder.RegisterService(&method);
   // Pollers take turns at the sockets, and each hand-over wakes a thread, so few are faster.
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues(

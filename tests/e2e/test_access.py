@@ -37,9 +37,12 @@ STREAM_REQUESTS = {
         call_id=number, header=header("Neg", inline(np.int8([1])))
     ).SerializeToString(),
     "/inference.GRPCInferenceService/ModelStreamInfer": lambda _: b"",
-    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": lambda _: (
-        reflection_pb2.ServerReflectionRequest(list_services="*").SerializeToString()
-    ),
+    **{
+        f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo": lambda _: (
+            reflection_pb2.ServerReflectionRequest(list_services="*").SerializeToString()
+        )
+        for version in ("v1", "v1alpha")
+    },
 }
 
 

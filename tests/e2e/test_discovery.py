@@ -2,8 +2,10 @@
 
 import grpc
 import pytest
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
+from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
 
 from tests.e2e.support.asserts import fails
 from tests.e2e.support.reflection import call_with_json, list_services
@@ -25,6 +27,26 @@ def test_health_does_not_know_other_services(wire):
 
 def test_reflection_lists_the_services(wire):
     assert {"opkiln.v1.Kiln", "grpc.health.v1.Health"} <= set(list_services(wire.channel))
+
+
+@pytest.mark.parametrize("version", ["v1", "v1alpha"])
+def test_each_version_of_reflection_describes_every_service(wire, version):
+    """The two versions have the same fields."""
+    name = f"grpc.reflection.{version}.ServerReflection"
+    rpc = wire.channel.stream_stream(
+        f"/{name}/ServerReflectionInfo",
+        ServerReflectionRequest.SerializeToString,
+        ServerReflectionResponse.FromString,
+    )
+    (listing,) = rpc(iter([ServerReflectionRequest(list_services="*")]))
+    services = [service.name for service in listing.list_services_response.service]
+    assert {name, "opkiln.v1.Kiln"} <= set(services)
+    answers = rpc(ServerReflectionRequest(file_containing_symbol=each) for each in services)
+    for service, answer in zip(services, answers, strict=True):
+        file = FileDescriptorProto.FromString(
+            answer.file_descriptor_response.file_descriptor_proto[0]
+        )
+        assert f"{file.package}.{file.service[0].name}" == service
 
 
 def test_typed_json_works_through_reflection(wire):
