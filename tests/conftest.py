@@ -56,9 +56,20 @@ def binary(pytestconfig):
     return path.resolve()
 
 
+@pytest.fixture
+def installed(binary, monkeypatch):
+    """Puts the binary on the PATH, as pip would, with no cache in the user's home."""
+    monkeypatch.setenv("PATH", str(binary.parent), prepend=os.pathsep)
+    monkeypatch.setenv("OPKILN_CACHE_DIR", "off")
+
+
 @pytest.fixture(scope="session")
 def server(binary, shared_cache):
-    """A server with the default flags, shared by all tests of one worker."""
+    """A server with the default flags, shared by all tests of one worker.
+
+    A test that counts compiles or metrics, or names a graph, starts its own. Any worker may get any
+    test, so none relies on an earlier one.
+    """
     with Server(binary, *shared_cache) as shared:
         yield shared
 

@@ -1,14 +1,18 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <climits>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <iostream>
 #include <memory>
 
+#include "absl/strings/strip.h"
 #include "cli/commands.h"
 #include "cli/common/flags/flag_values.h"
 #include "cli/serve/server_log.h"
+#include "cli/serve/stop_requests.h"
 #include "cli/serve/warmup.h"
 #include "service/host/clock.h"
 #include "service/host/limits.h"
@@ -48,7 +52,7 @@ int64_t DefaultCacheSize() {
 }
 
 // Every setting of a server.
-std::vector<Flag> ServerFlags(ServerOptions& options) {
+std::vector<Flag> ServerFlags(ServerOptions& options, StopRequests& stop) {
   return {
       {"listen", "HOST:PORT", WithDefault("Where to serve gRPC, or unix:PATH", options.listen),
        SetText(options.listen)},
@@ -101,20 +105,11 @@ std::vector<Flag> ServerFlags(ServerOptions& options) {
       {"drain-timeout", "TIME",
        WithDefault("How long calls may go on after SIGTERM", ToSetting(options.drain_timeout)),
        SetParsed(options.drain_timeout, ParseDuration)},
+      {"parent", "PID",
+       "Stop once this process is no longer the server's parent, and then remove the folder of "
+       "a Unix socket if it is empty",
+       SetCount(stop.parent, 1, INT_MAX)},
   };
-}
-
-sigset_t SignalSet(std::initializer_list<int> signals) {
-  sigset_t set;
-  sigemptyset(&set);
-  for (int signal : signals) sigaddset(&set, signal);
-  return set;
-}
-
-bool IsStopPending() {
-  sigset_t pending;
-  sigpending(&pending);
-  return sigismember(&pending, SIGTERM) == 1 || sigismember(&pending, SIGINT) == 1;
 }
 
 // Each connection takes a descriptor, and many hosts allow only 1,024 until asked.
@@ -125,10 +120,8 @@ void AllowMostDescriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-absl::Status Serve(ServerOptions options) {
-  // Threads inherit the mask, so it is set before any starts.
-  const sigset_t stop_signals = SignalSet({SIGTERM, SIGINT});
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+absl::Status Serve(ServerOptions options, const StopRequests& stop) {
+  StopRequests::Begin();
   // A log reader that goes away must not take the server with it.
   std::signal(SIGPIPE, SIG_IGN);
   // A write past the limit on file sizes must fail, and not end the process.
@@ -136,7 +129,8 @@ absl::Status Serve(ServerOptions options) {
   AllowMostDescriptors();
   options.log = OpenServerLog();
 
-  absl::StatusOr<std::unique_ptr<Server>> started = Server::Start(options, IsStopPending);
+  absl::StatusOr<std::unique_ptr<Server>> started =
+      Server::Start(options, [&stop] { return stop.IsPending(); });
   if (absl::IsCancelled(started.status())) return absl::OkStatus();
   if (!started.ok()) {
     const absl::Status& status = started.status();
@@ -152,22 +146,24 @@ absl::Status Serve(ServerOptions options) {
             << (options.http.empty() ? "" : " http=") << server->http_address() << '\n'
             << std::flush;
 
-  int signal = 0;
-  sigwait(&stop_signals, &signal);
-  // Another Ctrl-C ends the process without waiting. A container's first process needs a handler.
-  std::signal(SIGINT, [](int number) { _exit(128 + number); });
-  const sigset_t interrupt = SignalSet({SIGINT});
-  pthread_sigmask(SIG_UNBLOCK, &interrupt, nullptr);
-  options.log.Info("draining", {{"signal", signal == SIGINT ? "SIGINT" : "SIGTERM"},
-                                {"timeout", ToSetting(options.drain_timeout)}});
+  options.log.Info("draining",
+                   {{"signal", stop.Await()}, {"timeout", ToSetting(options.drain_timeout)}});
   server.reset();
   options.log.Info("stopped");
   return absl::OkStatus();
 }
 
+// A parent that was killed could not remove the folder that it had made for the socket.
+void RemoveSocketFolder(absl::string_view listen) {
+  if (absl::ConsumePrefix(&listen, "unix:")) {
+    rmdir(std::filesystem::path(std::string(listen)).parent_path().c_str());
+  }
+}
+
 }  // namespace
 
 Command ServeCommand() {
+  auto stop = std::make_shared<StopRequests>();
   auto options = std::make_shared<ServerOptions>(
       ServerOptions{.cache_size = DefaultCacheSize(), .cache_dir = DefaultCacheDir()});
   return {.name = "serve",
@@ -196,9 +192,13 @@ Command ServeCommand() {
               "Once it serves, it prints: opkiln ready grpc=ADDRESS metrics=ADDRESS, followed by\n"
               "http=ADDRESS if that port is on. A bad setting exits with 2. A port in use exits\n"
               "with 1, as does a policy that forbids executable memory.",
-          .flags = ServerFlags(*options),
+          .flags = ServerFlags(*options, *stop),
           .configurable = true,
-          .run = [options](const Operands&) { return Serve(*options); }};
+          .run = [options, stop](const Operands&) {
+            absl::Status status = Serve(*options, *stop);
+            if (stop->IsOrphaned()) RemoveSocketFolder(options->listen);
+            return status;
+          }};
 }
 
 }  // namespace opkiln::cli

@@ -1,6 +1,6 @@
 """Runs tensor operators on an opkiln server: NumPy in, NumPy out.
 
-with opkiln.connect("127.0.0.1:50051") as kiln:
+with opkiln.serve() as kiln:  # Or opkiln.connect("HOST:PORT").
     z = kiln.run("Add", x, y)
 """
 
@@ -12,6 +12,7 @@ from opkiln._builder import GraphBuilder
 from opkiln._errors import Error, KernelWarning
 from opkiln._operator import Operator, operator
 from opkiln._results import Result
+from opkiln._serve import serve
 from opkiln._tensor import Tensor
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "connect",
     "dsl",
     "operator",
+    "serve",
     "tbe",
 ]
 __version__ = metadata.version("opkiln")

@@ -66,7 +66,7 @@ def connect(  # noqa: PLR0913 - these are the public keywords
 
 
 class Client:
-    """A client of one server, made by `connect`. Thread-safe. Every failure is an `Error`.
+    """A client of one server, from `connect` or `serve`. Thread-safe. Every failure is an `Error`.
 
     Behind a proxy it keeps its handles and graphs on one replica, so that they can meet in a call.
     If that replica goes, they are NOT_FOUND, and new ones gather on the replica that answers. To
@@ -88,6 +88,11 @@ class Client:
         """Cancels running calls and closes the connection. Handles keep their leases."""
         if channel := self._core.close():
             channel.close()
+
+    @property
+    def target(self) -> str:
+        """The server's address, as `connect` takes it."""
+        return self._core.connection.target
 
     @property
     def shares_memory(self) -> bool:

@@ -52,6 +52,7 @@ class Connection:
     def __init__(self, driver: Driver, target: str, access: Access) -> None:
         check_port(target)
         api = driver.api
+        self.target = target
         self._access = access
         self.metadata = access.metadata()
         self.owner = Owner(has_loop=api is grpc.aio)

@@ -83,6 +83,10 @@ class Client:
             await channel.close()
 
     @property
+    def target(self) -> str:
+        return self._core.connection.target
+
+    @property
     def shares_memory(self) -> bool:
         """A property cannot wait for the server, so this is false until the first call."""
         return self._core.shared.session.is_open
