@@ -148,6 +148,11 @@ class Vec {
 };
 
 inline Vec Select(Vec condition, Vec a, Vec b) {
+  // LLVM would turn `a > b ? a : b` into NEON's fmaxnm, which gives NaN where that gives `b` if `a`
+  // is a signalling NaN. It does not see the pattern in integers.
+  if (a.builder().isa == Isa::kNeon && IsFloat(a.dtype())) {
+    return Select(condition, a.Bits(), b.Bits()).As(a.dtype());
+  }
   return a.With(a.builder().CreateSelect(condition.value(), a.value(), b.value()));
 }
 

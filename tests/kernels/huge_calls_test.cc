@@ -38,6 +38,7 @@ size_t allocated_bytes = 0;
 namespace opkiln::test {
 namespace {
 
+constexpr size_t kMostBytes = 16 * kMiB;
 constexpr std::array kMultipliers{Multiplier::kVectors, Multiplier::kShortSums, Multiplier::kPairs,
                                   Multiplier::kMatrices};
 
@@ -68,7 +69,6 @@ absl::StatusOr<Executable> WithSteps(absl::StatusOr<EnginePlan> plan) {
 }
 
 TEST_P(HugeCalls, ArePlannedOrRefusedInLittleMemory) {
-  constexpr size_t kMostBytes = 16 * kMiB;
   for (const Operator& op : operators()) {
     int64_t largest_plan = 0;
     for (int i = 0; i < CallsOf(op); ++i) {
@@ -90,6 +90,18 @@ TEST_P(HugeCalls, ArePlannedOrRefusedInLittleMemory) {
     }
     // Otherwise the calls only ever met the first checks. A Constant is as large as its header.
     EXPECT_TRUE(largest_plan > 64 * kGiB || op.name == "Constant") << op.name;
+  }
+}
+
+// It has a step for each bit of the length, and each step has an exponential and a logarithm.
+TEST(HugeScan, IsPlannedInLittleMemory) {
+  Graph graph{.nodes = {{.op = "LogCumSumExp"}}, .outputs = {{.node = 0}}};
+  graph.inputs.push_back({TensorDesc{DType::kFloat16, {(int64_t{1} << 48) - 1}}});
+  graph.nodes[0].inputs.emplace_back(Graph::Edge{.index = 0});
+  for (const Soc& soc : AllSocs()) {
+    allocated_bytes = 0;
+    EXPECT_TRUE(WithSteps(PlanForSim(graph, soc)).ok()) << soc.name;
+    EXPECT_LE(allocated_bytes, kMostBytes) << soc.name;
   }
 }
 

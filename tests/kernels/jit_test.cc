@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <fstream>
 #include <thread>
 
@@ -48,11 +49,16 @@ std::map<std::string, Routine> EveryRoutine() {
   return routines;
 }
 
-int ExecutableMappings() {
+// Neighbouring mappings may merge, so their number says little.
+uint64_t ExecutableBytes() {
   std::ifstream maps("/proc/self/maps");
-  int count = 0;
-  for (std::string line; std::getline(maps, line);) count += absl::StrContains(line, " r-xp ");
-  return count;
+  uint64_t bytes = 0;
+  for (std::string line; std::getline(maps, line);) {
+    if (!absl::StrContains(line, " r-xp ")) continue;
+    bytes +=
+        std::stoull(line.substr(line.find('-') + 1), nullptr, 16) - std::stoull(line, nullptr, 16);
+  }
+  return bytes;
 }
 
 class EachIsa : public testing::TestWithParam<Isa> {};
@@ -162,6 +168,23 @@ TEST(Jit, NarrowTailsOfEveryLengthStayInTheirBuffers) {
   }
 }
 
+TEST(Jit, ASignallingNanFailsEveryComparison) {
+  Array x = MakeArray({kFloat32, {67}}, std::vector<double>(67));
+  for (int64_t at = 0; at < x.data.size(); at += SizeOf(kFloat32)) {
+    constexpr uint32_t kSignallingNan = 0x7f800001;
+    std::memcpy(x.data.data() + at, &kSignallingNan, sizeof(uint32_t));
+  }
+  for (const Isa isa : HostIsas()) {
+    for (const char* to : {"uint8", "uint16", "uint32", "uint64", "int8", "int64"}) {
+      EXPECT_THAT(RunOp("Cast", {x}, {{"to", std::string(to)}}, DefaultSoc(), isa).Values(),
+                  testing::Each(0))
+          << to;
+    }
+    EXPECT_THAT(RunOp("ThresholdedRelu", {x}, {{"alpha", 0.0}}, DefaultSoc(), isa).Values(),
+                testing::Each(0));
+  }
+}
+
 TEST(Jit, AnInstructionSetThatTheHostLacksIsRefused) {
   const bool on_arm = HostIsas().front() == Isa::kNeon;
   EXPECT_THAT(ChooseIsa(on_arm ? "avx2" : "neon"), IsInvalid(on_arm ? "neon" : "avx2"));
@@ -171,12 +194,12 @@ TEST(Jit, AnInstructionSetThatTheHostLacksIsRefused) {
 TEST(Jit, CodeIsUnmappedWithItsLastHolder) {
   const Routine routine = RoutineOf(OneNode("Exp", {{kFloat32, {8}}}));
   const std::unique_ptr<Jit> jit = Must(Jit::Create(HostIsas().front()));
-  const int before = ExecutableMappings();
+  const uint64_t before = ExecutableBytes();
   std::vector<std::shared_ptr<const Code>> held(20);
   for (auto& code : held) code = Must(jit->Compile(routine));
-  EXPECT_GT(ExecutableMappings(), before);
+  EXPECT_GT(ExecutableBytes(), before);
   held.clear();
-  EXPECT_EQ(ExecutableMappings(), before);
+  EXPECT_EQ(ExecutableBytes(), before);
 }
 
 TEST(Jit, ThreadsCompileAtOnceAndTheirCodeOutlivesTheJit) {

@@ -27,6 +27,7 @@ std::vector<size_t> LastReads(const Script& script, const Instructions& compute)
 void SkipCopies(const Script& script, Instructions& compute) {
   const std::vector<size_t> last_reads = LastReads(script, compute);
   Instructions kept;
+  kept.reserve(compute.size());
   for (size_t at = 0; at < compute.size(); ++at) {
     const Script::Instruction& copy = compute[at];
     const bool is_copy = copy.opcode == kCompute && copy.primitive == Primitive::kBitcast;
