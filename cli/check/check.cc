@@ -60,13 +60,6 @@ absl::StatusOr<std::vector<std::string>> ChooseSocs(const Client& client, const 
   return socs;
 }
 
-absl::Status MakeFolder(const std::string& path) {
-  std::error_code error;
-  if (!path.empty()) std::filesystem::create_directories(path, error);
-  return error ? InvalidArgument("cannot make the folder ", Quote(path), ": ", error.message())
-               : absl::OkStatus();
-}
-
 // Returns a unique stem for a case's files. It has no slash, so it cannot leave the folder.
 std::string StemOf(const Case& each, std::set<std::string>& taken) {
   constexpr size_t kLongest = 160;
@@ -98,8 +91,9 @@ absl::StatusOr<std::vector<Outcome>> RunAll(const Client& client, const Operator
                                             PythonHost& python, const std::vector<Case>& cases,
                                             const Options& options) {
   ASSIGN_OR_RETURN(const std::vector<std::string> socs, ChooseSocs(client, options));
-  RETURN_IF_ERROR(MakeFolder(options.trace_folder));
-  RETURN_IF_ERROR(MakeFolder(options.golden_folder));
+  for (const std::string& folder : {options.trace_folder, options.golden_folder}) {
+    if (!folder.empty()) RETURN_IF_ERROR(MakeFolder(folder));
+  }
   std::vector<Outcome> outcomes;
   std::set<std::string> stems;
   for (const Case& each : cases) {

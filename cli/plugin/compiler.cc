@@ -27,13 +27,6 @@ void AddWords(absl::string_view words, Arguments& arguments) {
 
 }  // namespace
 
-absl::Status MakeFolder(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (!error) return absl::OkStatus();
-  return absl::ErrnoToStatus(error.value(), "cannot create " + Quote(folder.string()));
-}
-
 absl::StatusOr<std::unique_ptr<Compiler>> Compiler::Create(Arguments preprocessor_flags) {
   std::error_code error;
   std::string folder = fs::temp_directory_path(error) / "opkiln-XXXXXX";
@@ -112,6 +105,8 @@ absl::StatusOr<std::string> Compiler::Compile(const Unit& unit) const {
   // code that the entry does not reach. Any other missing symbol fails now.
   Arguments compile{"-c", preprocessed, "-o", object, "-ffunction-sections"};
   Arguments link{object, "-shared", "-o", library, "-Wl,--gc-sections,--as-needed,-z,defs"};
+  // The library's hooks must win over those of a sanitizer in the process that loads it.
+  link.emplace_back("-Wl,-Bsymbolic-functions");
   if (unit.is_kernel) {
     AddWords(KernelCompileFlags(), compile);
     AddWords(KernelLinkFlags(), link);

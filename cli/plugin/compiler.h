@@ -42,6 +42,4 @@ class Compiler {
   const std::vector<std::string> preprocessor_flags_;
 };
 
-absl::Status MakeFolder(const std::filesystem::path& folder);
-
 }  // namespace opkiln::cli

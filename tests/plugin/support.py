@@ -1,6 +1,7 @@
-"""Where the tests' kernels are, and what their sources say."""
+"""Where the tests' kernels are, what their sources say, and the processes that run them."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 KERNELS = Path(__file__).parent / "kernels"
@@ -25,3 +26,16 @@ def site(mark, source="mistakes.cpp"):
     lines = (KERNELS / source).read_text().splitlines()
     (number,) = [n for n, line in enumerate(lines, 1) if mark in line.partition(";  //")[2].split()]
     return f"{source}:{number}"
+
+
+def processes():
+    """The id, state, parent and session of each process."""
+    for path in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            state, parent, _, session = (path / "stat").read_text().rpartition(")")[2].split()[:4]
+            yield int(path.name), state, int(parent), int(session)
+
+
+def workers_of(server):
+    """A zombie counts, since the server must reap it."""
+    return [pid for pid, _, parent, _ in processes() if parent == server.process.pid]

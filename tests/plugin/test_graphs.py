@@ -22,7 +22,7 @@ from tests.e2e.support.once import made_once
 from tests.e2e.support.onnx_models import assert_close, normal, onnx_runtime, parse
 from tests.e2e.support.server import Server, wait_until
 from tests.e2e.support.wire import MIB, Wire, header, inline
-from tests.plugin.support import EXAMPLES
+from tests.plugin.support import EXAMPLES, workers_of
 
 SOURCE = Path(__file__).parent / "nodes/scale_shift.cpp"
 ENDLESS, OVERRUN = 1, 2
@@ -65,11 +65,6 @@ def serve(start_server, builds, shared_cache):
         return start_server("--plugin-dir", folder, *shared_cache, *flags)
 
     return start
-
-
-def workers_of(server):
-    tasks = Path(f"/proc/{server.process.pid}/task")
-    return [pid for path in tasks.glob("*/children") for pid in path.read_text().split()]
 
 
 def used_bytes(server):

@@ -5,8 +5,6 @@ import os
 import re
 import shutil
 import signal
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,22 +17,9 @@ from tests.e2e.support.rest import calling
 from tests.e2e.support.server import wait_until
 from tests.e2e.support.wire import Wire, header, inline
 from tests.e2e.test_graphs import chain
-from tests.plugin.support import EXAMPLES, MISTAKES, site
+from tests.plugin.support import EXAMPLES, MISTAKES, processes, site, workers_of
 
 X = np.arange(64, dtype=np.float32)
-
-
-def processes():
-    """The id, state, parent and session of each process."""
-    for path in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            state, parent, _, session = (path / "stat").read_text().rpartition(")")[2].split()[:4]
-            yield int(path.name), state, int(parent), int(session)
-
-
-def workers_of(server):
-    """A zombie counts, since the server must reap it."""
-    return [pid for pid, _, parent, _ in processes() if parent == server.process.pid]
 
 
 def living_in(sessions):

@@ -119,4 +119,11 @@ absl::Status WriteText(const std::string& path, std::string text) {
   return WithContext(Quote(path), WriteFile(path, {Buffer::FromString(std::move(text))}));
 }
 
+absl::Status MakeFolder(const std::string& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  return error ? InvalidArgument("cannot make the folder ", Quote(path), ": ", error.message())
+               : absl::OkStatus();
+}
+
 }  // namespace opkiln::cli

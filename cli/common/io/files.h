@@ -32,4 +32,7 @@ absl::Status WriteFileFrom(const std::string& path,
 // Like WriteFile, for text. An error names the path.
 absl::Status WriteText(const std::string& path, std::string text);
 
+// Makes its parents too.
+absl::Status MakeFolder(const std::string& path);
+
 }  // namespace opkiln::cli
