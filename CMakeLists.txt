@@ -3,7 +3,7 @@ project(opkiln VERSION 0.1.0 LANGUAGES C CXX)
 
 option(OPKILN_TESTS "Build the tests" OFF)
 option(OPKILN_BENCHMARKS "Build the benchmarks" OFF)
-option(OPKILN_STATIC_LLVM "Link LLVM statically, as the image does" OFF)
+option(OPKILN_STATIC_LLVM "Link LLVM statically, as the image and the wheel do" OFF)
 set(OPKILN_GRPC_PREFIX "" CACHE PATH
     "A folder with another gRPC and its dependencies, which are then installed with opkiln")
 set(OPKILN_SANITIZE "" CACHE STRING "The value of -fsanitize=, or empty")

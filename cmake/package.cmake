@@ -18,18 +18,20 @@ function(opkiln_export target)
   endforeach()
 endfunction()
 
-install(TARGETS opkiln)
+# The component `server` is what the wheels hold.
+install(TARGETS opkiln COMPONENT server)
 if(OPKILN_GRPC_PREFIX)
   include(cmake/private_grpc.cmake)
 endif()
-install(DIRECTORY examples scenarios DESTINATION ${CMAKE_INSTALL_DATADIR}/opkiln
+install(DIRECTORY examples scenarios DESTINATION ${CMAKE_INSTALL_DATADIR}/opkiln COMPONENT server
         PATTERN __pycache__ EXCLUDE)
 # `opkiln plugin build` carries its own copy of these headers.
 set(ascendc_headers ${CMAKE_INSTALL_INCLUDEDIR}/opkiln/ascendc)
 install(DIRECTORY kernels/sim/ascendc/include/ DESTINATION ${ascendc_headers})
 target_include_directories(opkiln_ascendc INTERFACE $<INSTALL_INTERFACE:${ascendc_headers}>)
 opkiln_export(opkiln_ascendc)
-install(DIRECTORY proto DESTINATION ${CMAKE_INSTALL_DATADIR}/opkiln FILES_MATCHING PATTERN *.proto)
+install(DIRECTORY proto DESTINATION ${CMAKE_INSTALL_DATADIR}/opkiln COMPONENT server
+        FILES_MATCHING PATTERN *.proto)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(FILES CHANGELOG.md README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 

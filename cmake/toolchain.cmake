@@ -9,7 +9,11 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 option(CMAKE_UNITY_BUILD "Compile several files as one" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 
-add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers)
+# The code is kept clean for GCC 12 and Clang 19. Another compiler's new warnings must not stop pip.
+if("${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}" MATCHES "^(GNU 12|Clang 19)")
+  set(strict -Werror)
+endif()
+add_compile_options(-Wall -Wextra -Wshadow ${strict} -Wno-missing-field-initializers)
 # GCC 12 reports these inside the standard library's own inlined code.
 add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
 
@@ -27,7 +31,7 @@ if(CCACHE)
 endif()
 
 find_program(MOLD mold)
-if(MOLD)
+if(MOLD AND NOT CMAKE_CROSSCOMPILING)
   add_link_options(-fuse-ld=mold)
 endif()
 

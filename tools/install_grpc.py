@@ -1,6 +1,6 @@
 """Installs conda-forge's gRPC, with its dependencies and their licences, into a folder.
 
-The image is built against it, because Debian 12's has published remote crashes.
+The image and the server's wheel use it, because Debian 12's has published remote crashes.
 This needs py-rattler.
 """
 

@@ -10,8 +10,18 @@ make_packages() (
   cpack --config build/CPackConfig.cmake -B build/packages >&2
   rm -r build/packages/_CPack_Packages
   .venv/bin/pip wheel -q --no-deps -w build/packages ./clients/python >&2
+  make_server_wheel
   printf '%s\n' "$root"/build/packages/*
 )
+
+# Debian's security updates do not reach into a wheel, so it starts from a current gRPC.
+make_server_wheel() {
+  [[ -d build/wheel/grpc/share/licenses ]] || .venv/bin/python tools/install_grpc.py "$root/build/wheel/grpc"
+  build wheel opkiln
+  rm -rf build/wheel/stage
+  cmake --install build/wheel --component server --strip --prefix build/wheel/stage >/dev/null
+  .venv/bin/python tools/server_wheel.py build/wheel/stage build/packages
+}
 
 # A stand-in for debian:bookworm-slim that needs no registry.
 make_base_image() (

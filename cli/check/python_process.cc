@@ -29,9 +29,11 @@ std::vector<std::string> Pythons(const std::string& chosen) {
   if (!chosen.empty()) return {chosen};
   std::error_code ignored;
   const std::filesystem::path binary = std::filesystem::read_symlink("/proc/self/exe", ignored);
-  const std::filesystem::path checkout = binary.parent_path().parent_path();
-  if (!exists(checkout / "clients/python", ignored)) return {"python3"};
-  return {"python3", checkout / ".venv/bin/python"};
+  const std::filesystem::path folder = binary.parent_path();
+  const std::filesystem::path checkout = folder.parent_path();
+  // pip puts the binary beside its environment's Python, which need not be on the PATH.
+  return {"python3", exists(checkout / "clients/python", ignored) ? checkout / ".venv/bin/python"
+                                                                  : folder / "python3"};
 }
 
 }  // namespace

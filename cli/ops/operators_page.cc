@@ -17,7 +17,7 @@ constexpr absl::string_view kIntroduction = R"(# Operators
 
 Names, inputs, attributes and defaults are ONNX's, wherever ONNX has the operator.
 [Numerics](numerics.md) says what results to count on, and [formats](formats.md) how tensors are laid
-out. `opkiln ops NAME` describes one operator.
+out. The column "Computes" also gives the edge cases, and `opkiln ops NAME` describes one operator.
 
 | Notation | Meaning |
 |---|---|

@@ -20,7 +20,12 @@ struct OpsOptions {
 
 std::string OperatorList(const std::vector<OperatorInfo>& operators) {
   Table rows{{"OPERATOR", "FAMILY", "COMPUTES"}};
-  for (const OperatorInfo& op : operators) rows.push_back({op.name, op.family, op.summary});
+  for (const OperatorInfo& op : operators) {
+    // The sentences after the first give the edge cases.
+    const size_t end = op.summary.find(". ");
+    rows.push_back(
+        {op.name, op.family, op.summary.substr(0, end == std::string::npos ? end : end + 1)});
+  }
   return FormatTable(rows);
 }
 

@@ -19,7 +19,9 @@ namespace opkiln::rpc {
 using Completion = std::function<void(bool ok)>;
 
 // A handler lives on one poller's thread with all of its calls, so a small call is read, run and
-// answered with no lock and no other thread.
+// answered with no lock and no other thread. Its other calls wait meanwhile: a batch of small calls
+// takes up to a few milliseconds, a graph inside a call about 4 µs a node, and a message full of
+// typed values about 2 s.
 class Poller {
  public:
   // One open RPC.

@@ -16,7 +16,7 @@ import pytest
 
 import opkiln
 from tests.deploy.support.daemon import ROOT
-from tests.deploy.support.example import run_readme_example
+from tests.deploy.support.example import run_first_example
 from tests.deploy.support.fleet import COMPOSE
 from tests.e2e.support.server import PATIENCE_SECONDS
 
@@ -113,7 +113,7 @@ def test_the_health_check_passes_only_while_it_serves(container):
 
 def test_it_runs_the_readme(container, tmp_path):
     with container.serving():
-        run_readme_example(sys.executable, ADDRESS, tmp_path)
+        run_first_example(sys.executable, ADDRESS, tmp_path)
 
 
 def test_it_writes_only_its_kernels_and_finds_them_after_a_restart(container):

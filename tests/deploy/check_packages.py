@@ -1,15 +1,20 @@
-"""What `./dev package` has made works outside the checkout. Run by `./dev test-packages`."""
+"""The .deb and the client's wheel work outside the checkout. Run by `./dev test-packages`."""
 
+import os
 import sys
 from subprocess import check_call, check_output
 
+import grpc
 import pytest
 
+from opkiln.v1 import kiln_pb2
 from tests.deploy.support.daemon import ROOT
-from tests.deploy.support.example import run_readme_example
+from tests.deploy.support.example import run_first_example
+from tests.deploy.support.packages import package
 from tests.e2e.support.server import Server
 from tests.e2e.test_docs import blocks
 
+CLIENTS = ROOT / "tests/deploy/clients"
 PROGRAM = """
 #include <iostream>
 
@@ -24,20 +29,15 @@ int main(int, char** argv) {
 """
 
 
-def package(suffix):
-    (only,) = (ROOT / "build/packages").glob(f"opkiln*{suffix}")
-    return only
-
-
 def field(name):
-    return check_output(["dpkg-deb", "--field", package(".deb"), name], text=True).strip()
+    return check_output(["dpkg-deb", "--field", package("opkiln_*.deb"), name], text=True).strip()
 
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
     """The .deb's /usr. Unpacking it needs no root, and leaves the system alone."""
     folder = tmp_path_factory.mktemp("deb")
-    check_call(["dpkg-deb", "--extract", package(".deb"), folder])
+    check_call(["dpkg-deb", "--extract", package("opkiln_*.deb"), folder])
     return folder / "usr"
 
 
@@ -48,7 +48,7 @@ def server(prefix):
 
 
 def test_apt_can_install_the_deb():
-    plan = check_output(["apt-get", "install", "--simulate", package(".deb")], text=True)
+    plan = check_output(["apt-get", "install", "--simulate", package("opkiln_*.deb")], text=True)
     assert "opkiln" in plan
     assert "libllvm19" in field("Depends")
 
@@ -56,7 +56,8 @@ def test_apt_can_install_the_deb():
 def test_the_packages_and_the_manifests_agree_on_the_version(prefix):
     version = field("Version")
     assert version in check_output([prefix / "bin/opkiln", "--version"], text=True).split()
-    assert package(".whl").name.split("-")[1] == version
+    for wheel in "opkiln-*.whl", "opkiln_server-*.whl":
+        assert package(wheel).name.split("-")[1] == version
     assert f"newTag: {version}}}" in (ROOT / "deploy/kubernetes/kustomization.yaml").read_text()
 
 
@@ -67,20 +68,20 @@ def test_the_installed_command_runs_an_operator(prefix, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_new_environment_runs_the_readme_against_the_deb(server, tmp_path, source):
+def test_the_client_alone_runs_against_the_deb(server, tmp_path, source):
     requirement = {
-        "wheel": package(".whl"),
+        "wheel": package("opkiln-*.whl"),
         "git": f"git+{ROOT.as_uri()}#subdirectory=clients/python",
     }[source]
     check_call([sys.executable, "-m", "venv", tmp_path / "venv"])
     python = tmp_path / "venv/bin/python"
     check_call([python, "-m", "pip", "install", "-q", "--no-compile", requirement], cwd=tmp_path)
-    run_readme_example(python, server.address, tmp_path)
+    run_first_example(python, server.address, tmp_path)
     assert list(tmp_path.glob("venv/lib/*/site-packages/opkiln/py.typed"))
 
 
 def test_a_cpp_program_finds_the_client_as_the_docs_say(prefix, server, tmp_path):
-    ((_, project),) = blocks("docs/deployment.md", "cmake")
+    ((_, project),) = blocks("docs/cpp.md", "cmake")
     (tmp_path / "CMakeLists.txt").write_text(project)
     headers = sorted((prefix / "include/opkiln").glob("*.h"))
     includes = "".join(f'#include "opkiln/{header.name}"\n' for header in headers)
@@ -91,10 +92,31 @@ def test_a_cpp_program_finds_the_client_as_the_docs_say(prefix, server, tmp_path
     assert check_output([tmp_path / "build/app", server.address], text=True) == "9 16 "
 
 
-def test_the_installed_contract_compiles(prefix, tmp_path):
-    command = ["protoc", f"--python_out={tmp_path}", "opkiln/v1/kiln.proto"]
-    check_call(command, cwd=prefix / "share/opkiln/proto")
-    assert "ExecuteStream" in (tmp_path / "opkiln/v1/kiln_pb2.py").read_text()
+def generate(prefix, *flags):
+    protos = ["opkiln/v1/kiln.proto", "inference/inference.proto"]
+    check_call(["protoc", *flags, *protos], cwd=prefix / "share/opkiln/proto")
+
+
+def test_a_go_program_calls_with_the_installed_contract(prefix, server, tmp_path):
+    sources = tmp_path / "src"
+    sources.mkdir()
+    generate(prefix, f"--go_out={sources}", f"--go-grpc_out={sources}")
+    # Debian's Go packages are no modules.
+    variables = os.environ | {"GO111MODULE": "off", "GOPATH": f"{tmp_path}:/usr/share/gocode"}
+    command = ["go", "run", CLIENTS / "square.go", server.address]
+    assert check_output(command, env=variables, text=True) == "[9 16] true\n"
+
+
+def test_a_java_program_writes_a_request_with_the_installed_contract(prefix, server, tmp_path):
+    generate(prefix, f"--java_out={tmp_path}")
+    paths = ["-cp", f"/usr/share/java/protobuf.jar:{tmp_path}"]
+    check_call(
+        ["javac", *paths, "-d", tmp_path, *tmp_path.rglob("*.java"), CLIENTS / "Square.java"]
+    )
+    request = check_output(["java", *paths, "Square"])
+    with grpc.insecure_channel(server.address) as channel:
+        response = channel.unary_unary("/opkiln.v1.Kiln/Execute")(request)
+    assert kiln_pb2.ExecuteResponse.FromString(response).outputs[0].values == [9, 16]
 
 
 def test_the_installed_command_and_header_each_build_a_kernel(prefix, tmp_path):

@@ -21,6 +21,7 @@ from tests.e2e.support.reflection import call_with_json
 from tests.e2e.support.server import PATIENCE_SECONDS
 
 ROOT = Path(__file__).parents[2]
+TINY_MODEL = "m (float[n,2] x) => (float[n,2] y) { y = Neg(x) }"
 
 
 def blocks(page, languages):
@@ -46,11 +47,16 @@ def pattern_of(shown):
     return re.compile(".*".join(map(re.escape, shown.split("..."))), re.DOTALL)
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/formats.md", "docs/graphs.md", "docs/onnx.md"]
-)
+@pytest.mark.parametrize("page", ["python", "formats", "graphs", "onnx"])
 def test_the_python_examples_pass_their_asserts(page, start_server, tmp_path):
-    run_python_blocks(page, start_server(), tmp_path)
+    run_python_blocks(f"docs/{page}.md", start_server(), tmp_path)
+
+
+@pytest.mark.usefixtures("installed")
+@pytest.mark.parametrize("page", ["README.md", "docs/install.md"])
+def test_the_examples_with_a_private_server_pass_their_asserts(page, server, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(parse(TINY_MODEL).SerializeToString())
+    run_python_blocks(page, server, tmp_path)
 
 
 @pytest.fixture
@@ -68,17 +74,23 @@ def test_the_ascend_pages_python_prints_the_messages_that_it_shows(server, check
     assert json.loads((checkout / "less.trace.json").read_text())["traceEvents"]
 
 
-@pytest.mark.parametrize("page", ["docs/ascend.md", "docs/ascend-reference.md"])
-def test_the_ascend_pages_commands_print_what_it_shows(binary, checkout, page):
+@pytest.mark.parametrize("page", ["README.md", "docs/ascend.md", "docs/ascend-reference.md"])
+def test_a_pages_commands_print_what_it_shows(binary, checkout, page):
     variables = Command(binary, checkout).environment
     variables["PATH"] = f"{binary.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     session = "".join(text for _, text in blocks(page, "console"))
     steps = re.findall(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE)
     assert steps
+    folder = checkout
     for line, shown in steps:
+        if line.startswith("pip "):
+            continue  # ./dev test-packages runs it.
+        if line.startswith("cd "):
+            folder /= line.removeprefix("cd ")
+            continue
         printed = subprocess.run(
             ["bash", "-c", line],
-            cwd=checkout,
+            cwd=folder,
             env=variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -144,21 +156,20 @@ def test_the_protocol_page_streams_a_tensor_with_nothing_but_generated_stubs(ser
     run_python_blocks("docs/protocol.md", server, tmp_path, forbid_the_client)
 
 
-@pytest.mark.parametrize(
-    ("page", "values"), [("README.md", [1, 1, 0, 0, 0]), ("docs/protocol.md", [3, 7])]
-)
-def test_the_grpcurl_example_gives_its_answer(wire, page, values):
-    (shell,) = (code for _, code in blocks(page, "sh|bash|console") if "grpcurl " in code)
+def test_the_grpcurl_example_gives_its_answer(wire):
+    (shell,) = (
+        code for _, code in blocks("docs/protocol.md", "sh|bash|console") if "grpcurl " in code
+    )
     words = shlex.split(shell[shell.index("grpcurl ") :].replace("\\\n", ""), comments=True)
     request, path = words[words.index("-d") + 1], words[words.index("127.0.0.1:50051") + 1]
-    assert call_with_json(wire.channel, path, request)["outputs"][0]["values"] == values
+    assert call_with_json(wire.channel, path, request)["outputs"][0]["values"] == [3, 7]
 
 
 @pytest.mark.parametrize(
     ("page", "values"), [("docs/serving.md", [-1, -2]), ("docs/inference-protocol.md", [6, 8])]
 )
 def test_the_curl_example_gives_its_answer(start_server, tmp_path, page, values):
-    publish(tmp_path, "tiny.onnx", parse("m (float[n,2] x) => (float[n,2] y) { y = Neg(x) }"))
+    publish(tmp_path, "tiny.onnx", parse(TINY_MODEL))
     (tmp_path / "models").mkdir()
     server = start_server("--graph-dir", tmp_path / "models", "--http", "127.0.0.1:0")
     (shell,) = (code for _, code in blocks(page, "sh") if "curl " in code)
@@ -166,3 +177,24 @@ def test_the_curl_example_gives_its_answer(start_server, tmp_path, page, values)
     variables = os.environ | {"no_proxy": "*"}
     printed = subprocess.check_output(["sh", "-ec", script], cwd=tmp_path, env=variables)
     assert json.loads(printed.splitlines()[-1])["outputs"][0]["data"] == values
+
+
+def anchors_of(page):
+    text = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    links = [
+        (page, path, anchor)
+        for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text())
+    ]
+    assert len(links) > 100
+    broken = []
+    for page, path, anchor in links:
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []

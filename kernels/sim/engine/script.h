@@ -1,5 +1,6 @@
 // What a core does for each tile of a launch: a map of the unified buffer, and a list of
-// instructions. What `opkiln explain` prints is this, and nothing else runs.
+// instructions. What `opkiln explain` prints is this, and nothing else runs. A script holds its
+// tile's sizes, so it belongs to its plan and is not in the code cache.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-"""The README's first example, as a user would run it."""
+"""The Python page's first example, as a user would run it."""
 
 import subprocess
 
@@ -6,8 +6,8 @@ from tests.e2e.support.server import PATIENCE_SECONDS
 from tests.e2e.test_docs import blocks
 
 
-def run_readme_example(python, address, folder):
-    _, code = next(blocks("README.md", "python"))
+def run_first_example(python, address, folder):
+    _, code = next(blocks("docs/python.md", "python"))
     assert "assert " in code
     assert "127.0.0.1:50051" in code
     # -I keeps PYTHONPATH, and so the checkout, out of reach.
