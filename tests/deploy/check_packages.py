@@ -10,7 +10,7 @@ import pytest
 from opkiln.v1 import kiln_pb2
 from tests.deploy.support.daemon import ROOT
 from tests.deploy.support.example import run_first_example
-from tests.deploy.support.packages import package
+from tests.deploy.support.packages import make_repository, package
 from tests.e2e.support.server import Server
 from tests.e2e.test_docs import blocks
 
@@ -71,7 +71,7 @@ def test_the_installed_command_runs_an_operator(prefix, tmp_path):
 def test_the_client_alone_runs_against_the_deb(server, tmp_path, source):
     requirement = {
         "wheel": package("opkiln-*.whl"),
-        "git": f"git+{ROOT.as_uri()}#subdirectory=clients/python",
+        "git": f"git+{make_repository(tmp_path / 'source')}#subdirectory=clients/python",
     }[source]
     check_call([sys.executable, "-m", "venv", tmp_path / "venv"])
     python = tmp_path / "venv/bin/python"

@@ -12,7 +12,7 @@ from subprocess import check_call, check_output
 import pytest
 
 from tests.deploy.support.daemon import ROOT
-from tests.deploy.support.packages import package
+from tests.deploy.support.packages import make_repository, package
 from tests.e2e.support.onnx_models import parse
 from tests.e2e.test_docs import TINY_MODEL, blocks
 
@@ -76,7 +76,7 @@ def test_the_wheels_run_the_readme_on_a_system_with_no_compiler(release, tmp_pat
 
 
 def test_pip_names_every_missing_package_before_it_builds(tmp_path):
-    check_call(["git", "clone", "-q", "--depth=1", "--bare", ROOT.as_uri(), tmp_path / "source"])
+    make_repository(tmp_path / "source")
     download(tmp_path, "bookworm", "hatchling")
     script = "! pip install --no-index --find-links . git+file:///work/source 2>&1"
     printed = run_on_bare_debian("bookworm", tmp_path, script)
@@ -89,7 +89,7 @@ def test_pip_names_every_missing_package_before_it_builds(tmp_path):
 def test_the_command_from_pip_runs_the_readme_and_builds_a_kernel(source, tmp_path):
     requirements = {
         "wheels": [package("opkiln-*.whl"), package("opkiln_server-*.whl")],
-        "git": [f"git+{ROOT.as_uri()}"],
+        "git": [f"git+{make_repository(tmp_path / 'source')}"],
     }[source]
     check_call([sys.executable, "-m", "venv", tmp_path / "venv"])
     check_call([tmp_path / "venv/bin/pip", "install", "-q", "--no-compile", *requirements])

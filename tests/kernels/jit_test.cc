@@ -1,7 +1,10 @@
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
-#include <fstream>
 #include <thread>
 
 #include "absl/strings/match.h"
@@ -49,16 +52,9 @@ std::map<std::string, Routine> EveryRoutine() {
   return routines;
 }
 
-// Neighbouring mappings may merge, so their number says little.
-uint64_t ExecutableBytes() {
-  std::ifstream maps("/proc/self/maps");
-  uint64_t bytes = 0;
-  for (std::string line; std::getline(maps, line);) {
-    if (!absl::StrContains(line, " r-xp ")) continue;
-    bytes +=
-        std::stoull(line.substr(line.find('-') + 1), nullptr, 16) - std::stoull(line, nullptr, 16);
-  }
-  return bytes;
+bool IsMapped(RoutineFunction function) {
+  const uintptr_t page = reinterpret_cast<uintptr_t>(function) & ~(getpagesize() - uintptr_t{1});
+  return msync(std::bit_cast<void*>(page), 1, MS_ASYNC) == 0;
 }
 
 class EachIsa : public testing::TestWithParam<Isa> {};
@@ -194,12 +190,15 @@ TEST(Jit, AnInstructionSetThatTheHostLacksIsRefused) {
 TEST(Jit, CodeIsUnmappedWithItsLastHolder) {
   const Routine routine = RoutineOf(OneNode("Exp", {{kFloat32, {8}}}));
   const std::unique_ptr<Jit> jit = Must(Jit::Create(HostIsas().front()));
-  const uint64_t before = ExecutableBytes();
   std::vector<std::shared_ptr<const Code>> held(20);
-  for (auto& code : held) code = Must(jit->Compile(routine));
-  EXPECT_GT(ExecutableBytes(), before);
+  std::vector<RoutineFunction> functions;
+  for (auto& code : held) {
+    code = Must(jit->Compile(routine));
+    functions.push_back(code->function());
+  }
+  EXPECT_TRUE(std::ranges::all_of(functions, IsMapped));
   held.clear();
-  EXPECT_EQ(ExecutableBytes(), before);
+  EXPECT_TRUE(std::ranges::none_of(functions, IsMapped));
 }
 
 TEST(Jit, ThreadsCompileAtOnceAndTheirCodeOutlivesTheJit) {
