@@ -6,7 +6,7 @@ add_subdirectory(plugin)
 
 add_executable(opkiln
   explain.cc graph.cc health.cc main.cc ops/operators_page.cc ops/ops.cc run/run.cc
-  serve/serve.cc serve/server_log.cc serve/stop_requests.cc serve/warmup.cc status.cc)
+  serve/parent.cc serve/serve.cc serve/server_log.cc serve/warmup.cc status.cc)
 target_link_libraries(opkiln
   PRIVATE opkiln_check opkiln_cli opkiln_load opkiln_plugin_build opkiln_transport opkiln_wire)
 set_target_properties(opkiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -177,7 +177,7 @@ Server::Server(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Server::~Server() = default;
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options,
-                                                      const std::function<bool()>& is_cancelled) {
+                                                      bool (*is_cancelled)()) {
   ASSIGN_OR_RETURN(const ListenAddress listen,
                    ResolveForCalls(options, "--listen", options.listen));
   ListenAddress http;
@@ -191,7 +191,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   ASSIGN_OR_RETURN(parts->core, ServerCore::Create(options));
   ServerCore& core = *parts->core;
   if (!options.metrics.empty()) RETURN_IF_ERROR(parts->ServeMetrics(options.metrics));
-  const auto is_stopped = [=] { return is_cancelled && is_cancelled(); };
+  const auto is_stopped = [=] { return is_cancelled != nullptr && is_cancelled(); };
   ASSIGN_OR_RETURN(parts->repository, Repository::Open(options, core, is_stopped));
   RETURN_IF_ERROR(WarmUp(options, core, is_stopped));
   parts->gate =

@@ -1,7 +1,6 @@
 // The whole service: the core, the folders and the ports, wired together.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <string>
 
@@ -16,8 +15,8 @@ class Server {
  public:
   // A bad option is INVALID_ARGUMENT, and a port that cannot be opened is UNAVAILABLE.
   // The warm-up ends with CANCELLED once `is_cancelled` says so.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(
-      const ServerOptions& options, const std::function<bool()>& is_cancelled = {});
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options,
+                                                       bool (*is_cancelled)() = nullptr);
   ~Server();
 
   // Where it listens, with the real port.

@@ -4,15 +4,13 @@
 #include <climits>
 #include <csignal>
 #include <cstdlib>
-#include <filesystem>
 #include <iostream>
 #include <memory>
 
-#include "absl/strings/strip.h"
 #include "cli/commands.h"
 #include "cli/common/flags/flag_values.h"
+#include "cli/serve/parent.h"
 #include "cli/serve/server_log.h"
-#include "cli/serve/stop_requests.h"
 #include "cli/serve/warmup.h"
 #include "service/host/clock.h"
 #include "service/host/limits.h"
@@ -52,7 +50,7 @@ int64_t DefaultCacheSize() {
 }
 
 // Every setting of a server.
-std::vector<Flag> ServerFlags(ServerOptions& options, StopRequests& stop) {
+std::vector<Flag> ServerFlags(ServerOptions& options, int& parent) {
   return {
       {"listen", "HOST:PORT", WithDefault("Where to serve gRPC, or unix:PATH", options.listen),
        SetText(options.listen)},
@@ -74,13 +72,13 @@ std::vector<Flag> ServerFlags(ServerOptions& options, StopRequests& stop) {
       {"cache-dir", "DIR", WithDefault("For machine code, or off", "$XDG_CACHE_HOME/opkiln"),
        SetParsed(options.cache_dir, ParseTextOrOff)},
       {"cache-dir-size", "SIZE",
-       WithDefault("For that folder", FormatBytes(options.cache_dir_size)),
+       WithDefault("The most that --cache-dir holds", FormatBytes(options.cache_dir_size)),
        SetParsed(options.cache_dir_size, ParseBytes)},
       {"warmup", "FILE", "Calls to compile before serving, one a line",
        SetParsed(options.warmup, ReadWarmup)},
-      {"graph-dir", "DIR", "Watch it, and serve NAME.onnx, NAME.kiln and NAME/VERSION/model.onnx",
+      {"graph-dir", "DIR", "A folder of models to watch and serve, such as NAME.onnx",
        SetText(options.graph_dir)},
-      {"plugin-dir", "DIR", "Watch it, and offer its plugins as operators",
+      {"plugin-dir", "DIR", "A folder of plugins to watch and offer as operators",
        SetText(options.plugin_dir)},
       {"plugin-timeout", "TIME",
        WithDefault("How long a plugin's kernel may run", ToSetting(options.plugin_timeout)),
@@ -105,11 +103,22 @@ std::vector<Flag> ServerFlags(ServerOptions& options, StopRequests& stop) {
       {"drain-timeout", "TIME",
        WithDefault("How long calls may go on after SIGTERM", ToSetting(options.drain_timeout)),
        SetParsed(options.drain_timeout, ParseDuration)},
-      {"parent", "PID",
-       "Stop once this process is no longer the server's parent, and then remove the folder of "
-       "a Unix socket if it is empty",
-       SetCount(stop.parent, 1, INT_MAX)},
+      {"parent", "PID", "End with this process, and remove the socket's folder if empty",
+       SetCount(parent, 1, INT_MAX)},
   };
+}
+
+sigset_t SignalSet(std::initializer_list<int> signals) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (int signal : signals) sigaddset(&set, signal);
+  return set;
+}
+
+bool IsStopPending() {
+  sigset_t pending;
+  sigpending(&pending);
+  return sigismember(&pending, SIGTERM) == 1 || sigismember(&pending, SIGINT) == 1;
 }
 
 // Each connection takes a descriptor, and many hosts allow only 1,024 until asked.
@@ -120,8 +129,11 @@ void AllowMostDescriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-absl::Status Serve(ServerOptions options, const StopRequests& stop) {
-  StopRequests::Begin();
+absl::Status Serve(ServerOptions options, int parent) {
+  // Threads inherit the mask, so it is set before any starts.
+  const sigset_t stop_signals = SignalSet({SIGTERM, SIGINT});
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  if (parent != 0) RETURN_IF_ERROR(AsUsageError(EndWithParent(parent, options.listen)));
   // A log reader that goes away must not take the server with it.
   std::signal(SIGPIPE, SIG_IGN);
   // A write past the limit on file sizes must fail, and not end the process.
@@ -129,8 +141,7 @@ absl::Status Serve(ServerOptions options, const StopRequests& stop) {
   AllowMostDescriptors();
   options.log = OpenServerLog();
 
-  absl::StatusOr<std::unique_ptr<Server>> started =
-      Server::Start(options, [&stop] { return stop.IsPending(); });
+  absl::StatusOr<std::unique_ptr<Server>> started = Server::Start(options, IsStopPending);
   if (absl::IsCancelled(started.status())) return absl::OkStatus();
   if (!started.ok()) {
     const absl::Status& status = started.status();
@@ -146,24 +157,23 @@ absl::Status Serve(ServerOptions options, const StopRequests& stop) {
             << (options.http.empty() ? "" : " http=") << server->http_address() << '\n'
             << std::flush;
 
-  options.log.Info("draining",
-                   {{"signal", stop.Await()}, {"timeout", ToSetting(options.drain_timeout)}});
+  int signal = 0;
+  sigwait(&stop_signals, &signal);
+  // Another Ctrl-C ends the process without waiting. A container's first process needs a handler.
+  std::signal(SIGINT, [](int number) { _exit(128 + number); });
+  const sigset_t interrupt = SignalSet({SIGINT});
+  pthread_sigmask(SIG_UNBLOCK, &interrupt, nullptr);
+  options.log.Info("draining", {{"signal", signal == SIGINT ? "SIGINT" : "SIGTERM"},
+                                {"timeout", ToSetting(options.drain_timeout)}});
   server.reset();
   options.log.Info("stopped");
   return absl::OkStatus();
 }
 
-// A parent that was killed could not remove the folder that it had made for the socket.
-void RemoveSocketFolder(absl::string_view listen) {
-  if (absl::ConsumePrefix(&listen, "unix:")) {
-    rmdir(std::filesystem::path(std::string(listen)).parent_path().c_str());
-  }
-}
-
 }  // namespace
 
 Command ServeCommand() {
-  auto stop = std::make_shared<StopRequests>();
+  auto parent = std::make_shared<int>();
   auto options = std::make_shared<ServerOptions>(
       ServerOptions{.cache_size = DefaultCacheSize(), .cache_dir = DefaultCacheDir()});
   return {.name = "serve",
@@ -191,14 +201,11 @@ Command ServeCommand() {
               "\n"
               "Once it serves, it prints: opkiln ready grpc=ADDRESS metrics=ADDRESS, followed by\n"
               "http=ADDRESS if that port is on. A bad setting exits with 2. A port in use exits\n"
-              "with 1, as does a policy that forbids executable memory.",
-          .flags = ServerFlags(*options, *stop),
+              "with 1, as does a policy that forbids executable memory, such as systemd's\n"
+              "MemoryDenyWriteExecute.",
+          .flags = ServerFlags(*options, *parent),
           .configurable = true,
-          .run = [options, stop](const Operands&) {
-            absl::Status status = Serve(*options, *stop);
-            if (stop->IsOrphaned()) RemoveSocketFolder(options->listen);
-            return status;
-          }};
+          .run = [options, parent](const Operands&) { return Serve(*options, *parent); }};
 }
 
 }  // namespace opkiln::cli

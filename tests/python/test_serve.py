@@ -55,7 +55,11 @@ def leaves_nothing(folder):
 @pytest.fixture
 def start_script(cleanup):
     def start(code, **options):
-        command = [sys.executable, "-c", f"import opkiln, os, sys, time\n{code}"]
+        command = [
+            sys.executable,
+            "-c",
+            f"import atexit, opkiln, os, subprocess, sys, tempfile, time\n{code}",
+        ]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         return cleanup(subprocess.Popen(command, **pipes, **options))
 
@@ -113,6 +117,8 @@ def test_settings_are_the_servers_flags(tmp_path):
         ({"devices": "Ascend1"}, "Ascend1"),
         ({"graph_dir": "/nowhere"}, "/nowhere"),
         ({"listen": "127.0.0.1:0"}, "a private server has no setting listen"),
+        ({"metrics": "127.0.0.1:0"}, "a private server has no setting metrics"),
+        ({"tls-cert": "a.pem"}, "a private server has no setting tls_cert"),
         ({"http": "127.0.0.1:0"}, "a private server has no setting http"),
     ],
 )
@@ -132,8 +138,9 @@ def test_a_missing_server_is_named(monkeypatch, tmp_path):
         opkiln.serve()
 
 
-def test_a_long_temporary_folder_is_no_obstacle(monkeypatch, tmp_path):
-    (folder := tmp_path / ("x" * 200)).mkdir()
+@pytest.mark.parametrize("name", ["x" * 200, "a,b"])
+def test_a_temporary_folder_that_cannot_hold_a_socket_is_no_obstacle(monkeypatch, temporary, name):
+    (folder := temporary / name).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     with opkiln.serve() as kiln:
         assert kiln.run("Neg", 1) == -1
@@ -171,6 +178,36 @@ def test_it_ends_with_its_parent_even_if_a_forked_child_lives_on(temporary, star
         assert servers_in(temporary)
         parent.send_signal(ending)
     wait_until(lambda: leaves_nothing(temporary))
+
+
+def test_it_ends_with_its_parent_while_it_is_stuck_starting(temporary, start_script, tmp_path):
+    os.mkfifo(pipe := tmp_path / "tokens")
+    parent = start_script(
+        "folder = tempfile.mkdtemp()\n"
+        "flags = [f'--listen=unix:{folder}/socket', f'--parent={os.getpid()}']\n"
+        f"subprocess.run(['opkiln', 'serve', *flags, '--token-file={pipe}'])"
+    )
+    # Opening it waits for the server, which then waits for its contents.
+    with pipe.open("w"):
+        parent.kill()
+        wait_until(lambda: leaves_nothing(temporary))
+
+
+def test_a_script_that_hides_the_parent_is_named(temporary, binary, monkeypatch, tmp_path):
+    (script := tmp_path / "opkiln").write_text(f'#!/bin/sh\n"{binary}" "$@"\nexit $?\n')
+    script.chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(opkiln.Error, match="must start it with exec"):
+        opkiln.serve()
+    assert leaves_nothing(temporary)
+
+
+def test_an_earlier_exit_handler_can_still_call(start_script):
+    parent = start_script(
+        "atexit.register(lambda: print(kiln.run('Neg', 1)))\nkiln = opkiln.serve()"
+    )
+    assert parent.communicate(timeout=PATIENCE_SECONDS)[0] == "-1\n"
+    assert parent.returncode == 0
 
 
 def test_a_forked_child_may_connect_and_its_exit_leaves_the_server(start_script):

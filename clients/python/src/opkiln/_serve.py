@@ -32,6 +32,7 @@ _RESERVED = {
     "config",
     "http",
     "listen",
+    "metrics",
     "parent",
     "tls_cert",
     "tls_client_ca",
@@ -39,7 +40,7 @@ _RESERVED = {
     "token_file",
 }
 # When the client is gone, no call is worth finishing.
-_DEFAULTS = {"metrics": "off", "drain_timeout": 0}
+_DEFAULTS = {"drain_timeout": 0}
 _LONGEST_SOCKET_PATH = 107
 _LONGEST_STOP_SECONDS = 5
 _USAGE_ERROR = 2
@@ -70,6 +71,8 @@ class _ServedClient(Client):
         super().__init__(core)
         # Handles and models hold the core, and so keep the server running.
         self._stop = weakref.finalize(core, server.stop)
+        # The program's own exit handlers may still call. The server notices the exit by itself.
+        self._stop.atexit = False
 
     def close(self) -> None:
         """Cancels running calls, and stops the server."""
@@ -83,7 +86,8 @@ class _Server:
     """An `opkiln serve` on a Unix socket, in a folder that only this user can enter."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        command = [_find_program(), "serve", *_flags_of(_DEFAULTS | _chosen(settings))]
+        flags = _flags_of(_DEFAULTS | _chosen(settings))
+        command = [_find_program(), "serve", "--metrics=off", *flags]
         self._parent = os.getpid()
         self._socket = _new_socket_path()
         self.target = f"unix:{quote(os.fsencode(self._socket))}"
@@ -152,9 +156,11 @@ class _Server:
 
 
 def _find_program() -> str:
-    """pip's own folders come first, since an environment need not be activated."""
-    folders = [sysconfig.get_path("scripts"), *os.get_exec_path()]
-    folders.append(sysconfig.get_path("scripts", "posix_user"))
+    """Looks first where pip put it beside this package, since that need not be on the PATH."""
+    packages = Path(__file__).parents[1]
+    # That is PREFIX/lib/python3.X/site-packages, or else the folder of `pip install --target`.
+    prefix = packages.parents[2] if packages.name.endswith("-packages") else packages
+    folders = [str(prefix / "bin"), sysconfig.get_path("scripts"), *os.get_exec_path()]
     if program := shutil.which("opkiln", path=os.pathsep.join(folders)):
         return program
     raise Error(
@@ -165,7 +171,9 @@ def _find_program() -> str:
 
 
 def _chosen(settings: Mapping[str, Any]) -> dict[str, Any]:
-    chosen = {name: value for name, value in settings.items() if value is not None}
+    chosen = {
+        name.replace("-", "_"): value for name, value in settings.items() if value is not None
+    }
     if refused := chosen.keys() & _RESERVED:
         raise Error(
             grpc.StatusCode.INVALID_ARGUMENT,
@@ -197,6 +205,8 @@ def _text_of(value: Any) -> str:
 
 def _new_socket_path() -> Path:
     folder = Path(tempfile.gettempdir())
-    if len(os.fsencode(folder / "opkiln-12345678/socket")) > _LONGEST_SOCKET_PATH:
+    path = os.fsencode(folder / "opkiln-12345678/socket")
+    # gRPC takes a comma for the start of a second address.
+    if len(path) > _LONGEST_SOCKET_PATH or b"," in path:
         folder = Path("/tmp")
     return Path(tempfile.mkdtemp(prefix="opkiln-", dir=folder), "socket")
