@@ -1,5 +1,6 @@
 # Installs the libraries that the binary takes from OPKILN_GRPC_PREFIX, where only it finds them.
-set(private_libraries lib/opkiln)
+# `pip install --target` would drop them from lib.
+set(private_libraries libexec/opkiln)
 set_target_properties(opkiln PROPERTIES INSTALL_RPATH $ORIGIN/../${private_libraries})
 # Unlike a RUNPATH, an RPATH holds for the libraries' own libraries, and outranks LD_LIBRARY_PATH.
 target_link_options(opkiln PRIVATE LINKER:--disable-new-dtags)

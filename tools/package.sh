@@ -16,11 +16,12 @@ make_packages() (
 
 # Debian's security updates do not reach into a wheel, so it starts from a current gRPC.
 make_server_wheel() {
-  [[ -d build/wheel/grpc/share/licenses ]] || .venv/bin/python tools/install_grpc.py "$root/build/wheel/grpc"
+  [[ -d build/wheel/grpc/share/licenses ]] ||
+    .venv/bin/python tools/install_grpc.py "$root/build/wheel/grpc"
   build wheel opkiln
   rm -rf build/wheel/stage
   cmake --install build/wheel --component server --strip --prefix build/wheel/stage >/dev/null
-  .venv/bin/python tools/server_wheel.py build/wheel/stage build/packages
+  .venv/bin/python tools/server_wheel.py build/wheel/stage "$root/build/wheel/grpc" build/packages
 }
 
 # A stand-in for debian:bookworm-slim that needs no registry.

@@ -1,8 +1,8 @@
 """Packs an installed server, and every library that it loads but glibc, into a platform wheel.
 
-Usage: server_wheel.py INSTALLED_FOLDER WHEEL_FOLDER
+Usage: server_wheel.py INSTALLED_FOLDER GRPC_FOLDER WHEEL_FOLDER
 
-pip puts the binary into the environment's bin, from where its RPATH leads to lib/opkiln.
+pip puts the binary into the environment's bin, from where its RPATH leads to libexec/opkiln.
 """
 
 import platform
@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-LIBRARIES = Path("lib/opkiln")
+LIBRARIES = Path("libexec/opkiln")
 
 
 def output_of(*command: str | Path) -> str:
@@ -22,7 +22,21 @@ def output_of(*command: str | Path) -> str:
 
 def debian_package_of(library: Path) -> str:
     # dpkg may know a file under /lib or under /usr/lib, which are one folder.
-    return output_of("dpkg-query", "--search", f"*/{library.resolve().name}").partition(":")[0]
+    pattern = f"*{str(library.resolve()).removeprefix('/usr')}"
+    return output_of("dpkg-query", "--search", pattern).partition(":")[0]
+
+
+def detach_grpc_libraries(folder: Path, grpc: Path) -> None:
+    """Makes those that CMake has installed fit for a wheel, and for any machine."""
+    # A wheel cannot hold links, so each library is kept under the one name that is asked for.
+    for link in filter(Path.is_symlink, list(folder.iterdir())):
+        link.resolve().replace(link)
+    # OpenSSL loads its settings from where it was installed. Only root can create this path.
+    built_at = bytes(grpc)
+    nowhere = b"/opt/opkiln".ljust(len(built_at), b"/")
+    for library in folder.glob("*.so*"):
+        output_of("strip", "--strip-unneeded", library)
+        library.write_bytes(library.read_bytes().replace(built_at, nowhere))
 
 
 def bundle_debian_libraries(prefix: Path) -> None:
@@ -31,10 +45,9 @@ def bundle_debian_libraries(prefix: Path) -> None:
         library = Path(found)
         if library.resolve().is_relative_to(prefix):
             continue
-        if (package := debian_package_of(library)) == "libc6":
-            continue
-        shutil.copy(library, prefix / LIBRARIES)
-        add_licence(package, prefix)
+        if (package := debian_package_of(library)) != "libc6":
+            shutil.copy(library, prefix / LIBRARIES)
+            add_licence(package, prefix)
 
 
 def add_licence(package: str, prefix: Path) -> None:
@@ -44,14 +57,12 @@ def add_licence(package: str, prefix: Path) -> None:
     shutil.copy(f"/usr/share/doc/{package}/copyright", folder)
 
 
-def make_wheel(installed: Path, folder: Path, destination: Path) -> None:
+def make_wheel(installed: Path, grpc: Path, destination: Path, folder: Path) -> None:
     version = output_of(installed / "bin/opkiln", "--version").split()[1]
     data = folder / f"opkiln_server-{version}.data"
     prefix = data / "data"
-    # A wheel cannot hold links, so each library is kept under the one name that is asked for.
     shutil.copytree(installed, prefix, symlinks=True)
-    for link in filter(Path.is_symlink, list((prefix / LIBRARIES).iterdir())):
-        link.resolve().replace(link)
+    detach_grpc_libraries(prefix / LIBRARIES, grpc)
     bundle_debian_libraries(prefix)
     # LLVM and these headers are compiled into the binary.
     for package in "llvm-19-dev", "libcli11-dev", "nlohmann-json3-dev":
@@ -75,4 +86,5 @@ def make_wheel(installed: Path, folder: Path, destination: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        make_wheel(Path(sys.argv[1]), Path(scratch).resolve(), Path(sys.argv[2]))
+        installed, grpc, destination = (Path(each).absolute() for each in sys.argv[1:])
+        make_wheel(installed, grpc, destination, Path(scratch).resolve())

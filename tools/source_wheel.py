@@ -21,12 +21,16 @@ class ClientMetadata(MetadataHookInterface):
 class ServerBuild(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:  # noqa: ARG002
         root = Path(self.root)
-        if missing := missing_packages(root / "packages.txt"):
+        try:
+            stage = build_server(root)
+        except (OSError, subprocess.CalledProcessError):
+            # CMake fails within seconds, but names only the first library that it lacks.
+            if not (missing := missing_packages(root / "packages.txt")):
+                raise
             raise SystemExit(
                 "opkiln's server cannot be built without these packages. As root, run:\n\n"
                 f"    apt-get install --no-install-recommends {' '.join(missing)}\n"
-            )
-        stage = build_server(root)
+            ) from None
         build_data["shared_scripts"][str(stage / "bin/opkiln")] = "opkiln"
         build_data["shared_data"][str(stage / "share")] = "share"
         build_data["pure_python"] = False

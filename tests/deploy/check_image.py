@@ -88,9 +88,9 @@ def test_it_is_not_root_and_holds_no_toolchain(container):
 def test_it_has_a_current_grpc_and_not_debians(container):
     libraries = container.output("ldd", "/usr/bin/opkiln")
     assert "not found" not in libraries
-    assert re.search(r"libgrpc\+\+\.so\.1\.83 => \S*/lib/opkiln/", libraries)
+    assert re.search(r"libgrpc\+\+\.so\.1\.83 => \S*/libexec/opkiln/", libraries)
     assert "libgrpc" not in container.output("dpkg-query", "--show")
-    assert list(container.files.glob("usr/lib/opkiln/licenses/libgrpc-*/LICENSE"))
+    assert list(container.files.glob("usr/libexec/opkiln/licenses/libgrpc-*/LICENSE"))
 
 
 def test_it_serves_nobody_until_it_is_told_whom(container):

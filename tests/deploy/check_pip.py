@@ -59,19 +59,23 @@ def test_the_wheels_run_the_readme_on_a_system_with_no_compiler(release, tmp_pat
         pip install -q --no-index --find-links . opkiln*.whl
         python readme.py
         {LESS}
-        ldd venv/bin/opkiln | grep -v /work/venv/ | grep -o 'lib[^ /]* =>' | sort
+        ! grep -rl {ROOT} venv/libexec || exit
+        ldd venv/bin/opkiln | grep ' => '
         deactivate
         venv/bin/python readme.py
         cd venv/share/opkiln/examples
         /work/venv/bin/opkiln check less.json --operators less.py | tail -1
         cd /work
         venv/bin/pip uninstall -qy opkiln-server
-        find venv/bin venv/lib/opkiln -path '*opkiln*' -type f 2>/dev/null || true
+        find venv/bin venv/libexec -path '*opkiln*' -type f 2>/dev/null || true
+        venv/bin/pip install -q --no-index --find-links . --target elsewhere opkiln*.whl
+        PYTHONPATH=elsewhere python3 readme.py
     """
-    less, *from_the_system, checked = run_on_bare_debian(release, tmp_path, script).splitlines()
+    less, *libraries, checked = run_on_bare_debian(release, tmp_path, script).splitlines()
     assert less == "[1, 1, 0, 0, 0]"
     glibc = {"libc", "libdl", "libm", "libpthread", "libresolv", "librt"}
-    assert {"libc"} <= {line.partition(".")[0] for line in from_the_system} <= glibc
+    is_bundled = {line.strip().partition(".")[0]: "/work/venv/" in line for line in libraries}
+    assert is_bundled == {name: name not in glibc for name in {*is_bundled, "libc", "libgrpc"}}
     assert checked.endswith(" passed")
 
 

@@ -66,7 +66,7 @@ def test_another_builds_code_is_not_used(start, binary, tmp_path):
     other.write_bytes(binary.read_bytes() + b"\0")
     other.chmod(0o700)
     # The image's binary finds its gRPC by its own place.
-    libraries = {"LD_LIBRARY_PATH": str(binary.parents[1] / "lib/opkiln")}
+    libraries = {"LD_LIBRARY_PATH": str(binary.parents[1] / "libexec/opkiln")}
     assert run_kernels(start(binary=other, variables=libraries), KERNELS[:1]) == 1
 
 
