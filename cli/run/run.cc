@@ -160,7 +160,7 @@ Command RunCommand() {
       {"stats", "", "Report how the call ran, on standard error", SetTrue(options->stats)},
       {"time-kernels", "", "Report each kernel's time and nodes, on standard error",
        SetTrue(options->call.time_kernels)},
-      {"trace", "FILE", "With --engine sim: write a trace, for Perfetto or chrome://tracing",
+      {"trace", "FILE", "Write a trace of --engine sim or of a plugin, for Perfetto",
        SetText(options->trace_path)},
       {"progress", "", "Show progress, whatever the size and without a terminal too",
        SetTrue(options->progress)},

@@ -53,10 +53,13 @@ struct Metrics::Series {
                                   .Name("opkiln_stage_seconds")
                                   .Help("The stages of calls. They may overlap.")
                                   .Register(*registry);
-  Counters& rejections = BuildCounter()
-                             .Name("opkiln_rejections_total")
-                             .Help("Calls refused for load or a limit.")
-                             .Register(*registry);
+  Counters& rejections =
+      BuildCounter()
+          .Name("opkiln_rejections_total")
+          .Help(
+              "Calls refused, by reason: too_large, resident_tensors, queue_full, own_stream, "
+              "too_many_calls, too_many_streams, too_many_handles, too_many_graphs or draining.")
+          .Register(*registry);
   Counters& payload = BuildCounter()
                           .Name("opkiln_payload_bytes_total")
                           .Help("Bytes of tensors moved by calls that have ended.")

@@ -44,7 +44,7 @@ std::vector<Flag> WithCallFlags(std::vector<Flag> own, CallOptions& options) {
        {"soc", "NAME", "Such as Ascend910 (default: the server's)", SetText(call.soc)},
        {"engine", "NAME", "jit, the default, or sim, which follows the SoC and profiles",
         SetText(call.engine)},
-       {"exact", "", "In a graph, take each sum as its operator would alone", SetTrue(call.exact)},
+       {"exact", "", "Turn off the faster methods that change a graph's bits", SetTrue(call.exact)},
        {"out-dtype", "DTYPE", "Of the first output", SetParsed(call.out_dtype, ParseDType)},
        {"outputs", "N", "How many, from the first (default: the required ones)",
         SetCount(call.outputs, 1, kMostCountedOutputs)},

@@ -34,10 +34,6 @@ std::vector<Flag> WithConnectionFlags(std::vector<Flag> own, ConnectionOptions& 
       own.end(),
       {{"target", "HOST:PORT", "The server, or unix:PATH (default: " + target + ")",
         SetText(options.target)},
-       {"plugin-dir", "DIR", "Plugins for the server in this process (default: $OPKILN_PLUGIN_DIR)",
-        SetText(options.plugin_dir)},
-       {"graph-dir", "DIR", "Saved graphs and models for the server in this process",
-        SetText(options.graph_dir)},
        {"timeout", "TIME", "For each request, such as 30s (default: " + timeout + ")",
         SetParsed(client.timeout, ParseDuration)},
        {"token-file", "FILE", "Send its first token (default: the token in OPKILN_TOKEN)",
@@ -47,6 +43,14 @@ std::vector<Flag> WithConnectionFlags(std::vector<Flag> own, ConnectionOptions& 
        {"client-cert", "FILE", "Use TLS, and show this certificate", SetText(client.client_cert)},
        {"client-key", "FILE", "The key of --client-cert, without a password",
         SetText(client.client_key)}});
+  // A command with a default target never starts a server.
+  if (!options.target.empty()) return own;
+  own.insert(
+      own.end(),
+      {{"plugin-dir", "DIR", "Plugins for the server in this process (default: $OPKILN_PLUGIN_DIR)",
+        SetText(options.plugin_dir)},
+       {"graph-dir", "DIR", "Saved graphs and models for the server in this process",
+        SetText(options.graph_dir)}});
   return own;
 }
 

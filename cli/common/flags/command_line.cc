@@ -119,7 +119,8 @@ absl::Status SetFromArgumentsOrVariable(const Flag& flag, const CLI::App& app) {
 // --config comes first, so that the others override its file.
 std::vector<Flag> FlagsOf(const Command& command) {
   if (!command.configurable) return command.flags;
-  std::vector<Flag> flags{{"config", "FILE", "Of `key = value` lines, with these options as keys",
+  std::vector<Flag> flags{{"config", "FILE",
+                           "A file of `key = value` lines, with these options as keys",
                            [&command](absl::string_view path) {
                              return ApplyConfigFile(std::string(path), command.flags);
                            }}};
