@@ -179,6 +179,30 @@ def test_the_curl_example_gives_its_answer(start_server, tmp_path, page, values)
     assert json.loads(printed.splitlines()[-1])["outputs"][0]["data"] == values
 
 
+def test_the_operations_pages_files_start_a_server(start_server, connect, tmp_path):
+    for language in "ini", "text":
+        ((_, text),) = blocks("docs/operations.md", language)
+        (tmp_path / language).write_text(text)
+    (tmp_path / "tokens.txt").write_text("secret")
+    configured = connect(start_server("--config", tmp_path / "ini"), token="secret")
+    assert [device.soc for device in configured.status().devices] == ["Ascend910B"] * 2
+    warm = connect(start_server("--warmup", tmp_path / "text"))
+    assert warm.call("Softmax", np.zeros((8, 1024), np.float16), axis=-1).stats.cache == "plan"
+
+
+def test_the_load_commands_run(binary, start_server, tmp_path):
+    model = "m (float[sequence_length] x) => (float[sequence_length] y) { y = Neg(x) }"
+    publish(tmp_path, "minilm.onnx", parse(model))
+    server = start_server("--graph-dir", tmp_path, "--http", "127.0.0.1:0")
+    ((_, shell),) = blocks("docs/load-testing.md", "sh")
+    shell = shell.replace("127.0.0.1:50051", server.address)
+    # Later flags win, and no test may depend on the host's speed.
+    brief = ["--warmup=0", "--duration=0.1s", "--max-p99=1h", "--json"]
+    for line in shell.replace("127.0.0.1:8000", server.http_address).splitlines():
+        report = json.loads(Command(binary, tmp_path).output(*shlex.split(line)[1:], *brief))
+        assert report["requests"] > report["errors"] == 0
+
+
 def anchors_of(page):
     text = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
     headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
