@@ -16,6 +16,8 @@ endif()
 add_compile_options(-Wall -Wextra -Wshadow ${strict} -Wno-missing-field-initializers)
 # GCC 12 reports these inside the standard library's own inlined code.
 add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
+# From version 18, Clang names some templates differently from the GCC that compiled Debian's Abseil.
+add_compile_options("$<$<CXX_COMPILER_ID:Clang>:-fclang-abi-compat=17>")
 
 if(OPKILN_SANITIZE)
   add_compile_options(-fsanitize=${OPKILN_SANITIZE} -fno-sanitize-recover=all

@@ -15,7 +15,6 @@ constexpr absl::string_view kClashPayload = "opkiln/clash";
 }  // namespace
 
 absl::Status WithClash(absl::Status refusal, const Clash& clash) {
-  // Clang cannot link to the constructor that takes a string over, as GCC has compiled it.
   const std::string text = absl::StrCat(clash.left, " ", clash.right, " ", clash.place);
   refusal.SetPayload(kClashPayload, absl::Cord(text));
   return refusal;
