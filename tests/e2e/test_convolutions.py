@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import opkiln
 from tests.e2e.support.asserts import assert_agrees, assert_same, fails
 from tests.e2e.support.dtypes import FLOATS
 from tests.e2e.support.formats import dirty, original, permute, stored
@@ -207,3 +208,20 @@ def test_resident_weights_give_the_bits_of_sent_ones(kiln, op, channels):
 def test_an_error_names_its_cause(kiln, op, shapes, options, words):
     with fails("INVALID_ARGUMENT", op, words):
         kiln.run(op, *(np.ones(shape, DTYPES[op][0]) for shape in shapes), **options)
+
+
+@each_channels
+@pytest.mark.parametrize("op", ["Conv", "ConvInteger", "ConvTranspose", "QLinearConv"])
+@pytest.mark.parametrize(("plain", "axes"), [("NHWC", (0, 2, 3, 1)), ("HWCN", (2, 3, 1, 0))])
+def test_the_result_has_the_axes_of_the_images_plain_format(kiln, op, channels, plain, axes):
+    _, outputs, groups = channels
+    x, *others = operands(op.replace("QLinearConv", "ConvInteger"), channels, (5, 7), (3, 2))
+    if op == "QLinearConv":
+        w, x_zero, w_zero = others
+        scales = np.linspace(0.01, 0.02, outputs, dtype=np.float32)
+        bias = np.arange(outputs, dtype=np.int32) * 100
+        others = [np.float32(0.1), x_zero, w, scales, w_zero, np.float32(2), np.uint8(128), bias]
+    want = kiln.run(op, x, *others, group=groups)
+    got = kiln.run(op, opkiln.Tensor(x.transpose(axes), format=plain), *others, group=groups)
+    assert got.format == plain
+    assert_same(got.data, want.transpose(axes))

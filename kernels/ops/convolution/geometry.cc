@@ -54,7 +54,9 @@ Value Convolution::ChannelsLast(Value x) const {
 }
 
 Value Convolution::Plain(Value y) const {
-  return ChannelAxis(Original(in_.Desc(0)).format) == 1 ? WithChannelsFirst(y) : y;
+  const Format format = Original(in_.Desc(0)).format;
+  if (format == Format::kHwcn) return Arrange(y, "nhwc", "hwcn");
+  return ChannelAxis(format) == 1 ? WithChannelsFirst(y) : y;
 }
 
 TensorDesc Convolution::Blocked(int64_t channels, const Sliding& sliding) const {
