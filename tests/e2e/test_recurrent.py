@@ -124,3 +124,18 @@ def test_a_senseless_call_is_refused(kiln, inputs, attributes, words):
     call.attributes |= attributes
     with fails("INVALID_ARGUMENT", "LSTM", words):
         call.run(kiln, "LSTM")
+
+
+def test_steps_past_the_longest_sequence_do_not_change_a_quantised_lstm(kiln):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((5, 2, 3), np.float32)
+    x[3:] = 1000
+    w, r = (rng.integers(-60, 60, (1, rows, 16), np.int8) for rows in (3, 4))
+    quantisation = [np.float32([0.01]), np.int8([0])] * 2
+    others = [w, r, None, np.int32([3, 3]), None, None, None, *quantisation]
+    padded, exact = (
+        kiln.call("com.microsoft.DynamicQuantizeLSTM", each, *others, hidden_size=4, outputs=1)
+        for each in (x, x[:3])
+    )
+    assert exact.outputs[0].any()
+    np.testing.assert_array_equal(padded.outputs[0][:3], exact.outputs[0])

@@ -99,10 +99,11 @@ class RecurrentLayer {
   // Gives Y without the axis of directions, and then the last states.
   absl::StatusOr<std::vector<RunTensor>> RunDirection(int64_t direction) {
     Attributes attributes{{"direction_index", direction}};
-    ASSIGN_OR_RETURN(const RunTensor projected, CallForOne(in_, "RNN.project",
-                                                           {in_[kX], in_[kW], InputOrNone(kWScale),
-                                                            InputOrNone(kWZero), InputOrNone(kB)},
-                                                           attributes));
+    RunValues operands{in_[kX], in_[kW], InputOrNone(kWScale), InputOrNone(kWZero),
+                       InputOrNone(kB)};
+    if (in_.Has(kWScale) && sizes_.time_axis == 0) operands.push_back(InputOrNone(kLengths));
+    ASSIGN_OR_RETURN(const RunTensor projected,
+                     CallForOne(in_, "RNN.project", std::move(operands), attributes));
     ASSIGN_OR_RETURN(const RunTensor r, RecurrentWeights(attributes));
     for (const AttributeDef& def : CellAttributes(cell_)) {
       const auto given = in_.attributes().find(std::string(def.name));

@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "kernels/dsl/contraction.h"
 #include "kernels/dsl/quantised.h"
+#include "kernels/dsl/sweeps.h"
 #include "kernels/ops/families.h"
 #include "kernels/ops/inlining.h"
 
@@ -115,7 +116,14 @@ Results GateMatrix(const Arguments& in) {
 
 Results ProjectInputs(const Arguments& in) {
   const GateWeights weights(in, 1);
-  return {weights.Apply(Cast(in[0], dsl::Working(in[0].dtype())), 0, weights.gates(), 4, 0)};
+  Value x = Cast(in[0], dsl::Working(in[0].dtype()));
+  // As in ONNX Runtime, the steps past the longest sequence do not widen the quantised range.
+  if (in.Has(5) &&
+      in.Require(x.rank() == 3 && in[5].rank() == 1, "X needs 3 axes, and sequence_lens 1")) {
+    const Value longest = dsl::ReduceMax(Cast(in[5], DType::kInt64), AxisRange(0, 1));
+    x = Select(in.builder().Iota({x.size(0), 1, 1}, 0) < longest, x, 0);
+  }
+  return {weights.Apply(x, 0, weights.gates(), 4, 0)};
 }
 
 class RecurrentStep {
@@ -312,7 +320,9 @@ std::vector<AttributeDef> CellAttributes(const RecurrentCell& cell) {
 std::vector<Operator> SharedRecurrentParts() {
   return {RecurrentPart("RNN.matrix", {}, {}, GateMatrix),
           RecurrentPart("RNN.project", {Separate("X", kFloats)},
-                        {Separate("B", kFloats, Presence::kOptional)}, ProjectInputs)};
+                        {Separate("B", kFloats, Presence::kOptional),
+                         Separate("sequence_lens", kIntegers, Presence::kOptional)},
+                        ProjectInputs)};
 }
 
 Operator StepOperator(const RecurrentCell& cell) {
