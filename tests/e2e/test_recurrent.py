@@ -139,3 +139,11 @@ def test_steps_past_the_longest_sequence_do_not_change_a_quantised_lstm(kiln):
     )
     assert exact.outputs[0].any()
     np.testing.assert_array_equal(padded.outputs[0][:3], exact.outputs[0])
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse"])
+def test_quantised_sequences_of_unequal_lengths_share_ranges_as_in_onnx_runtime(kiln, direction):
+    call = quantised(example("LSTM", direction=direction), "int8", by_gate=False)
+    call.inputs[4] = np.int32([1, 5, 0])
+    call.tolerance = 1e-5
+    call.assert_matches(QUANTISED, call.run(kiln, QUANTISED))

@@ -96,13 +96,18 @@ class RecurrentLayer {
     return count;
   }
 
+  absl::StatusOr<RunTensor> EachReversed(RunTensor sequences) {
+    return CallForOne(in_, "ReverseSequence", {std::move(sequences), in_[kLengths]},
+                      {{"time_axis", sizes_.time_axis}, {"batch_axis", 1 - sizes_.time_axis}});
+  }
+
   // Gives Y without the axis of directions, and then the last states.
   absl::StatusOr<std::vector<RunTensor>> RunDirection(int64_t direction) {
     Attributes attributes{{"direction_index", direction}};
     RunValues operands{in_[kX], in_[kW], InputOrNone(kWScale), InputOrNone(kWZero),
                        InputOrNone(kB)};
     if (in_.Has(kWScale) && sizes_.time_axis == 0) operands.push_back(InputOrNone(kLengths));
-    ASSIGN_OR_RETURN(const RunTensor projected,
+    ASSIGN_OR_RETURN(RunTensor projected,
                      CallForOne(in_, "RNN.project", std::move(operands), attributes));
     ASSIGN_OR_RETURN(const RunTensor r, RecurrentWeights(attributes));
     for (const AttributeDef& def : CellAttributes(cell_)) {
@@ -114,11 +119,18 @@ class RecurrentLayer {
       ASSIGN_OR_RETURN(results[1 + i], InitialState(kInitialH + i, direction));
     }
     const bool is_reverse = direction == 1 || in_.String("direction") == "reverse";
-    attributes.insert({{"reverse", int64_t{is_reverse}}, {"time_axis", sizes_.time_axis}});
+    // Sequences of unequal lengths start together in either direction, as in ONNX Runtime. That
+    // shows in a quantised layer, whose states of one step share a range.
+    const bool is_turned = is_reverse && in_.Has(kLengths);
+    const bool walks_back = is_reverse && !is_turned;
+    if (is_turned) {
+      ASSIGN_OR_RETURN(projected, EachReversed(std::move(projected)));
+    }
+    attributes.insert({{"reverse", int64_t{walks_back}}, {"time_axis", sizes_.time_axis}});
     TensorList y;
     for (int64_t step = 0, count = 0; step < sizes_.steps; step += count) {
       count = StepsAtOnce(sizes_.steps - step);
-      const int64_t time = is_reverse ? sizes_.steps - step - count : step;
+      const int64_t time = walks_back ? sizes_.steps - step - count : step;
       ASSIGN_OR_RETURN(RunTensor gates, CopySlice(in_, projected, sizes_.time_axis, time, count));
       RunValues inputs{std::move(gates),      r,
                        InputOrNone(kRScale),  InputOrNone(kRZero),
@@ -131,8 +143,11 @@ class RecurrentLayer {
       ASSIGN_OR_RETURN(results, in_.Call(cell_.step, std::move(inputs), attributes));
       RETURN_IF_ERROR(Append(in_, y, std::move(results.front())));
     }
-    if (is_reverse) std::ranges::reverse(y.tensors);
+    if (walks_back) std::ranges::reverse(y.tensors);
     ASSIGN_OR_RETURN(results.front(), Join(in_, y.tensors, sizes_.time_axis, false));
+    if (is_turned) {
+      ASSIGN_OR_RETURN(results.front(), EachReversed(std::move(results.front())));
+    }
     return results;
   }
 

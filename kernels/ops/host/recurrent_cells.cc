@@ -150,8 +150,8 @@ class RecurrentStep {
     for (int64_t i = 0; i < steps; ++i) {
       const int64_t time = in.Bool("reverse") ? steps - 1 - i : i;
       const RecurrentStep step(in, weights, *activations,
-                               Arrange(Slice(gates, axis, time, 1), axes, "bh"), states);
-      y.push_back(Arrange(step.Masked(step.Next(cell), time, states), "bh", axes));
+                               Arrange(Slice(gates, axis, time, 1), axes, "bh"), time, states);
+      y.push_back(Arrange(step.Masked(step.Next(cell), states), "bh", axes));
     }
     if (in.Bool("reverse")) std::ranges::reverse(y);
     Results results{dsl::Concat(y, axis)};
@@ -163,6 +163,7 @@ class RecurrentStep {
   enum Input : uint8_t {
     kGates = 0,
     kWeights = 1,
+    kScale = 2,
     kBias = 4,
     kPeepholes = 5,
     kLengths = 6,
@@ -172,12 +173,13 @@ class RecurrentStep {
   };
 
   RecurrentStep(const Arguments& in, const GateWeights& weights,
-                const std::vector<GateActivation>& activations, Value gates,
+                const std::vector<GateActivation>& activations, Value gates, int64_t time,
                 std::vector<Value> states)
       : in_(in),
         weights_(weights),
         activations_(activations),
         gates_(gates),
+        time_(time),
         states_(std::move(states)),
         size_(in[kHidden].size(1)) {}
 
@@ -189,7 +191,14 @@ class RecurrentStep {
   Value Gates(Value x, int64_t first, int64_t count = 1) const {
     return Slice(x, 1, first * size_, count * size_);
   }
+  bool HasLengths() const { return in_.Has(kLengths) && in_.Has(kTime); }
+  // For each sequence, with this step among them.
+  Value StepsLeft() const { return Lengths() - (in_[kTime] + time_); }
+  Value Lengths() const { return Cast(AlongAxis(in_[kLengths], 0, 2), DType::kInt64); }
+
   Value Recur(Value state, int64_t first, int64_t count) const {
+    // ONNX Runtime quantises the last step's part of Y, in which an ended sequence has zeros.
+    if (in_.Has(kScale) && HasLengths()) state = Select(StepsLeft() < 0, 0, state);
     return weights_.Apply(state, first * size_, count * size_, kBias, 1);
   }
   Value Activate(size_t which, Value x) const {
@@ -227,13 +236,12 @@ class RecurrentStep {
 
   // Past its end, a sequence gives zeros and keeps its states. An empty one has zeros for states.
   // This gives the step's part of Y, and sets `states`.
-  Value Masked(const std::vector<Value>& next, int64_t time, std::vector<Value>& states) const {
+  Value Masked(const std::vector<Value>& next, std::vector<Value>& states) const {
     states = next;
-    if (!in_.Has(kLengths) || !in_.Has(kTime)) return next.front();
-    const Value lengths = Cast(AlongAxis(in_[kLengths], 0, 2), DType::kInt64);
-    const Value is_active = in_[kTime] + time < lengths;
+    if (!HasLengths()) return next.front();
+    const Value is_active = StepsLeft() > 0;
     for (size_t i = 0; i < next.size(); ++i)
-      states[i] = Select(is_active, next[i], Select(lengths > 0, states_[i], 0));
+      states[i] = Select(is_active, next[i], Select(Lengths() > 0, states_[i], 0));
     return Select(is_active, next.front(), 0);
   }
 
@@ -241,6 +249,7 @@ class RecurrentStep {
   const GateWeights& weights_;
   const std::vector<GateActivation>& activations_;
   Value gates_;
+  int64_t time_;
   std::vector<Value> states_;
   int64_t size_;
 };
