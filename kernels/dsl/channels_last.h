@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/dsl/movement.h"
+#include "kernels/tensor/layout.h"
 
 namespace opkiln::dsl {
 
@@ -25,6 +26,17 @@ inline Value WithChannelsFirst(Value x) {
   Builder& builder = x.builder();
   if (builder.target.leeway.reorders) builder.notes.channels_last.insert(Unwrap(view).value.id());
   return view;
+}
+
+// The same two ways for images in any plain format.
+inline Value WithChannelsLast(Value x, Format format) {
+  if (format == Format::kHwcn) return Arrange(x, "hwcn", "nhwc");
+  return ChannelAxis(format) == 1 ? WithChannelsLast(x) : x;
+}
+
+inline Value WithChannelsAsIn(Value x, Format format) {
+  if (format == Format::kHwcn) return Arrange(x, "nhwc", "hwcn");
+  return ChannelAxis(format) == 1 ? WithChannelsFirst(x) : x;
 }
 
 // Whether `x` is such a view, or a slice of one.

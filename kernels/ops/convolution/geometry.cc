@@ -54,9 +54,7 @@ Value Convolution::ChannelsLast(Value x) const {
 }
 
 Value Convolution::Plain(Value y) const {
-  const Format format = Original(in_.Desc(0)).format;
-  if (format == Format::kHwcn) return Arrange(y, "nhwc", "hwcn");
-  return ChannelAxis(format) == 1 ? WithChannelsFirst(y) : y;
+  return WithChannelsAsIn(y, Original(in_.Desc(0)).format);
 }
 
 TensorDesc Convolution::Blocked(int64_t channels, const Sliding& sliding) const {

@@ -1,6 +1,5 @@
 // Products of quantised tensors. Their sums are exact int32s, which are scaled once.
 #include "kernels/dsl/channels_last.h"
-#include "kernels/dsl/movement.h"
 #include "kernels/dsl/quantised.h"
 #include "kernels/ops/contrib.h"
 #include "kernels/ops/families.h"
@@ -40,10 +39,8 @@ Results QLinearConv(const Arguments& in) {
   const Results convolved = InlineOn(in, "ConvInteger", {0, 3, 2, 5});
   if (convolved.empty()) return {};
   // With its channels last, all that follows is the epilogue of the sums.
-  const bool is_turned = ChannelAxis(in.Desc(0).format) == 1;
-  const bool is_hwcn = Original(in.Desc(0)).format == Format::kHwcn;
-  Value sums = is_turned ? WithChannelsLast(convolved[0].value) : convolved[0].value;
-  if (is_hwcn) sums = Arrange(sums, "hwcn", "nhwc");
+  const Format format = Original(in.Desc(0)).format;
+  const Value sums = WithChannelsLast(convolved[0].value, format);
   const int64_t channels = sums.shape().back();
   if (in[4].elements() != 1) RequireShape(in, 4, "w_scale", {channels});
   if (!RequireShape(in, 8, "B", {channels})) return {};
@@ -51,9 +48,7 @@ Results QLinearConv(const Arguments& in) {
   const Value of_sums = of_x * OfColumns(in[4]);
   const Value scale = Stored(of_sums / OneFloat(in, 6));
   const Value steps = ScaledSums(in, in.Has(8) ? sums + in[8] : sums, scale);
-  const Value y = RoundedToBytes(in, steps, OneFloat(in, 7), in[7].dtype());
-  if (is_hwcn) return {Arrange(y, "nhwc", "hwcn")};
-  return {is_turned ? WithChannelsFirst(y) : y};
+  return {WithChannelsAsIn(RoundedToBytes(in, steps, OneFloat(in, 7), in[7].dtype()), format)};
 }
 
 Results QGemm(const Arguments& in) {
