@@ -39,8 +39,6 @@ _RESERVED = {
     "tls_key",
     "token_file",
 }
-# When the client is gone, no call is worth finishing.
-_DEFAULTS = {"drain_timeout": 0}
 _LONGEST_SOCKET_PATH = 107
 _LONGEST_STOP_SECONDS = 5
 _USAGE_ERROR = 2
@@ -65,8 +63,8 @@ def serve(**settings: Any) -> Client:
 
 class _ServedClient(Client):
     def __init__(self, server: "_Server") -> None:
-        # No other server will take this one's place, so a retry would only wait.
         access = Access("", False, None, None, None)
+        # No other server will take this one's place, so a retry would only wait.
         core = Core(BlockingDriver(), Handle, server.target, access, 0, shares_memory=True)
         super().__init__(core)
         # Handles and models hold the core, and so keep the server running.
@@ -86,7 +84,8 @@ class _Server:
     """An `opkiln serve` on a Unix socket, in a folder that only this user can enter."""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        flags = _flags_of(_DEFAULTS | _chosen(settings))
+        # When the client is gone, no call is worth finishing.
+        flags = _flags_of({"drain_timeout": 0} | _chosen(settings))
         command = [_find_program(), "serve", "--metrics=off", *flags]
         self._parent = os.getpid()
         self._socket = _new_socket_path()
