@@ -7,6 +7,9 @@ the longer chain is planned and run.
 Planning is slowest where no two nodes are alike, since no section's plan can be reused. A node of
 Resize or Attention is dozens of primitives, and each goes through every pass. Chains of Conv are
 planned whole too, since a cut would take their images out of blocks.
+
+A warm call of unlike nodes costs about twice as much a node at 4,000 as at 400, probably since its
+plan outgrows the CPU's caches. From 1,200 to 12,000 nodes that cost grows by less than half.
 """
 
 import time

@@ -1,5 +1,6 @@
 """What a warm call of a plugin costs beyond its simulation."""
 
+import signal
 import subprocess
 import tempfile
 import time
@@ -10,7 +11,7 @@ import numpy as np
 
 import opkiln
 from bench import report
-from bench.process import OPKILN, start_opkiln
+from bench.process import OPKILN, address_of, opkiln_serve, start
 from bench.settings import Settings
 
 EXAMPLE = Path(__file__).parents[2] / "examples/ascendc/add_tiled"
@@ -29,8 +30,11 @@ def run(settings: Settings) -> list[report.Target]:
         sources = [EXAMPLE / "add_tiled.cpp", "--spec", EXAMPLE / "OP.json"]
         build = [OPKILN, "plugin", "build", *sources, "-o", folder]
         subprocess.run(list(map(str, build)), check=True, stdout=subprocess.DEVNULL)
-        server = start_opkiln(settings.isa, "--plugin-dir", folder)
-        with server as address, opkiln.connect(address) as kiln:
+        # A killed server would not reap its workers, whose time would then look like noise.
+        serving = start(
+            *opkiln_serve(settings.isa, "--plugin-dir", folder), end_with=signal.SIGTERM
+        )
+        with serving as server, opkiln.connect(address_of(server)) as kiln:
             plugin, built_in = (
                 milliseconds(kiln, op, x, settings.rounds(ROUNDS)) for op in ("AddTiled", "Add")
             )
@@ -42,8 +46,8 @@ def run(settings: Settings) -> list[report.Target]:
 def milliseconds(kiln: opkiln.Client, op: str, x: np.ndarray, rounds: int) -> float:
     times = []
     for _ in range(1 + rounds):
-        start = time.perf_counter()
+        started = time.perf_counter()
         result = kiln.run(op, x, x, engine="sim")
-        times.append(time.perf_counter() - start)
+        times.append(time.perf_counter() - started)
         np.testing.assert_array_equal(result, x + x)
     return 1000 * median(times[1:])
