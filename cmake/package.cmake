@@ -11,6 +11,8 @@ function(opkiln_export target)
   string(REGEX REPLACE "^opkiln_" "" name ${target})
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
   install(TARGETS ${target} EXPORT opkiln-targets)
+  # The binary does not link them all, yet it is the one target that a package builds.
+  add_dependencies(opkiln ${target})
   get_target_property(libraries ${target} LINK_LIBRARIES)
   list(FILTER libraries INCLUDE REGEX "^opkiln_")
   foreach(library IN LISTS libraries)
