@@ -52,6 +52,8 @@ make_image() (
     --build-arg BASE=opkiln-base "$@")
   "${build[@]}" -t opkiln . >&2
   "${build[@]}" --target ascendc -t opkiln-ascendc . >&2
+  # Earlier runs leave working containers in build/image, and those keep their images in use.
+  tools/buildah.sh rm --all >/dev/null
   tools/buildah.sh rmi --prune >/dev/null
 )
 
