@@ -116,14 +116,17 @@ def test_it_runs_the_readme(container, tmp_path):
         run_first_example(sys.executable, ADDRESS, tmp_path)
 
 
-def test_it_writes_only_its_kernels_and_finds_them_after_a_restart(container):
+def test_it_writes_only_its_kernels_and_finds_them_after_a_restart(container, tmp_path):
+    (tmp_path / "start").touch()
     found = []
     for _ in range(2):
         with container.serving(), opkiln.connect(ADDRESS) as kiln:
             found.append(kiln.call("Neg", np.float32([1])).stats.cache)
     assert found == ["miss", "disk"]
     # So the root file system can be read-only.
-    written = check_output(["find", container.files, "-uid", "10001"], text=True).splitlines()
+    search = ["find", container.files, "-uid", "10001", "-cnewer", tmp_path / "start"]
+    written = check_output(search, text=True).splitlines()
+    assert written
     assert all(Path(path).is_relative_to(container.files / "var/cache/opkiln") for path in written)
 
 

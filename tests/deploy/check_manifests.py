@@ -5,6 +5,7 @@ Neither command talks to an engine or a cluster.
 
 import json
 import os
+import re
 import secrets
 import shutil
 from subprocess import check_output
@@ -45,7 +46,8 @@ def test_compose_gives_a_client_beside_its_server_only_the_sockets_volume():
 
 
 def test_compose_takes_the_documented_variables():
-    ports = {"GRPC_PORT": "1", "HAPROXY_PORT": "2", "PROMETHEUS_PORT": "3", "GRAFANA_PORT": "4"}
+    names = re.findall(r"(?m)^# +(\w+_PORT) ", (DEPLOY / "compose.yaml").read_text())
+    ports = {name: str(port) for port, name in enumerate(names, 1)}
     services = compose_services(
         "--profile", "load", REPLICA_MEMORY="1g", LOAD_DURATION="7s", **ports
     )
