@@ -96,17 +96,20 @@ class RecurrentLayer {
     return count;
   }
 
+  // Only a quantised layer needs this, and its first axis is always time.
   absl::StatusOr<RunTensor> EachReversed(RunTensor sequences) {
     return CallForOne(in_, "ReverseSequence", {std::move(sequences), in_[kLengths]},
-                      {{"time_axis", sizes_.time_axis}, {"batch_axis", 1 - sizes_.time_axis}});
+                      {{"time_axis", int64_t{0}}, {"batch_axis", int64_t{1}}});
   }
 
   // Gives Y without the axis of directions, and then the last states.
   absl::StatusOr<std::vector<RunTensor>> RunDirection(int64_t direction) {
     Attributes attributes{{"direction_index", direction}};
+    // The sequences of a quantised layer share their ranges, so each one's length affects all.
+    const bool lengths_interact = in_.Has(kWScale) && in_.Has(kLengths);
     RunValues operands{in_[kX], in_[kW], InputOrNone(kWScale), InputOrNone(kWZero),
                        InputOrNone(kB)};
-    if (in_.Has(kWScale) && sizes_.time_axis == 0) operands.push_back(InputOrNone(kLengths));
+    if (lengths_interact) operands.emplace_back(in_[kLengths]);
     ASSIGN_OR_RETURN(RunTensor projected,
                      CallForOne(in_, "RNN.project", std::move(operands), attributes));
     ASSIGN_OR_RETURN(const RunTensor r, RecurrentWeights(attributes));
@@ -119,9 +122,8 @@ class RecurrentLayer {
       ASSIGN_OR_RETURN(results[1 + i], InitialState(kInitialH + i, direction));
     }
     const bool is_reverse = direction == 1 || in_.String("direction") == "reverse";
-    // Sequences of unequal lengths start together in either direction, as in ONNX Runtime. That
-    // shows in a quantised layer, whose states of one step share a range.
-    const bool is_turned = is_reverse && in_.Has(kLengths);
+    // Quantised sequences start together in either direction, as in ONNX Runtime.
+    const bool is_turned = is_reverse && lengths_interact;
     const bool walks_back = is_reverse && !is_turned;
     if (is_turned) {
       ASSIGN_OR_RETURN(projected, EachReversed(std::move(projected)));

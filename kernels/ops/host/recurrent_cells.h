@@ -42,7 +42,8 @@ std::vector<AttributeDef> CellAttributes(const RecurrentCell& cell);
 // float64.
 //
 //   RNN.matrix(weights…)      one direction's weights as [inputs, gates], which may stand for them
-//   RNN.project(X, W…, B)     what the inputs of all steps add to the gates
+//   RNN.project(X, W…, B, sequence_lens)
+//                             what the inputs of all steps add to the gates
 //   step(gates, R…, B, P, sequence_lens, time, H, C)
 //                             these steps' part of Y, and then the new states. The gates have a
 //                             `time_axis`, which starts at `time`, and is walked in `reverse` or
